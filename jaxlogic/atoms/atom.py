@@ -1,0 +1,81 @@
+"""Atoms as data, and their text. The text is a view: no rule is ever evaluated from it."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from jaxlogic.data.table import Name
+
+MISSING, PRESENT = "is missing", "is not missing"
+EMPTY_RULE = "(no rule: the base rate of all training rows)"
+_NEEDS_QUOTES = re.compile(r'^$|^\s|\s$|"|\b(AND|OR|NOT|BEFORE)\b| (=|!=|<|>=) ')
+
+
+@dataclass(frozen=True)
+class Atom:
+    """A Boolean test of one input.
+
+    Attributes:
+        op: The test, such as `>=`, `is missing` or `contains`; for a compound, the connective.
+        column: The column that it reads.
+        value: What the column is compared with. A date is an ISO 8601 string.
+        terms: A compound's parts.
+    """
+
+    op: str
+    column: Name | None = None
+    value: Any = None
+    terms: tuple["Atom", ...] = ()
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return f"{_show(self.column)} {self.op}"
+        return f"{_show(self.column)} {self.op} {_show(self.value)}"
+
+    def leaves(self) -> Iterator["Atom"]:
+        """The simple atoms that this one is made of."""
+        if not self.terms:
+            yield self
+        for term in self.terms:
+            yield from term.leaves()
+
+    def to_record(self) -> dict[str, Any]:
+        """The atom as plain JSON values."""
+        if self.terms:
+            return {"op": self.op, "terms": [term.to_record() for term in self.terms]}
+        return {"column": self.column, "op": self.op, "value": self.value}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Atom":
+        """Undoes `to_record`."""
+        terms = tuple(map(cls.from_record, record.get("terms", ())))
+        return cls(record["op"], record.get("column"), record.get("value"), terms)
+
+
+NULL = Atom("always")
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that a user's text cannot steer a terminal."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def quoted(text: str) -> str:
+    """The text in double quotes, escaped."""
+    return printable(json.dumps(text, ensure_ascii=False))
+
+
+def _show(value: Any) -> str:
+    text = str(value)
+    return quoted(text) if _NEEDS_QUOTES.search(text) or not text.isprintable() else text
+
+
+def rule_text(atoms: Iterable[Atom]) -> str:
+    """A conjunction as users read it.
+
+    >>> rule_text([Atom(">=", "age", 28), Atom("=", "x AND y", "O'Neil")])
+    'age >= 28 AND "x AND y" = O\\'Neil'
+    """
+    return " AND ".join(map(str, atoms)) or EMPTY_RULE

@@ -1,0 +1,65 @@
+"""Bit matrices in NumPy: each line's bits in bytes, the lowest bit first."""
+
+import numpy as np
+
+CHUNK_CELLS = 1 << 24  # Truths that are unpacked at once.
+
+
+def bucket(size: int, smallest: int) -> int:
+    """Rounds up to one of four sizes per doubling, so that fits share compiled programs.
+
+    The result is a multiple of `smallest`.
+
+    >>> [bucket(size, 32) for size in (1, 33, 349, 1025)]
+    [32, 64, 384, 1280]
+    """
+    units = max(1, -(-size // smallest))
+    step = 1 << max(units.bit_length() - 3, 0)
+    return -(-units // step) * step * smallest
+
+
+def pack_columns(truth: np.ndarray) -> np.ndarray:
+    """Packs each column of `[8 n, m]` truths, giving `[m, n]` bytes."""
+    planes = truth.view(np.uint8).reshape(len(truth) // 8, 8, truth.shape[1])
+    packed = planes[:, 0].copy()
+    for bit in range(1, 8):  # Many times faster than `np.packbits` along this axis.
+        packed |= planes[:, bit] * np.uint8(1 << bit)
+    return packed.T
+
+
+def unpack(bits: np.ndarray) -> np.ndarray:
+    """Unpacks the last axis to Booleans."""
+    lines = np.ascontiguousarray(bits).view(np.uint8)
+    return np.unpackbits(lines, axis=-1, bitorder="little").view(bool)
+
+
+def chunk_rows(width: int) -> int:
+    """How many lines of `width` truths to unpack at once: a multiple of 32."""
+    return max(1, CHUNK_CELLS // (32 * max(width, 1))) * 32
+
+
+def to_atom_bits(truth: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Gathers rows of `[rows, atoms / 8]` bytes into `[atoms, words]`, as `pack_truth` lays out.
+
+    `rows` is a multiple of 32 long, and -1 in it stands for a row on which nothing holds.
+    """
+    atoms = truth.shape[1] * 8
+    atom_bytes = np.empty((atoms, len(rows) // 8), np.uint8)
+    step = chunk_rows(atoms)
+    for start in range(0, len(rows), step):
+        chunk = rows[start : start + step]
+        lines = truth[chunk] * (chunk >= 0)[:, None]
+        atom_bytes[:, start // 8 : (start + step) // 8] = pack_columns(unpack(lines))
+    return atom_bytes.view("<u4")
+
+
+def to_row_bits(atom_bits: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    """Undoes `to_atom_bits` for the rows in these slots."""
+    atom_bytes = atom_bits.view(np.uint8)
+    truth = np.empty((len(slots), len(atom_bits) // 8), np.uint8)
+    step = chunk_rows(len(atom_bits))
+    for start in range(0, len(slots), step):
+        chunk = slots[start : start + step]
+        holds = (atom_bytes.take(chunk >> 3, axis=1) >> (chunk & 7).astype(np.uint8)) & 1
+        truth[start : start + step] = pack_columns(holds)
+    return truth

@@ -1,0 +1,110 @@
+"""The atoms of number, date, category and boolean columns: finding and evaluating them."""
+
+from collections.abc import Sequence
+from decimal import Decimal
+
+import numpy as np
+
+from jaxlogic.atoms import cuts
+from jaxlogic.atoms.atom import MISSING, PRESENT, Atom
+from jaxlogic.config import AtomSettings
+from jaxlogic.data.table import Cells, Column
+
+OPERATORS = {">=": np.greater_equal, "<": np.less, "=": np.equal, "!=": np.not_equal}
+
+
+def evaluate_comparisons(atoms: Sequence[Atom], cells: Cells) -> np.ndarray:
+    """The truth `[atoms, rows]` of one column's atoms, in the column's own type."""
+    truth = np.empty((len(atoms), len(cells.values)), bool)
+    codes = {label: code for code, label in enumerate(cells.labels)}
+    is_date = cells.values.dtype.kind == "M"
+    with np.errstate(over="ignore"):  # A cut beyond a narrow float type is rightly infinite there.
+        for atom, holds in zip(atoms, truth, strict=True):
+            if atom.op in (MISSING, PRESENT):
+                holds[:] = atom.op == PRESENT
+                continue
+            value = atom.value
+            if is_date:
+                value = np.datetime64(value.removesuffix("+00:00"), "us")
+            elif codes or isinstance(value, str):
+                value = codes.get(value, -2)
+            OPERATORS[atom.op](cells.values, value, out=holds)
+    truth &= ~cells.missing
+    truth[[atom.op == MISSING for atom in atoms]] = cells.missing
+    return truth
+
+
+def find_comparisons(
+    column: Column,
+    cells: Cells,
+    targets: np.ndarray,
+    labelled: np.ndarray,
+    settings: AtomSettings,
+    min_support: int,
+) -> list[Atom]:
+    """Proposes one column's atoms.
+
+    Args:
+        column: The column.
+        cells: Its values on the training rows.
+        targets: Class indices, or floats for regression.
+        labelled: The rows whose targets may guide the cuts.
+        settings: The limits.
+        min_support: The fewest rows on either side of a cut, or in a category.
+    """
+    if column.kind in ("number", "date"):
+        atoms = _cut_atoms(column, cells, targets, labelled, settings, min_support)
+    else:
+        atoms = _category_atoms(column, cells, settings.max_categories, min_support)
+    if min_support <= cells.missing.sum() <= len(cells.missing) - min_support:
+        atoms += [Atom(MISSING, column.name), Atom(PRESENT, column.name)]
+    return atoms
+
+
+def _category_atoms(column: Column, cells: Cells, most: int, min_support: int) -> list[Atom]:
+    counts = np.bincount(cells.values[~cells.missing], minlength=len(cells.labels))
+    order = sorted(np.flatnonzero(counts >= min_support), key=lambda at: (-counts[at], str(cells.labels[at])))
+    common = [cells.labels[at] for at in order[:most] if counts[at] < len(cells.values)]
+    # With two values, `!=` would only say the other one in more words.
+    ops = ("=", "!=") if np.count_nonzero(counts) > 2 else ("=",)
+    return [Atom(op, column.name, label) for op in ops for label in common]
+
+
+def _cut_atoms(
+    column: Column,
+    cells: Cells,
+    targets: np.ndarray,
+    labelled: np.ndarray,
+    settings: AtomSettings,
+    min_support: int,
+) -> list[Atom]:
+    usable = ~cells.missing & np.isfinite(cells.values)
+    distinct, ranks = np.unique(cells.values[usable], return_inverse=True)
+    guide = labelled[usable]
+    bins = settings.max_bins
+    if bins == "auto":
+        bins = int(np.clip(np.sqrt(guide.sum()) / 4, 4, 20))
+    starts = cuts.supervised_cuts(ranks[guide], targets[usable][guide], bins, min_support)
+
+    def exact(at: int) -> int | float | str:
+        if column.kind == "date":
+            return cuts.date_text(distinct[at], column.zoned)
+        return cuts.as_number(Decimal(str(distinct[at])))
+
+    tests: list[tuple[str, int | float | str]] = []
+    for start in starts:
+        low, high = distinct[start - 1 : start + 1]
+        if len(distinct) == 2:
+            tests += [("=", exact(0)), ("=", exact(1))]
+        elif start in (1, len(distinct) - 1):
+            alone = exact(0 if start == 1 else -1)
+            tests += [("=", alone), ("!=", alone)]
+        elif column.kind == "date":
+            day = cuts.date_text(cuts.short_date(low, high), column.zoned)
+            tests += [(">=", day), ("<", day)]
+        else:
+            cut = cuts.short_number(low, high)
+            tests += [(">=", cut), ("<", cut)]
+    # A range then reads from its lower bound to its upper one.
+    tests.sort(key=lambda test: test[0] == "<")
+    return [Atom(op, column.name, value) for op, value in tests]

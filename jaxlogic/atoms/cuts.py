@@ -1,0 +1,62 @@
+"""Where to cut a column of numbers or dates, and how to write each cut briefly."""
+
+from decimal import Context, Decimal, localcontext
+
+import numpy as np
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+
+def supervised_cuts(ranks: np.ndarray, targets: np.ndarray, bins: int, min_rows: int) -> list[int]:
+    """The ranks at which a one-column tree starts a new leaf: by entropy, or variance for floats.
+
+    The tree sees ranks because it would round the values themselves to float32.
+    """
+    if len(ranks) < 2:
+        return []
+    limits = {"max_leaf_nodes": bins, "min_samples_leaf": min_rows, "random_state": 0}
+    if targets.dtype.kind == "f":
+        model = DecisionTreeRegressor(**limits)
+    else:
+        model = DecisionTreeClassifier(criterion="entropy", **limits)
+    tree = model.fit(ranks[:, None].astype(np.float32), targets).tree_
+    return sorted(int(threshold) + 1 for threshold in tree.threshold[tree.feature >= 0])
+
+
+def as_number(value: Decimal) -> int | float:
+    """A decimal as the Python number that prints most briefly."""
+    whole = value == value.to_integral_value() and abs(value) < 2**63
+    return int(value) if whole else float(value)
+
+
+def short_number(low: np.generic, high: np.generic) -> int | float:
+    """The number with the fewest digits in `(low, high]`, judged in the values' own type.
+
+    >>> short_number(np.float64(0.01234), np.float64(0.0191)), short_number(*np.array([0, 114]))
+    (0.016, 100)
+    """
+    with localcontext(Context(prec=1000)):
+        below, above = Decimal(str(low)), Decimal(str(high))
+        if below < 0 <= above:
+            return 0
+        largest = max(abs(below), abs(above)).adjusted()
+        for exponent in range(largest, largest - 21, -1):
+            middle = ((below + above) / 2).scaleb(-exponent).to_integral_value()
+            for multiple in (middle, middle + 1):
+                cut = as_number(multiple.scaleb(exponent))
+                with np.errstate(over="ignore"):
+                    if low < cut <= high:  # type: ignore[operator]
+                        return cut
+        return as_number(above)
+
+
+def date_text(moment: np.datetime64, zoned: bool) -> str:
+    """A moment in ISO 8601, without the parts that are zero."""
+    units = ("s", "us") if zoned else ("D", "s", "us")
+    exact = next(moment.astype(f"M8[{u}]") for u in units if moment.astype(f"M8[{u}]") == moment)
+    return f"{exact}{'+00:00' if zoned else ''}"
+
+
+def short_date(low: np.datetime64, high: np.datetime64) -> np.datetime64:
+    """The roundest moment in `(low, high]`: the start of a year, else of a month, and so on."""
+    starts = (high.astype(f"M8[{unit}]").astype(high.dtype) for unit in [*"YMDhms", "ms", "us"])
+    return next(start for start in starts if start > low)

@@ -1,0 +1,51 @@
+"""Gathering a model's atoms from all columns."""
+
+import numpy as np
+
+from jaxlogic.atoms.atom import Atom
+from jaxlogic.atoms.comparisons import evaluate_comparisons, find_comparisons
+from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.config import Settings
+from jaxlogic.data.schema import Schema
+from jaxlogic.data.table import Table
+
+
+def find_atoms(
+    schema: Schema,
+    table: Table,
+    targets: np.ndarray,
+    labelled: np.ndarray,
+    settings: Settings,
+    min_support: int,
+) -> AtomPool:
+    """Finds the atoms of a training table. Only the `labelled` rows' targets guide the choice."""
+    found = {
+        column.name: find_comparisons(
+            column, table.columns[column.name], targets, labelled, settings.atoms, min_support
+        )
+        for column in schema.columns
+    }
+    atoms = [atom for of_column in found.values() for atom in of_column]
+    if len(atoms) > settings.atoms.max_table_atoms:
+        guide = table.take(np.flatnonzero(labelled))
+        gains = np.concatenate(
+            [
+                gain(evaluate_comparisons(of_column, guide.columns[name]), targets[labelled])
+                for name, of_column in found.items()
+            ]
+        )
+        atoms = strongest(atoms, gains, settings.atoms.max_table_atoms)
+    return AtomPool.of(atoms)
+
+
+def gain(truth: np.ndarray, targets: np.ndarray) -> np.ndarray:
+    """The variance of the targets (one-hot, for classes) that each line of `truth` explains."""
+    values = targets[:, None] if targets.dtype.kind == "f" else np.eye(targets.max() + 1)[targets]
+    sums = truth.astype(np.float32) @ (values - values.mean(axis=0)).astype(np.float32)
+    rows = truth.sum(axis=1)
+    return np.square(sums).sum(axis=1) / np.maximum(rows * (len(targets) - rows), 1)
+
+
+def strongest(atoms: list[Atom], gains: np.ndarray, most: int) -> list[Atom]:
+    """The atoms with the largest gains, in their first order."""
+    return [atoms[at] for at in np.sort(np.argsort(-gains, kind="stable")[:most])]

@@ -1,0 +1,60 @@
+"""Whatever users pass as `X`, as a pandas DataFrame."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from jaxlogic.data.table import plain
+from jaxlogic.errors import InputError, listing
+
+TEXT = "text"
+
+
+def is_texts(X: Any) -> bool:
+    """Whether `X` is a flat sequence of texts, some of which may be missing."""
+    if not isinstance(X, list | tuple) and len(getattr(X, "shape", ())) != 1:
+        return False
+    if getattr(getattr(X, "dtype", None), "kind", "O") not in "OUT":
+        return False
+    return all(isinstance(x, str) or (pd.api.types.is_scalar(x) and pd.isna(x)) for x in X)
+
+
+def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
+    """Converts a pandas, Polars or Arrow table, an array, records or a list of texts.
+
+    Returns:
+        The frame, and whether its column names are the user's. An array's columns are called
+        `x0`, `x1` and so on, and a list of texts becomes the column `text`.
+    """
+    if sparse.issparse(X):
+        raise InputError("Sparse input is not supported. Pass X.toarray(), or the raw table.")
+    if is_texts(X):
+        return pd.DataFrame({TEXT: pd.Series(list(X), dtype=object)}), False
+    if isinstance(X, dict) or (isinstance(X, list) and isinstance(X[0], dict)):
+        X = pd.DataFrame(X)
+    elif not isinstance(X, pd.DataFrame) and hasattr(X, "to_pandas"):
+        X = X.to_pandas()
+    if not isinstance(X, pd.DataFrame):
+        return _from_array(X), False
+    names = [plain(name) for name in X.columns]
+    if len(set(names)) < len(names):
+        repeated = {name for name in names if names.count(name) > 1}
+        raise InputError(f"X has more than one column named {listing(repeated)}. Rename them.")
+    if any(not isinstance(name, str | int | float) for name in X.columns):
+        X = X.set_axis(names, axis=1)
+    return X, True
+
+
+def _from_array(X: Any) -> pd.DataFrame:
+    # Rows given as lists may mix strings and numbers, which NumPy would turn into strings.
+    array = np.array(X, dtype=object) if isinstance(X, list | tuple) else np.asarray(X)
+    if array.ndim != 2:
+        raise InputError(
+            f"Expected a table, a 2D array or a list of texts, but X has shape {array.shape}. "
+            "Reshape your data with X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one "
+            "row or X.reshape(len(X), -1) for images."
+        )
+    frame = pd.DataFrame(array, columns=[f"x{at}" for at in range(array.shape[1])])
+    return frame.infer_objects() if array.dtype == object else frame

@@ -1,0 +1,62 @@
+"""Deciding what kind each column is, and which to leave out."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from jaxlogic.data.spelling import Spelling, is_written
+from jaxlogic.data.table import Column, Kind, plain
+from jaxlogic.errors import InputError
+
+# Strings of digits with fewer distinct values than this may be codes, and stay categories.
+MANY_NUMERALS = 25
+KEPT_CATEGORIES = 256
+_IDENTIFIER_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid|index)$|^unnamed: 0$)|[a-z](ID|Id)$")
+_KINDS: dict[str, Kind] = {
+    **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "number"),
+    **dict.fromkeys(["datetime64", "datetime", "date"], "date"),
+    **dict.fromkeys(["string", "categorical", "mixed", "mixed-integer", "empty"], "category"),
+    **dict.fromkeys(["bytes", "interval", "period", "time"], "category"),
+    "boolean": "boolean",
+}
+
+
+class LeftOut(Exception):
+    """A column gives no atoms. The message says why."""
+
+
+def describe_column(values: pd.Series, spelling: Spelling) -> Column:
+    """Gives a training column its kind, or raises `LeftOut`."""
+    name = plain(values.name)
+    found = pd.api.types.infer_dtype(values, skipna=True)
+    if found == "complex":
+        raise InputError(f"Complex data not supported: split column {name!r} into real columns.")
+    if found not in _KINDS:
+        raise LeftOut(f"its type, {values.dtype}, has no atoms; convert it to numbers to use it")
+    try:
+        counts = values.value_counts(sort=False)
+        hash(tuple(counts.index) if values.dtype == object else None)
+    except TypeError:
+        raise LeftOut("it holds lists or objects; spread them over columns to use it") from None
+    counts = counts[counts > 0]
+    if counts.empty:
+        raise LeftOut("it has no values")
+    if len(counts) == 1 and counts.iloc[0] == len(values):
+        raise LeftOut("it has one value")
+    kind = _KINDS[found]
+    if is_written(values):
+        guess = spelling.guess(values)
+        if guess == "date" or (guess == "number" and len(counts) >= MANY_NUMERALS):
+            kind = guess
+            values = spelling.read(values, Column(name, kind), fitted=False)
+    all_distinct = len(counts) == len(values) >= 20
+    if kind == "number" and all_distinct and _IDENTIFIER_NAME.search(str(name)):
+        raise LeftOut("it looks like an identifier; rename it to use it")
+    if kind == "category":
+        if counts.max() == 1 and len(counts) >= 20:
+            raise LeftOut("no value repeats, so it looks like an identifier")
+        commonest = counts.index[np.argsort(-counts.to_numpy(), kind="stable")[:KEPT_CATEGORIES]]
+        return Column(name, kind, tuple(map(plain, commonest)))
+    zoned = kind == "date" and getattr(values.dropna().iloc[0], "tzinfo", None) is not None
+    return Column(name, kind, zoned=zoned, percent=spelling.percents.get(name))

@@ -1,0 +1,56 @@
+"""Numbers as people write them: `1,234.5`, `1.234,5`, `$12`, `(3)`, `12 %`."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_CURRENCY = "[$\u00a2-\u00a5\u20a0-\u20c0]|(?:US|CA|AU|NZ|HK|R)\\$|USD|EUR|GBP|CHF|JPY|INR|kr\\.?"
+_WRAPPED = re.compile(
+    rf"(?P<open>\()?(?P<sign>[-+])? ?(?:(?:{_CURRENCY}) ?)?(?P<late_sign>-)?"
+    r"(?P<digits>[0-9.,](?:[0-9.,' ]*[0-9.])?)(?P<exponent>[eE][-+]?[0-9]+)?"
+    rf"(?P<last_sign>-)? ?(?:{_CURRENCY}|(?P<percent>%))?(?(open)\))"
+)
+_INFINITE = re.compile(r"[-+]?(inf|infinity)", re.IGNORECASE)
+_LOOKALIKES = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
+
+
+def _digits(decimal: str, group: str) -> re.Pattern[str]:
+    # Groups of two before the last are Indian lakhs and crores.
+    grouped = rf"[1-9][0-9]{{0,2}}(?:[{group}' ][0-9]{{3}})+|[1-9][0-9]?(?:,[0-9]{{2}})+,[0-9]{{3}}"
+    return re.compile(rf"({grouped}|[0-9]*)(?:[{decimal}]([0-9]*))?")
+
+
+_DIGITS = {".": _digits(".", ","), ",": _digits(",", ".")}
+
+
+def parse_number(text: str, decimal: str, percent: str = "points") -> int | float | None:
+    """Reads one number with the given decimal mark, or returns None if it is none.
+
+    >>> parse_number("(1.234,50 €)", ","), parse_number("12%", ".", "fraction")
+    (-1234.5, 0.12)
+    """
+    text = unicodedata.normalize("NFKC", text).translate(_LOOKALIKES)
+    if _INFINITE.fullmatch(text):
+        return float(text)
+    outer = _WRAPPED.fullmatch(text)
+    inner = outer and _DIGITS[decimal].fullmatch(outer["digits"])
+    if not outer or not inner or not (inner[1] or inner[2]) or len(text) > 400:
+        return None
+    negative = outer["open"] or "-" in (outer["sign"], outer["late_sign"], outer["last_sign"])
+    whole = ("-" if negative else "") + (re.sub("[^0-9]", "", inner[1]) or "0")
+    exponent = int(outer["exponent"][1:]) if outer["exponent"] else 0
+    if outer["percent"] and percent == "fraction":
+        exponent -= 2
+    if inner[2] is None and not exponent and not outer["exponent"]:
+        return int(whole)
+    return float(f"{whole}.{inner[2] or 0}e{exponent}")
+
+
+def decimal_marks(texts: Iterable[str]) -> set[str]:
+    """The decimal marks that some text demands: `1,5` demands a comma, and `1,500` nothing."""
+    demanded = set()
+    for text in texts:
+        readable = [mark for mark in ".," if parse_number(text, mark) is not None]
+        if len(readable) == 1:
+            demanded.add(readable[0])
+    return demanded

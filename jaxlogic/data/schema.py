@@ -1,0 +1,162 @@
+"""The columns that a model was fitted on, and the reading of any later frame by them."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlogic.data.frames import as_frame
+from jaxlogic.data.kinds import LeftOut, describe_column
+from jaxlogic.data.spelling import Spelling, is_written
+from jaxlogic.data.table import Cells, Column, Name, Table, plain
+from jaxlogic.errors import InputError, listing
+
+MAX_COLUMNS = 20_000
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The training frame's layout.
+
+    Attributes:
+        names: Every column, in order.
+        columns: The columns that the model reads.
+        left_out: The others, each with the reason.
+        named: Whether the names are the user's. If not, later columns are taken in order.
+    """
+
+    names: tuple[Name, ...]
+    columns: tuple[Column, ...]
+    left_out: tuple[tuple[Name, str], ...]
+    named: bool
+
+    def frame(self, X: Any, owner: str) -> pd.DataFrame:
+        """`X` as a frame, if it has the training columns in their order."""
+        frame, named = as_frame(X)
+        if not (named and self.named):
+            if frame.shape[1] != len(self.names):
+                raise InputError(
+                    f"X has {frame.shape[1]} features, but {owner} is expecting {len(self.names)} "
+                    f"features as input: {listing(self.names)}."
+                )
+            return frame.set_axis(list(self.names), axis=1)
+        given = tuple(frame.columns)
+        if given == self.names:
+            return frame
+        # The wording is scikit-learn's, which its users search for and its checks expect.
+        message = "The feature names should match those that were passed during fit.\n"
+        unseen, lacking = set(given) - set(self.names), set(self.names) - set(given)
+        for title, names in (
+            ("Feature names unseen at fit time", unseen),
+            ("Feature names seen at fit time, yet now missing", lacking),
+        ):
+            if names:
+                message += f"{title}:\n" + "".join(f"- {n}\n" for n in sorted(names, key=str)[:12])
+        if not unseen and not lacking:
+            message += "Feature names must be in the same order as they were in fit.\n"
+        raise InputError(f"{message}Pass the columns {listing(self.names)}, in that order.")
+
+    def read(self, frame: pd.DataFrame) -> Table:
+        """Types the columns that the model reads."""
+        return Table({column.name: _cells(frame[column.name], column) for column in self.columns}, frame)
+
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Schema":
+        """Undoes `dataclasses.asdict`."""
+        columns = (Column(**c | {"categories": tuple(c["categories"])}) for c in saved["columns"])
+        left_out = tuple(map(tuple, saved["left_out"]))
+        return cls(tuple(saved["names"]), tuple(columns), left_out, saved["named"])
+
+
+def find_schema(frame: pd.DataFrame, named: bool) -> tuple[Schema, list[str]]:
+    """Gives each column of a training frame its kind. Also returns what deserves a warning."""
+    if frame.shape[1] == 0:
+        raise InputError(
+            f"X has 0 feature(s) (shape={frame.shape}) while a minimum of 1 is required. "
+            "Pass at least one column besides the target."
+        )
+    if frame.shape[1] > MAX_COLUMNS:
+        raise InputError(
+            f"X has {frame.shape[1]:,} columns, and the limit is {MAX_COLUMNS:,}. Select fewer."
+        )
+    spelling = Spelling(percents=dict(frame.attrs.get("percents", {})))
+    columns, left_out = [], []
+    for name, values in frame.items():
+        try:
+            columns.append(describe_column(values, spelling))
+        except LeftOut as reason:
+            left_out.append((plain(name), str(reason)))
+    names = tuple(map(plain, frame.columns))
+    return Schema(names, tuple(columns), tuple(left_out), named), spelling.notes
+
+
+def _cells(values: pd.Series, column: Column) -> Cells:
+    if column.kind == "category":
+        return _category_cells(values, column)
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        values = values.astype(object)
+    if values.dtype == object:
+        values = values.infer_objects()
+    if values.dtype == object and column.kind != "date":
+        values = values.map(str, na_action="ignore").astype("string")
+    if is_written(values):
+        values = Spelling().read(values, column, fitted=True)
+    missing = np.asarray(pd.isna(values.array))
+    if column.kind == "date":
+        return Cells(_dates(values, missing, column), missing)
+    if missing.all():
+        return Cells(np.zeros(len(values), np.int8), missing)
+    if values.dtype.kind not in "biufO":
+        raise _wrong_type(values, column)
+    own = getattr(values.dtype, "numpy_dtype", values.dtype)
+    if isinstance(values.dtype, np.dtype):
+        numbers = values.to_numpy()
+    else:
+        numbers = values.to_numpy(dtype=float if own.kind == "O" else own, na_value=0)
+    if numbers.dtype.kind == "f":
+        missing = missing | np.isnan(numbers)
+    if column.kind == "number":
+        return Cells(numbers.astype(np.int8) if own.kind == "b" else numbers, missing)
+    if own.kind != "b" and not np.isin(numbers[~missing], (0, 1)).all():
+        raise _wrong_type(values, column)
+    return Cells((numbers == 1).astype(np.int8), missing, (False, True))
+
+
+def _dates(values: pd.Series, missing: np.ndarray, column: Column) -> np.ndarray:
+    if missing.all():
+        return np.zeros(len(values), "datetime64[us]")
+    if values.dtype.kind not in "MO":
+        raise _wrong_type(values, column)
+    try:
+        dates = pd.DatetimeIndex(pd.to_datetime(values, utc=column.zoned))
+    except (TypeError, ValueError):
+        raise _wrong_type(values, column) from None
+    return dates.tz_localize(None).to_numpy().astype("datetime64[us]")
+
+
+def _category_cells(values: pd.Series, column: Column) -> Cells:
+    try:
+        codes, distinct = values.array.factorize()
+    except TypeError:
+        raise _wrong_type(values, column) from None
+    labels = [plain(label) for label in distinct]
+    if len({isinstance(label, str) for label in column.categories}) == 1:
+        # A file has no types: its "7" is the training category 7, and the other way round.
+        by_text = {_written(label): label for label in column.categories}
+        labels = [by_text.get(_written(label), label) for label in labels]
+    merged = {label: at for at, label in enumerate(dict.fromkeys(labels))}
+    positions = np.array([*(merged[label] for label in labels), -1], np.int32)
+    return Cells(positions[codes], codes < 0, tuple(merged))
+
+
+def _written(label: Any) -> str:
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
+
+
+def _wrong_type(values: pd.Series, column: Column) -> InputError:
+    return InputError(
+        f"Column {column.name!r} was of kind {column.kind} at training, but now holds values such "
+        f"as {values.dropna().iloc[0]!r}. Convert it, or check that it is the same column."
+    )

@@ -1,0 +1,195 @@
+"""Columns of written values to numbers, dates, booleans and categories."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from jaxlogic.data.dates import date_order, looks_like_date, parse_dates
+from jaxlogic.data.numerals import decimal_marks, parse_number
+from jaxlogic.data.table import Column, Kind
+from jaxlogic.errors import InputError
+
+GAPS = frozenset({"", "n/a", "na", "nan", "null", "?", "<na>", "nat", "\\n", "#n/a", "#na"})
+# These are gaps among numbers, dates and booleans, but may well be the name of a category.
+TYPED_GAPS = GAPS | {"none", "nil", "missing", "unknown", "n.a.", "-", "--", ".", "\u2013", "\u2014"}
+TYPED_GAPS |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+TRUTHS = {"true": True, "false": False}
+LOOSE_TRUTHS = TRUTHS | {"yes": True, "no": False, "1": True, "0": False, "t": True, "f": False}
+LOOSE_TRUTHS |= {"y": True, "n": False, "1.0": True, "0.0": False}
+
+_PLAIN_NUMBER = r"-?(?:[0-9]{1,15}\.[0-9]*|\.[0-9]+|[0-9]{1,18})(?:[eE][-+]?[0-9]{1,3})?"
+_CODE = re.compile(r"0[0-9]+|[0-9]{19,}")
+_POSTCODE = re.compile(r"(?:^|[^a-z])(?:zip|plz|(?:zip|post|postal)[^a-z]?code)(?:$|[^a-z])")
+_SAMPLE = 2000
+
+
+def tidy(text: str) -> str:
+    """A written value without outer spaces, and with its accents in one Unicode form."""
+    return unicodedata.normalize("NFC", text.strip().strip("\0"))
+
+
+def fold(text: object) -> str:
+    """The form in which two spellings of a name or a label are equal."""
+    return " ".join(tidy(str(text)).casefold().split())
+
+
+def is_written(values: pd.Series) -> bool:
+    """Whether a column holds strings alone, gaps aside."""
+    if values.dtype == object:
+        return pd.api.types.infer_dtype(values, skipna=True) == "string"
+    return isinstance(values.dtype, pd.StringDtype) or (
+        isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind == "U"
+    )
+
+
+@dataclass
+class Spelling:
+    """How one source writes its values. What a batch reveals is kept for the batches after it.
+
+    Attributes:
+        decimal: The decimal mark, if the user gave it.
+        date_order: `dmy` or `mdy`, if the user gave it.
+        percent: `points` or `fraction`, if the user gave it.
+        missing: Further spellings of a missing value.
+        usual_decimal: The mark to assume where no value settles it; None to ask.
+    """
+
+    decimal: str | None = None
+    date_order: str | None = None
+    percent: str | None = None
+    missing: tuple[str, ...] = ()
+    usual_decimal: str | None = "."
+    notes: list[str] = field(default_factory=list)
+    percents: dict[object, str] = field(default_factory=dict)
+    _settled: dict[object, str] = field(default_factory=dict)
+
+    def survey(self, columns: Iterable[pd.Series]) -> None:
+        """Lets the numbers of all columns settle the decimal mark of the unclear ones."""
+        marks: set[str] = set()
+        for values in columns:
+            texts = self._present(values.iloc[:_SAMPLE].dropna().unique())[:200]
+            if all(_is_number(text) for text in texts):
+                marks |= decimal_marks(texts)
+        if len(marks) == 1:
+            self.usual_decimal = marks.pop()
+
+    def guess(self, values: pd.Series) -> Kind:
+        """The kind of a column of strings: number, date, boolean or else category."""
+        distinct = values.dropna().unique()
+        first = self._present(distinct[:_SAMPLE])
+        if not first or _POSTCODE.search(str(values.name).casefold()):
+            return "category"
+        if all(text.casefold() in TRUTHS for text in first):
+            return "boolean"
+        for kind, fits in (("number", _is_number), ("date", looks_like_date)):
+            if sum(map(fits, first)) < 0.9 * len(first):
+                continue
+            rest = pd.Series(distinct, dtype="string")
+            if kind == "number":
+                if rest.str.strip().str.fullmatch(_CODE.pattern).any():
+                    return "category"
+                rest = rest[~rest.str.fullmatch(_PLAIN_NUMBER)]
+            strays = [text for text in self._present(rest) if not fits(text)]
+            if not strays:
+                return "number" if kind == "number" else "date"
+            self.notes.append(
+                f"Column {values.name!r} holds mostly {kind}s, but is read as categories because "
+                f"of {strays[0]!r}. Correct such cells, or name them as gaps with --missing."
+            )
+        return "category"
+
+    def read(self, values: pd.Series, column: Column, *, fitted: bool) -> pd.Series:
+        """Converts a column of strings to the column's kind, or names a cell that resists.
+
+        `fitted` says that `column` comes from a trained model.
+        """
+        codes, distinct = pd.factorize(values)
+        texts = pd.Series(distinct, dtype="string")
+        if column.kind == "category":
+            typed = self._categories([tidy(text) for text in texts], column)
+        else:
+            if column.kind == "number":
+                typed = self._numbers(texts, column, fitted)
+            elif column.kind == "date":
+                typed = self._dates([tidy(text) for text in texts], column)
+            else:
+                typed = pd.Series([LOOSE_TRUTHS.get(fold(text)) for text in texts], dtype="boolean")
+            for at in np.flatnonzero(typed.isna()):
+                if self._present([texts.iloc[at]]):
+                    row = values.index[np.argmax(codes == at)]
+                    raise InputError(
+                        f"Column {column.name!r} holds {column.kind}s, but {values.index.name or 'row'} "
+                        f"{row} has {texts.iloc[at]!r}. Correct the cell, or, if it stands for a "
+                        "missing value, leave it empty or name it with --missing."
+                    )
+        return pd.Series(typed.array.take(codes, allow_fill=True), values.index, name=values.name)
+
+    def _present(self, texts: Iterable[str]) -> list[str]:
+        gaps = TYPED_GAPS | set(map(fold, self.missing))
+        return [text for text in map(tidy, texts) if text.casefold() not in gaps]
+
+    def _categories(self, texts: list[str], column: Column) -> pd.Series:
+        known = {text for text in column.categories if isinstance(text, str)}
+        by_fold = {fold(text): text for text in sorted(known)}
+        gaps = GAPS | set(map(fold, self.missing))
+        others = [text for text in [*texts, *known] if text.casefold() not in gaps]
+        # Among codes such as DE and FR, or EU and APAC, NA is Namibia or North America.
+        codes = sum(bool(re.fullmatch("[A-Z]{2,5}", text)) for text in others)
+        if others and codes > 0.8 * len(others) and any(len(text) == 2 for text in others):
+            known.add("NA")
+        known -= set(self.missing)
+
+        def spelt(text: str) -> str | None:
+            if text in known:
+                return text
+            return None if fold(text) in gaps else by_fold.get(fold(text), text)
+
+        return pd.Series([spelt(text) for text in texts], dtype="string")
+
+    def _numbers(self, texts: pd.Series, column: Column, fitted: bool) -> pd.Series:
+        mark = self.decimal or self._settled.get(column.name)
+        is_plain = texts.str.fullmatch(_PLAIN_NUMBER) & ~texts.isin(self.missing)
+        if (mark or self.usual_decimal) == "." and is_plain.all():
+            whole = texts.str.fullmatch("-?[0-9]+").all()
+            return texts.astype("Int64") if whole else texts.astype("float64")
+        present = self._present(texts)
+        mark = mark or self._find_mark(present, column)
+        percent = self.percent or column.percent
+        if any("%" in text for text in present):
+            if fitted and not percent:
+                raise InputError(
+                    f"Column {column.name!r} has percent signs here, but had none at training. "
+                    "Pass --percent points if 12% stands for 12, or --percent fraction for 0.12."
+                )
+            self.percents[column.name] = percent or "points"
+        parsed = {text: parse_number(text, mark, percent or "points") for text in present}
+        numbers = [parsed.get(tidy(text)) for text in texts]
+        whole = all(isinstance(n, int) and abs(n) < 2**63 for n in numbers if n is not None)
+        return pd.Series(numbers, dtype="Int64" if whole else "float64")
+
+    def _find_mark(self, texts: list[str], column: Column) -> str:
+        marked = [text for text in texts if "," in text or "." in text]
+        marks = decimal_marks(marked[:_SAMPLE])
+        if len(marks) == 1:
+            return self._settled.setdefault(column.name, marks.pop())
+        unclear = next(filter(_is_number, marked), None)
+        if self.usual_decimal or unclear is None:
+            return self.usual_decimal or "."
+        raise InputError(
+            f"Column {column.name!r} holds numbers such as {unclear!r}, and it is unclear which "
+            "mark is the decimal one. Pass --decimal . or --decimal ,"
+        )
+
+    def _dates(self, texts: list[str], column: Column) -> pd.Series:
+        order = self.date_order or self._settled.get(column.name) or date_order(texts, column.name)
+        if order:
+            self._settled[column.name] = order
+        return parse_dates(["" if text in self.missing else text for text in texts], order)
+
+
+def _is_number(text: str) -> bool:
+    return any(parse_number(text, mark) is not None for mark in ".,")

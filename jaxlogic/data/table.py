@@ -1,0 +1,72 @@
+"""Typed columns: what a model knows of each, and their values in the form that atoms test."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+Name = str | int | float
+Kind = Literal["number", "category", "boolean", "date", "text"]
+
+
+@dataclass(frozen=True)
+class Column:
+    """A column as it was at training.
+
+    Attributes:
+        name: Its label in the DataFrame, never a position.
+        kind: How its values are read.
+        categories: A category column's commonest values.
+        zoned: Whether its dates had a time zone. They are then compared and printed in UTC.
+        percent: How `12%` was read, if it occurred: as `points` (12) or as a `fraction` (0.12).
+    """
+
+    name: Name
+    kind: Kind
+    categories: tuple[Any, ...] = ()
+    zoned: bool = False
+    percent: str | None = None
+
+
+class Cells(NamedTuple):
+    """One column's values.
+
+    Numbers keep their own type, dates are `datetime64[us]`, texts are Python strings, and
+    categories and booleans are positions in `labels`. A missing cell's value means nothing.
+    """
+
+    values: np.ndarray
+    missing: np.ndarray
+    labels: tuple[Any, ...] = ()
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows in typed columns, with the frame that they came from."""
+
+    columns: Mapping[Name, Cells]
+    frame: pd.DataFrame
+
+    def __len__(self) -> int:
+        return len(self.frame)
+
+    def take(self, rows: np.ndarray | slice) -> "Table":
+        """The rows at these positions."""
+        if isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1):
+            return self
+        columns = {
+            name: Cells(cells.values[rows], cells.missing[rows], cells.labels)
+            for name, cells in self.columns.items()
+        }
+        return Table(columns, self.frame.iloc[rows])
+
+
+def plain(value: Any) -> Any:
+    """A label or a name as a JSON value, in its own type where JSON has it."""
+    if isinstance(value, np.floating):
+        return float(str(value))  # A float32 0.1 is 0.1, not 0.10000000149.
+    if isinstance(value, np.bool_ | np.integer | np.str_):
+        return value.item()
+    return value if isinstance(value, str | int | float) else str(value)

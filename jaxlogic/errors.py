@@ -1,0 +1,32 @@
+"""The errors and warnings that users meet, and help with misspelt names."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class InputError(ValueError):
+    """Data, a setting or a saved model cannot be used. The message gives the cause and the cure."""
+
+
+class DataWarning(UserWarning):
+    """The work went on, but something in the data deserves a look."""
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Lists the first few items for a message."""
+    shown = [repr(item) for item in items]
+    rest = f" and {len(shown) - most} more" if len(shown) > most else ""
+    return ", ".join(shown[:most]) + rest
+
+
+def unknown_name(what: str, name: object, known: Iterable[object]) -> InputError:
+    """Builds the error for a name that does not exist, with the nearest one that does.
+
+    >>> print(unknown_name("column", "agee", ["age", "sex"]))
+    Unknown column 'agee'. Did you mean 'age'?
+    """
+    known = list(known)
+    folded = {str(option).casefold(): option for option in known}
+    nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1, cutoff=0.5)
+    cure = f"Did you mean {folded[nearest[0]]!r}?" if nearest else f"Choose from {listing(known)}."
+    return InputError(f"Unknown {what} {name!r}. {cure}")

@@ -1,0 +1,22 @@
+"""The consequent estimator's multi-task loss."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float
+
+
+@jax.jit
+def uncertainty_weighted_loss(
+    errors: Float[Array, "*batch tasks"], log_sigmas: Float[Array, " tasks"]
+) -> Float[Array, " *batch"]:
+    """Computes `sum_t error_t**2 / (2 sigma_t**2) + log sigma_t`, one value per example.
+
+    Learning `log_sigmas` balances the tasks: at the optimum, each sigma is the root mean square
+    of its task's errors.
+
+    Args:
+        errors: Estimate minus target, not yet squared.
+        log_sigmas: The natural logarithm of each task's sigma.
+    """
+    log_sigmas = jnp.broadcast_to(log_sigmas, errors.shape)
+    return (0.5 * jnp.square(errors * jnp.exp(-log_sigmas)) + log_sigmas).sum(axis=-1)

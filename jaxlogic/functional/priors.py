@@ -1,0 +1,126 @@
+"""The cost of giving a rule as the reason for a belief."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int
+
+from jaxlogic.functional.consequent import shrink_mean, smooth_counts
+from jaxlogic.functional.statistics import TINY, RuleStats
+
+
+class Priors(NamedTuple):
+    """What makes a rule a good reason. All numbers are traced: changing one does not recompile.
+
+    Attributes:
+        gamma: Weight of the leak.
+        length_cost: Cost of each atom.
+        support_bonus: Reward for the logarithm of the share of rows covered.
+        pseudo_rows: Rows of the empty rule's leak added to each rule's own, against rules that
+            are pure by chance.
+        beta: Smoothing of the consequent.
+        min_support: The fewest rows that a rule may cover.
+        dissent_cost: Cost of a rule whose decision is not the belief's.
+        class_weights: `[classes]`, multiplied into probabilities to reach a decision.
+        atom_costs: `[atoms, outputs]`, the cost of using an atom, by the belief's top class.
+        atom_sizes: `[atoms]`, how much of a rule's length each atom takes. Entry 0 is 0.
+        soft_prior: A further cost `(total, stats) -> scalar`, wrapped in `jax.tree_util.Partial`.
+            `total(values)` sums a value per atom over the rule.
+    """
+
+    gamma: Any = 1.0
+    length_cost: Any = 0.001
+    support_bonus: Any = 0.002
+    pseudo_rows: Any = 0.0
+    beta: Any = 1.0
+    min_support: Any = 30.0
+    dissent_cost: Any = 0.0
+    class_weights: Any = None
+    atom_costs: Any = None
+    atom_sizes: Any = None
+    soft_prior: Any = None
+
+
+def consequent(stats: RuleStats, beta: Any) -> Array:
+    """The prediction of rules with these statistics, as `[..., outputs]`."""
+    rows = stats.rows[..., None]
+    if stats.outcome.shape[-1] == 1:
+        return shrink_mean(stats.outcome, rows, beta)
+    return smooth_counts(stats.outcome * rows, beta)
+
+
+def divergence(belief: Array, prediction: Array) -> Array:
+    """KL divergence of a prediction from a belief; for regression, the squared error."""
+    if belief.shape[-1] == 1:
+        return jnp.square(belief - prediction)[..., 0]
+    log_ratio = jnp.log(jnp.maximum(belief, TINY)) - jnp.log(jnp.maximum(prediction, TINY))
+    return (belief * log_ratio).sum(axis=-1)
+
+
+def atom_sizes(priors: Priors, atoms: Array) -> Array:
+    """How much of a rule's length each of these atoms takes."""
+    return (atoms > 0).astype(jnp.int32) if priors.atom_sizes is None else priors.atom_sizes[atoms]
+
+
+def form_cost(
+    priors: Priors,
+    belief: Array,
+    stats: RuleStats,
+    length: Array,
+    total: Callable[[Array], Array],
+) -> Array:
+    """The soft priors on one rule's form: its length, its atoms and the user's function."""
+    cost = priors.length_cost * length
+    if priors.atom_costs is not None:
+        cost += total(priors.atom_costs)[jnp.argmax(belief)]
+    if priors.soft_prior is not None:
+        cost += priors.soft_prior(total, stats)
+    return cost
+
+
+def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats) -> Array:
+    """The cost of one rule's record: distance from the belief, leak and narrowness."""
+    prediction = consequent(stats, priors.beta)
+    trust = stats.support / jnp.maximum(stats.support + priors.pseudo_rows, TINY)
+    leak = trust * stats.leak + (1 - trust) * base.leak
+    share = jnp.maximum(stats.rows, 1) / base.rows
+    weights = 1.0 if priors.class_weights is None else priors.class_weights
+    dissents = jnp.argmax(weights * belief) != jnp.argmax(weights * prediction)
+    return (
+        divergence(belief, prediction)
+        + priors.gamma * leak
+        - priors.support_bonus * jnp.log(share)
+        + jnp.where(dissents, priors.dissent_cost, 0)
+    )
+
+
+@jax.jit
+def rule_cost(
+    priors: Priors,
+    belief: Float[Array, " outputs"],
+    rule: Int[Array, " length"],
+    stats: RuleStats,
+    base: RuleStats,
+) -> Float[Array, ""]:
+    """The cost of one rule as the reason for one belief; infinite if it lacks support.
+
+    `KL(belief || p(y|rule)) + gamma * leak + length_cost * length - support_bonus * log(share)`,
+    plus the optional terms of `Priors`. The empty rule never lacks support.
+
+    Args:
+        priors: The weights of the terms.
+        belief: The backbone's prediction for the input.
+        rule: Atom indices, padded with 0.
+        stats: The rule's `rule_stats`.
+        base: The empty rule's `rule_stats`.
+    """
+    length = atom_sizes(priors, rule).sum().astype(belief.dtype)
+
+    def total(values: Array) -> Array:
+        picked = jnp.moveaxis(values[rule], 0, -1)
+        return jnp.where(jnp.broadcast_to(rule > 0, picked.shape), picked, 0).sum(axis=-1)
+
+    cost = record_cost(priors, belief, stats, base) + form_cost(priors, belief, stats, length, total)
+    return jnp.where((stats.support >= priors.min_support) | (length == 0), cost, jnp.inf)

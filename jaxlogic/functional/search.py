@@ -1,0 +1,110 @@
+"""Finding a cheap rule by counting every candidate. Nothing here is learned or sampled."""
+
+import functools
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Float, Int
+
+from jaxlogic.functional.coverage import cover
+from jaxlogic.functional.priors import Priors, atom_sizes, rule_cost
+from jaxlogic.functional.statistics import (
+    CountTable,
+    empty_rule_stats,
+    rule_stats,
+    summarise,
+    total_values,
+)
+
+_costs = jax.vmap(rule_cost, in_axes=(None, None, 0, 0, None))
+
+
+@functools.cache
+def subset_masks(length: int) -> np.ndarray:
+    """The subsets of a rule that pruning tries, shortest first.
+
+    Up to four atoms, all of them. Beyond that, to keep the number polynomial: those of the first
+    four atoms, and every longer prefix, whole and with one atom left out.
+    """
+    head = range(min(length, 4))
+    subsets = {kept for size in range(5) for kept in itertools.combinations(head, size)}
+    for end in range(5, length + 1):
+        subsets |= {tuple(range(end)), *itertools.combinations(range(end), end - 1)}
+    ordered = sorted(subsets, key=lambda kept: (len(kept), kept))
+    return np.array([[at in kept for at in range(length)] for kept in ordered])
+
+
+@jax.jit
+def best_subset(
+    table: CountTable,
+    priors: Priors,
+    belief: Float[Array, " outputs"],
+    proposals: Int[Array, "rules length"],
+) -> tuple[Int[Array, " length"], Float[Array, ""]]:
+    """Counts proposed rules and their subsets, and returns the cheapest with its cost.
+
+    The empty rule is among the subsets, so the result always has enough support. Ties go to the
+    shorter rule, then to the earlier proposal. Atoms keep their order, and the padding comes last.
+    """
+    length = proposals.shape[1]
+    subsets = jnp.where(subset_masks(length)[:, None, :], proposals[None], 0).reshape(-1, length)
+    costs = _costs(priors, belief, subsets, rule_stats(table, subsets), empty_rule_stats(table))
+    best = jnp.argmin(costs)
+    rule = subsets[best]
+    return rule[jnp.argsort(rule == 0, stable=True)], costs[best]
+
+
+@functools.partial(jax.jit, static_argnames=("max_length", "beam_width"))
+def search_rule(
+    table: CountTable,
+    priors: Priors,
+    belief: Float[Array, " outputs"],
+    allowed: Bool[Array, " candidates"],
+    candidates: Int[Array, " candidates"] | None = None,
+    *,
+    max_length: int = 4,
+    beam_width: int = 1,
+) -> tuple[Int[Array, " length"], Float[Array, ""]]:
+    """Grows a rule for one input atom by atom, prunes it, and returns it with its cost.
+
+    Args:
+        table: The rows to count on.
+        priors: The weights of the cost.
+        belief: The backbone's prediction for the input.
+        allowed: Which candidates hold on the input and may be used.
+        candidates: The atom behind each entry of `allowed`; by default, every atom in order.
+            Ties go to the earlier one.
+        max_length: The most atoms in the rule.
+        beam_width: Partial rules kept at each step. 1 is greedy.
+    """
+    bits = table.atom_bits if candidates is None else table.atom_bits[candidates]
+    atoms = jnp.arange(len(bits), dtype=jnp.int32) if candidates is None else candidates
+    base = empty_rule_stats(table)
+
+    def extend(position: Array, rule: Array, support: Array) -> tuple[Array, Array, Array]:
+        layers = [
+            cover(table.atom_bits[:, at], rule)[None, :] & bits[:, at] for at in range(bits.shape[1])
+        ]
+        stats = summarise(total_values(table, layers))
+        longer = jnp.where(jnp.arange(max_length)[None, :] == position, atoms[:, None], rule[None])
+        fits = atom_sizes(priors, longer).sum(axis=1) <= max_length
+        # An atom that removes no row is NULL, a repeat or idle.
+        useful = allowed & fits & (stats.support < support)
+        costs = jnp.where(useful, _costs(priors, belief, longer, stats, base), jnp.inf)
+        return longer, costs, stats.support
+
+    def step(beam: tuple[Array, Array], position: Array) -> tuple[tuple[Array, Array], None]:
+        rules, supports = beam
+        longer, costs, narrowed = jax.vmap(extend, in_axes=(None, 0, 0))(position, rules, supports)
+        scores, picks = jax.lax.top_k(-costs.ravel(), beam_width)
+        grew = jnp.isfinite(scores)
+        rules = jnp.where(grew[:, None], longer.reshape(-1, max_length)[picks], rules)
+        return (rules, jnp.where(grew, narrowed.ravel()[picks], 0)), None
+
+    # Only the first slot starts alive (a support of 0 ends a slot), or the beam would hold copies.
+    supports = jnp.zeros(beam_width).at[0].set(base.support)
+    start = jnp.zeros((beam_width, max_length), atoms.dtype), supports
+    (rules, _), _ = jax.lax.scan(step, start, jnp.arange(max_length))
+    return best_subset(table, priors, belief, rules)

@@ -1,0 +1,131 @@
+"""A rule's support, outcome and leak, from one pass over packed rows."""
+
+import functools
+import operator
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Float, Int, UInt32
+
+from jaxlogic.functional.coverage import WORD, cover, map_rules, pack_truth
+
+TINY = 1e-12
+
+
+class CountTable(NamedTuple):
+    """Packed rows in groups of `depth` words, with the mean values of each group's rows.
+
+    Support is exact. The outcome is exact where each group holds one class, and the leak is as
+    good as the beliefs within a group are alike, so sort the rows by class and belief first.
+
+    Attributes:
+        atom_bits: `[atoms, depth, groups]`. Groups lie last, so that sums over a group's words
+            are plain vector additions.
+        group_values: `[groups, 3 + 2 * outputs]`: one, the mean weight, and the weighted means of
+            the impurity, the target and the belief.
+    """
+
+    atom_bits: Array
+    group_values: Array
+
+
+class RuleStats(NamedTuple):
+    """What the covered rows say of rules; every field starts with the rules' shape.
+
+    Attributes:
+        support: Covered rows of the table.
+        rows: Their total weight: the training rows that they stand for.
+        outcome: `[..., outputs]`, class shares or the mean target.
+        leak: What the network still knows once the rule is given.
+    """
+
+    support: Array
+    rows: Array
+    outcome: Array
+    leak: Array
+
+
+def impurity(belief: Float[Array, "*batch outputs"]) -> Float[Array, " *batch"]:
+    """The concave function whose Jensen gap is the leak: entropy, or minus the square."""
+    if belief.shape[-1] == 1:
+        return -jnp.square(belief[..., 0])
+    return -(belief * jnp.log(jnp.maximum(belief, TINY))).sum(axis=-1)
+
+
+def row_values(targets: Array, beliefs: Array, weights: Array) -> Array:
+    """Lays out the values that a `CountTable` averages, one line per row."""
+    ones = jnp.ones_like(weights)[:, None]
+    weighted = jnp.hstack([ones, impurity(beliefs)[:, None], targets, beliefs]) * weights[:, None]
+    return jnp.hstack([(weights > 0)[:, None].astype(weighted.dtype), weighted])
+
+
+@functools.partial(jax.jit, static_argnames="depth")
+def count_table(
+    atom_bits: UInt32[Array, "atoms words"],
+    targets: Float[Array, "rows outputs"],
+    beliefs: Float[Array, "rows outputs"],
+    weights: Float[Array, " rows"] | None = None,
+    *,
+    depth: int = 1,
+) -> CountTable:
+    """Builds a `CountTable`, keeping the order of the rows.
+
+    Args:
+        atom_bits: Truth of each atom, from `pack_truth`.
+        targets: One-hot classes, or one standardised target.
+        beliefs: The backbone's predictions, on the scale of `targets`.
+        weights: The training rows that each row stands for; 1 by default. A row of weight 0 is
+            padding and is never counted.
+        depth: Words to a group. Deeper groups are faster, and estimate the leak more coarsely.
+    """
+    atoms, words = atom_bits.shape
+    groups = -(-words // depth)
+    weights = jnp.ones(len(targets), targets.dtype) if weights is None else weights
+    values = row_values(targets, beliefs, weights)
+    values = jnp.pad(values, [(0, groups * depth * WORD - len(values)), (0, 0)])
+    sums = values.reshape(groups, depth * WORD, -1).sum(axis=1)
+    bits = atom_bits & pack_truth((weights > 0)[:, None])
+    bits = jnp.pad(bits, [(0, 0), (0, groups * depth - words)]).reshape(atoms, groups, depth)
+    return CountTable(bits.transpose(0, 2, 1), sums / jnp.maximum(sums[:, :1], 1))
+
+
+def total_values(table: CountTable, layers: list[Array]) -> Array:
+    """Sums the table's values over covered rows, given as one `[..., groups]` array per layer."""
+    per_group = functools.reduce(operator.add, map(jax.lax.population_count, layers))
+    # At an accelerator's default precision, this product would round the counts.
+    return jnp.matmul(per_group.astype(jnp.float32), table.group_values, precision="highest")
+
+
+def summarise(totals: Array) -> RuleStats:
+    """Turns `total_values` into statistics. A rule without rows gets zeros."""
+    means = totals / jnp.maximum(totals[..., 1:2], TINY)
+    outcome, belief = jnp.split(means[..., 3:], 2, axis=-1)
+    leak = jnp.maximum(impurity(belief) - means[..., 2], 0)
+    return RuleStats(totals[..., 0], totals[..., 1], outcome, leak)
+
+
+@jax.jit
+def rule_stats(table: CountTable, rules: Int[Array, "*rules length"]) -> RuleStats:
+    """Counts rules of any batch shape on the table."""
+    _, depth, groups = table.atom_bits.shape
+
+    def total_one(rule: Array) -> Array:
+        return total_values(table, [cover(table.atom_bits[:, at], rule) for at in range(depth)])
+
+    totals = map_rules(total_one, rules.reshape(-1, rules.shape[-1]), groups)
+    return summarise(totals.reshape(*rules.shape[:-1], table.group_values.shape[1]))
+
+
+def empty_rule_stats(table: CountTable) -> RuleStats:
+    """The statistics of all rows."""
+    return summarise(total_values(table, list(table.atom_bits[0])))
+
+
+@jax.jit
+def sufficiency(leak: Float[Array, " *rules"], base_leak: Float[Array, ""]) -> Array:
+    """`1 - leak / base_leak`: 1 if the rule says all that the network knows, 0 if nothing.
+
+    `base_leak` is the empty rule's leak. Where it is 0, every rule is sufficient.
+    """
+    return jnp.where(base_leak > TINY, 1 - leak / jnp.maximum(base_leak, TINY), 1.0)

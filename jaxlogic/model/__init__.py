@@ -1,0 +1,1 @@
+"""The scikit-learn models, their explanations, and saving and loading."""

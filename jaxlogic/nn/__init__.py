@@ -1,0 +1,1 @@
+"""The networks, in Flax NNX. Outside this folder they are hashable blueprints and plain weights."""

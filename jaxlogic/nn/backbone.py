@@ -1,0 +1,107 @@
+"""The backbone: one reader for each kind of input, and a head on their joined vectors."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+
+from jaxlogic.data.table import Table
+from jaxlogic.nn.blocks import block_rows, map_blocks
+from jaxlogic.nn.blueprint import Weights, assemble, fold
+
+Inputs = tuple[np.ndarray, ...]  # One array for each reader, rows first.
+
+
+class Part(Protocol):
+    """The blueprint of a module `(inputs, key) -> [rows, width]`; the key is None in prediction."""
+
+    @property
+    def width(self) -> int: ...
+
+    def build(self, rngs: nnx.Rngs) -> Any: ...
+
+
+class Reader(Protocol):
+    """Turns rows into the array that one part of the backbone reads."""
+
+    @property
+    def blueprint(self) -> Part: ...
+
+    def prepare(self, table: Table, truth: np.ndarray) -> np.ndarray: ...
+
+
+class BackboneNetwork(nnx.Module):
+    """Maps inputs to the vector `z`, and `z` to class logits or a standardised target."""
+
+    def __init__(self, blueprint: "BackboneBlueprint", rngs: nnx.Rngs) -> None:
+        self.parts = nnx.List([part.build(rngs) for part in blueprint.parts])
+        self.head = nnx.Linear(blueprint.width, blueprint.outputs, rngs=rngs)
+
+    def __call__(self, inputs: Any, key: jax.Array | None) -> tuple[jax.Array, jax.Array]:
+        vectors = [part(inputs[at], fold(key, at)) for at, part in enumerate(self.parts)]
+        z = jnp.concatenate(vectors, axis=-1)
+        return z, self.head(z)
+
+
+@dataclass(frozen=True)
+class BackboneBlueprint:
+    """The shape of a `BackboneNetwork`."""
+
+    parts: tuple[Part, ...]
+    outputs: int
+
+    @property
+    def width(self) -> int:
+        """The size of `z`."""
+        return sum(part.width for part in self.parts)
+
+    def build(self, rngs: nnx.Rngs) -> BackboneNetwork:
+        return BackboneNetwork(self, rngs)
+
+
+def to_belief(logits: jax.Array) -> jax.Array:
+    """Class probabilities, or for regression the output itself."""
+    return logits if logits.shape[-1] == 1 else jax.nn.softmax(logits)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def believe(blueprint: BackboneBlueprint, weights: Weights, inputs: Any) -> tuple[jax.Array, jax.Array]:
+    """`z` and the belief of a block of rows, without dropout."""
+    z, logits = assemble(blueprint, weights)(inputs, None)
+    return z, to_belief(logits)
+
+
+def take(inputs: Inputs, rows: np.ndarray | slice) -> Inputs:
+    """The inputs of these rows."""
+    return tuple(array[rows] for array in inputs)
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """Readers and weights: all that is needed to go from rows to beliefs."""
+
+    readers: tuple[Reader, ...]
+    outputs: int
+    weights: Weights
+
+    @property
+    def blueprint(self) -> BackboneBlueprint:
+        return BackboneBlueprint(tuple(reader.blueprint for reader in self.readers), self.outputs)
+
+    def prepare(self, table: Table, truth: np.ndarray) -> Inputs:
+        """What the network reads of these rows."""
+        return tuple(reader.prepare(table, truth) for reader in self.readers)
+
+    def run(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        """`z` and the belief of each row."""
+        function = functools.partial(believe, self.blueprint, self.weights)
+        return map_blocks(function, inputs, 4 * block_rows())
+
+    def beliefs(self, inputs: Inputs) -> np.ndarray:
+        """The belief of each row, without holding every row's `z`."""
+        starts = range(0, max(len(inputs[0]), 1), 65_536)
+        return np.concatenate([self.run(take(inputs, slice(at, at + 65_536)))[1] for at in starts])

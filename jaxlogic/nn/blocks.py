@@ -1,0 +1,63 @@
+"""Running a compiled function over any number of rows, in padded blocks of one size.
+
+One size means one compilation, and a row's result never depends on the rows around it.
+"""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def on_cpu() -> bool:
+    """Whether JAX computes on the CPU."""
+    return jax.default_backend() == "cpu"
+
+
+def block_rows() -> int:
+    """Rows to a block: few on a CPU, so that one row is quick, and many on an accelerator."""
+    return 32 if on_cpu() else 512
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def map_blocks(function: Callable[[Any], Any], inputs: Any, size: int) -> Any:
+    """Applies `function` to blocks of a pytree of arrays with rows first, and joins the results."""
+    leaves, structure = jax.tree.flatten(inputs)
+    rows = len(leaves[0])
+
+    def block(leaf: np.ndarray, start: int) -> np.ndarray:
+        part = leaf[start : start + size]
+        if len(part) == size:
+            return part
+        return np.concatenate([part, np.zeros((size - len(part), *leaf.shape[1:]), leaf.dtype)])
+
+    def run(start: int) -> Any:
+        with jax.default_matmul_precision("highest"):
+            result = function(structure.unflatten([block(leaf, start) for leaf in leaves]))
+        return jax.tree.map(np.asarray, result)
+
+    first = run(0)  # Alone, so that only one thread compiles.
+    if rows <= size:
+        return jax.tree.map(lambda part: part[:rows], first)
+    results = jax.tree.map(lambda part: np.empty((rows, *part.shape[1:]), part.dtype), first)
+
+    def store(start: int, result: Any) -> None:
+        for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(result), strict=True):
+            whole[start : start + size] = part[: rows - start]
+
+    store(0, first)
+    # A block is too small for XLA to spread over cores, but it releases the interpreter lock.
+    pool = ThreadPoolExecutor(min(_cores(), 16))
+    try:
+        starts = range(size, rows, size)
+        for at in range(0, len(starts), 1024):
+            list(pool.map(lambda start: store(start, run(start)), starts[at : at + 1024]))
+    finally:
+        pool.shutdown(cancel_futures=True)
+    return results

@@ -1,0 +1,20 @@
+"""Atom embeddings, from the mean `z` of the training rows that satisfy each atom."""
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+
+from jaxlogic.nn.blueprint import Constant
+
+
+class AtomEmbedding(nnx.Module):
+    """A projection of each atom's fixed vector, plus a learned correction of its own."""
+
+    def __init__(self, atoms: int, features: int, width: int, rngs: nnx.Rngs) -> None:
+        self.vectors = Constant(jnp.zeros((atoms, features)))
+        self.project = nnx.Linear(features, width, use_bias=False, rngs=rngs)
+        self.correction = nnx.Embed(atoms, width, rngs=rngs)
+
+    def __call__(self) -> jax.Array:
+        """The embeddings of all atoms, `[atoms, width]`."""
+        return self.project(self.vectors[...]) + self.correction.embedding[...]

@@ -1,0 +1,1 @@
+"""The stages of a fit, and the compiled loop that they share."""
