@@ -50,11 +50,12 @@ class BackboneSettings:
     width: Count = 128
     depth: Count = 2
     dropout: Share = 0.2
-    learning_rate: Positive = 4e-3
-    weight_decay: Weight = 0.3
+    learning_rate: Positive = 2e-3
+    weight_decay: Weight = 0.6
     batch_size: Count = 256
     epochs: Count = 40
     patience: Count = 3
+    final_epochs: Whole = 2
 
 
 @dataclass(frozen=True)
@@ -73,14 +74,16 @@ class GeneratorSettings:
     """The network that proposes rules, and its training."""
 
     width: Count = 96
-    beam_width: Annotated[int, Range(1, 64)] = 8
-    teacher_rows: Whole = 16_384
-    teacher_epochs: Whole = 4
+    beam_width: Annotated[int, Range(1, 64)] = 5
+    rows: Count = 16_384
+    teacher_epochs: Whole = 7
     teacher_learning_rate: Positive = 1e-2
-    epochs: Whole = 2
-    learning_rate: Positive = 1e-3
+    epochs: Whole = 1
+    learning_rate: Positive = 3e-4
     batch_size: Count = 128
-    temperature: Positive = 1.0
+    samples: Count = 1
+    temperature: Positive = 3.0
+    imitation: Weight = 0.05
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ class PriorSettings:
     gamma: Weight = 1.0
     length_cost: Weight = 0.001
     support_bonus: Weight = 0.002
-    dissent_cost: Weight = 0.02
+    dissent_cost: Weight = 0.2
     pseudo_rows: Weight | Auto = "auto"
     beta: Positive | Auto = "auto"
 
@@ -186,7 +189,9 @@ def update(section: Section, changes: Mapping[str, Any], prefix: str = "") -> Se
                 known += flatten(to_dict(Settings()), "model.")
             raise unknown_name("setting", prefix + key, [prefix + name for name in known])
         elif dataclasses.is_dataclass(current) or isinstance(current, Mapping):
-            raise InputError(f"{prefix + key!r} is a section: set its keys, as {prefix + key}.NAME.")
+            raise InputError(
+                f"{prefix + key!r} is a section: set its keys, as {prefix + key}.NAME."
+            )
         else:
             values[head] = _checked(prefix + key, value, hints[head])
     return type(section)(**values)
@@ -203,13 +208,19 @@ def _options(hint: Any) -> tuple[Any, ...]:
 
 
 def _checked(key: str, value: Any, hint: Any) -> Any:
-    wanted, words = [], []
+    wanted: list[str] = []
+    words: list[str] = []
     for option in _options(hint):
         origin, arguments = typing.get_origin(option), typing.get_args(option)
         if origin is Annotated:
             kind, (low, high) = arguments
             fits = isinstance(value, numbers.Integral if kind is int else numbers.Real)
-            if fits and not isinstance(value, bool) and math.isfinite(value) and low <= value <= high:
+            if (
+                fits
+                and not isinstance(value, bool)
+                and math.isfinite(value)
+                and low <= value <= high
+            ):
                 return kind(value)
             span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:.10g}"
             wanted.append(f"{'a whole number' if kind is int else 'a number'} {span}")
@@ -237,7 +248,7 @@ def _checked(key: str, value: Any, hint: Any) -> Any:
 class _Loader(yaml.SafeLoader):
     """Reads `1e-3` as a number, and `no` or `on` as words, as YAML 1.2 does."""
 
-    yaml_implicit_resolvers: typing.ClassVar = {
+    yaml_implicit_resolvers = {  # noqa: RUF012
         first: [pair for pair in pairs if first in "tTfF" or not pair[0].endswith(":bool")]
         for first, pairs in yaml.SafeLoader.yaml_implicit_resolvers.items()
     }
@@ -271,7 +282,7 @@ def read_run(path: Path | None, changes: Mapping[str, Any]) -> RunSettings:
 
     A key of `Settings` may be given with or without the prefix `model.`.
     """
-    written = {}
+    written: Mapping[str, Any] = {}
     if path is not None:
         if not path.is_file():
             raise unknown_name("config file", str(path), map(str, path.parent.glob("*.y*ml")))

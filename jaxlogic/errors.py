@@ -1,4 +1,4 @@
-"""The errors and warnings that users meet, and help with misspelt names."""
+"""The errors and warnings that users meet, and the wording of names in them."""
 
 import difflib
 from collections.abc import Iterable
@@ -10,6 +10,13 @@ class InputError(ValueError):
 
 class DataWarning(UserWarning):
     """The work went on, but something in the data deserves a look."""
+
+
+def printable(text: str) -> str:
+    """Spells out control characters, so that a user's text cannot steer a terminal."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def listing(items: Iterable[object], most: int = 12) -> str:

@@ -1,4 +1,4 @@
-"""The figures that judge a model on rows that its fit never saw. docs/metrics.md defines them."""
+"""The figures that judge a model on rows that its fit never saw. docs/records.md defines them."""
 
 from dataclasses import dataclass
 
@@ -27,7 +27,9 @@ def paper_pr_auc(actual: np.ndarray, predicted: np.ndarray) -> float:
     return float(recall * (1 + precision) / 2 + (1 - recall) * (precision + actual.mean()) / 2)
 
 
-def prediction_scores(targets: np.ndarray, probabilities: np.ndarray, decisions: np.ndarray) -> Metrics:
+def prediction_scores(
+    targets: np.ndarray, probabilities: np.ndarray, decisions: np.ndarray
+) -> Metrics:
     """Scores class probabilities and decisions against class indices.
 
     With two classes the second is the positive one. With more, ranking scores are the mean over
@@ -40,15 +42,21 @@ def prediction_scores(targets: np.ndarray, probabilities: np.ndarray, decisions:
     for name, score in (("roc_auc", roc_auc_score), ("average_precision", average_precision_score)):
         scores[name] = mean(np.array([score(targets == k, probabilities[:, k]) for k in ranked]))
     scores["log_loss"] = float(log_loss(targets, shares, labels=range(classes)))
-    scores["paper_pr_auc"] = mean(np.array([paper_pr_auc(targets == k, decisions == k) for k in ranked]))
+    scores["paper_pr_auc"] = mean(
+        np.array([paper_pr_auc(targets == k, decisions == k) for k in ranked])
+    )
     return scores
 
 
-def count_under(truth: np.ndarray, labels: np.ndarray, classes: int, rules: np.ndarray) -> np.ndarray:
+def count_under(
+    truth: np.ndarray, labels: np.ndarray, classes: int, rules: np.ndarray
+) -> np.ndarray:
     """For each rule, the rows of each label that it is true of: `[rules, classes]`."""
     members = [np.flatnonzero(labels == label) for label in range(classes)]
     padded = [np.pad(rows, (0, -len(rows) % WORD), constant_values=-1) for rows in members]
-    word_labels = np.repeat(np.arange(classes, dtype=np.int32), [len(rows) // WORD for rows in padded])
+    word_labels = np.repeat(
+        np.arange(classes, dtype=np.int32), [len(rows) // WORD for rows in padded]
+    )
     spare = bucket(len(labels) // WORD + classes, 32) - len(word_labels)
     slots = np.concatenate([*padded, np.full(spare * WORD, -1)])
     atom_bits, words = jnp.asarray(to_atom_bits(truth, slots)), np.pad(word_labels, (0, spare))

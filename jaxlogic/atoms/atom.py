@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxlogic.data.table import Name
+from jaxlogic.errors import printable
 
 MISSING, PRESENT = "is missing", "is not missing"
 EMPTY_RULE = "(no rule: the base rate of all training rows)"
@@ -55,11 +56,6 @@ class Atom:
 
 
 NULL = Atom("always")
-
-
-def printable(text: str) -> str:
-    """Spells out control characters, so that a user's text cannot steer a terminal."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def quoted(text: str) -> str:

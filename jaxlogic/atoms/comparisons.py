@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxlogic.atoms import cuts
 from jaxlogic.atoms.atom import MISSING, PRESENT, Atom
-from jaxlogic.config import AtomSettings
 from jaxlogic.data.table import Cells, Column
 
 OPERATORS = {">=": np.greater_equal, "<": np.less, "=": np.equal, "!=": np.not_equal}
@@ -39,7 +38,8 @@ def find_comparisons(
     cells: Cells,
     targets: np.ndarray,
     labelled: np.ndarray,
-    settings: AtomSettings,
+    bins: int,
+    max_categories: int,
     min_support: int,
 ) -> list[Atom]:
     """Proposes one column's atoms.
@@ -49,13 +49,14 @@ def find_comparisons(
         cells: Its values on the training rows.
         targets: Class indices, or floats for regression.
         labelled: The rows whose targets may guide the cuts.
-        settings: The limits.
+        bins: The most ranges that cuts make.
+        max_categories: The most values that get atoms.
         min_support: The fewest rows on either side of a cut, or in a category.
     """
     if column.kind in ("number", "date"):
-        atoms = _cut_atoms(column, cells, targets, labelled, settings, min_support)
+        atoms = _cut_atoms(column, cells, targets, labelled, bins, min_support)
     else:
-        atoms = _category_atoms(column, cells, settings.max_categories, min_support)
+        atoms = _category_atoms(column, cells, max_categories, min_support)
     if min_support <= cells.missing.sum() <= len(cells.missing) - min_support:
         atoms += [Atom(MISSING, column.name), Atom(PRESENT, column.name)]
     return atoms
@@ -63,7 +64,9 @@ def find_comparisons(
 
 def _category_atoms(column: Column, cells: Cells, most: int, min_support: int) -> list[Atom]:
     counts = np.bincount(cells.values[~cells.missing], minlength=len(cells.labels))
-    order = sorted(np.flatnonzero(counts >= min_support), key=lambda at: (-counts[at], str(cells.labels[at])))
+    order = sorted(
+        np.flatnonzero(counts >= min_support), key=lambda at: (-counts[at], str(cells.labels[at]))
+    )
     common = [cells.labels[at] for at in order[:most] if counts[at] < len(cells.values)]
     # With two values, `!=` would only say the other one in more words.
     ops = ("=", "!=") if np.count_nonzero(counts) > 2 else ("=",)
@@ -75,15 +78,12 @@ def _cut_atoms(
     cells: Cells,
     targets: np.ndarray,
     labelled: np.ndarray,
-    settings: AtomSettings,
+    bins: int,
     min_support: int,
 ) -> list[Atom]:
     usable = ~cells.missing & np.isfinite(cells.values)
     distinct, ranks = np.unique(cells.values[usable], return_inverse=True)
     guide = labelled[usable]
-    bins = settings.max_bins
-    if bins == "auto":
-        bins = int(np.clip(np.sqrt(guide.sum()) / 4, 4, 20))
     starts = cuts.supervised_cuts(ranks[guide], targets[usable][guide], bins, min_support)
 
     def exact(at: int) -> int | float | str:

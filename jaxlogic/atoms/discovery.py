@@ -19,9 +19,17 @@ def find_atoms(
     min_support: int,
 ) -> AtomPool:
     """Finds the atoms of a training table. Only the `labelled` rows' targets guide the choice."""
+    own = settings.atoms
+    bins = _bins(schema, targets[labelled]) if own.max_bins == "auto" else own.max_bins
     found = {
         column.name: find_comparisons(
-            column, table.columns[column.name], targets, labelled, settings.atoms, min_support
+            column,
+            table.columns[column.name],
+            targets,
+            labelled,
+            bins,
+            own.max_categories,
+            min_support,
         )
         for column in schema.columns
     }
@@ -36,6 +44,18 @@ def find_atoms(
         )
         atoms = strongest(atoms, gains, settings.atoms.max_table_atoms)
     return AtomPool.of(atoms)
+
+
+def _bins(schema: Schema, targets: np.ndarray) -> int:
+    """Finer cuts for more rows, for fewer columns, and for a numeric target."""
+    finest = 64 if targets.dtype.kind == "f" else 32
+    columns = sum(column.kind in ("number", "date") for column in schema.columns)
+    return max(
+        4,
+        int(
+            min(len(targets) ** 0.5 * finest / 128, finest, max(12, 10 * finest / max(columns, 1)))
+        ),
+    )
 
 
 def gain(truth: np.ndarray, targets: np.ndarray) -> np.ndarray:

@@ -47,7 +47,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
             elif re.match(rb"BZh\d1AY&SY", magic):
                 stream = bz2.BZ2File(raw)
             elif magic.startswith(b"\xfd7zXZ"):
-                stream = lzma.LZMAFile(raw)
+                stream = stack.enter_context(lzma.LZMAFile(raw))
             elif magic.startswith(b"\x28\xb5\x2f\xfd"):
                 stream = pa.CompressedInputStream(raw, "zstd")
             elif magic.startswith(b"PK\x03\x04"):
@@ -57,7 +57,13 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
                     raise InputError(f"{path} holds {listing(names)}. Unzip it and name one file.")
                 stream = archive.open(names[0])
             yield stack.enter_context(stream)
-        except (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile) as error:
+        except (
+            EOFError,
+            zlib.error,
+            gzip.BadGzipFile,
+            lzma.LZMAError,
+            zipfile.BadZipFile,
+        ) as error:
             raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
 
 
@@ -146,7 +152,9 @@ def find_header(rows: Sequence[Row], expected: Collection[object]) -> tuple[int,
     return at, (max(hits), tabular, round(alike / len(filled), 1), width)
 
 
-def find_dialect(path: Path, encoding: str, given: str | None, expected: Collection[object]) -> tuple[str, bool]:
+def find_dialect(
+    path: Path, encoding: str, given: str | None, expected: Collection[object]
+) -> tuple[str, bool]:
     """The separator under which the first rows make the best table, and whether quotes count."""
     with open_text(path, encoding) as text:
         if named := re.fullmatch(r"sep=(.)\s*", text.readline(20)):
@@ -166,7 +174,11 @@ def find_dialect(path: Path, encoding: str, given: str | None, expected: Collect
                 sound = True
             except InputError:
                 sound = False
-        scores[dialect] = (*find_header(rows, expected)[1][:2], sound, *find_header(rows, ())[1][2:])
+        scores[dialect] = (
+            *find_header(rows, expected)[1][:2],
+            sound,
+            *find_header(rows, ())[1][2:],
+        )
     best = max(scores, key=scores.__getitem__)
     one_column = len(scores[best]) < 3 or not scores[best][1]
     return (best[0], True) if one_column else best
@@ -192,9 +204,13 @@ def batch_rows(
         raise InputError(f"{path} is empty. Export the table again.")
     at, _ = find_header(head, expected)
     if any(_filled(cells) for _, cells in head[:at]):
-        notes.append(f"{path.name}: the header is line {head[at][0]}; the lines above were skipped.")
+        notes.append(
+            f"{path.name}: the header is line {head[at][0]}; the lines above were skipped."
+        )
     header = list(head[at][1])
-    while not header[-1].strip() and not any("".join(c[len(header) - 1 :]).strip() for _, c in head[at:]):
+    while not header[-1].strip() and not any(
+        "".join(c[len(header) - 1 :]).strip() for _, c in head[at:]
+    ):
         header.pop()
     names, width = column_names(header), len(header)
     short: list[int] = []
@@ -210,7 +226,8 @@ def batch_rows(
                 if _filled(cells[width:]):
                     raise InputError(
                         f"{path}, line {line} has {len(cells)} cells, but the header has {width}. "
-                        "Put quotes around cells that hold the separator, or name it with --separator."
+                        "Put quotes around cells that hold the separator, or name it with "
+                        "--separator."
                     )
                 if len(cells) < width and not short:
                     short.append(line)
@@ -227,5 +244,7 @@ def batch_rows(
         first = False
         columns = zip(*(cells for _, cells in batch), strict=True) if batch else [()] * width
         index = pd.Index([line for line, _ in batch], name="line")
-        frame = pd.DataFrame({at: pd.array(c, dtype="string") for at, c in enumerate(columns)}, index)
+        frame = pd.DataFrame(
+            {at: pd.array(c, dtype="string") for at, c in enumerate(columns)}, index
+        )
         yield frame.set_axis(names, axis=1)

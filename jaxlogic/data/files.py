@@ -25,7 +25,9 @@ def find_column(name: object, names: Collection[Name], what: str = "column") -> 
     if not matches:
         raise unknown_name(what, name, names)
     if len(matches) > 1:
-        raise InputError(f"More than one column could be {name!r}: {listing(matches)}. Rename them.")
+        raise InputError(
+            f"More than one column could be {name!r}: {listing(matches)}. Rename them."
+        )
     return matches[0]
 
 
@@ -67,7 +69,9 @@ class TableFile:
         frame = _concat(list(self._raw_batches([*expected, *verbatim])))
         if frame.columns.has_duplicates:
             repeated = frame.columns[frame.columns.duplicated()]
-            raise InputError(f"{self.path} has more than one column {listing(repeated)}. Rename them.")
+            raise InputError(
+                f"{self.path} has more than one column {listing(repeated)}. Rename them."
+            )
         if frame.empty:
             raise InputError(f"{self.path} has a header but no rows. Export the table again.")
         kept = {find_column(name, frame.columns) for name in verbatim}
@@ -98,7 +102,9 @@ class TableFile:
                 self._spelling.survey(raw[n] for n in sources.values() if is_written(raw[n]))
             typed = {}
             for name, column in columns.items():
-                values = raw[sources[name]] if name in sources else pd.Series(None, raw.index, object)
+                values = (
+                    raw[sources[name]] if name in sources else pd.Series(None, raw.index, object)
+                )
                 written = column and is_written(values) and column.kind != "text"
                 if column and written and not (self._typed and column.kind == "category"):
                     values = self._spelling.read(values, column, fitted=True)

@@ -60,7 +60,9 @@ class Schema:
 
     def read(self, frame: pd.DataFrame) -> Table:
         """Types the columns that the model reads."""
-        return Table({column.name: _cells(frame[column.name], column) for column in self.columns}, frame)
+        return Table(
+            {column.name: _cells(frame[column.name], column) for column in self.columns}, frame
+        )
 
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Schema":

@@ -15,7 +15,18 @@ from jaxlogic.errors import InputError
 
 GAPS = frozenset({"", "n/a", "na", "nan", "null", "?", "<na>", "nat", "\\n", "#n/a", "#na"})
 # These are gaps among numbers, dates and booleans, but may well be the name of a category.
-TYPED_GAPS = GAPS | {"none", "nil", "missing", "unknown", "n.a.", "-", "--", ".", "\u2013", "\u2014"}
+TYPED_GAPS = GAPS | {
+    "none",
+    "nil",
+    "missing",
+    "unknown",
+    "n.a.",
+    "-",
+    "--",
+    ".",
+    "\u2013",
+    "\u2014",
+}
 TYPED_GAPS |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 TRUTHS = {"true": True, "false": False}
 LOOSE_TRUTHS = TRUTHS | {"yes": True, "no": False, "1": True, "0": False, "t": True, "f": False}
@@ -122,9 +133,10 @@ class Spelling:
                 if self._present([texts.iloc[at]]):
                     row = values.index[np.argmax(codes == at)]
                     raise InputError(
-                        f"Column {column.name!r} holds {column.kind}s, but {values.index.name or 'row'} "
-                        f"{row} has {texts.iloc[at]!r}. Correct the cell, or, if it stands for a "
-                        "missing value, leave it empty or name it with --missing."
+                        f"Column {column.name!r} holds {column.kind}s, but "
+                        f"{values.index.name or 'row'} {row} has {texts.iloc[at]!r}. Correct the "
+                        "cell, or, if it stands for a missing value, leave it empty or name it "
+                        "with --missing."
                     )
         return pd.Series(typed.array.take(codes, allow_fill=True), values.index, name=values.name)
 

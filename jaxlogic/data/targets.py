@@ -42,7 +42,7 @@ def match_labels(labels: pd.Series, classes: Sequence[Any]) -> pd.Series:
 
     codes, distinct = pd.factorize(labels)
     matched = np.array([*map(match, distinct), None], dtype=object)
-    return pd.Series(matched[codes], labels.index, name=labels.name)
+    return pd.Series(matched[codes], labels.index, object, labels.name)
 
 
 def drop_unlabelled(
@@ -51,7 +51,9 @@ def drop_unlabelled(
     """Leaves out the rows without a label, and says how many they are."""
     lacking = labels.isna().to_numpy()
     if lacking.all():
-        raise InputError(f"No row has a value in the target column {labels.name!r}. Check the file.")
+        raise InputError(
+            f"No row has a value in the target column {labels.name!r}. Check the file."
+        )
     if not lacking.any():
         return frame, labels
     notes.append(f"{lacking.sum():,} row(s) have no value for {labels.name!r} and are left out.")

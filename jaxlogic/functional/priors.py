@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jaxtyping import Array, Float, Int
 
 from jaxlogic.functional.consequent import shrink_mean, smooth_counts
-from jaxlogic.functional.statistics import TINY, RuleStats
+from jaxlogic.functional.statistics import TINY, RuleStats, decide
 
 
 class Priors(NamedTuple):
@@ -22,7 +22,8 @@ class Priors(NamedTuple):
             are pure by chance.
         beta: Smoothing of the consequent.
         min_support: The fewest rows that a rule may cover.
-        dissent_cost: Cost of a rule whose decision is not the belief's.
+        dissent_cost: Cost of a rule whose decision is not the belief's; and again, of the share of
+            its rows that the network decides otherwise than this input.
         class_weights: `[classes]`, multiplied into probabilities to reach a decision.
         atom_costs: `[atoms, outputs]`, the cost of using an atom, by the belief's top class.
         atom_sizes: `[atoms]`, how much of a rule's length each atom takes. Entry 0 is 0.
@@ -86,13 +87,14 @@ def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats
     trust = stats.support / jnp.maximum(stats.support + priors.pseudo_rows, TINY)
     leak = trust * stats.leak + (1 - trust) * base.leak
     share = jnp.maximum(stats.rows, 1) / base.rows
-    weights = 1.0 if priors.class_weights is None else priors.class_weights
-    dissents = jnp.argmax(weights * belief) != jnp.argmax(weights * prediction)
+    decision = decide(belief, priors.class_weights)
+    differs = decide(prediction, priors.class_weights) != decision
+    dissent = differs.astype(belief.dtype) + 1 - stats.votes[decision]
     return (
         divergence(belief, prediction)
         + priors.gamma * leak
         - priors.support_bonus * jnp.log(share)
-        + jnp.where(dissents, priors.dissent_cost, 0)
+        + priors.dissent_cost * dissent
     )
 
 
@@ -122,5 +124,7 @@ def rule_cost(
         picked = jnp.moveaxis(values[rule], 0, -1)
         return jnp.where(jnp.broadcast_to(rule > 0, picked.shape), picked, 0).sum(axis=-1)
 
-    cost = record_cost(priors, belief, stats, base) + form_cost(priors, belief, stats, length, total)
+    cost = record_cost(priors, belief, stats, base) + form_cost(
+        priors, belief, stats, length, total
+    )
     return jnp.where((stats.support >= priors.min_support) | (length == 0), cost, jnp.inf)

@@ -21,7 +21,9 @@ def sample_atom(
         allowed: At least one atom must be allowed.
         temperature: Shapes the gradient alone. It is traced, so annealing does not recompile.
     """
-    noisy = jnp.where(allowed, logits + jax.random.gumbel(key, logits.shape, logits.dtype), -jnp.inf)
+    noisy = jnp.where(
+        allowed, logits + jax.random.gumbel(key, logits.shape, logits.dtype), -jnp.inf
+    )
     hard = jax.nn.one_hot(jnp.argmax(noisy, axis=-1), logits.shape[-1], dtype=logits.dtype)
     soft = jax.nn.softmax(jnp.where(allowed, noisy, 0) / temperature, axis=-1, where=allowed)
     # The bracket is exactly zero, so the value carries no rounding residue.

@@ -85,7 +85,8 @@ def search_rule(
 
     def extend(position: Array, rule: Array, support: Array) -> tuple[Array, Array, Array]:
         layers = [
-            cover(table.atom_bits[:, at], rule)[None, :] & bits[:, at] for at in range(bits.shape[1])
+            cover(table.atom_bits[:, at], rule)[None, :] & bits[:, at]
+            for at in range(bits.shape[1])
         ]
         stats = summarise(total_values(table, layers))
         longer = jnp.where(jnp.arange(max_length)[None, :] == position, atoms[:, None], rule[None])

@@ -22,8 +22,8 @@ class CountTable(NamedTuple):
     Attributes:
         atom_bits: `[atoms, depth, groups]`. Groups lie last, so that sums over a group's words
             are plain vector additions.
-        group_values: `[groups, 3 + 2 * outputs]`: one, the mean weight, and the weighted means of
-            the impurity, the target and the belief.
+        group_values: `[groups, 3 + 3 * outputs]`: one, the mean weight, and the weighted means of
+            the impurity, the target, the belief and the belief's one-hot decision.
     """
 
     atom_bits: Array
@@ -38,12 +38,14 @@ class RuleStats(NamedTuple):
         rows: Their total weight: the training rows that they stand for.
         outcome: `[..., outputs]`, class shares or the mean target.
         leak: What the network still knows once the rule is given.
+        votes: `[..., outputs]`, the share of the rows that the network puts in each class.
     """
 
     support: Array
     rows: Array
     outcome: Array
     leak: Array
+    votes: Array
 
 
 def impurity(belief: Float[Array, "*batch outputs"]) -> Float[Array, " *batch"]:
@@ -53,11 +55,11 @@ def impurity(belief: Float[Array, "*batch outputs"]) -> Float[Array, " *batch"]:
     return -(belief * jnp.log(jnp.maximum(belief, TINY))).sum(axis=-1)
 
 
-def row_values(targets: Array, beliefs: Array, weights: Array) -> Array:
-    """Lays out the values that a `CountTable` averages, one line per row."""
-    ones = jnp.ones_like(weights)[:, None]
-    weighted = jnp.hstack([ones, impurity(beliefs)[:, None], targets, beliefs]) * weights[:, None]
-    return jnp.hstack([(weights > 0)[:, None].astype(weighted.dtype), weighted])
+def decide(probabilities: Array, class_weights: Array | None) -> Array:
+    """The index of the class with the largest weighted probability."""
+    if class_weights is not None:
+        probabilities *= jnp.broadcast_to(class_weights, probabilities.shape)
+    return jnp.argmax(probabilities, axis=-1)
 
 
 @functools.partial(jax.jit, static_argnames="depth")
@@ -67,6 +69,7 @@ def count_table(
     beliefs: Float[Array, "rows outputs"],
     weights: Float[Array, " rows"] | None = None,
     *,
+    class_weights: Float[Array, " outputs"] | None = None,
     depth: int = 1,
 ) -> CountTable:
     """Builds a `CountTable`, keeping the order of the rows.
@@ -77,12 +80,16 @@ def count_table(
         beliefs: The backbone's predictions, on the scale of `targets`.
         weights: The training rows that each row stands for; 1 by default. A row of weight 0 is
             padding and is never counted.
+        class_weights: Multiplied into a belief to reach its decision.
         depth: Words to a group. Deeper groups are faster, and estimate the leak more coarsely.
     """
     atoms, words = atom_bits.shape
     groups = -(-words // depth)
     weights = jnp.ones(len(targets), targets.dtype) if weights is None else weights
-    values = row_values(targets, beliefs, weights)
+    votes = jax.nn.one_hot(decide(beliefs, class_weights), beliefs.shape[1], dtype=beliefs.dtype)
+    plain = [jnp.ones_like(weights)[:, None], impurity(beliefs)[:, None], targets, beliefs, votes]
+    counted = (weights > 0)[:, None].astype(weights.dtype)
+    values = jnp.hstack([counted, jnp.hstack(plain) * weights[:, None]])
     values = jnp.pad(values, [(0, groups * depth * WORD - len(values)), (0, 0)])
     sums = values.reshape(groups, depth * WORD, -1).sum(axis=1)
     bits = atom_bits & pack_truth((weights > 0)[:, None])
@@ -100,9 +107,9 @@ def total_values(table: CountTable, layers: list[Array]) -> Array:
 def summarise(totals: Array) -> RuleStats:
     """Turns `total_values` into statistics. A rule without rows gets zeros."""
     means = totals / jnp.maximum(totals[..., 1:2], TINY)
-    outcome, belief = jnp.split(means[..., 3:], 2, axis=-1)
+    outcome, belief, votes = jnp.split(means[..., 3:], 3, axis=-1)
     leak = jnp.maximum(impurity(belief) - means[..., 2], 0)
-    return RuleStats(totals[..., 0], totals[..., 1], outcome, leak)
+    return RuleStats(totals[..., 0], totals[..., 1], outcome, leak, votes)
 
 
 @jax.jit

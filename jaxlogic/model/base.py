@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from jaxlogic.config import Settings, flatten, update
+from jaxlogic.config import Settings, flatten, to_dict, update
 from jaxlogic.data.frames import as_frame
 from jaxlogic.data.schema import find_schema
 from jaxlogic.data.table import Table
@@ -72,7 +72,9 @@ class RuleModel(BaseEstimator):
 
     def _targets(self, y: Any, rows: int) -> np.ndarray:
         if y is None:
-            raise InputError(f"{type(self).__name__} requires y to be passed, but the target y is None.")
+            raise InputError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
         values = np.asarray(y)
         if values.ndim == 1 and isinstance(y, list | tuple) and values.dtype.kind == "U":
             values = values if all(isinstance(label, str) for label in y) else np.array(y, object)
@@ -85,7 +87,9 @@ class RuleModel(BaseEstimator):
         if not rows:
             raise InputError("X has 0 sample(s). Pass at least one row.")
         if gaps := int(pd.isna(values).sum()):
-            raise InputError(f"y is missing (NaN) in {gaps:,} row(s). Leave those rows out of X and y.")
+            raise InputError(
+                f"y is missing (NaN) in {gaps:,} row(s). Leave those rows out of X and y."
+            )
         if values.dtype == object:
             values = pd.Series(values, dtype=object).infer_objects().to_numpy()
         if values.dtype.kind == "f" and np.isinf(values).any():
@@ -107,7 +111,9 @@ class RuleModel(BaseEstimator):
         fitted = pipeline.fit(schema, schema.read(frame), task, settings, trainer)
         used = {leaf.column for atom in fitted.pool.atoms for leaf in atom.leaves()}
         idle = [c.name for c in schema.columns if c.name not in used]
-        left_out = schema.left_out + tuple((name, "none of its values is common or telling enough") for name in idle)
+        left_out = schema.left_out + tuple(
+            (name, "none of its values is common or telling enough") for name in idle
+        )
         columns = tuple(column for column in schema.columns if column.name in used)
         schema = dataclasses.replace(schema, columns=columns, left_out=left_out)
         notes += [f"Column {name!r} is left out: {reason}." for name, reason in left_out]
@@ -126,8 +132,8 @@ class RuleModel(BaseEstimator):
         self.n_features_in_ = len(names)
         if fitted.schema.named and all(isinstance(name, str) for name in names):
             self.feature_names_in_ = np.array(names, dtype=object)
-        else:
-            vars(self).pop("feature_names_in_", None)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         self.column_kinds_ = {column.name: column.kind for column in fitted.schema.columns}
         self.left_out_ = dict(fitted.schema.left_out)
         self.atoms_ = fitted.pool.atoms[1:]
@@ -150,7 +156,7 @@ class RuleModel(BaseEstimator):
         return Explanations(self._count(rules), given, np.arange(len(given)))
 
     def evaluate(self, X: Any, y: Any) -> Metrics:
-        """The metrics of docs/metrics.md. Pass rows that the fit never saw."""
+        """The metrics of docs/records.md. Pass rows that the fit never saw."""
         table = self._table(X)
         targets = self._targets(y, len(table))
         choices = self._fitted.choose(table)
@@ -182,4 +188,13 @@ class RuleModel(BaseEstimator):
 
     @classmethod
     def _restore(cls, fitted: Fitted, target: dict[str, Any]) -> Self:
-        raise NotImplementedError
+        settings, defaults = flatten(to_dict(fitted.settings)), flatten(to_dict(Settings()))
+        arguments = {name: settings.pop(name) for name in ARGUMENTS}
+        changes = {name: value for name, value in settings.items() if value != defaults[name]}
+        arguments |= {"settings": changes or None, **cls._saved_arguments(target)}
+        return cls(**arguments)._adopt(fitted, target)
+
+    @classmethod
+    def _saved_arguments(cls, target: dict[str, Any]) -> dict[str, Any]:
+        """The constructor's arguments that are kept with the target."""
+        return {}

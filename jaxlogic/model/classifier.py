@@ -70,19 +70,27 @@ class RuleClassifier(ClassifierMixin, RuleModel):
             )
         if y.dtype.kind not in "biufU" and pd.api.types.infer_dtype(y) != "string":
             types = {type(label).__name__ for label in y}
-            raise InputError(f"Unknown label type: y holds {listing(sorted(types))}. Pass all strings or all numbers.")
+            raise InputError(
+                f"Unknown label type: y holds {listing(sorted(types))}. Pass all strings or all "
+                "numbers."
+            )
         codes, classes = pd.factorize(y, sort=True)
         classes = np.asarray(classes, y.dtype)
         if len(classes) == 1:
             raise InputError(f"y has one class, {plain(classes[0])!r}. Pass rows of at least two.")
         if len(classes) > MAX_CLASSES:
             raise InputError(
-                f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Check that it is "
-                "the target column, merge rare classes, or use RuleRegressor for numbers."
+                f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Check that it "
+                "is the target column, merge rare classes, or use RuleRegressor for numbers."
             )
         labels = [plain(label) for label in classes]
         weights = self._class_weights(labels, np.bincount(codes))
-        target = {"task": "classification", "classes": labels, "dtype": classes.dtype.str}
+        target: dict[str, Any] = {
+            "task": "classification",
+            "classes": labels,
+            "dtype": classes.dtype.str,
+        }
+        target["class_weight"] = "balanced" if self.class_weight == "balanced" else weights
         return Task(codes.astype(np.int32), len(classes), weights), target
 
     def _class_weights(self, labels: list[Any], counts: np.ndarray) -> tuple[float, ...] | None:
@@ -92,13 +100,22 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         if given == "balanced":
             return tuple((counts.mean() / counts).tolist())
         if not isinstance(given, Mapping):
-            raise InputError(f"class_weight must be 'balanced' or {{label: weight}}, not {given!r}.")
+            raise InputError(
+                f"class_weight must be 'balanced' or {{label: weight}}, not {given!r}."
+            )
         for label, weight in given.items():
             if label not in labels:
                 raise unknown_name("class in class_weight", label, labels)
             if not (isinstance(plain(weight), int | float) and 0 < weight < np.inf):
                 raise InputError(f"The class_weight of {label!r} must be above 0, not {weight!r}.")
         return tuple(float(given.get(label, 1)) for label in labels)
+
+    @classmethod
+    def _saved_arguments(cls, target: dict[str, Any]) -> dict[str, Any]:
+        weight = target["class_weight"]
+        if isinstance(weight, list):
+            weight = dict(zip(target["classes"], weight, strict=True))
+        return {"class_weight": weight}
 
     def _adopt(self, fitted: Fitted, target: dict[str, Any]) -> Self:
         self.classes_ = np.array(target["classes"], dtype=target["dtype"])
@@ -130,7 +147,9 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         fitted, labels = self._fitted, self._target["classes"]
         counts, probabilities = fitted.census.counts(rules), self._probabilities(rules)
         decisions, supports = self._decide(probabilities), counts.sum(axis=1)
-        intervals = np.column_stack(wilson_interval(counts[np.arange(len(rules)), decisions], supports))
+        intervals = np.column_stack(
+            wilson_interval(counts[np.arange(len(rules)), decisions], supports)
+        )
         sufficiency = fitted.census.sufficiency(rules)
         thresholds = None
         if fitted.tuning.class_weights:
@@ -155,8 +174,9 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         codes = pd.Index(self.classes_, dtype=object).get_indexer(pd.Index(y, dtype=object))
         if (codes < 0).any():
             raise InputError(
-                f"The labels {listing(map(plain, pd.unique(y[codes < 0])))} are not among the model's "
-                f"classes, {listing(self._target['classes'])}. Correct them, or leave those rows out."
+                f"The labels {listing(map(plain, pd.unique(y[codes < 0])))} are not among the "
+                f"model's classes, {listing(self._target['classes'])}. Correct them, or leave "
+                "those rows out."
             )
         return codes.astype(np.int32)
 
@@ -164,7 +184,9 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         rules, given, beliefs = choices
         targets, probabilities = self._encode(y), self._probabilities(rules)
         decisions = self._decide(probabilities)
-        verdicts = Verdicts(self._fitted.pool.evaluate(table), rules, given, probabilities, decisions)
+        verdicts = Verdicts(
+            self._fitted.pool.evaluate(table), rules, given, probabilities, decisions
+        )
         backbone = prediction_scores(targets, beliefs, self._decide(beliefs))
         return {
             **prediction_scores(targets, probabilities[given], decisions[given]),

@@ -7,7 +7,8 @@ from typing import Any, overload
 import numpy as np
 import pandas as pd
 
-from jaxlogic.atoms.atom import Atom, printable, rule_text
+from jaxlogic.atoms.atom import Atom, rule_text
+from jaxlogic.errors import printable
 
 _SHOWN = 5
 
@@ -131,6 +132,10 @@ class Explanations(Sequence[Explanation]):
     def __repr__(self) -> str:
         more = [f"... and {len(self) - _SHOWN:,} more rows"] if len(self) > _SHOWN else []
         return "\n\n".join([*map(repr, self[:_SHOWN]), *more]) or "No rows"
+
+    def _shifted(self, start: int) -> "Explanations":
+        """The same explanations, for a batch that begins at row `start` of a longer input."""
+        return Explanations(self._rules, self._given, self._rows + start)
 
     def to_records(self) -> list[dict[str, Any]]:
         """One dictionary of plain JSON values for each row; docs/records.md lists the fields."""

@@ -69,7 +69,9 @@ def to_belief(logits: jax.Array) -> jax.Array:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def believe(blueprint: BackboneBlueprint, weights: Weights, inputs: Any) -> tuple[jax.Array, jax.Array]:
+def believe(
+    blueprint: BackboneBlueprint, weights: Weights, inputs: Any
+) -> tuple[jax.Array, jax.Array]:
     """`z` and the belief of a block of rows, without dropout."""
     z, logits = assemble(blueprint, weights)(inputs, None)
     return z, to_belief(logits)

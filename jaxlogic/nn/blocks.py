@@ -39,7 +39,9 @@ def map_blocks(function: Callable[[Any], Any], inputs: Any, size: int) -> Any:
 
     def run(start: int) -> Any:
         with jax.default_matmul_precision("highest"):
-            result = function(structure.unflatten([block(leaf, start) for leaf in leaves]))
+            result = function(
+                jax.tree.unflatten(structure, [block(leaf, start) for leaf in leaves])
+            )
         return jax.tree.map(np.asarray, result)
 
     first = run(0)  # Alone, so that only one thread compiles.

@@ -15,6 +15,8 @@ Weights = dict[str, Any]  # Arrays under paths such as "layers/0/kernel".
 class Blueprint(Protocol):
     """A hashable description of a network. Equal blueprints share their compiled programs."""
 
+    def __hash__(self) -> int: ...
+
     def build(self, rngs: nnx.Rngs) -> Any:
         """Makes the module."""
 
@@ -79,7 +81,9 @@ def dropout(key: jax.Array | None, values: jax.Array, rate: float) -> jax.Array:
     """Inverted dropout; the identity where there is no key."""
     if key is None or not rate:
         return values
-    return values * (jax.random.bernoulli(key, 1 - rate, values.shape) / (1 - rate)).astype(values.dtype)
+    return values * (jax.random.bernoulli(key, 1 - rate, values.shape) / (1 - rate)).astype(
+        values.dtype
+    )
 
 
 def fold(key: jax.Array | None, number: int) -> jax.Array | None:

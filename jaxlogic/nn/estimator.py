@@ -24,7 +24,9 @@ class Estimate(NamedTuple):
     def to_stats(self, base: RuleStats) -> RuleStats:
         """The estimate on the scale of exact statistics."""
         share = jnp.exp(self.log_coverage)
-        return RuleStats(share * base.support, share * base.rows, self.outcome, self.leak_share * base.leak)
+        leak = self.leak_share * base.leak
+        # The votes are not estimated, but they rise and fall with the class shares.
+        return RuleStats(share * base.support, share * base.rows, self.outcome, leak, self.outcome)
 
 
 class Estimator(nnx.Module):

@@ -63,7 +63,9 @@ class TableReader:
     def prepare(self, table: Table | None, truth: np.ndarray) -> np.ndarray:
         return truth[:, : self.atoms // 8]
 
-    def first_weights(self, rng: np.random.Generator, truth: np.ndarray, reads: np.ndarray) -> Weights:
+    def first_weights(
+        self, rng: np.random.Generator, truth: np.ndarray, reads: np.ndarray
+    ) -> Weights:
         """Weights to start from, centred on a sample of truths."""
         centre = bits.unpack(self.prepare(None, truth)).mean(axis=0, dtype=np.float32)
         constants = {"centre": centre, "reads": reads[: self.atoms].astype(np.float32)}

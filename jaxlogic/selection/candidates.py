@@ -1,6 +1,6 @@
 """The atoms that one input may use, and the hard priors on each step of a rule."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +22,8 @@ class Arena(NamedTuple):
 
     table: CountTable
     priors: Priors
-    usable: jax.Array
-    ranking: jax.Array
+    usable: Any
+    ranking: Any
 
 
 class Candidates(NamedTuple):
@@ -58,12 +58,16 @@ def find_candidates(arena: Arena, truth: jax.Array, limit: int | None) -> Candid
     seen = jnp.cumsum(holds[arena.ranking], dtype=jnp.int32)
     wanted = jnp.arange(1, limit)
     last = len(seen)  # Sorts the unused places behind the atoms.
-    found = jnp.sort(jnp.where(wanted <= seen[-1], arena.ranking[jnp.searchsorted(seen, wanted)], last))
+    found = jnp.sort(
+        jnp.where(wanted <= seen[-1], arena.ranking[jnp.searchsorted(seen, wanted)], last)
+    )
     atoms = jnp.concatenate([jnp.zeros(1, jnp.int32), found % last])
     return Candidates(atoms > 0, atoms)
 
 
-def open_choices(allowed: jax.Array, sizes: jax.Array, picks: jax.Array, position: jax.Array) -> jax.Array:
+def open_choices(
+    allowed: jax.Array, sizes: jax.Array, picks: jax.Array, position: jax.Array
+) -> jax.Array:
     """Which candidates may come next: none twice, none too long, and after NULL only NULL.
 
     Args:

@@ -38,7 +38,9 @@ class Census:
         self._block = int(np.clip(2**18 // len(index.word_strata), 1, block_rows()))
         self._memory: dict[str, dict[bytes, np.ndarray]] = {}
 
-    def _once(self, name: str, compute: Callable[[np.ndarray], Any], rules: np.ndarray) -> np.ndarray:
+    def _once(
+        self, name: str, compute: Callable[[np.ndarray], Any], rules: np.ndarray
+    ) -> np.ndarray:
         """Computes a result for the rules that are new, and recalls it for the others."""
         if len(self._memory.get(name, ())) > _REMEMBERED:
             self._memory[name] = {}  # Not cleared: another thread may still be reading it.
@@ -57,7 +59,9 @@ class Census:
 
     def lean(self, rules: np.ndarray) -> np.ndarray:
         """The rules without the atoms that remove no training row."""
-        return self._once("lean", self._in_blocks(functools.partial(make_lean, self._atom_bits)), rules)
+        return self._once(
+            "lean", self._in_blocks(functools.partial(make_lean, self._atom_bits)), rules
+        )
 
     def counts(self, rules: np.ndarray) -> np.ndarray:
         """Each rule's rows in each class, `[rules, classes]`; for regression, `[rules, 1]`."""

@@ -44,7 +44,11 @@ class Walk(NamedTuple):
     def _next(self, state: Any, previous: jax.Array, picks: jax.Array, position: jax.Array) -> Any:
         state, query = self.generator.step(state, previous)
         choices = open_choices(self.allowed, self.sizes, picks, position)
-        return state, jax.nn.log_softmax(jnp.where(choices, self.embeddings @ query, RULED_OUT)), choices
+        return (
+            state,
+            jax.nn.log_softmax(jnp.where(choices, self.embeddings @ query, RULED_OUT)),
+            choices,
+        )
 
     def beam(self, width: int) -> tuple[jax.Array, jax.Array]:
         """The likeliest rules, as `[width, length]` picks, and their log probabilities.
@@ -92,6 +96,8 @@ class Walk(NamedTuple):
         previous = jnp.concatenate([self.first[None], self.embeddings[picks[:-1]]])
         _, queries = jax.lax.scan(self.generator.step, self.state, previous)
         so_far = jnp.where(positions[None, :] < positions[:, None], picks[None, :], 0)
-        choices = jax.vmap(open_choices, (None, None, 0, 0))(self.allowed, self.sizes, so_far, positions)
+        choices = jax.vmap(open_choices, (None, None, 0, 0))(
+            self.allowed, self.sizes, so_far, positions
+        )
         log_p = jax.nn.log_softmax(jnp.where(choices, queries @ self.embeddings.T, RULED_OUT))
         return (log_p * jax.nn.one_hot(picks, log_p.shape[1])).sum()

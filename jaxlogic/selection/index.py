@@ -72,9 +72,16 @@ class RowIndex:
     def of(cls, rows: Rows) -> "RowIndex":
         """Sorts and packs the rows."""
         needed = len(rows.strata) // WORD + int(rows.strata.max()) + 1
-        slots, word_strata = _slots(rows, 1, bits.bucket(needed, 32) if needed < 4096 else -(-needed // 256) * 256)
+        slots, word_strata = _slots(
+            rows, 1, bits.bucket(needed, 32) if needed < 4096 else -(-needed // 256) * 256
+        )
         atom_bits = bits.to_atom_bits(rows.truth, slots)
         return cls(atom_bits, word_strata, slots, rows.targets[slots], rows.beliefs[slots])
+
+    @property
+    def size(self) -> int:
+        """The number of training rows."""
+        return int(self.positions.max()) + 1
 
     @property
     def slots(self) -> np.ndarray:
@@ -87,21 +94,27 @@ class RowIndex:
     def rows(self, slots: np.ndarray) -> Rows:
         """Unpacks the rows in these slots."""
         truth = bits.to_row_bits(self.atom_bits, slots)
-        return Rows(truth, self.targets[slots], self.word_strata[slots // WORD], self.beliefs[slots])
+        return Rows(
+            truth, self.targets[slots], self.word_strata[slots // WORD], self.beliefs[slots]
+        )
 
     def covered(self, rule: np.ndarray | tuple[int, ...]) -> np.ndarray:
         """The slots of the rows that a rule covers."""
         return np.flatnonzero(bits.unpack(np.bitwise_and.reduce(self.atom_bits[[0, *rule]])))
 
-    def sample_table(self, size: int, seed: int) -> CountTable:
+    def sample_table(
+        self, size: int, seed: int, class_weights: tuple[float, ...] | None
+    ) -> CountTable:
         """The table that selectors count on: a seeded sample that keeps rare classes."""
         slots = self.slots
         strata = self.word_strata[slots // WORD]
         sample = self.rows(slots[sample_rows(strata, size, seed)])
-        return make_count_table(sample, np.bincount(strata), len(sample.strata))
+        return make_count_table(sample, np.bincount(strata), len(sample.strata), class_weights)
 
 
-def make_count_table(sample: Rows, totals: np.ndarray, capacity: int) -> CountTable:
+def make_count_table(
+    sample: Rows, totals: np.ndarray, capacity: int, class_weights: tuple[float, ...] | None
+) -> CountTable:
     """Packs a sample, weighting each stratum up to its `totals`.
 
     The shape follows from `capacity` rows alone, so that the table for tuning and the final one
@@ -117,8 +130,11 @@ def make_count_table(sample: Rows, totals: np.ndarray, capacity: int) -> CountTa
     targets = sample.targets[slots]
     return count_table(
         bits.to_atom_bits(sample.truth, slots).astype(np.uint32),
-        targets[:, None].astype(np.float32) if outputs == 1 else np.eye(outputs, dtype=np.float32)[targets],
+        targets[:, None].astype(np.float32)
+        if outputs == 1
+        else np.eye(outputs, dtype=np.float32)[targets],
         sample.beliefs[slots],
         np.where(slots >= 0, weights[sample.strata[slots]], 0).astype(np.float32),
+        class_weights=None if class_weights is None else np.array(class_weights, np.float32),
         depth=depth,
     )

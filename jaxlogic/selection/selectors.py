@@ -16,11 +16,11 @@ from jaxlogic.selection.decoding import Walk
 
 
 class Queries(NamedTuple):
-    """Inputs as selectors see them, rows first."""
+    """Inputs as selectors see them, rows first: NumPy arrays outside `jit`, JAX arrays inside."""
 
-    truth: np.ndarray
-    z: np.ndarray
-    beliefs: np.ndarray
+    truth: Any
+    z: Any
+    beliefs: Any
 
     def take(self, rows: np.ndarray | slice) -> "Queries":
         """The rows at these positions."""
@@ -43,9 +43,13 @@ class Selector:
     max_candidates: int | None
     generator: GeneratorBlueprint | None = None
 
-    def choose(self, arena: Arena, weights: Weights, queries: Queries) -> tuple[np.ndarray, np.ndarray]:
+    def choose(
+        self, arena: Arena, weights: Weights, queries: Queries
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's rule, `[rows, max_length]`, and its cost."""
-        return map_blocks(functools.partial(choose_block, self, arena, weights), queries, block_rows())
+        return map_blocks(
+            functools.partial(choose_block, self, arena, weights), queries, block_rows()
+        )
 
 
 @functools.partial(jax.jit, static_argnums=0)

@@ -45,16 +45,20 @@ def prediction_loss(predictions: np.ndarray, targets: np.ndarray) -> float:
 
 def fit_backbone(
     trainer: Trainer,
-    backbone: Backbone,
     inputs: Inputs,
     targets: np.ndarray,
+    backbone: Backbone,
     fit_rows: np.ndarray,
     validation_rows: np.ndarray,
     settings: BackboneSettings,
-) -> Backbone:
+    name: str = "backbone",
+) -> tuple[Backbone, int]:
     """Trains at a constant rate, and keeps the running average of the weights that validates best.
 
     Averaging does the work of a decaying rate, without needing the number of steps in advance.
+
+    Returns:
+        The backbone, and the epochs behind it.
     """
     shape = epoch_shape(len(fit_rows), settings.batch_size)
     held_inputs = take(inputs, validation_rows)
@@ -68,8 +72,8 @@ def fit_backbone(
         return prediction_loss(beliefs, targets[validation_rows])
 
     validated = len(validation_rows) > 0
-    weights, _, _ = trainer.train(
-        "backbone",
+    weights, epochs = trainer.train(
+        name,
         LabelLoss(backbone.blueprint),
         backbone.weights,
         batches,
@@ -78,4 +82,4 @@ def fit_backbone(
         validate=validate if validated else None,
         patience=settings.patience,
     )
-    return dataclasses.replace(backbone, weights=weights)
+    return dataclasses.replace(backbone, weights=weights), epochs

@@ -53,10 +53,10 @@ def calibrate(
     The arena's table must not hold the validation rows.
     """
     tuned = settings.pseudo_rows == "auto"
-    if not len(targets) or not (tuned or settings.beta == "auto"):
-        return arena
     queries, targets = queries.take(slice(_SEARCHED_ROWS)), targets[:_SEARCHED_ROWS]
-    options = PSEUDO_ROWS if tuned else (settings.pseudo_rows,)
+    # Pseudo-rows that rival the data would leave the leak no say.
+    most = count_rules(arena, np.zeros((1, search.max_length), np.int32)).support[0] / 10
+    options = [m for m in PSEUDO_ROWS if m <= most] if tuned else [float(settings.pseudo_rows)]
     with stage("calibration", len(options), verbose) as advance:
         for pseudo_rows in options:
             priors = arena.priors._replace(pseudo_rows=np.float32(pseudo_rows))
@@ -70,6 +70,9 @@ def calibrate(
             verdicts = Verdicts(queries.truth, rules, given, stated, stated.argmax(axis=1))
             excess = verdicts.calibration(targets)["overconfidence"] or 0.0
             advance(f"{pseudo_rows:g} pseudo-rows: overconfidence {excess:.3f}")
-            if excess <= MAX_OVERCONFIDENCE:
+            # A few validation rows show some overconfidence by chance alone.
+            confidence = stated.max(axis=1)[given].mean()
+            noise = np.sqrt(max(confidence * (1 - confidence), 0) / len(targets))
+            if stated.shape[1] == 1 or excess <= max(MAX_OVERCONFIDENCE, noise):
                 break
     return arena._replace(priors=priors)

@@ -35,7 +35,11 @@ class EstimatorLoss:
 
 
 def draw_rules(
-    rng: np.random.Generator, truth: np.ndarray, usable: np.ndarray, lengths: np.ndarray, padded: int
+    rng: np.random.Generator,
+    truth: np.ndarray,
+    usable: np.ndarray,
+    lengths: np.ndarray,
+    padded: int,
 ) -> np.ndarray:
     """Draws a rule of each given length from the atoms that hold on a random row.
 
@@ -45,9 +49,13 @@ def draw_rules(
     step = bits.chunk_rows(8 * len(usable))
     for start in range(0, len(rules), step):
         chunk = rules[start : start + step]
-        rows, atoms = np.nonzero(bits.unpack(truth[rng.integers(len(truth), size=len(chunk))]) & usable)
+        rows, atoms = np.nonzero(
+            bits.unpack(truth[rng.integers(len(truth), size=len(chunk))]) & usable
+        )
         counts = np.bincount(rows, minlength=len(chunk))
-        places = (rng.random(chunk.shape) * counts[:, None]).astype(int) + (counts.cumsum() - counts)[:, None]
+        places = (rng.random(chunk.shape) * counts[:, None]).astype(int) + (
+            counts.cumsum() - counts
+        )[:, None]
         chunk[:] = np.append(atoms, 0)[np.where(counts[:, None] > 0, places, -1)]
     rules[np.arange(padded) >= lengths[:, None]] = 0
     repeated = np.tril(rules[:, :, None] == rules[:, None, :], -1).any(axis=2)
@@ -74,4 +82,6 @@ def fit_estimator(
     weights = initial_weights(blueprint, trainer.rng("estimator")) | {"embed/vectors": vectors}
     pace = Pace(settings.learning_rate, decay_steps=settings.epochs * shape[0])
     objective = EstimatorLoss(blueprint)
-    return trainer.train("estimator", objective, weights, batches, pace, settings.epochs, context=base)[0]
+    return trainer.train(
+        "estimator", objective, weights, batches, pace, settings.epochs, context=base
+    ).weights

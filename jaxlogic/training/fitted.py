@@ -49,24 +49,19 @@ def make_arena(
 ) -> Arena:
     """Gathers what selectors need, on the device."""
     prior = settings.prior
-    numbers = prior.gamma, prior.length_cost, prior.support_bonus, tuning.pseudo_rows, tuning.beta
     sizes = pool.per_atom([0] + [1] * (len(pool.atoms) - 1), np.int32)
     priors = Priors(
-        *np.array([*numbers, tuning.min_support, prior.dissent_cost], np.float32),
+        gamma=np.float32(prior.gamma),
+        length_cost=np.float32(prior.length_cost),
+        support_bonus=np.float32(prior.support_bonus),
+        pseudo_rows=np.float32(tuning.pseudo_rows),
+        beta=np.float32(tuning.beta),
+        min_support=np.float32(tuning.min_support),
+        dissent_cost=np.float32(prior.dissent_cost),
         class_weights=tuning.class_weights and np.array(tuning.class_weights, np.float32),
         atom_sizes=sizes,
     )
     return jax.device_put(Arena(table, priors, sizes > 0, ranking))
-
-
-def make_selector(settings: Settings, tuning: Tuning, pool: AtomPool, backbone: Backbone) -> Selector:
-    """The selector that the settings name."""
-    if settings.selector == "search":
-        return Selector(settings.max_length, settings.search_beam_width, tuning.max_candidates)
-    blueprint = generator_blueprint(settings, pool.width, backbone.blueprint.width, backbone.outputs)
-    # Among few atoms, one matrix product over all of them is quicker than a list for each row.
-    limit = None if pool.width <= 4 * tuning.max_candidates else tuning.max_candidates
-    return Selector(settings.max_length, settings.generator.beam_width, limit, blueprint)
 
 
 @dataclass(frozen=True)
@@ -104,13 +99,23 @@ class Fitted:
     @cached_property
     def arena(self) -> Arena:
         """What the selector counts on."""
-        table = self.index.sample_table(self.settings.sample_rows, self.settings.random_state)
+        table = self.index.sample_table(
+            self.settings.sample_rows, self.settings.random_state, self.tuning.class_weights
+        )
         return make_arena(table, self.pool, self.ranking, self.settings, self.tuning)
 
     @cached_property
     def selector(self) -> Selector:
         """Chooses the rules."""
-        return make_selector(self.settings, self.tuning, self.pool, self.backbone)
+        settings, atoms, limit = self.settings, self.pool.width, self.tuning.max_candidates
+        if settings.selector == "search":
+            return Selector(settings.max_length, settings.search_beam_width, limit)
+        blueprint = generator_blueprint(
+            settings, atoms, self.backbone.blueprint.width, self.backbone.outputs
+        )
+        # Among few atoms, one matrix product over all of them is quicker than a list for each row.
+        listed = None if atoms <= 4 * limit else limit
+        return Selector(settings.max_length, settings.generator.beam_width, listed, blueprint)
 
     @cached_property
     def _on_device(self) -> tuple[Backbone, Weights]:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxlogic.atoms import bits
@@ -18,7 +19,6 @@ from jaxlogic.training.objectives import GumbelLoss, TeacherLoss
 from jaxlogic.training.progress import stage
 
 _VALIDATED_ROWS = 1024
-IMITATION = 0.01
 
 
 def atom_means(truth: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -46,21 +46,24 @@ def atom_vectors(queries: Queries) -> np.ndarray:
     return ((vectors - centre) * stretch * (rows > 0)[:, None] / 2).astype(np.float32)
 
 
-def generator_blueprint(settings: Settings, atoms: int, inputs: int, outputs: int) -> GeneratorBlueprint:
+def generator_blueprint(
+    settings: Settings, atoms: int, inputs: int, outputs: int
+) -> GeneratorBlueprint:
     """The generator for a backbone whose `z` has `inputs` entries."""
-    return GeneratorBlueprint(atoms, inputs + outputs + 1, inputs, outputs, settings.generator.width)
+    return GeneratorBlueprint(
+        atoms, inputs + outputs + 1, inputs, outputs, settings.generator.width
+    )
 
 
 def fit_generator(
     trainer: Trainer,
     arena: Arena,
-    search: Selector,
     selector: Selector,
+    max_candidates: int,
     queries: Queries,
-    held: Queries,
     settings: Settings,
 ) -> Weights:
-    """Fits the generator of `selector` on training inputs; the `held` ones pick the best epoch."""
+    """Fits the generator of `selector` on shuffled training inputs; the last few pick the best epoch."""
     blueprint, own = selector.generator, settings.generator
     assert blueprint is not None
     vectors = atom_vectors(queries)
@@ -68,46 +71,56 @@ def fit_generator(
     weights = initial_weights(blueprint, trainer.rng("generator"))
     weights |= {"embed/vectors": vectors, "centre": centre, "stretch": stretch}
 
-    lessons = queries.take(slice(own.teacher_rows))
-    with stage("search as teacher", 1, trainer.verbose):
-        taught, costs = search.choose(arena, {}, lessons)
-    shape = epoch_shape(len(taught), own.batch_size)
-    held = (held if len(held.truth) else lessons).take(slice(_VALIDATED_ROWS))
+    spared = int(np.clip(len(queries.truth) // 10, 1, _VALIDATED_ROWS))
+    held = queries.take(slice(-spared, None))
+    lessons = queries.take(slice(min(own.rows, max(len(queries.truth) - spared, 1))))
+    shape = epoch_shape(len(lessons.truth), own.batch_size)
+    taught = None
+    if own.teacher_epochs:
+        search = Selector(settings.max_length, settings.search_beam_width, max_candidates)
+        with stage("search as teacher", 1, trainer.verbose):
+            taught, _ = search.choose(arena, {}, lessons)
 
     def batches(rng: np.random.Generator) -> Iterator[Any]:
-        rows = shuffled(rng, np.arange(len(taught)), shape)
-        yield lessons.take(rows), taught[rows]
+        rows = shuffled(rng, np.arange(len(lessons.truth)), shape)
+        yield lessons.take(rows), None if taught is None else taught[rows]
 
     def validate(weights: Weights) -> float:
-        return float(selector.choose(arena, weights, held)[1].mean())
+        return float(selector.choose(arena, jax.device_put(weights), held)[1].mean())
 
-    weights, score, _ = trainer.train(
-        "generator, taught",
-        TeacherLoss(blueprint, selector.max_candidates),
-        weights,
-        batches,
-        Pace(own.teacher_learning_rate, 0.05, decay_steps=own.teacher_epochs * shape[0]),
-        own.teacher_epochs,
-        context=arena,
-    )
-    score = validate(weights)
-    if trainer.verbose: print("taught", score, "search", search.choose(arena, {}, held)[1].mean())
+    if own.teacher_epochs:
+        objective = TeacherLoss(blueprint, selector.max_candidates)
+        pace = Pace(own.teacher_learning_rate, 0.05, decay_steps=own.teacher_epochs * shape[0])
+        weights = trainer.train(
+            "generator, taught",
+            objective,
+            weights,
+            batches,
+            pace,
+            own.teacher_epochs,
+            context=arena,
+        ).weights
     if not own.epochs:
         return weights
 
-    estimator = EstimatorBlueprint(blueprint.atoms, blueprint.features, blueprint.outputs, settings.estimator.width)
-    lengths = np.repeat(np.arange(1, settings.max_length + 1), min(settings.estimator.rules_per_length, len(taught)))
-    drawn = draw_rules(trainer.rng("rules"), queries.truth, np.asarray(arena.usable), lengths, settings.max_length)
-    estimator_weights = fit_estimator(trainer, estimator, vectors, arena, np.vstack([drawn, taught]), settings.estimator)
-    both, _, _ = trainer.train(
+    estimator = EstimatorBlueprint(
+        blueprint.atoms, blueprint.features, blueprint.outputs, settings.estimator.width
+    )
+    count = min(settings.estimator.rules_per_length, len(lessons.truth))
+    lengths = np.repeat(np.arange(1, settings.max_length + 1), count)
+    rules = draw_rules(
+        trainer.rng("rules"), queries.truth, np.asarray(arena.usable), lengths, settings.max_length
+    )
+    rules = rules if taught is None else np.vstack([rules, taught])
+    estimator_weights = fit_estimator(trainer, estimator, vectors, arena, rules, settings.estimator)
+    both = trainer.train(
         "generator, Gumbel",
-        GumbelLoss(blueprint, estimator, settings.max_length, selector.max_candidates),
+        GumbelLoss(blueprint, estimator, settings.max_length, own.samples, selector.max_candidates),
         prefixed("generator", weights) | prefixed("estimator", estimator_weights),
         batches,
         Pace(own.learning_rate, decay_steps=own.epochs * shape[0]),
         own.epochs,
-        context=(arena, np.float32(own.temperature), np.float32(IMITATION)),
+        context=(arena, np.float32(own.temperature), np.float32(own.imitation)),
         validate=lambda both: validate(under("generator", both)),
-        to_beat=np.inf,
     )
-    return under("generator", both)
+    return under("generator", both.weights)

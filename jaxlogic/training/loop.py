@@ -26,7 +26,7 @@ class Objective(Protocol):
     def trainable(self) -> frozenset[str]:
         """The names of the weights that learn."""
 
-    def __call__(self, weights: Weights, key: jax.Array, batch: Any, context: Any) -> jax.Array:
+    def __call__(self, weights: Weights, key: jax.Array, batch: Any, context: Any, /) -> jax.Array:
         """The mean loss of a batch. `context` is the same for all batches."""
 
 
@@ -37,6 +37,13 @@ class TrainState(NamedTuple):
     average: Weights
     opt_state: Any
     step: Any
+
+
+class Trained(NamedTuple):
+    """The weights that validated best, and the epochs behind them."""
+
+    weights: Weights
+    epochs: int
 
 
 class Pace(NamedTuple):
@@ -76,12 +83,16 @@ def run_epoch(
 
     def step(state: TrainState, batch: Any) -> tuple[TrainState, jax.Array]:
         def loss(params: Weights) -> jax.Array:
-            return objective(params | constants, jax.random.fold_in(key, state.step), batch, context)
+            return objective(
+                params | constants, jax.random.fold_in(key, state.step), batch, context
+            )
 
         value, grads = jax.value_and_grad(loss)(state.params)
         fading = (1 + jnp.cos(jnp.pi * jnp.minimum(state.step / pace.decay_steps, 1))) / 2
         rate = pace.learning_rate * fading * jnp.minimum((state.step + 1) / 10, 1)
-        updates, opt_state = _optimizer(rate, pace.weight_decay).update(grads, state.opt_state, state.params)
+        updates, opt_state = _optimizer(rate, pace.weight_decay).update(
+            grads, state.opt_state, state.params
+        )
         params = optax.apply_updates(state.params, updates)
         # The average starts with a short memory, or the first weights would linger in it.
         kept = jnp.minimum(pace.memory, state.step / (state.step + 4.0))
@@ -130,9 +141,8 @@ class Trainer:
         context: Any = None,
         validate: Callable[[Weights], float] | None = None,
         patience: int | None = None,
-        to_beat: float = np.inf,
-    ) -> tuple[Weights, float, int]:
-        """Trains, and returns the weights that validated best, their score and their epochs.
+    ) -> Trained:
+        """Trains, and returns the weights that validated best.
 
         Args:
             name: The stage, for progress and errors.
@@ -144,17 +154,18 @@ class Trainer:
             context: Passed to the objective.
             validate: Scores weights, the lower the better. Without it, the last weights win.
             patience: Epochs without a better score after which to stop.
-            to_beat: The score of the starting weights, if they may win.
         """
         params = {key: np.asarray(weights[key]) for key in sorted(objective.trainable)}
         constants = jax.device_put({k: v for k, v in weights.items() if k not in params})
         shapes = jax.eval_shape(_optimizer(0.0, 0.0).init, params)
         opt_state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
         # Copies, as the epoch takes over these buffers, and a CPU array may share NumPy's memory.
-        state = jax.device_put(jax.tree.map(np.copy, TrainState(params, params, opt_state, np.int32(0))))
+        state = jax.device_put(
+            jax.tree.map(np.copy, TrainState(params, params, opt_state, np.int32(0)))
+        )
         key = jax.random.key(self.rng(name).integers(2**31))
         pace = Pace(*map(float, pace))
-        best, best_score, best_epoch = params, to_beat, 0
+        best, best_score, best_epoch = params, np.inf, 0
         with stage(name, epochs, self.verbose) as advance:
             for epoch in range(1, epochs + 1):
                 losses = []
@@ -164,14 +175,18 @@ class Trainer:
                 mean_loss = float(np.mean(jax.device_get(losses)))
                 if not np.isfinite(mean_loss):
                     raise InputError(
-                        f"The loss of the stage {name!r} became {mean_loss} in epoch {epoch}. Lower "
-                        "that stage's learning_rate, and check any soft prior or backbone of your "
-                        "own for NaN."
+                        f"The loss of the stage {name!r} became {mean_loss} in epoch {epoch}. "
+                        "Lower that stage's learning_rate, and check any soft prior or backbone of "
+                        "your own for NaN."
                     )
                 score = validate(state.average | constants) if validate else -epoch
                 if score < best_score:
-                    best, best_score, best_epoch = jax.tree.map(np.array, state.average), score, epoch
+                    best, best_score, best_epoch = (
+                        jax.tree.map(np.array, state.average),
+                        score,
+                        epoch,
+                    )
                 advance(f"validation {best_score:.4f}" if validate else f"loss {mean_loss:.4f}")
                 if patience and epoch - best_epoch >= patience:
                     break
-        return weights | best, best_score, best_epoch
+        return Trained(weights | best, best_epoch)

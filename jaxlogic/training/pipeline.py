@@ -1,7 +1,9 @@
 """A whole fit, stage by stage: atoms, backbone, calibration, generator and the final index."""
 
 import dataclasses
+import functools
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,10 +19,10 @@ from jaxlogic.nn.backbone import Backbone, take
 from jaxlogic.nn.blueprint import initial_weights, prefixed
 from jaxlogic.nn.table import TableReader
 from jaxlogic.selection.index import RowIndex, Rows, make_count_table
-from jaxlogic.selection.selectors import Queries
+from jaxlogic.selection.selectors import Queries, Selector
 from jaxlogic.training.backbone import fit_backbone
 from jaxlogic.training.calibration import calibrate
-from jaxlogic.training.fitted import Fitted, Tuning, make_arena, make_selector
+from jaxlogic.training.fitted import Fitted, Tuning, make_arena
 from jaxlogic.training.generator import atom_means, fit_generator
 from jaxlogic.training.loop import Trainer
 from jaxlogic.training.progress import stage
@@ -56,29 +58,51 @@ def _min_support(settings: Settings, rows: int) -> int:
     return settings.min_support
 
 
-def _validation_mask(settings: Settings, strata: np.ndarray) -> np.ndarray:
-    rows, share = len(strata), settings.validation_share
+class Split(NamedTuple):
+    """Which rows do what.
+
+    Attributes:
+        held: Marks the validation rows.
+        validation: Their positions, shuffled.
+        sample: The shuffled positions of the rows that atoms are found and rules are chosen on.
+    """
+
+    held: np.ndarray
+    validation: np.ndarray
+    sample: np.ndarray
+
+
+def _split(settings: Settings, strata: np.ndarray, trainer: Trainer) -> Split:
+    rows, share, seed = len(strata), settings.validation_share, settings.random_state
     if share == "auto":
-        share = 0.0 if rows < FEWEST_TO_VALIDATE else min(np.clip(1000 / rows, 0.1, 0.15), MOST_VALIDATION_ROWS / rows)
+        share = min(np.clip(1000 / rows, 0.1, 0.15), MOST_VALIDATION_ROWS / rows) * (
+            rows >= FEWEST_TO_VALIDATE
+        )
     # Not the sample's seed, or the sample would be made of validation rows.
-    return hold_out(strata, share, settings.random_state ^ 0x5EED)
+    held = hold_out(strata, share, seed ^ 0x5EED)
+    masks = held, sample_rows(strata, settings.sample_rows, seed)
+    return Split(held, *(trainer.rng("order").permutation(np.flatnonzero(mask)) for mask in masks))
 
 
-def _new_backbone(trainer: Trainer, pool: AtomPool, truth: np.ndarray, task: Task, settings: Settings) -> Backbone:
+def _new_backbone(
+    trainer: Trainer, pool: AtomPool, truth: np.ndarray, task: Task, settings: Settings
+) -> Backbone:
     own, rng = settings.backbone, trainer.rng("backbone weights")
     reader = TableReader(pool.width, own.width, own.depth, own.dropout)
     backbone = Backbone((reader,), task.outputs, {})
     weights = initial_weights(backbone.blueprint, rng)
-    weights |= prefixed("parts/0", reader.first_weights(rng, truth, pool.per_atom([True] * len(pool.atoms))))
+    weights |= prefixed(
+        "parts/0", reader.first_weights(rng, truth, pool.per_atom([True] * len(pool.atoms)))
+    )
     if task.outputs > 1:
         counts = np.bincount(task.targets, minlength=task.outputs)
         weights["head/bias"] = np.log((counts + 1) / counts.sum()).astype(np.float32)
     return dataclasses.replace(backbone, weights=weights)
 
 
-def _rank_atoms(queries: Queries) -> np.ndarray:
+def _rank_atoms(sample: Rows) -> np.ndarray:
     """Orders the atoms by how far each moves the mean belief, discounting the rarest."""
-    means, rows = atom_means(queries.truth, queries.beliefs)
+    means, rows = atom_means(sample.truth, sample.beliefs)
     shift = np.abs(means - means[0]).sum(axis=1) * rows / (rows + 50)
     return np.argsort(-shift, kind="stable").astype(np.int32)
 
@@ -88,50 +112,69 @@ def _max_candidates(settings: Settings, truth: np.ndarray) -> int:
     return min(settings.atoms.max_candidates, bits.bucket(int(holding) + 1, 32))
 
 
+def _calibrated(
+    tuning: Tuning, pool: AtomPool, rows: Rows, split: Split, settings: Settings, trainer: Trainer
+) -> Tuning:
+    """Fits `beta` and the pseudo-rows, counting on rows that leave the validation rows out."""
+    sample = rows.take(split.sample[~split.held[split.sample]])
+    totals = np.bincount(rows.strata[~split.held], minlength=rows.strata.max() + 1)
+    table = make_count_table(sample, totals, len(split.sample), tuning.class_weights)
+    arena = make_arena(table, pool, _rank_atoms(sample), settings, tuning)
+    held = rows.take(split.validation)
+    queries = Queries(held.truth, held.beliefs[:, :0], held.beliefs)
+    search = Selector(settings.max_length, settings.search_beam_width, tuning.max_candidates)
+    priors = calibrate(arena, search, queries, held.targets, settings.prior, trainer.verbose).priors
+    return dataclasses.replace(
+        tuning, beta=float(priors.beta), pseudo_rows=float(priors.pseudo_rows)
+    )
+
+
 def fit(schema: Schema, table: Table, task: Task, settings: Settings, trainer: Trainer) -> Fitted:
-    """Runs every stage. Validation rows stay out of cuts, counts and leak until the last one."""
-    targets, seed = task.targets, settings.random_state
+    """Runs every stage. Validation rows stay out of cuts, counts and leak until tuning is over."""
+    targets, prior = task.targets, settings.prior
     strata = targets if task.outputs > 1 else value_strata(targets)
     min_support = _min_support(settings, len(targets))
-    held = _validation_mask(settings, strata)
-    sampled = sample_rows(strata, settings.sample_rows, seed)
-    order = trainer.rng("order")
-    fit_rows = np.flatnonzero(~held)
-    held_rows = order.permutation(np.flatnonzero(held))
-    tuning_rows = order.permutation(np.flatnonzero(sampled & ~held))
+    split = _split(settings, strata, trainer)
+    sample = split.sample
 
     with stage("atoms", 1, trainer.verbose) as advance:
-        sample = np.flatnonzero(sampled)
-        pool = find_atoms(schema, table.take(sample), targets[sample], ~held[sample], settings, min_support)
+        pool = find_atoms(
+            schema, table.take(sample), targets[sample], ~split.held[sample], settings, min_support
+        )
         truth = pool.evaluate(table)
         advance(f"{len(pool.atoms) - 1:,} found")
 
-    backbone = _new_backbone(trainer, pool, truth[tuning_rows], task, settings)
+    backbone = _new_backbone(trainer, pool, truth[sample], task, settings)
     inputs = backbone.prepare(table, truth)
-    backbone = fit_backbone(trainer, backbone, inputs, targets, fit_rows, held_rows, settings.backbone)
+    train = functools.partial(fit_backbone, trainer, inputs, targets)
+    backbone, epochs = train(
+        backbone, np.flatnonzero(~split.held), split.validation, settings.backbone
+    )
     rows = Rows(truth, targets, strata, backbone.beliefs(inputs))
-    queries, held_queries = (Queries(truth[at], *backbone.run(take(inputs, at))) for at in (tuning_rows, held_rows))
-    del inputs
 
-    prior = settings.prior
     tuning = Tuning(
         min_support,
         1.0 if prior.beta == "auto" else prior.beta,
         0.0 if prior.pseudo_rows == "auto" else prior.pseudo_rows,
-        _max_candidates(settings, queries.truth),
+        _max_candidates(settings, truth[sample]),
         task.class_weights,
     )
-    ranking = _rank_atoms(queries)
-    totals = np.bincount(strata[fit_rows], minlength=strata.max() + 1)
-    count_table = make_count_table(rows.take(tuning_rows), totals, len(sample))
-    arena = make_arena(count_table, pool, ranking, settings, tuning)
-    search = make_selector(dataclasses.replace(settings, selector="search"), tuning, pool, backbone)
-    priors = calibrate(arena, search, held_queries, targets[held_rows], prior, trainer.verbose).priors
-    tuning = dataclasses.replace(tuning, beta=float(priors.beta), pseudo_rows=float(priors.pseudo_rows))
+    if split.held.any():
+        if "auto" in (prior.beta, prior.pseudo_rows):
+            tuning = _calibrated(tuning, pool, rows, split, settings, trainer)
+        if final := min(settings.backbone.final_epochs, max(epochs // 3, 1)):
+            brief = dataclasses.replace(settings.backbone, epochs=final)
+            backbone, _ = train(
+                backbone, np.arange(len(targets)), sample[:0], brief, "backbone, all rows"
+            )
+            rows = dataclasses.replace(rows, beliefs=backbone.beliefs(inputs))
 
-    generator = {}
-    if settings.selector == "generator":
-        arena = make_arena(count_table, pool, ranking, settings, tuning)
-        selector = make_selector(settings, tuning, pool, backbone)
-        generator = fit_generator(trainer, arena, search, selector, queries, held_queries, settings)
-    return Fitted(settings, schema, pool, ranking, backbone, generator, tuning, RowIndex.of(rows))
+    ranking = _rank_atoms(rows.take(sample))
+    fitted = Fitted(settings, schema, pool, ranking, backbone, {}, tuning, RowIndex.of(rows))
+    if settings.selector == "search":
+        return fitted
+    queries = Queries(truth[sample], *backbone.run(take(inputs, sample)))
+    generator = fit_generator(
+        trainer, fitted.arena, fitted.selector, tuning.max_candidates, queries, settings
+    )
+    return dataclasses.replace(fitted, generator=generator)

@@ -1,0 +1,1 @@
+"""Benchmarks. Run each from the repository root, as `python -m benchmarks.NAME`."""

@@ -1,0 +1,129 @@
+"""Datasets, peers and reporting that the benchmarks share."""
+
+import argparse
+import json
+import time
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from sklearn.model_selection import train_test_split
+
+from jaxlogic import DataWarning
+from jaxlogic.data.adult import TARGET, load_adult
+from jaxlogic.data.atomic import replacing_file
+from jaxlogic.data.files import TableFile
+
+# File, target and columns to drop. docs/benchmarks.md says where each file comes from.
+FILES = {
+    "telco": ("telco_churn.csv.gz", "Churn", ["customerID"]),
+    "bank": ("bank_marketing.csv.gz", "y", ["duration"]),
+    "wine": ("wine_quality_white.csv.gz", "quality", []),
+}
+
+
+class Split(NamedTuple):
+    """Training and test rows."""
+
+    X: pd.DataFrame
+    y: pd.Series
+    X_test: pd.DataFrame
+    y_test: pd.Series
+
+
+def arguments(description: str | None) -> argparse.ArgumentParser:
+    """A parser with the options that all benchmarks take."""
+    warnings.simplefilter("ignore", DataWarning)
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--data", type=Path, default=Path("data"), help="the folder of data files")
+    parser.add_argument(
+        "--results",
+        type=Path,
+        default=Path("runs/benchmarks"),
+        help="finished parts are kept here and not run again",
+    )
+    return parser
+
+
+def load(name: str, folder: Path, seed: int) -> Split:
+    """Adult on the authors' split; any other table with a seeded fifth held out."""
+    if name == "adult":
+        train, test = (load_adult()[part] for part in ("train", "test"))
+        return Split(
+            train.drop(columns=TARGET), train[TARGET], test.drop(columns=TARGET), test[TARGET]
+        )
+    file, target, dropped = FILES[name]
+    frame = TableFile(folder / file).read([target])
+    X = (frame.drop_duplicates() if name == "wine" else frame).drop(columns=dropped)
+    y = X.pop(target)
+    X, X_test, y, y_test = train_test_split(X, y, test_size=0.2, stratify=y, random_state=seed)
+    return Split(X, y, X_test, y_test)
+
+
+def for_trees(split: Split) -> Split:
+    """The split as LightGBM takes it: floats, shared categories and plain names."""
+    both = pd.concat([split.X, split.X_test])
+    both = both.apply(lambda v: v.astype(float if v.dtype.kind in "iuf" else "category"))
+    both.columns = [f"c{at}" for at in range(both.shape[1])]
+    return Split(both[: len(split.X)], split.y, both[len(split.X) :], split.y_test)
+
+
+def timed(work: Callable[[], Any]) -> tuple[Any, float]:
+    """The result, and the seconds that it took."""
+    start = time.perf_counter()
+    result = work()
+    return result, time.perf_counter() - start
+
+
+def remembered(folder: Path, key: str, work: Callable[..., Any], *args: Any) -> Any:
+    """Runs `work(*args)` unless its JSON result is already in the folder."""
+    path = folder / f"{key}.json"
+    if not path.exists():
+        result, seconds = timed(lambda: work(*args))
+        with replacing_file(path) as draft:
+            draft.write_text(json.dumps(result, default=float))
+        print(f"{key}: done in {seconds:.0f} s", flush=True)
+    return json.loads(path.read_text())
+
+
+def means(runs: Iterable[Mapping[str, Any]]) -> dict[str, float]:
+    """The mean of each figure over runs."""
+    return pd.DataFrame(list(runs)).mean(numeric_only=True).to_dict()
+
+
+def markdown(header: list[str], rows: Iterable[Iterable[Any]], digits: int = 3) -> str:
+    """A Markdown table."""
+
+    def cell(value: Any) -> str:
+        if isinstance(value, str):
+            return value
+        if value is None or np.isnan(value):
+            return ""
+        return (
+            f"{value:,.0f}"
+            if abs(value) >= 100 or isinstance(value, int)
+            else f"{value:.{digits}f}"
+        )
+
+    lines = [header, ["---"] * len(header), *([cell(value) for value in row] for row in rows)]
+    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+
+
+class Targets:
+    """Collects targets, prints whether each is met, and fails if one is not."""
+
+    def __init__(self) -> None:
+        self.rows: list[list[Any]] = []
+
+    def at_least(self, name: str, value: float, bound: float) -> None:
+        self.rows.append([name, value, f">= {bound:.4g}", "met" if value >= bound else "MISSED"])
+
+    def at_most(self, name: str, value: float, bound: float) -> None:
+        self.rows.append([name, value, f"<= {bound:.4g}", "met" if value <= bound else "MISSED"])
+
+    def finish(self) -> None:
+        print("\n" + markdown(["Target", "Measured", "Bound", ""], self.rows, 4))
+        raise SystemExit(any(row[-1] == "MISSED" for row in self.rows))

@@ -1,0 +1,6 @@
+"""`python -m jaxlogic`."""
+
+from jaxlogic.cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,99 @@
+"""Terminal output. Users' text is never read as markup, and its control characters are spelt out."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from jaxlogic.errors import printable
+
+if TYPE_CHECKING:
+    from jaxlogic.model.explanations import Explanations
+    from jaxlogic.model.runs import Outcome
+
+_RULES_SHOWN = 4
+
+
+def say(text: str = "", *, aside: bool = False, style: str = "") -> None:
+    """Prints lines as they are; an aside goes to standard error."""
+    safe = "\n".join(map(printable, text.split("\n")))
+    Console(stderr=aside, soft_wrap=True).print(Text(safe, style=style))
+
+
+def note(text: str) -> None:
+    """Tells the user something about the data."""
+    say(f"Note: {text}", aside=True, style="yellow")
+
+
+def notes(texts: Iterable[str]) -> None:
+    """Tells each note once."""
+    for text in dict.fromkeys(texts):
+        note(text)
+
+
+def complain(text: str) -> None:
+    """Prints an error."""
+    say(f"Error: {text}", aside=True, style="red")
+
+
+def as_json(value: Any) -> None:
+    """Prints JSON."""
+    print(json.dumps(value, indent=2))
+
+
+def _cell(value: Any) -> Text:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return Text("" if value is None else printable(str(value)))
+    whole = isinstance(value, int) or abs(value) >= 100
+    return Text(f"{value:,.0f}" if whole else f"{value:.4f}", justify="right")
+
+
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Prints a table under a title."""
+    say(f"\n{title}", style="bold")
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for name in header:
+        grid.add_column(_cell(name), overflow="fold")
+    for row in rows:
+        grid.add_row(*map(_cell, row))
+    Console().print(grid)
+
+
+def metrics(figures: Mapping[str, Any], title: str = "Metrics") -> None:
+    """Prints the rules' metrics beside the backbone's."""
+    names = [n for n in figures if not n.startswith("backbone_") and n != "rows"]
+    names = [n for n in names if figures[n] or not n.endswith("_skipped")]
+    rows = ([name, figures[name], figures.get(f"backbone_{name}")] for name in names)
+    table(f"{title} on {figures['rows']:,} rows", ["", "rules", "backbone"], rows)
+
+
+def common_rules(explanations: "Explanations") -> None:
+    """Prints the rules that are used most, taking the predictions in turn."""
+    reasons = {reason.atoms: reason for reason in explanations}
+    turns: Counter[Any] = Counter()
+    ranked = []
+    for atoms, _ in Counter(reason.atoms for reason in explanations).most_common():
+        turns[reasons[atoms].prediction] += 1
+        ranked.append((turns[reasons[atoms].prediction], reasons[atoms]))
+    say("\nRules in frequent use", style="bold")
+    for _, reason in sorted(ranked, key=lambda pair: pair[0])[:_RULES_SHOWN]:
+        say(f"\n{reason}")
+
+
+def outcome(result: "Outcome") -> None:
+    """Prints what a training run made."""
+    by_kind: dict[str, list[str]] = {}
+    for name, kind in result.model.column_kinds_.items():
+        by_kind.setdefault(kind, []).append(str(name))
+    by_kind["left out"] = list(map(str, result.model.left_out_))
+    rows = [(kind, ", ".join(names)) for kind, names in by_kind.items() if names]
+    table(f"Columns of {result.training_rows:,} training rows", ["kind", "columns"], rows)
+    if result.metrics:
+        metrics(result.metrics, "Held-out metrics")
+    common_rules(result.explanations)
+    say(f"\nSaved to {result.folder}")

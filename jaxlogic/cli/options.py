@@ -1,0 +1,44 @@
+"""Arguments and options that several commands share."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+Model = Annotated[Path, Argument(help="A saved model's folder.", show_default=False)]
+Data = Annotated[str, Argument(help="A data file, or `adult`.", show_default=False)]
+Target = Annotated[str | None, Option(help="The target column, if not the one of training.")]
+AsJson = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
+
+_FILE_OPTIONS: dict[str, tuple[str, Any, str]] = {
+    "separator": ("--separator", str, "The character between cells, or `tab`."),
+    "encoding": ("--encoding", str, "Such as utf-8, cp1252 or cp932."),
+    "decimal": ("--decimal", str, "The decimal mark: . or ,"),
+    "date_order": ("--date-order", str, "dmy or mdy, for dates such as 03/04/2024."),
+    "percent": ("--percent", str, "Read 12% as points (12) or as a fraction (0.12)."),
+    "missing": ("--missing", list[str], "A further spelling of a missing value. Repeatable."),
+}
+
+
+def reads_files(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the options about a file's form; those in use arrive as the dict `file`."""
+    panel = "File form (found from the file unless given)"
+    signature = inspect.signature(command)
+    parameters = [parameter for name, parameter in signature.parameters.items() if name != "file"]
+    for name, (flag, kind, text) in _FILE_OPTIONS.items():
+        hint = Annotated[kind | None, Option(flag, help=text, rich_help_panel=panel)]  # type: ignore[valid-type]
+        parameters.append(
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
+        )
+
+    @functools.wraps(command)
+    def with_file(**arguments: Any) -> None:
+        given = {name: arguments.pop(name) for name in _FILE_OPTIONS}
+        command(**arguments, file={name: value for name, value in given.items() if value})
+
+    with_file.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
+    with_file.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return with_file

@@ -1,0 +1,60 @@
+"""A fitted model as plain JSON values and named arrays, and back."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from jaxlogic.atoms.atom import Atom
+from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.config import Settings, to_dict, update
+from jaxlogic.data.schema import Schema
+from jaxlogic.nn.backbone import Backbone
+from jaxlogic.nn.blueprint import Blueprint, Weights, layout, prefixed, under
+from jaxlogic.nn.table import TableReader
+from jaxlogic.selection.index import RowIndex
+from jaxlogic.training.fitted import Fitted, Tuning
+
+
+def describe(fitted: Fitted) -> tuple[dict[str, Any], Weights]:
+    """Everything but the training rows."""
+    description = {
+        "settings": to_dict(fitted.settings),
+        "tuning": dataclasses.asdict(fitted.tuning),
+        "schema": dataclasses.asdict(fitted.schema),
+        "atoms": [atom.to_record() for atom in fitted.pool.atoms[1:]],
+        "readers": [{"kind": "table", **vars(r)} for r in fitted.backbone.readers],
+    }
+    weights = prefixed("backbone", fitted.backbone.weights) | prefixed(
+        "generator", fitted.generator
+    )
+    return description, weights | {"ranking": fitted.ranking}
+
+
+def rebuild(description: Mapping[str, Any], weights: Weights, index: RowIndex) -> Fitted:
+    """Undoes `describe`. Raises ValueError if the parts do not fit together."""
+    tuning = dict(description["tuning"])
+    tuning["class_weights"] = tuning["class_weights"] and tuple(tuning["class_weights"])
+    readers = tuple(
+        TableReader(**{k: v for k, v in r.items() if k != "kind"}) for r in description["readers"]
+    )
+    fitted = Fitted(
+        update(Settings(), description["settings"]),
+        Schema.from_json(description["schema"]),
+        AtomPool.of(map(Atom.from_record, description["atoms"])),
+        weights["ranking"],
+        Backbone(readers, index.beliefs.shape[1], under("backbone", weights)),
+        under("generator", weights),
+        Tuning(**tuning),
+        index,
+    )
+    _check_shapes(fitted.backbone.blueprint, fitted.backbone.weights)
+    if fitted.selector.generator:
+        _check_shapes(fitted.selector.generator, fitted.generator)
+    if index.atom_bits.shape != (fitted.pool.width, len(index.positions) // 32):
+        raise ValueError("the truth table has another shape")
+    return fitted
+
+
+def _check_shapes(blueprint: Blueprint, weights: Weights) -> None:
+    if {name: value.shape for name, value in weights.items()} != layout(blueprint).shapes:
+        raise ValueError("the weights have other names or shapes")

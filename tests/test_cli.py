@@ -1,0 +1,116 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from jaxlogic import load
+from tests.cli import jaxlogic
+
+ROOT = Path(__file__).parents[1]
+
+
+@pytest.fixture(scope="module")
+def run(tmp_path_factory, train, test):
+    folder = tmp_path_factory.mktemp("run")
+    labelled = train[0].assign(churn=train[1], ref=[f"r{n}" for n in range(len(train[1]))])
+    labelled.loc[[3, 7], "churn"] = None
+    labelled.to_csv(folder / "train.csv.gz", index=False)
+    test[0].assign(churn=test[1]).to_parquet(folder / "test.parquet")
+    test[0].iloc[:, ::-1].to_csv(folder / "new.csv", index=False)
+    return folder, jaxlogic(
+        "train", folder / "train.csv.gz", "--target", "churn", "--out", folder / "model"
+    )
+
+
+def test_train_reports_columns_metrics_and_rules(run):
+    _, result = run
+    for expected in ("boolean", "signup", "left out", "roc_auc", "sufficiency", "IF ", "THEN "):
+        assert expected in result.out
+    assert "2 row(s) have no value for 'churn'" in result.err
+    assert "'ref' is left out" in result.err
+
+
+def test_eval_on_the_held_out_rows_and_on_a_file(run):
+    folder, trained = run
+    held = json.loads(jaxlogic("eval", folder / "model", "--json").out)
+    assert held["rows"] in (239, 240)
+    assert f"{held['log_loss']:.4f}" in trained.out
+    other = json.loads(jaxlogic("eval", folder / "model", folder / "test.parquet", "--json").out)
+    assert other["rows"] == 300
+    assert other["roc_auc"] > 0.8
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv", "out.parquet"])
+def test_explain_streams_what_python_gives(run, test, name, monkeypatch):
+    monkeypatch.setattr("jaxlogic.data.files.BATCH_ROWS", 128)
+    folder, _ = run
+    jaxlogic("explain", folder / "model", folder / "new.csv", "--out", folder / name)
+    expected = load(folder / "model").explain(test[0].assign(ref=""))
+    if name.endswith("jsonl"):
+        assert [*map(json.loads, (folder / name).read_text().splitlines())] == expected.to_records()
+    else:
+        written = (pd.read_csv if name.endswith("csv") else pd.read_parquet)(folder / name)
+        written["atoms"] = written["atoms"].map(json.loads)
+        pd.testing.assert_frame_equal(written, expected.to_frame(), check_dtype=False)
+
+
+def test_explain_prints_the_first_rows(run):
+    folder, _ = run
+    result = jaxlogic("explain", folder / "model", folder / "new.csv", "--show", 3)
+    assert result.out.count("THEN ") == 3
+    assert "more rows" in result.err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("train train.csv.gz --target chrun", "Did you mean 'churn'"),
+        ("train train.csv.gz --target churn --drop agee", "Did you mean 'age'"),
+        ("train train.csv.gz --target churn --set selecter=search", "model.selector"),
+        ("train train.csv.gz --target churn --out .", "not part of a jaxlogic model"),
+        ("train train.csv.gz", "--target"),
+        ("train trian.csv.gz --target churn", "Did you mean 'train.csv.gz'"),
+        ("eval model new.csv", "lacks the column(s) 'churn'"),
+        ("explain nowhere new.csv", "not a saved model"),
+        ("explain model new.csv --out out.doc", ".parquet"),
+        ("explain model new.csv --out new.csv", "would replace the data"),
+    ],
+)
+def test_mistakes_get_a_message(run, words, message, monkeypatch):
+    monkeypatch.chdir(run[0])
+    assert message in jaxlogic(*words.split(), code=2).err
+
+
+def test_users_text_stays_text(tmp_path):
+    labels = ["=cmd()", "[red]\x1b[2Jx"] * 30
+    pd.DataFrame({"@x": [0, 1] * 30, "y": labels}).to_csv(tmp_path / "d.csv", index=False)
+    words = ("--target", "y", "--out", tmp_path / "m", "--set", "selector=search")
+    printed = jaxlogic("train", tmp_path / "d.csv", *words).out
+    assert r"[red]\x1b[2Jx" in printed
+    assert "\x1b" not in printed
+    jaxlogic("explain", tmp_path / "m", tmp_path / "d.csv", "--out", tmp_path / "o.csv")
+    first = pd.read_csv(tmp_path / "o.csv").iloc[0]
+    assert (first["prediction"], first["rule"]) == ("'=cmd()", "'@x = 0")
+
+
+def test_the_two_scripts(tmp_path):
+    def script(name, *words):
+        command = [sys.executable, ROOT / name, *words]
+        return subprocess.run(
+            command, cwd=tmp_path, capture_output=True, text=True, check=True
+        ).stdout
+
+    script("train.py", "--config", ROOT / "configs/adult_search.yaml", "backbone.epochs=2")
+    figures = json.loads(script("eval.py", "runs/adult_search", "--json"))
+    assert figures["rows"] == 4885
+    assert figures["roc_auc"] > 0.9
+
+
+def test_help_imports_nothing_heavy():
+    code = (
+        "import sys, jaxlogic.cli.commands; print({'jax', 'pandas', 'sklearn'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -1,0 +1,56 @@
+import pickle
+
+import jax
+import numpy as np
+import pytest
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils.estimator_checks import (
+    check_dataframe_column_names_consistency,
+    parametrize_with_checks,
+)
+
+from jaxlogic import RuleClassifier
+
+
+@parametrize_with_checks([RuleClassifier()])
+def test_scikit_learn_checks(estimator, check):
+    check(estimator)
+
+
+def test_column_names_are_checked_as_scikit_learn_does():
+    check_dataframe_column_names_consistency("RuleClassifier", RuleClassifier(selector="search"))
+
+
+def test_pipeline_in_a_grid_search(train):
+    steps = [("pick", FunctionTransformer()), ("rules", RuleClassifier(selector="search"))]
+    search = GridSearchCV(Pipeline(steps), {"rules__min_support": [20, 590]}, cv=2).fit(*train)
+    assert search.best_params_ == {"rules__min_support": 20}
+
+
+def test_cross_validation_in_two_processes(train):
+    scores = cross_val_score(
+        RuleClassifier(selector="search"), *train, cv=2, n_jobs=2, scoring="roc_auc"
+    )
+    assert scores.min() > 0.78
+
+
+def test_a_used_model_pickles(model, test):
+    before = model.explain(test[0]).to_records()
+    assert pickle.loads(pickle.dumps(model)).explain(test[0]).to_records() == before
+
+
+def test_the_same_seed_gives_the_same_model(model, train, test):
+    again = RuleClassifier().fit(*train)
+    np.testing.assert_array_equal(again.predict_proba(test[0]), model.predict_proba(test[0]))
+
+
+@pytest.mark.parametrize("rows", [1, 7, 33, 299])
+def test_a_new_batch_size_compiles_nothing(model, test, rows, caplog):
+    model.explain(test[0])
+    with jax.log_compiles():
+        model.explain(test[0][:rows])
+        assert not caplog.records
+        jax.jit(lambda x: x + rows)(1)
+    assert caplog.records, "the log must be able to show a compilation"
