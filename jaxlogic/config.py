@@ -93,7 +93,8 @@ class PriorSettings:
     gamma: Weight = 1.0
     length_cost: Weight = 0.001
     support_bonus: Weight = 0.002
-    dissent_cost: Weight = 0.2
+    dissent_cost: Weight = 0.12
+    balance: Annotated[float, Range(0, 1)] = 0.3
     pseudo_rows: Weight | Auto = "auto"
     beta: Positive | Auto = "auto"
 
@@ -108,7 +109,7 @@ class Settings:
     random_state: Annotated[int, Range(0, 2**32 - 1)] = 0
     validation_share: Annotated[float, Range(0, 0.5)] | Auto = "auto"
     sample_rows: Annotated[int, Range(32, 65_536)] = 65_536
-    search_beam_width: Annotated[int, Range(1, 16)] = 1
+    search_beam_width: Annotated[int, Range(1, 16)] = 2
     atoms: AtomSettings = field(default_factory=AtomSettings)
     backbone: BackboneSettings = field(default_factory=BackboneSettings)
     estimator: EstimatorSettings = field(default_factory=EstimatorSettings)

@@ -24,6 +24,8 @@ class Priors(NamedTuple):
         min_support: The fewest rows that a rule may cover.
         dissent_cost: Cost of a rule whose decision is not the belief's; and again, of the share of
             its rows that the network decides otherwise than this input.
+        balance: From 0 to 1, the share of the divergence that is taken as if all classes were
+            equally common, so that rules also follow the belief in a rare class.
         class_weights: `[classes]`, multiplied into probabilities to reach a decision.
         atom_costs: `[atoms, outputs]`, the cost of using an atom, by the belief's top class.
         atom_sizes: `[atoms]`, how much of a rule's length each atom takes. Entry 0 is 0.
@@ -38,6 +40,7 @@ class Priors(NamedTuple):
     beta: Any = 1.0
     min_support: Any = 30.0
     dissent_cost: Any = 0.0
+    balance: Any = 0.0
     class_weights: Any = None
     atom_costs: Any = None
     atom_sizes: Any = None
@@ -58,6 +61,11 @@ def divergence(belief: Array, prediction: Array) -> Array:
         return jnp.square(belief - prediction)[..., 0]
     log_ratio = jnp.log(jnp.maximum(belief, TINY)) - jnp.log(jnp.maximum(prediction, TINY))
     return (belief * log_ratio).sum(axis=-1)
+
+
+def _balanced(probabilities: Array, base: RuleStats) -> Array:
+    evened = probabilities / (base.outcome + 30 / base.rows)  # 30 rows damp the very rarest.
+    return evened / evened.sum()
 
 
 def atom_sizes(priors: Priors, atoms: Array) -> Array:
@@ -90,8 +98,12 @@ def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats
     decision = decide(belief, priors.class_weights)
     differs = decide(prediction, priors.class_weights) != decision
     dissent = differs.astype(belief.dtype) + 1 - stats.votes[decision]
+    distance = divergence(belief, prediction)
+    if belief.size > 1:
+        evened = divergence(_balanced(belief, base), _balanced(prediction, base))
+        distance += priors.balance * (evened - distance)
     return (
-        divergence(belief, prediction)
+        distance
         + priors.gamma * leak
         - priors.support_bonus * jnp.log(share)
         + priors.dissent_cost * dissent

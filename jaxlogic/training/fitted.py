@@ -57,6 +57,7 @@ def make_arena(
         pseudo_rows=np.float32(tuning.pseudo_rows),
         beta=np.float32(tuning.beta),
         min_support=np.float32(tuning.min_support),
+        balance=np.float32(prior.balance),
         dissent_cost=np.float32(prior.dissent_cost),
         class_weights=tuning.class_weights and np.array(tuning.class_weights, np.float32),
         atom_sizes=sizes,

@@ -77,7 +77,7 @@ def fit_generator(
     shape = epoch_shape(len(lessons.truth), own.batch_size)
     taught = None
     if own.teacher_epochs:
-        search = Selector(settings.max_length, settings.search_beam_width, max_candidates)
+        search = Selector(settings.max_length, 1, max_candidates)
         with stage("search as teacher", 1, trainer.verbose):
             taught, _ = search.choose(arena, {}, lessons)
 

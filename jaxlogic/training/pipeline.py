@@ -122,7 +122,7 @@ def _calibrated(
     arena = make_arena(table, pool, _rank_atoms(sample), settings, tuning)
     held = rows.take(split.validation)
     queries = Queries(held.truth, held.beliefs[:, :0], held.beliefs)
-    search = Selector(settings.max_length, settings.search_beam_width, tuning.max_candidates)
+    search = Selector(settings.max_length, 1, tuning.max_candidates)
     priors = calibrate(arena, search, queries, held.targets, settings.prior, trainer.verbose).priors
     return dataclasses.replace(
         tuning, beta=float(priors.beta), pseudo_rows=float(priors.pseudo_rows)
