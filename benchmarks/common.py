@@ -22,6 +22,8 @@ FILES = {
     "telco": ("telco_churn.csv.gz", "Churn", ["customerID"]),
     "bank": ("bank_marketing.csv.gz", "y", ["duration"]),
     "wine": ("wine_quality_white.csv.gz", "quality", []),
+    "clickbait": ("clickbait_headlines.csv.gz", "clickbait", []),
+    "ag_news": ("ag_news_test.csv.gz", "label", []),
 }
 
 
@@ -32,6 +34,10 @@ class Split(NamedTuple):
     y: pd.Series
     X_test: pd.DataFrame
     y_test: pd.Series
+
+    def head(self, rows: int | None, test_rows: int | None) -> "Split":
+        """The first rows of each part, which are in random order."""
+        return Split(self.X[:rows], self.y[:rows], self.X_test[:test_rows], self.y_test[:test_rows])
 
 
 def arguments(description: str | None) -> argparse.ArgumentParser:
@@ -49,12 +55,17 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
 
 
 def load(name: str, folder: Path, seed: int) -> Split:
-    """Adult on the authors' split; any other table with a seeded fifth held out."""
+    """Adult and Yelp on their own splits; any other table with a seeded fifth held out."""
     if name == "adult":
         train, test = (load_adult()[part] for part in ("train", "test"))
         return Split(
             train.drop(columns=TARGET), train[TARGET], test.drop(columns=TARGET), test[TARGET]
         )
+    if name == "yelp":
+        train, test = (
+            TableFile(folder / f"yelp_polarity_{part}.csv.gz").read() for part in ("train", "test")
+        )
+        return Split(train[["text"]], train["label"], test[["text"]], test["label"])
     file, target, dropped = FILES[name]
     frame = TableFile(folder / file).read([target])
     X = (frame.drop_duplicates() if name == "wine" else frame).drop(columns=dropped)

@@ -47,15 +47,37 @@ class AtomSettings:
 class BackboneSettings:
     """The network that reads the input, and its training."""
 
+    name: str | None = None
     width: Count = 128
     depth: Count = 2
     dropout: Share = 0.2
-    learning_rate: Positive = 2e-3
-    weight_decay: Weight = 0.6
+    learning_rate: Positive = 3e-3
+    weight_decay: Weight = 0.4
     batch_size: Count = 256
     epochs: Count = 40
-    patience: Count = 3
-    final_epochs: Whole = 2
+    patience: Count = 4
+    final_epochs: Whole = 3
+
+
+@dataclass(frozen=True)
+class TextSettings:
+    """Word atoms, and the backbones that read text."""
+
+    max_words: Count = 5000
+    max_phrases: Whole = 1000
+    max_repeats: Whole = 200
+    max_lacks: Whole = 0
+    stop_words: Auto | tuple[str, ...] = "auto"
+    bag_width: Count = 32
+    bag_dropout: Share = 0.5
+    bag_weight_decay: Weight = 5.0
+    max_tokens: Annotated[int, Range(8)] = 128
+    fine_tune: bool | Auto = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    learning_rate: Positive | Auto = "auto"
+    batch_size: Count = 32
+    accumulate: Count = 1
+    epochs: Count = 3
 
 
 @dataclass(frozen=True)
@@ -90,11 +112,12 @@ class GeneratorSettings:
 class PriorSettings:
     """The cost of a rule; see `jaxlogic.functional.Priors`."""
 
-    gamma: Weight = 1.0
+    gamma: Weight = 0.8
     length_cost: Weight = 0.001
     support_bonus: Weight = 0.002
-    dissent_cost: Weight = 0.12
+    dissent_cost: Weight = 0.15
     balance: Annotated[float, Range(0, 1)] = 0.3
+    idle_word_cost: Weight = 0.1
     pseudo_rows: Weight | Auto = "auto"
     beta: Positive | Auto = "auto"
 
@@ -112,6 +135,7 @@ class Settings:
     search_beam_width: Annotated[int, Range(1, 16)] = 2
     atoms: AtomSettings = field(default_factory=AtomSettings)
     backbone: BackboneSettings = field(default_factory=BackboneSettings)
+    text: TextSettings = field(default_factory=TextSettings)
     estimator: EstimatorSettings = field(default_factory=EstimatorSettings)
     generator: GeneratorSettings = field(default_factory=GeneratorSettings)
     prior: PriorSettings = field(default_factory=PriorSettings)
@@ -138,6 +162,7 @@ class DataSettings:
     target: str | None = None
     test: str | None = None
     holdout: Share = 0.2
+    text: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     file: FileSettings = field(default_factory=FileSettings)
 
@@ -178,7 +203,7 @@ def update(section: Section, changes: Mapping[str, Any], prefix: str = "") -> Se
     hints = typing.get_type_hints(type(section), include_extras=True)
     values = dict(vars(section))
     for key, value in flatten(changes).items():
-        head, _, rest = key.partition(".")
+        head, _, rest = ("backbone.name" if key == "backbone" else key).partition(".")
         current = values.get(head)
         if rest and dataclasses.is_dataclass(current):
             values[head] = update(current, {rest: value}, f"{prefix}{head}.")
@@ -231,7 +256,8 @@ def _checked(key: str, value: Any, hint: Any) -> Any:
             wanted += map(repr, arguments)
             words += arguments
         elif origin is tuple:
-            items = value if isinstance(value, list | tuple) else [value]
+            items = value if isinstance(value, list | tuple | set | frozenset) else [value]
+            items = sorted(items) if isinstance(items, set | frozenset) else items
             if value is not None:
                 return tuple(_checked(key, item, arguments[0]) for item in items)
             wanted.append("a list")

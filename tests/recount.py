@@ -2,6 +2,8 @@
 
 import json
 import operator
+import re
+import unicodedata
 
 import numpy as np
 import pandas as pd
@@ -10,9 +12,19 @@ import pytest
 COMPARE = {">=": operator.ge, "<": operator.lt, "=": operator.eq, "!=": operator.ne}
 
 
+def word_positions(text, phrase):
+    pattern = r"(?<!\w)(?<!\w')" + r"\s+".join(map(re.escape, phrase.split())) + r"(?!\w|'\w)"
+    text = unicodedata.normalize("NFKC", text).casefold() if isinstance(text, str) else ""
+    return [match.start() for match in re.finditer(f"(?={pattern})", text)]
+
+
 def holds(atom, frame):
     op = atom["op"]
     column = frame[atom["column"]]
+    if op in ("contains", "contains twice", "lacks"):
+        times = column.map(lambda text: len(word_positions(text, atom["value"]))).to_numpy()
+        worded = column.fillna("").str.contains(r"\w").to_numpy(bool)
+        return (times == 0) & worded if op == "lacks" else times > (op == "contains twice")
     if op in ("is missing", "is not missing"):
         return column.isna().to_numpy() == (op == "is missing")
     value = pd.Timestamp(atom["value"]) if column.dtype.kind == "M" else atom["value"]
@@ -52,7 +64,7 @@ def check_promises(model, X, y, X_new, lean=True):
     for record in records:
         atoms, row = record["atoms"], record["row"]
         assert new(atoms)[row], "true"
-        facts = {name: value for name, value in record.items() if name != "row"}
+        facts = {name: value for name, value in record.items() if name not in ("row", "spans")}
         if record["rule"] in seen:
             assert seen[record["rule"]] == facts, "one rule, one prediction"
             continue

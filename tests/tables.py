@@ -19,3 +19,21 @@ def customers(rows, seed):
     odds = 2.5 * (X.age < 35) - 2.5 * X.member + 2 * X.spend.isna() + 1.5 * (X.city == "Oslo")
     odds += 1.5 * (X.signup >= "2021-06-01") - 1
     return X, pd.Series(np.where(rng.logistic(size=rows) < odds, "leaves", "stays"), name="churn")
+
+
+FILLER = "the food was and we staff table menu waiter lunch place vegas".split()  # noqa: SIM905
+WORDS = [*FILLER, "great", "tasty", "good", "not", "rude", "refund", "."]
+
+
+def reviews(rows, seed):
+    """Texts whose label follows a phrase, and stars that tell a little more."""
+    rng = np.random.default_rng(seed)
+    happy = rng.random(rows) < 0.5
+    texts = []
+    for glad in happy ^ (rng.random(rows) < 0.03):
+        words = list(rng.choice(FILLER, rng.integers(2, 20)))
+        phrases = ["great", "Tasty", "good", "not rude"] if glad else ["rude", "refund", "not good"]
+        words.insert(rng.integers(len(words)), rng.choice(phrases))
+        texts.append(" ".join(words) + ".")
+    stars = np.clip(rng.integers(1, 5, rows) + happy, 1, 5)
+    return pd.DataFrame({"text": texts, "stars": stars}), pd.Series(happy.astype(int), name="happy")

@@ -10,6 +10,7 @@ from jaxlogic.data.table import Name
 from jaxlogic.errors import printable
 
 MISSING, PRESENT = "is missing", "is not missing"
+CONTAINS, LACKS, TWICE = WORD_OPS = "contains", "lacks", "contains twice"
 EMPTY_RULE = "(no rule: the base rate of all training rows)"
 _NEEDS_QUOTES = re.compile(r'^$|^\s|\s$|"|\b(AND|OR|NOT|BEFORE)\b| (=|!=|<|>=) ')
 
@@ -31,6 +32,10 @@ class Atom:
     terms: tuple["Atom", ...] = ()
 
     def __str__(self) -> str:
+        if self.op == TWICE:
+            return f"{_show(self.column)} contains {quoted(self.value)} at least twice"
+        if self.op in WORD_OPS:
+            return f"{_show(self.column)} {self.op} {quoted(self.value)}"
         if self.value is None:
             return f"{_show(self.column)} {self.op}"
         return f"{_show(self.column)} {self.op} {_show(self.value)}"

@@ -13,7 +13,7 @@ def bucket(size: int, smallest: int) -> int:
     >>> [bucket(size, 32) for size in (1, 33, 349, 1025)]
     [32, 64, 384, 1280]
     """
-    units = max(1, -(-size // smallest))
+    units = max(1, -(-int(size) // smallest))
     step = 1 << max(units.bit_length() - 3, 0)
     return -(-units // step) * step * smallest
 

@@ -5,6 +5,7 @@ import numpy as np
 from jaxlogic.atoms.atom import Atom
 from jaxlogic.atoms.comparisons import evaluate_comparisons, find_comparisons
 from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.atoms.words import find_words
 from jaxlogic.config import Settings
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Table
@@ -32,6 +33,7 @@ def find_atoms(
             min_support,
         )
         for column in schema.columns
+        if column.kind != "text"
     }
     atoms = [atom for of_column in found.values() for atom in of_column]
     if len(atoms) > settings.atoms.max_table_atoms:
@@ -43,7 +45,18 @@ def find_atoms(
             ]
         )
         atoms = strongest(atoms, gains, settings.atoms.max_table_atoms)
+    for column in schema.columns:
+        if column.kind == "text":
+            cells = table.columns[column.name]
+            atoms += find_words(
+                column.name, cells, _as_columns(targets), labelled, settings.text, min_support
+            )
     return AtomPool.of(atoms)
+
+
+def _as_columns(targets: np.ndarray) -> np.ndarray:
+    """Classes as one-hot columns, or a numeric target as one column."""
+    return targets[:, None] if targets.dtype.kind == "f" else np.eye(targets.max() + 1)[targets]
 
 
 def _bins(schema: Schema, targets: np.ndarray) -> int:
@@ -60,7 +73,7 @@ def _bins(schema: Schema, targets: np.ndarray) -> int:
 
 def gain(truth: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """The variance of the targets (one-hot, for classes) that each line of `truth` explains."""
-    values = targets[:, None] if targets.dtype.kind == "f" else np.eye(targets.max() + 1)[targets]
+    values = _as_columns(targets)
     sums = truth.astype(np.float32) @ (values - values.mean(axis=0)).astype(np.float32)
     rows = truth.sum(axis=1)
     return np.square(sums).sum(axis=1) / np.maximum(rows * (len(targets) - rows), 1)

@@ -1,16 +1,17 @@
 """A model's atoms, in the order that rules index them, and their truth on a table."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from jaxlogic.atoms import bits
-from jaxlogic.atoms.atom import NULL, Atom
+from jaxlogic.atoms.atom import NULL, WORD_OPS, Atom
 from jaxlogic.atoms.comparisons import evaluate_comparisons
-from jaxlogic.data.table import Name, Table
+from jaxlogic.atoms.words import WordMatcher
+from jaxlogic.data.table import Cells, Name, Table
 
 
 @dataclass(frozen=True)
@@ -38,12 +39,27 @@ class AtomPool:
         return tuple(self.atoms[index] for index in indices if index)
 
     @cached_property
-    def _by_column(self) -> dict[Name, list[int]]:
+    def tabular(self) -> np.ndarray:
+        """Marks the simple atoms of the columns that are not text."""
+        return self.per_atom([a.column is not None and a.op not in WORD_OPS for a in self.atoms])
+
+    @cached_property
+    def _evaluators(self) -> list[tuple[Name, list[int], Callable[[Cells], np.ndarray]]]:
+        """For each column: its atoms' indices, and the function that gives their truths."""
         groups = defaultdict(list)
         for index, atom in enumerate(self.atoms):
             if atom.column is not None:
-                groups[atom.column].append(index)
-        return dict(groups)
+                groups[atom.column, atom.op in WORD_OPS].append(index)
+        return [
+            (
+                name,
+                at,
+                WordMatcher(self.rule(at))
+                if words
+                else partial(evaluate_comparisons, self.rule(at)),
+            )
+            for (name, words), at in groups.items()
+        ]
 
     def evaluate(self, table: Table) -> np.ndarray:
         """The packed truth of every atom on every row, as `[rows, width / 8]` bytes."""
@@ -57,6 +73,6 @@ class AtomPool:
     def _truth(self, table: Table) -> np.ndarray:
         truth = np.zeros((self.width, len(table)), bool)
         truth[0] = True
-        for name, indices in self._by_column.items():
-            truth[indices] = evaluate_comparisons(self.rule(indices), table.columns[name])
+        for name, indices, evaluate in self._evaluators:
+            truth[indices] = evaluate(table.columns[name])
         return truth

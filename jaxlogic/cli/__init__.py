@@ -3,9 +3,19 @@
 import io
 import os
 import sys
+import warnings
 from collections.abc import Callable
+from typing import Any
 
-from jaxlogic.errors import InputError
+from jaxlogic.errors import DataWarning, InputError
+
+
+def _show_warning(
+    message: Warning | str, category: type[Warning], *where: Any, **more: Any
+) -> None:
+    from jaxlogic.cli.display import note
+
+    note(str(message) if issubclass(category, DataWarning) else f"{category.__name__}: {message}")
 
 
 def guarded(command: Callable[[], object]) -> None:
@@ -14,7 +24,10 @@ def guarded(command: Callable[[], object]) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
-        command()
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", DataWarning)
+            warnings.showwarning = _show_warning
+            command()
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     except (InputError, OSError) as error:

@@ -52,9 +52,13 @@ def run_training(config: Path | None, changes: dict[str, Any]) -> None:
 @reads_files
 def train(
     data: Annotated[
-        str | None, Argument(help="A data file. Without one: the embedded Adult data.")
+        str | None, Argument(help="A file or tfds:NAME. Without one: the embedded Adult data.")
     ] = None,
     target: Annotated[str | None, Option(help="The column to predict.")] = None,
+    text: Annotated[list[str] | None, Option(help="A column of free text. Repeatable.")] = None,
+    backbone: Annotated[
+        str | None, Option(help="A BERT or RoBERTa model for the text: hub name or folder.")
+    ] = None,
     drop: Annotated[list[str] | None, Option(help="A column to leave out. Repeatable.")] = None,
     category: Annotated[
         list[str] | None, Option(help="A column of codes, to read as categories. Repeatable.")
@@ -79,6 +83,8 @@ def train(
     given = {
         "data.source": data,
         "data.target": target,
+        "data.text": text,
+        "backbone.name": backbone,
         "data.drop": drop,
         "data.file.categories": category,
         "data.holdout": holdout,

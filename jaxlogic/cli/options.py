@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 Model = Annotated[Path, Argument(help="A saved model's folder.", show_default=False)]
-Data = Annotated[str, Argument(help="A data file, or `adult`.", show_default=False)]
+Data = Annotated[str, Argument(help="A data file, tfds:NAME@SPLIT, or adult.", show_default=False)]
 Target = Annotated[str | None, Option(help="The target column, if not the one of training.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
 

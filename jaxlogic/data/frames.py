@@ -30,6 +30,8 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     """
     if sparse.issparse(X):
         raise InputError("Sparse input is not supported. Pass X.toarray(), or the raw table.")
+    if isinstance(X, str):
+        raise InputError("X is a single string. Pass a list of texts, such as [text], or a table.")
     if is_texts(X):
         return pd.DataFrame({TEXT: pd.Series(list(X), dtype=object)}), False
     if isinstance(X, dict) or (isinstance(X, list) and isinstance(X[0], dict)):

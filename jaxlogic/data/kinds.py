@@ -7,6 +7,7 @@ import pandas as pd
 
 from jaxlogic.data.spelling import Spelling, is_written
 from jaxlogic.data.table import Column, Kind, plain
+from jaxlogic.data.tokens import is_unspaced, tokenise
 from jaxlogic.errors import InputError
 
 # Strings of digits with fewer distinct values than this may be codes, and stay categories.
@@ -24,6 +25,23 @@ _KINDS: dict[str, Kind] = {
 
 class LeftOut(Exception):
     """A column gives no atoms. The message says why."""
+
+
+def is_free_text(values: pd.Series) -> bool:
+    """Whether a column of strings holds varied sentences, and not labels or codes."""
+    sample = values.iloc[:: max(1, len(values) // 2000)].dropna()
+    distinct = sample.unique()
+    if len(distinct) < 20 or len(distinct) < len(sample) / 3:
+        return False
+    words = [
+        [token for token in tokenise(text[:200]) if token.isalpha()] for text in distinct[:200]
+    ]
+    # Hex codes split into runs too, but those have no spaces between them.
+    spaced = [
+        min(len(w), len(text.split())) + sum(map(is_unspaced, w)) / 2
+        for w, text in zip(words, distinct, strict=False)
+    ]
+    return bool(np.mean(spaced) >= 4)
 
 
 def describe_column(values: pd.Series, spelling: Spelling) -> Column:
@@ -50,6 +68,12 @@ def describe_column(values: pd.Series, spelling: Spelling) -> Column:
         if guess == "date" or (guess == "number" and len(counts) >= MANY_NUMERALS):
             kind = guess
             values = spelling.read(values, Column(name, kind), fitted=False)
+        elif guess == "category" and is_free_text(values):
+            spelling.notes.append(
+                f"Column {name!r} looks like free text, and is read as text. Declare it with "
+                "text_columns or --text to confirm that, or drop it."
+            )
+            return Column(name, "text")
     all_distinct = len(counts) == len(values) >= 20
     if kind == "number" and all_distinct and _IDENTIFIER_NAME.search(str(name)):
         raise LeftOut("it looks like an identifier; rename it to use it")

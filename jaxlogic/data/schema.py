@@ -1,17 +1,17 @@
 """The columns that a model was fitted on, and the reading of any later frame by them."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxlogic.data.frames import as_frame
+from jaxlogic.data.frames import as_frame, is_texts
 from jaxlogic.data.kinds import LeftOut, describe_column
 from jaxlogic.data.spelling import Spelling, is_written
 from jaxlogic.data.table import Cells, Column, Name, Table, plain
-from jaxlogic.errors import InputError, listing
+from jaxlogic.errors import InputError, listing, unknown_name
 
 MAX_COLUMNS = 20_000
 
@@ -35,6 +35,8 @@ class Schema:
     def frame(self, X: Any, owner: str) -> pd.DataFrame:
         """`X` as a frame, if it has the training columns in their order."""
         frame, named = as_frame(X)
+        if is_texts(X) and len(self.names) == 1 and self.columns and self.columns[0].kind != "text":
+            raise InputError(f"X is a flat list, but {owner} was fitted on a table. Pass a table.")
         if not (named and self.named):
             if frame.shape[1] != len(self.names):
                 raise InputError(
@@ -72,7 +74,9 @@ class Schema:
         return cls(tuple(saved["names"]), tuple(columns), left_out, saved["named"])
 
 
-def find_schema(frame: pd.DataFrame, named: bool) -> tuple[Schema, list[str]]:
+def find_schema(
+    frame: pd.DataFrame, named: bool, text_columns: Collection[Name] = ()
+) -> tuple[Schema, list[str]]:
     """Gives each column of a training frame its kind. Also returns what deserves a warning."""
     if frame.shape[1] == 0:
         raise InputError(
@@ -83,11 +87,17 @@ def find_schema(frame: pd.DataFrame, named: bool) -> tuple[Schema, list[str]]:
         raise InputError(
             f"X has {frame.shape[1]:,} columns, and the limit is {MAX_COLUMNS:,}. Select fewer."
         )
+    for name in text_columns:
+        if name not in list(frame.columns):
+            raise unknown_name("text column", name, frame.columns)
     spelling = Spelling(percents=dict(frame.attrs.get("percents", {})))
     columns, left_out = [], []
     for name, values in frame.items():
         try:
-            columns.append(describe_column(values, spelling))
+            declared = name in text_columns
+            columns.append(
+                Column(plain(name), "text") if declared else describe_column(values, spelling)
+            )
         except LeftOut as reason:
             left_out.append((plain(name), str(reason)))
     names = tuple(map(plain, frame.columns))
@@ -95,6 +105,8 @@ def find_schema(frame: pd.DataFrame, named: bool) -> tuple[Schema, list[str]]:
 
 
 def _cells(values: pd.Series, column: Column) -> Cells:
+    if column.kind == "text":
+        return _text_cells(values)
     if column.kind == "category":
         return _category_cells(values, column)
     if isinstance(values.dtype, pd.CategoricalDtype):
@@ -136,6 +148,16 @@ def _dates(values: pd.Series, missing: np.ndarray, column: Column) -> np.ndarray
     except (TypeError, ValueError):
         raise _wrong_type(values, column) from None
     return dates.tz_localize(None).to_numpy().astype("datetime64[us]")
+
+
+def _text_cells(values: pd.Series) -> Cells:
+    missing = np.asarray(pd.isna(values.array))
+    texts = values.to_numpy(dtype=object, copy=True)
+    texts[missing] = ""
+    for at in [at for at, text in enumerate(texts) if not isinstance(text, str)]:
+        is_bytes = isinstance(texts[at], bytes)
+        texts[at] = texts[at].decode("utf-8", "replace") if is_bytes else _written(texts[at])
+    return Cells(texts, missing)
 
 
 def _category_cells(values: pd.Series, column: Column) -> Cells:

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,9 +14,9 @@ from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from jaxlogic.config import Settings, flatten, to_dict, update
-from jaxlogic.data.frames import as_frame
+from jaxlogic.data.frames import TEXT, as_frame, is_texts
 from jaxlogic.data.schema import find_schema
-from jaxlogic.data.table import Table
+from jaxlogic.data.table import Name, Table
 from jaxlogic.errors import DataWarning, InputError
 from jaxlogic.metrics import Metrics, mean
 from jaxlogic.model import storage
@@ -29,13 +29,24 @@ from jaxlogic.training.loop import Trainer
 ARGUMENTS = ("max_length", "min_support", "selector", "random_state")
 
 
+def to_arguments(settings: Settings) -> dict[str, Any]:
+    """The constructor's arguments that give these settings."""
+    flat, defaults = flatten(to_dict(settings)), flatten(to_dict(Settings()))
+    arguments = {name: flat.pop(name) for name in ARGUMENTS} | {
+        "backbone": flat.pop("backbone.name")
+    }
+    return arguments | {"settings": {k: v for k, v in flat.items() if v != defaults[k]} or None}
+
+
 class RuleModel(BaseEstimator):
     """The base of `RuleClassifier` and `RuleRegressor`."""
 
     max_length: int
     min_support: int | str
     selector: str
+    text_columns: Sequence[Name] | Name | None
     random_state: Any
+    backbone: Any
     settings: Mapping[str, Any] | None
     verbose: bool
     _fitted: Fitted
@@ -68,7 +79,23 @@ class RuleModel(BaseEstimator):
         arguments = {name: getattr(self, name) for name in ARGUMENTS}
         if self.random_state is None or isinstance(self.random_state, np.random.RandomState):
             arguments["random_state"] = check_random_state(self.random_state).randint(2**31)
+        if self.backbone is not None:
+            arguments["backbone.name"] = self.backbone
         return update(settings, arguments)
+
+    def _text_columns(self, X: Any, named: bool) -> list[Name]:
+        given = self.text_columns
+        if is_texts(X):
+            return [TEXT]
+        names = (
+            []
+            if given is None
+            else [given]
+            if isinstance(given, str | int | float)
+            else list(given)
+        )
+        # An array's columns have no names, so its text columns are given by position.
+        return names if named else [f"x{name}" if isinstance(name, int) else name for name in names]
 
     def _targets(self, y: Any, rows: int) -> np.ndarray:
         if y is None:
@@ -100,16 +127,17 @@ class RuleModel(BaseEstimator):
         """Finds atoms, trains the networks, and indexes all rows for counting.
 
         Args:
-            X: A pandas, Polars or Arrow table as it comes, or a 2D array.
+            X: A pandas, Polars or Arrow table as it comes, a 2D array, or a list of texts.
             y: One target for each row.
         """
         settings = self._settings()
         frame, named = as_frame(X)
-        schema, notes = find_schema(frame, named)
+        schema, notes = find_schema(frame, named, self._text_columns(X, named))
         task, target = self._learn_targets(self._targets(y, len(frame)))
         trainer = Trainer(settings.random_state, bool(self.verbose))
         fitted = pipeline.fit(schema, schema.read(frame), task, settings, trainer)
         used = {leaf.column for atom in fitted.pool.atoms for leaf in atom.leaves()}
+        used |= {column.name for column in schema.columns if column.kind == "text"}
         idle = [c.name for c in schema.columns if c.name not in used]
         left_out = schema.left_out + tuple(
             (name, "none of its values is common or telling enough") for name in idle
@@ -152,8 +180,12 @@ class RuleModel(BaseEstimator):
 
     def explain(self, X: Any) -> Explanations:
         """The rule behind each row's prediction, with its record on the training rows."""
-        rules, given, _ = self._choose(X)
-        return Explanations(self._count(rules), given, np.arange(len(given)))
+        table = self._table(X)
+        rules, given, _ = self._fitted.choose(table)
+        texts = {
+            n: table.columns[n].values for n, kind in self.column_kinds_.items() if kind == "text"
+        }
+        return Explanations(self._count(rules), given, np.arange(len(given)), texts)
 
     def evaluate(self, X: Any, y: Any) -> Metrics:
         """The metrics of docs/records.md. Pass rows that the fit never saw."""
@@ -188,10 +220,9 @@ class RuleModel(BaseEstimator):
 
     @classmethod
     def _restore(cls, fitted: Fitted, target: dict[str, Any]) -> Self:
-        settings, defaults = flatten(to_dict(fitted.settings)), flatten(to_dict(Settings()))
-        arguments = {name: settings.pop(name) for name in ARGUMENTS}
-        changes = {name: value for name, value in settings.items() if value != defaults[name]}
-        arguments |= {"settings": changes or None, **cls._saved_arguments(target)}
+        texts = [column.name for column in fitted.schema.columns if column.kind == "text"]
+        arguments = to_arguments(fitted.settings) | cls._saved_arguments(target)
+        arguments["text_columns"] = texts or None
         return cls(**arguments)._adopt(fitted, target)
 
     @classmethod

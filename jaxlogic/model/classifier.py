@@ -1,13 +1,13 @@
 """The classifier."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
-from jaxlogic.data.table import Table, plain
+from jaxlogic.data.table import Name, Table, plain
 from jaxlogic.errors import InputError, listing, unknown_name
 from jaxlogic.functional import smooth_counts, wilson_interval
 from jaxlogic.metrics import Metrics, Verdicts, prediction_scores
@@ -25,10 +25,13 @@ class RuleClassifier(ClassifierMixin, RuleModel):
     Args:
         max_length: The most atoms in a rule.
         min_support: The fewest training rows that a rule may cover. `"auto"` is 30, and less
-            below 3,500 rows.
+            on small data.
         selector: `"generator"`, a network that proposes rules, or `"search"`, which counts every
             candidate: quicker to fit, slower to predict.
+        text_columns: The columns of free text. Undeclared ones are detected, with a warning.
         random_state: The seed.
+        backbone: A BERT or RoBERTa model for the text, by hub name or folder. The default is a bag
+            of words that needs no download.
         class_weight: `"balanced"` or `{label: weight}`. It moves the decision, never the counts
             or the probabilities.
         settings: Further settings by name, such as `{"prior.gamma": 0.3}`; see docs/settings.md.
@@ -48,8 +51,10 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         max_length: int = 4,
         min_support: int | str = "auto",
         selector: str = "generator",
+        text_columns: Sequence[Name] | Name | None = None,
         random_state: Any = 0,
         *,
+        backbone: Any = None,
         class_weight: str | Mapping[Any, float] | None = None,
         settings: Mapping[str, Any] | None = None,
         verbose: bool = False,
@@ -57,7 +62,9 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         self.max_length = max_length
         self.min_support = min_support
         self.selector = selector
+        self.text_columns = text_columns
         self.random_state = random_state
+        self.backbone = backbone
         self.class_weight = class_weight
         self.settings = settings
         self.verbose = verbose

@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jaxlogic.atoms.atom import Atom, rule_text
+from jaxlogic.atoms.words import word_spans
+from jaxlogic.data.table import Name
 from jaxlogic.errors import printable
 
 _SHOWN = 5
@@ -84,15 +86,19 @@ class Explanation(CountedRule):
 
     Attributes:
         row: The position in the input, from 0.
+        spans: Where the rule's words stand in this row's texts, as `column`, `value`, `start` and
+            `end`. None if the model reads no text.
     """
 
     row: int
+    spans: list[dict[str, Any]] | None = None
 
     def __repr__(self) -> str:
         return f"Row {self.row}\n{self}"
 
     def to_record(self) -> dict[str, Any]:
-        return {"row": self.row, **super().to_record()}
+        spans = {} if self.spans is None else {"spans": self.spans}
+        return {"row": self.row, **super().to_record(), **spans}
 
 
 def flat_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
@@ -114,8 +120,14 @@ def flat_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
 class Explanations(Sequence[Explanation]):
     """One `Explanation` for each row. Rows with the same rule share its storage."""
 
-    def __init__(self, rules: Sequence[CountedRule], given: np.ndarray, rows: np.ndarray) -> None:
-        self._rules, self._given, self._rows = rules, given, rows
+    def __init__(
+        self,
+        rules: Sequence[CountedRule],
+        given: np.ndarray,
+        rows: np.ndarray,
+        texts: Mapping[Name, np.ndarray],
+    ) -> None:
+        self._rules, self._given, self._rows, self._texts = rules, given, rows, texts
 
     def __len__(self) -> int:
         return len(self._given)
@@ -126,8 +138,12 @@ class Explanations(Sequence[Explanation]):
     def __getitem__(self, at: slice) -> "Explanations": ...
     def __getitem__(self, at: int | slice) -> "Explanation | Explanations":
         if isinstance(at, slice):
-            return Explanations(self._rules, self._given[at], self._rows[at])
-        return Explanation(**vars(self._rules[self._given[at]]), row=int(self._rows[at]))
+            texts = {name: column[at] for name, column in self._texts.items()}
+            return Explanations(self._rules, self._given[at], self._rows[at], texts)
+        rule = self._rules[self._given[at]]
+        own = {name: column[at] for name, column in self._texts.items()}
+        spans = word_spans(rule.atoms, own) if own else None
+        return Explanation(**vars(rule), row=int(self._rows[at]), spans=spans)
 
     def __repr__(self) -> str:
         more = [f"... and {len(self) - _SHOWN:,} more rows"] if len(self) > _SHOWN else []
@@ -135,7 +151,7 @@ class Explanations(Sequence[Explanation]):
 
     def _shifted(self, start: int) -> "Explanations":
         """The same explanations, for a batch that begins at row `start` of a longer input."""
-        return Explanations(self._rules, self._given, self._rows + start)
+        return Explanations(self._rules, self._given, self._rows + start, self._texts)
 
     def to_records(self) -> list[dict[str, Any]]:
         """One dictionary of plain JSON values for each row; docs/records.md lists the fields."""
@@ -145,4 +161,6 @@ class Explanations(Sequence[Explanation]):
         """One line for each row, with a column for each label's probability and count."""
         frame = flat_frame([rule.to_record() for rule in self._rules]).take(self._given)
         frame.insert(0, "row", self._rows)
+        if self._texts:
+            frame["spans"] = [explanation.spans for explanation in self]
         return frame.reset_index(drop=True)

@@ -1,7 +1,7 @@
 """Models and files together: training a run, and evaluating or explaining a file."""
 
 import dataclasses
-import warnings
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,17 +10,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxlogic.config import DataSettings, FileSettings, RunSettings, to_dict, update
-from jaxlogic.data import adult
-from jaxlogic.data.files import TableFile
-from jaxlogic.data.sources import ADULT, is_adult, load_dataset
+from jaxlogic.config import DataSettings, FileSettings, RunSettings, Settings, to_dict, update
+from jaxlogic.data.sources import load_dataset, open_source, resolve
 from jaxlogic.data.table import Column, Name
 from jaxlogic.data.targets import drop_unlabelled, match_labels
 from jaxlogic.data.writers import output_format, write_frames, write_records
-from jaxlogic.errors import DataWarning, InputError
+from jaxlogic.errors import InputError
 from jaxlogic.metrics import Metrics
 from jaxlogic.model import storage
-from jaxlogic.model.base import ARGUMENTS, RuleModel
+from jaxlogic.model.base import RuleModel, to_arguments
 from jaxlogic.model.classifier import RuleClassifier
 from jaxlogic.model.explanations import Explanations
 
@@ -44,10 +42,7 @@ class Source:
             name for name, column in columns.items() if column is None and name not in (extra or {})
         ]
         columns |= {name: column for name, column in (extra or {}).items() if not columns.get(name)}
-        if is_adult(self.name):
-            yield adult.load_adult()["test"].reindex(columns=list(columns))
-        else:
-            yield from TableFile(Path(self.name), self.options, self.notes).batches(columns, unused)
+        yield from open_source(self.name, self.options, self.notes).batches(columns, unused)
 
     def labelled(
         self, model: RuleModel, target: str | None = None
@@ -76,25 +71,25 @@ class Outcome:
 
 def train(run: RunSettings, tell: Callable[[str], None], verbose: bool = True) -> Outcome:
     """Reads the data, fits, saves and evaluates. `tell` gets each note as it arises."""
-    folder = Path(run.out or Path("runs") / Path(run.data.source).name.partition(".")[0])
+    folder = Path(
+        run.out or Path("runs") / re.split("[.@]", Path(run.data.source).name)[0].replace(":", "_")
+    )
     storage.check_destination(folder)
-    if run.data.test and not is_adult(run.data.test):
-        TableFile(Path(run.data.test))  # A wrong name should not cost a whole fit.
-    settings = dict(run.model)
-    arguments = {name: settings.pop(name) for name in ARGUMENTS if name in settings}
-    data = load_dataset(run.data, arguments.get("random_state", 0))
+    run = dataclasses.replace(run, data=resolve(run.data))
+    if run.data.test:
+        open_source(run.data.test, run.data.file, [])  # A wrong name should not cost a whole fit.
+    arguments = to_arguments(update(Settings(), run.model))
+    data = load_dataset(run.data, arguments["random_state"])
     for note in data.notes:
         tell(note)
     model = RuleClassifier(
-        class_weight=run.class_weight, settings=settings, verbose=verbose, **arguments
+        text_columns=data.text_columns or None,
+        class_weight=run.class_weight,
+        verbose=verbose,
+        **arguments,
     )
     X, y = (data.X[~data.held], data.y[~data.held]) if data.held.any() else (data.X, data.y)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always", DataWarning)
-        model.fit(X, y)
-    for warning in caught:
-        if issubclass(warning.category, DataWarning):
-            tell(str(warning.message))
+    model.fit(X, y)
     model._target["run"] = {
         "data": to_dict(run.data),
         "held_out": np.asarray(data.y.index[data.held]).tolist(),
@@ -122,8 +117,8 @@ def held_out_rows(model: RuleModel, notes: list[str]) -> tuple[pd.DataFrame, pd.
             "This model was saved without held-out rows. Name a data file to evaluate on."
         )
     data = update(DataSettings(), run["data"])
-    if data.test or data.source == ADULT:
-        return Source(data.test or ADULT, data.file, notes).labelled(model)
+    if data.test:
+        return Source(data.test, data.file, notes).labelled(model)
     X, y = Source(data.source, data.file, notes).labelled(model)
     if (
         len(y) != len(run["held_out"]) + model._fitted.index.size

@@ -10,8 +10,8 @@ import numpy as np
 from flax import nnx
 
 from jaxlogic.data.table import Table
-from jaxlogic.nn.blocks import block_rows, map_blocks
-from jaxlogic.nn.blueprint import Weights, assemble, fold
+from jaxlogic.nn.blocks import block_rows, map_blocks, map_buckets
+from jaxlogic.nn.blueprint import Plain, Weights, assemble, fold
 
 Inputs = tuple[np.ndarray, ...]  # One array for each reader, rows first.
 
@@ -32,6 +32,9 @@ class Reader(Protocol):
     def blueprint(self) -> Part: ...
 
     def prepare(self, table: Table, truth: np.ndarray) -> np.ndarray: ...
+
+    def describe(self) -> tuple[dict[str, Any], Weights]:
+        """The reader as JSON values and arrays, from which its class's `rebuild` makes it again."""
 
 
 class BackboneNetwork(nnx.Module):
@@ -83,7 +86,7 @@ def take(inputs: Inputs, rows: np.ndarray | slice) -> Inputs:
 
 
 @dataclass(frozen=True)
-class Backbone:
+class Backbone(Plain):
     """Readers and weights: all that is needed to go from rows to beliefs."""
 
     readers: tuple[Reader, ...]
@@ -94,16 +97,22 @@ class Backbone:
     def blueprint(self) -> BackboneBlueprint:
         return BackboneBlueprint(tuple(reader.blueprint for reader in self.readers), self.outputs)
 
+    @functools.cached_property
+    def _on_device(self) -> Weights:
+        return jax.device_put(self.weights)
+
+    @property
+    def ragged(self) -> int | None:
+        """The position of the reader whose padded token ids can be cut to length buckets."""
+        return next((at for at, r in enumerate(self.readers) if getattr(r, "ragged", False)), None)
+
     def prepare(self, table: Table, truth: np.ndarray) -> Inputs:
         """What the network reads of these rows."""
         return tuple(reader.prepare(table, truth) for reader in self.readers)
 
     def run(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """`z` and the belief of each row."""
-        function = functools.partial(believe, self.blueprint, self.weights)
+        function = functools.partial(believe, self.blueprint, self._on_device)
+        if self.ragged is not None:
+            return map_buckets(function, inputs, self.ragged)
         return map_blocks(function, inputs, 4 * block_rows())
-
-    def beliefs(self, inputs: Inputs) -> np.ndarray:
-        """The belief of each row, without holding every row's `z`."""
-        starts = range(0, max(len(inputs[0]), 1), 65_536)
-        return np.concatenate([self.run(take(inputs, slice(at, at + 65_536)))[1] for at in starts])

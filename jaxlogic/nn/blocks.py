@@ -63,3 +63,28 @@ def map_blocks(function: Callable[[Any], Any], inputs: Any, size: int) -> Any:
     finally:
         pool.shutdown(cancel_futures=True)
     return results
+
+
+def length_buckets(ids: np.ndarray) -> np.ndarray:
+    """For each row of ids padded with 0, the bucket's length: 16, 32, 64 and so on, or the full one."""
+    lengths = np.maximum(np.count_nonzero(ids, axis=1), 16)
+    return np.minimum(1 << np.ceil(np.log2(lengths)).astype(int), ids.shape[1])
+
+
+def trimmed(inputs: tuple[np.ndarray, ...], ragged: int, length: int) -> tuple[np.ndarray, ...]:
+    """The inputs, with the padded one at position `ragged` cut to `length`."""
+    return tuple(array[..., :length] if at == ragged else array for at, array in enumerate(inputs))
+
+
+def map_buckets(function: Callable[[Any], Any], inputs: tuple[np.ndarray, ...], ragged: int) -> Any:
+    """Like `map_blocks`, where `inputs[ragged]` holds padded ids.
+
+    A row's bucket follows from its own length, so its result still depends on no other row.
+    """
+    lengths = length_buckets(inputs[ragged])
+    parts = []
+    for length in np.unique(lengths).tolist() or [inputs[ragged].shape[1]]:
+        rows = trimmed(tuple(array[lengths == length] for array in inputs), ragged, length)
+        parts.append(map_blocks(function, rows, max(1, 32 * block_rows() // length)))
+    order = np.argsort(np.argsort(lengths, kind="stable"))
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[order], *parts)

@@ -25,6 +25,13 @@ class Constant(nnx.Variable):
     """An array that is saved with the weights, but that no optimiser touches."""
 
 
+class Plain:
+    """A dataclass that pickles its fields alone, and not what it has cached or put on a device."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}  # type: ignore[attr-defined]
+
+
 class Layout(NamedTuple):
     """A network without its values."""
 
@@ -61,16 +68,25 @@ def assemble(blueprint: Blueprint, weights: Mapping[str, Any]) -> Any:
     return nnx.merge(graph, unflatten_dict({path: weights[name] for name, path in paths.items()}))
 
 
-def initial_weights(blueprint: Blueprint, rng: np.random.Generator) -> Weights:
+def initial_weights(
+    blueprint: Blueprint, rng: np.random.Generator, given: Weights | None = None
+) -> Weights:
     """Draws first weights by Flax's naming: LeCun kernels, small embeddings, unit scales, zeros.
 
-    They are drawn in NumPy, as compiling JAX's initialisers takes longer than a small fit.
+    Weights that are `given` are kept. The others are drawn in NumPy,
+    as compiling JAX's initialisers takes longer than a small fit.
     """
-    weights = {}
+    weights = dict(given or {})
     for name, shape in layout(blueprint).shapes.items():
+        if name in weights:
+            continue
         role = name.rpartition("/")[2]
         if role in ("kernel", "embedding"):
-            spread = np.prod(shape[:-1]) ** -0.5 if role == "kernel" else 0.02
+            spread = (
+                np.prod(shape[-2:-1] if "/stack/" in f"/{name}" else shape[:-1]) ** -0.5
+                if role == "kernel"
+                else 0.02
+            )
             weights[name] = rng.standard_normal(shape, np.float32) * np.float32(spread)
         else:
             weights[name] = np.full(shape, role == "scale", np.float32)

@@ -1,15 +1,16 @@
 """The table backbone: a multilayer perceptron on the centred truths of the atoms."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from jaxlogic.atoms import bits
 from jaxlogic.data.table import Table
-from jaxlogic.nn.blueprint import Constant, Weights, dropout, fold, initial_weights
+from jaxlogic.nn.blueprint import Constant, Weights, dropout, fold
 
 
 def unpack_bytes(truth: jax.Array) -> jax.Array:
@@ -63,10 +64,9 @@ class TableReader:
     def prepare(self, table: Table | None, truth: np.ndarray) -> np.ndarray:
         return truth[:, : self.atoms // 8]
 
-    def first_weights(
-        self, rng: np.random.Generator, truth: np.ndarray, reads: np.ndarray
-    ) -> Weights:
-        """Weights to start from, centred on a sample of truths."""
-        centre = bits.unpack(self.prepare(None, truth)).mean(axis=0, dtype=np.float32)
-        constants = {"centre": centre, "reads": reads[: self.atoms].astype(np.float32)}
-        return initial_weights(self, rng) | constants
+    def describe(self) -> tuple[dict[str, Any], Weights]:
+        return dict(vars(self)), {}
+
+    @classmethod
+    def rebuild(cls, description: Mapping[str, Any], arrays: Weights) -> "TableReader":
+        return cls(**description)

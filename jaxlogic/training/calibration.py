@@ -40,6 +40,18 @@ def fit_beta(stats: RuleStats, targets: np.ndarray) -> float:
     return float(_BETAS[np.argmin(losses + np.square(np.log(_BETAS)) / 2)])
 
 
+def _excess(
+    queries: Queries, targets: np.ndarray, rules: np.ndarray, given: np.ndarray, stated: np.ndarray
+) -> float:
+    """Overconfidence beyond what is allowed, or what so few rows would show by chance."""
+    if stated.shape[1] == 1:
+        return 0.0
+    verdicts = Verdicts(queries.truth, rules, given, stated, stated.argmax(axis=1))
+    confidence = stated.max(axis=1)[given].mean()
+    noise = np.sqrt(max(confidence * (1 - confidence), 0) / len(targets))
+    return (verdicts.calibration(targets)["overconfidence"] or 0.0) - max(MAX_OVERCONFIDENCE, noise)
+
+
 def calibrate(
     arena: Arena,
     search: Selector,
@@ -66,13 +78,12 @@ def calibrate(
             if settings.beta == "auto":
                 beta = fit_beta(jax.tree.map(lambda field: field[given], stats), targets)  # noqa: B023
                 priors = priors._replace(beta=np.float32(beta))
-            stated = _predictions(stats, priors.beta)
-            verdicts = Verdicts(queries.truth, rules, given, stated, stated.argmax(axis=1))
-            excess = verdicts.calibration(targets)["overconfidence"] or 0.0
-            advance(f"{pseudo_rows:g} pseudo-rows: overconfidence {excess:.3f}")
-            # A few validation rows show some overconfidence by chance alone.
-            confidence = stated.max(axis=1)[given].mean()
-            noise = np.sqrt(max(confidence * (1 - confidence), 0) / len(targets))
-            if stated.shape[1] == 1 or excess <= max(MAX_OVERCONFIDENCE, noise):
+            excess = _excess(queries, targets, rules, given, _predictions(stats, priors.beta))
+            advance(f"{pseudo_rows:g} pseudo-rows")
+            if excess <= 0:
                 break
+    # Log loss judges the rows that get a rule, which are purer than all the rows under it.
+    while excess > 0 and settings.beta == "auto" and priors.beta < 1:
+        priors = priors._replace(beta=2 * priors.beta)
+        excess = _excess(queries, targets, rules, given, _predictions(stats, priors.beta))
     return arena._replace(priors=priors)

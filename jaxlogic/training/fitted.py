@@ -1,9 +1,8 @@
 """What a fit leaves behind, and the path from rows to rules through it."""
 
-import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -15,12 +14,13 @@ from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Table
 from jaxlogic.functional import CountTable, Priors
 from jaxlogic.nn.backbone import Backbone
-from jaxlogic.nn.blueprint import Weights
+from jaxlogic.nn.blueprint import Plain, Weights
 from jaxlogic.selection.candidates import Arena
 from jaxlogic.selection.census import Census, distinct_rules
 from jaxlogic.selection.index import RowIndex
 from jaxlogic.selection.selectors import Queries, Selector
 from jaxlogic.training.generator import generator_blueprint
+from jaxlogic.training.relevance import Relevance
 
 CHUNK_ROWS = 16_384
 
@@ -45,7 +45,7 @@ class Choices(NamedTuple):
 
 
 def make_arena(
-    table: CountTable, pool: AtomPool, ranking: np.ndarray, settings: Settings, tuning: Tuning
+    table: CountTable, pool: AtomPool, relevance: Relevance, settings: Settings, tuning: Tuning
 ) -> Arena:
     """Gathers what selectors need, on the device."""
     prior = settings.prior
@@ -60,20 +60,21 @@ def make_arena(
         balance=np.float32(prior.balance),
         dissent_cost=np.float32(prior.dissent_cost),
         class_weights=tuning.class_weights and np.array(tuning.class_weights, np.float32),
+        atom_costs=prior.idle_word_cost * relevance.idleness,
         atom_sizes=sizes,
     )
-    return jax.device_put(Arena(table, priors, sizes > 0, ranking))
+    return jax.device_put(Arena(table, priors, sizes > 0, relevance.ranking))
 
 
 @dataclass(frozen=True)
-class Fitted:
+class Fitted(Plain):
     """A fitted model as plain data. Its copies on the device are made on first use.
 
     Attributes:
         settings: What it was fitted with.
         schema: The columns.
         pool: The atoms.
-        ranking: The atoms from the most telling to the least.
+        relevance: What the backbone makes of each atom.
         backbone: The network that reads the input.
         generator: The generator's weights; empty for the search.
         tuning: The adapted numbers.
@@ -83,14 +84,11 @@ class Fitted:
     settings: Settings
     schema: Schema
     pool: AtomPool
-    ranking: np.ndarray
+    relevance: Relevance
     backbone: Backbone
     generator: Weights
     tuning: Tuning
     index: RowIndex
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
     @cached_property
     def census(self) -> Census:
@@ -103,7 +101,7 @@ class Fitted:
         table = self.index.sample_table(
             self.settings.sample_rows, self.settings.random_state, self.tuning.class_weights
         )
-        return make_arena(table, self.pool, self.ranking, self.settings, self.tuning)
+        return make_arena(table, self.pool, self.relevance, self.settings, self.tuning)
 
     @cached_property
     def selector(self) -> Selector:
@@ -119,15 +117,13 @@ class Fitted:
         return Selector(settings.max_length, settings.generator.beam_width, listed, blueprint)
 
     @cached_property
-    def _on_device(self) -> tuple[Backbone, Weights]:
-        weights = jax.device_put(self.backbone.weights)
-        return dataclasses.replace(self.backbone, weights=weights), jax.device_put(self.generator)
+    def _generator_on_device(self) -> Weights:
+        return jax.device_put(self.generator)
 
     def read(self, table: Table) -> Queries:
         """Evaluates the atoms and the backbone on some rows."""
-        backbone, _ = self._on_device
         truth = self.pool.evaluate(table)
-        return Queries(truth, *backbone.run(backbone.prepare(table, truth)))
+        return Queries(truth, *self.backbone.run(self.backbone.prepare(table, truth)))
 
     def _chunks(self, table: Table) -> list[slice]:
         step = min(CHUNK_ROWS, 8 * bits.chunk_rows(self.pool.width))
@@ -142,7 +138,7 @@ class Fitted:
         rules, beliefs = [], []
         for rows in self._chunks(table):
             queries = self.read(table.take(rows))
-            rules.append(self.selector.choose(self.arena, self._on_device[1], queries)[0])
+            rules.append(self.selector.choose(self.arena, self._generator_on_device, queries)[0])
             beliefs.append(queries.beliefs)
         proposed, given = distinct_rules(np.concatenate(rules))
         lean, merged = distinct_rules(self.census.lean(proposed))

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlogic.atoms import bits
 from jaxlogic.config import Settings
 from jaxlogic.nn.blueprint import Weights, initial_weights, prefixed, under
 from jaxlogic.nn.estimator import EstimatorBlueprint
@@ -17,32 +16,17 @@ from jaxlogic.training.estimator import draw_rules, fit_estimator
 from jaxlogic.training.loop import Pace, Trainer, epoch_shape, shuffled
 from jaxlogic.training.objectives import GumbelLoss, TeacherLoss
 from jaxlogic.training.progress import stage
+from jaxlogic.training.readers import standardiser
+from jaxlogic.training.relevance import atom_means
 
 _VALIDATED_ROWS = 1024
-
-
-def atom_means(truth: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each atom, the mean of `values` over the rows that satisfy it, and their number."""
-    atoms = truth.shape[1] * 8
-    sums = np.zeros((atoms, values.shape[1] + 1), np.float32)
-    step = bits.chunk_rows(4 * atoms)
-    for start in range(0, len(truth), step):
-        chunk = np.pad(values[start : start + step], [(0, 0), (0, 1)], constant_values=1)
-        sums += bits.unpack(truth[start : start + step]).astype(np.float32).T @ chunk
-    return sums[:, :-1] / np.maximum(sums[:, -1:], 1), sums[:, -1]
-
-
-def _standardiser(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each column's mean, and a factor that brings it to about unit spread without blowing up noise."""
-    spread = values.std(axis=0)
-    return values.mean(axis=0), 1 / (spread + 0.1 * spread.mean() + 1e-6)
 
 
 def atom_vectors(queries: Queries) -> np.ndarray:
     """What the networks are told of each atom: its rows' mean `z` and belief, and their number."""
     means, rows = atom_means(queries.truth, np.hstack([queries.z, queries.beliefs]))
     vectors = np.hstack([means, np.log1p(rows)[:, None] * means[rows > 0].std(axis=0).mean()])
-    centre, stretch = _standardiser(vectors[rows > 0])
+    centre, stretch = standardiser(vectors[rows > 0]).values()
     return ((vectors - centre) * stretch * (rows > 0)[:, None] / 2).astype(np.float32)
 
 
@@ -67,9 +51,8 @@ def fit_generator(
     blueprint, own = selector.generator, settings.generator
     assert blueprint is not None
     vectors = atom_vectors(queries)
-    centre, stretch = _standardiser(queries.z)
     weights = initial_weights(blueprint, trainer.rng("generator"))
-    weights |= {"embed/vectors": vectors, "centre": centre, "stretch": stretch}
+    weights |= {"embed/vectors": vectors, **standardiser(queries.z)}
 
     spared = int(np.clip(len(queries.truth) // 10, 1, _VALIDATED_ROWS))
     held = queries.take(slice(-spared, None))

@@ -54,12 +54,16 @@ class Pace(NamedTuple):
         weight_decay: AdamW's, for matrices only.
         decay_steps: The steps over which the rate falls to zero along a cosine.
         memory: How much of the running average of the weights each step keeps.
+        encoder_share: The share of the rate at which a pretrained encoder learns.
+        term_decay: Further weight decay for a bag of words, which overfits far sooner.
     """
 
     learning_rate: float
     weight_decay: float = 0.0
     decay_steps: float = np.inf
     memory: float = 0.0
+    encoder_share: float = 1.0
+    term_decay: float = 0.0
 
 
 def _optimizer(rate: Any, weight_decay: Any) -> optax.GradientTransformation:
@@ -69,7 +73,23 @@ def _optimizer(rate: Any, weight_decay: Any) -> optax.GradientTransformation:
     return optax.adamw(rate, weight_decay=weight_decay, mask=matrices)
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+def _mean_gradient(
+    loss: Callable[..., jax.Array], params: Weights, key: jax.Array, batch: Any, parts: int
+) -> Any:
+    """The loss and its gradient, accumulated over equal parts of the batch to save memory."""
+    differentiate = functools.partial(jax.value_and_grad(loss), params)
+    if parts == 1:
+        return differentiate(key, batch)
+
+    def add(total: Any, part: Any) -> tuple[Any, None]:
+        return jax.tree.map(lambda sum, new: sum + new / parts, total, differentiate(*part)), None
+
+    split = jax.tree.map(lambda leaf: leaf.reshape(parts, -1, *leaf.shape[1:]), batch)
+    zeros = jnp.zeros(()), jax.tree.map(jnp.zeros_like, params)
+    return jax.lax.scan(add, zeros, (jax.random.split(key, parts), split))[0]
+
+
+@functools.partial(jax.jit, static_argnums=(0, 7), donate_argnums=1)
 def run_epoch(
     objective: Objective,
     state: TrainState,
@@ -78,21 +98,27 @@ def run_epoch(
     constants: Weights,
     context: Any,
     pace: Pace,
+    accumulate: int = 1,
 ) -> tuple[TrainState, jax.Array]:
     """Takes one step for each entry along the first axis of `batches`. Returns the mean loss."""
 
     def step(state: TrainState, batch: Any) -> tuple[TrainState, jax.Array]:
-        def loss(params: Weights) -> jax.Array:
-            return objective(
-                params | constants, jax.random.fold_in(key, state.step), batch, context
-            )
+        def loss(params: Weights, key: jax.Array, batch: Any) -> jax.Array:
+            return objective(params | constants, key, batch, context)
 
-        value, grads = jax.value_and_grad(loss)(state.params)
+        value, grads = _mean_gradient(
+            loss, state.params, jax.random.fold_in(key, state.step), batch, accumulate
+        )
         fading = (1 + jnp.cos(jnp.pi * jnp.minimum(state.step / pace.decay_steps, 1))) / 2
         rate = pace.learning_rate * fading * jnp.minimum((state.step + 1) / 10, 1)
         updates, opt_state = _optimizer(rate, pace.weight_decay).update(
             grads, state.opt_state, state.params
         )
+        for name, weight in state.params.items():
+            if "/encoder/" in name:
+                updates[name] *= pace.encoder_share
+            elif "/terms/" in name:
+                updates[name] -= rate * pace.term_decay * weight
         params = optax.apply_updates(state.params, updates)
         # The average starts with a short memory, or the first weights would linger in it.
         kept = jnp.minimum(pace.memory, state.step / (state.step + 4.0))
@@ -141,6 +167,7 @@ class Trainer:
         context: Any = None,
         validate: Callable[[Weights], float] | None = None,
         patience: int | None = None,
+        accumulate: int = 1,
     ) -> Trained:
         """Trains, and returns the weights that validated best.
 
@@ -154,6 +181,7 @@ class Trainer:
             context: Passed to the objective.
             validate: Scores weights, the lower the better. Without it, the last weights win.
             patience: Epochs without a better score after which to stop.
+            accumulate: The parts in which a batch is differentiated.
         """
         params = {key: np.asarray(weights[key]) for key in sorted(objective.trainable)}
         constants = jax.device_put({k: v for k, v in weights.items() if k not in params})
@@ -170,7 +198,9 @@ class Trainer:
             for epoch in range(1, epochs + 1):
                 losses = []
                 for chunk in batches(self.rng(name, epoch)):
-                    state, loss = run_epoch(objective, state, key, chunk, constants, context, pace)
+                    state, loss = run_epoch(
+                        objective, state, key, chunk, constants, context, pace, accumulate
+                    )
                     losses.append(loss)
                 mean_loss = float(np.mean(jax.device_get(losses)))
                 if not np.isfinite(mean_loss):

@@ -1,0 +1,60 @@
+"""Our encoder and tokeniser against transformers' PyTorch models, on real checkpoints.
+
+Needs PyTorch and downloads about 1 GB, so it is no part of `make test`.
+"""
+
+import jax
+import numpy as np
+import pandas as pd
+
+from benchmarks.common import Targets
+from jaxlogic.data.schema import find_schema
+from jaxlogic.nn.blueprint import assemble
+from jaxlogic.nn.encoder import Tokeniser
+from jaxlogic.nn.pretrained import load_checkpoint
+
+MODELS = (
+    "google-bert/bert-base-uncased",
+    "FacebookAI/roberta-base",
+    "sentence-transformers/all-MiniLM-L6-v2",
+)
+TEXTS = [
+    "Not good.",
+    "",
+    "The café's crème brûlée cost $12, and 料理 was worth it!",
+    "so long " * 20,
+]
+LENGTH = 48
+
+
+def largest_difference(name: str) -> float:
+    """The largest difference in the last layer, over the real tokens of a padded batch."""
+    import torch
+    from transformers import AutoModel, AutoTokenizer
+
+    blueprint, weights, definition = load_checkpoint(name)
+    frame = pd.DataFrame({"text": TEXTS})
+    ids = Tokeniser(("text",), definition, LENGTH)(
+        find_schema(frame, True, ["text"])[0].read(frame)
+    )
+    with jax.default_matmul_precision("highest"):
+        ours = assemble(blueprint, jax.device_put(weights))(np.maximum(ids - 1, 0), ids > 0)
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    batch = tokenizer(
+        TEXTS, padding="max_length", truncation=True, max_length=LENGTH, return_tensors="pt"
+    )
+    np.testing.assert_array_equal(ids, (batch["input_ids"] + 1) * batch["attention_mask"])
+    with torch.no_grad():
+        theirs = AutoModel.from_pretrained(name).eval()(**batch).last_hidden_state.numpy()
+    return float(np.abs(np.asarray(ours) - theirs)[ids > 0].max())
+
+
+def main() -> None:
+    targets = Targets()
+    for name in MODELS:
+        targets.at_most(f"{name}: difference, in millionths", 1e6 * largest_difference(name), 100)
+    targets.finish()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""TensorFlow Datasets as a source of tables, read without TensorFlow."""
+
+import contextlib
+import os
+import sys
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlogic.errors import InputError, listing, unknown_name
+
+PREFIX = "tfds:"
+
+
+def _builder(name: str) -> Any:
+    import tensorflow_datasets as tfds
+
+    # No look-ups in Google's cloud: neither for prepared copies nor for community datasets.
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    visibility = tfds.core.visibility
+    visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
+    if (
+        "/" not in name.partition(":")[0]
+        and not name.partition(":")[2][:1].isdigit()
+        and ":" in name
+    ):
+        raise InputError(
+            f"{name!r} is a community dataset. Prepare it first, and use its own name."
+        )
+    folder = os.environ.get("TFDS_DATA_DIR")  # TFDS itself reads it only when first imported.
+    try:
+        builder = tfds.builder(name, data_dir=folder)
+        if not builder.is_prepared():
+            builder = tfds.builder(name, data_dir=folder, file_format="array_record")
+            with contextlib.redirect_stdout(sys.stderr):
+                builder.download_and_prepare()
+    except Exception as error:  # TFDS and its builders raise errors of many kinds.
+        raise InputError(
+            f"TFDS could not provide {name!r} ({str(error).strip().splitlines()[0]}). Check the "
+            "name and TFDS_DATA_DIR. Datasets that unpack archives need TensorFlow once: "
+            f"`tfds build {name} --file_format=array_record`."
+        ) from None
+    return builder
+
+
+def _columns(example: dict[str, Any], features: Any, prefix: str = "") -> dict[str, Any]:
+    cells = {}
+    for name, value in example.items():
+        feature = features[name]
+        if isinstance(value, dict):
+            cells |= _columns(value, feature, f"{prefix}{name}/")
+        elif isinstance(value, bytes):
+            cells[prefix + name] = value.decode("utf-8", "replace")
+        elif np.ndim(value) == 0 and hasattr(feature, "int2str"):
+            cells[prefix + name] = feature.int2str(value) if value >= 0 else None
+        else:
+            cells[prefix + name] = value
+    return cells
+
+
+def load_tfds(source: str) -> tuple[pd.DataFrame, str | None]:
+    """Reads `tfds:NAME` or `tfds:NAME@SPLIT`, with class labels as their names.
+
+    Returns:
+        The rows of the split (`train` by default), and the dataset's own target if it names one.
+    """
+    name, _, split = source.removeprefix(PREFIX).partition("@")
+    builder, split = _builder(name), split or "train"
+    info = builder.info
+    if split.partition("[")[0] not in info.splits:
+        raise unknown_name(f"split of {name}", split, list(info.splits))
+    try:
+        examples = builder.as_data_source(split=split)
+    except (NotImplementedError, ImportError) as error:
+        raise InputError(
+            f"{name!r} is stored as {listing([str(info.file_format)])}, which cannot be read here "
+            f"({error}). Prepare it again with `tfds build {name} --file_format=array_record`."
+        ) from None
+    frame = pd.DataFrame([_columns(example, info.features) for example in examples])
+    keys = info.supervised_keys
+    return frame, keys[1] if keys and isinstance(keys[1], str) else None

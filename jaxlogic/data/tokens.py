@@ -1,0 +1,84 @@
+"""The one tokeniser behind word atoms, spans and bans. docs/text.md describes it for users."""
+
+import re
+import unicodedata
+from collections.abc import Iterator, Sequence
+
+import regex
+
+_SCRIPTS = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
+# The long-vowel marks belong to no script, but only ever occur in Japanese.
+_UNSPACED = "[[" + "".join(rf"\p{{{s}}}" for s in _SCRIPTS) + "\u30fc\uff70]&&[\\p{L}\\p{N}]]"
+_MARK = "[\\p{M}\uff9e\uff9f]"
+_RUN = rf"[[\p{{L}}\p{{N}}_]--{_UNSPACED}][[\p{{L}}\p{{N}}\p{{M}}_]--{_UNSPACED}]*"
+_WORD = regex.compile(f"{_UNSPACED}{_MARK}*|{_RUN}(?:['\u2019]{_RUN})*", regex.V1)
+_TOKEN = regex.compile(rf"{_WORD.pattern}|[^\s\x1c-\x1f]", regex.V1)
+_IS_UNSPACED = regex.compile(_UNSPACED, regex.V1)
+_ASCII_TOKEN = re.compile(r"\w+(?:'\w+)*|\S")  # The same on ASCII, and several times faster.
+
+
+def _normal(token: str) -> str:
+    if token.isascii():
+        return token.lower()
+    if not _WORD.match(token):
+        return token  # A sign such as the trade mark must not turn into a word.
+    folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", token).casefold())
+    folded = folded.replace("\u2019", "'")
+    # A few characters, such as one half, expand to several tokens; they stay as they are.
+    return folded if _WORD.fullmatch(folded) else token
+
+
+def tokenise(text: str) -> list[str]:
+    """The normalised words of a text, and its other signs one by one.
+
+    >>> tokenise("Don't go, CAFÉ 料理")
+    ["don't", 'go', ',', 'café', '料', '理']
+    """
+    if text.isascii():
+        return _ASCII_TOKEN.findall(text.lower())
+    return [_normal(token) for token in _TOKEN.findall(text)]
+
+
+def is_word(token: str) -> bool:
+    """Whether a token is a word, and not a sign."""
+    return _WORD.match(token) is not None
+
+
+def is_unspaced(token: str) -> bool:
+    """Whether a token is a character of a script that is written without spaces."""
+    return not token.isascii() and _IS_UNSPACED.match(token) is not None
+
+
+def join(tokens: Sequence[str]) -> str:
+    """Tokens as a phrase."""
+    return ("" if all(map(is_unspaced, tokens)) else " ").join(tokens)
+
+
+def find_spans(text: str, phrases: Sequence[Sequence[str]]) -> Iterator[tuple[int, int, int]]:
+    """Each occurrence of each phrase of tokens: its number, start and end in `text` as given."""
+    matches = list((_ASCII_TOKEN if text.isascii() else _TOKEN).finditer(text))
+    tokens = [_normal(match[0]) for match in matches]
+    firsts = {phrase[0] for phrase in phrases}
+    for at, token in enumerate(tokens):
+        for number, phrase in enumerate(phrases if token in firsts else ()):
+            if tokens[at : at + len(phrase)] == list(phrase):
+                yield number, matches[at].start(), matches[at + len(phrase) - 1].end()
+
+
+def delete_phrases(text: str, phrases: Sequence[Sequence[str]]) -> str:
+    """The text without the phrases, and with single spaces, so that no trace of them is left."""
+    while spans := list(find_spans(text, phrases)):  # A deletion can bring two halves together.
+        kept, position = [], 0
+        for _, start, end in spans:
+            kept.append(text[position : max(start, position)])
+            position = max(position, end)
+        text = _rejoin([*kept, text[position:]])
+    return " ".join(text.split())
+
+
+def _rejoin(pieces: list[str]) -> str:
+    text = pieces[0]
+    for piece in pieces[1:]:
+        fuses = text and piece and len(tokenise(text[-1] + piece[0])) == 1
+        text += " " + piece if fuses else piece
+    return text
