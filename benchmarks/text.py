@@ -66,7 +66,7 @@ def deletion(model: RuleClassifier, X: pd.DataFrame) -> dict[str, float]:
             text = X.at[row, name]
             own = {w for atom in reason.atoms if atom.column == name for w in tokenise(atom.value)}
             others = rng.permutation(sorted(set(filter(is_word, tokenise(text)))))[: len(own)]
-            for frame, words in zip(erased.values(), (own, others), strict=True):
+            for frame, words in zip(erased.values(), (list(own), list(others)), strict=True):
                 frame.at[row, name] = delete_phrases(text, [[word] for word in words])
     predicted = np.arange(len(X)), np.searchsorted(model.classes_, [r.prediction for r in reasons])
     before = model.backbone_proba(X)[predicted]

@@ -32,7 +32,11 @@ def reviews(rows, seed):
     texts = []
     for glad in happy ^ (rng.random(rows) < 0.03):
         words = list(rng.choice(FILLER, rng.integers(2, 20)))
-        phrases = ["great", "Tasty", "good", "not rude"] if glad else ["rude", "refund", "not good"]
+        phrases = (
+            ["great", "Tasty", "good", "good", "not rude"]
+            if glad
+            else ["rude", "refund"] * 2 + ["not good"]
+        )
         words.insert(rng.integers(len(words)), rng.choice(phrases))
         texts.append(" ".join(words) + ".")
     stars = np.clip(rng.integers(1, 5, rows) + happy, 1, 5)

@@ -38,7 +38,9 @@ def cost(world, priors, belief, rule):
     shrunk = (n * leak(beliefs[rows]) + priors.pseudo_rows * leak(beliefs)) / (
         n + priors.pseudo_rows
     )
-    dissent = (p.argmax() != belief.argmax()) + (beliefs[rows].argmax(1) != belief.argmax()).mean()
+    dissent = (
+        4 * (p.argmax() != belief.argmax()) + (beliefs[rows].argmax(1) != belief.argmax()).mean()
+    )
     return (
         (belief * np.log(belief / p)).sum()
         + priors.gamma * shrunk

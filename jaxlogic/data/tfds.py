@@ -45,7 +45,7 @@ def _builder(name: str) -> Any:
 
 
 def _columns(example: dict[str, Any], features: Any, prefix: str = "") -> dict[str, Any]:
-    cells = {}
+    cells: dict[str, Any] = {}
     for name, value in example.items():
         feature = features[name]
         if isinstance(value, dict):

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import regex
 
@@ -56,7 +57,8 @@ def join(tokens: Sequence[str]) -> str:
 
 def find_spans(text: str, phrases: Sequence[Sequence[str]]) -> Iterator[tuple[int, int, int]]:
     """Each occurrence of each phrase of tokens: its number, start and end in `text` as given."""
-    matches = list((_ASCII_TOKEN if text.isascii() else _TOKEN).finditer(text))
+    pattern: Any = _ASCII_TOKEN if text.isascii() else _TOKEN
+    matches = list(pattern.finditer(text))
     tokens = [_normal(match[0]) for match in matches]
     firsts = {phrase[0] for phrase in phrases}
     for at, token in enumerate(tokens):

@@ -22,8 +22,8 @@ class Priors(NamedTuple):
             are pure by chance.
         beta: Smoothing of the consequent.
         min_support: The fewest rows that a rule may cover.
-        dissent_cost: Cost of a rule whose decision is not the belief's; and again, of the share of
-            its rows that the network decides otherwise than this input.
+        dissent_cost: Weight of the share of a rule's rows that the network decides otherwise than
+            this input. A rule whose own decision differs pays four times this weight more.
         balance: From 0 to 1, the share of the divergence that is taken as if all classes were
             equally common, so that rules also follow the belief in a rare class.
         class_weights: `[classes]`, multiplied into probabilities to reach a decision.
@@ -97,7 +97,7 @@ def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats
     share = jnp.maximum(stats.rows, 1) / base.rows
     decision = decide(belief, priors.class_weights)
     differs = decide(prediction, priors.class_weights) != decision
-    dissent = differs.astype(belief.dtype) + 1 - stats.votes[decision]
+    dissent = 4 * differs.astype(belief.dtype) + 1 - stats.votes[decision]
     distance = divergence(belief, prediction)
     if belief.size > 1:
         evened = divergence(_balanced(belief, base), _balanced(prediction, base))

@@ -10,7 +10,7 @@ from flax import nnx
 
 from jaxlogic.nn.blueprint import dropout, fold
 
-ACTIVATIONS = {
+ACTIVATIONS: dict[str, Any] = {
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
     "gelu_new": functools.partial(jax.nn.gelu, approximate=True),
     "relu": jax.nn.relu,

@@ -90,7 +90,7 @@ def _tensors(name: str) -> dict[str, np.ndarray]:
     if not files[0] and (index := _fetch(name, "model.safetensors.index.json")):
         shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
         files = [_fetch(name, shard) for shard in shards]
-    tensors = {}
+    tensors: dict[str, np.ndarray] = {}
     for file in files:
         if file is None:
             raise InputError(

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+from scipy.special import softmax
 
 from jaxlogic.config import Settings
 from jaxlogic.nn.backbone import Backbone, BackboneBlueprint, Inputs, take
@@ -141,3 +142,23 @@ def fit_backbone(
         accumulate=schedule.accumulate,
     )
     return dataclasses.replace(backbone, weights=weights), epochs
+
+
+def fit_sharpness(beliefs: np.ndarray, targets: np.ndarray) -> float:
+    """The factor on the logits that fits validation rows best; near 1 where they say little."""
+    if beliefs.shape[1] == 1 or not len(targets):
+        return 1.0
+    factors = np.geomspace(0.5, 4, 25)
+    losses = [len(targets) * prediction_loss(sharpen(beliefs, f), targets) for f in factors]
+    return float(factors[np.argmin(losses + 4 * np.square(np.log(factors)))])
+
+
+def sharpen(beliefs: np.ndarray, factor: float) -> np.ndarray:
+    """The beliefs whose logits are `factor` times as large."""
+    return beliefs if factor == 1 else softmax(factor * np.log(np.maximum(beliefs, 1e-30)), axis=1)
+
+
+def sharpened(backbone: Backbone, factor: float) -> Backbone:
+    """The backbone whose logits are `factor` times as large."""
+    head = {name: factor * backbone.weights[name] for name in ("head/kernel", "head/bias")}
+    return dataclasses.replace(backbone, weights=backbone.weights | head)

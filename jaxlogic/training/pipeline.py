@@ -21,7 +21,7 @@ from jaxlogic.errors import DataWarning, InputError
 from jaxlogic.nn.backbone import Backbone, Inputs, take
 from jaxlogic.selection.index import RowIndex, Rows, make_count_table
 from jaxlogic.selection.selectors import Queries, Selector
-from jaxlogic.training.backbone import fit_backbone
+from jaxlogic.training.backbone import fit_backbone, fit_sharpness, sharpen, sharpened
 from jaxlogic.training.calibration import calibrate
 from jaxlogic.training.fitted import Fitted, Tuning, make_arena
 from jaxlogic.training.generator import fit_generator
@@ -166,13 +166,14 @@ def fit(schema: Schema, table: Table, task: Task, settings: Settings, trainer: T
     if pool.tabular.any() or not starts:
         starts.append(table_reader(pool, truth[sample], settings))
     backbone = new_backbone(starts, targets, task.outputs, rng)
-    with stage("reading inputs", 1, trainer.verbose and len(starts) > pool.tabular.any()):
+    with stage("reading inputs", 1, trainer.verbose and len(starts) > int(pool.tabular.any())):
         inputs = backbone.prepare(table, truth)
     backbone = standardised(backbone, take(inputs, sample))
     train = functools.partial(fit_backbone, trainer, inputs, targets, settings)
     backbone, epochs = train(backbone, np.flatnonzero(~split.held), split.validation)
     z, beliefs = _read_all(backbone, inputs, sample)
-    rows = Rows(truth, targets, strata, beliefs)
+    sharpness = fit_sharpness(beliefs[split.validation], targets[split.validation])
+    rows = Rows(truth, targets, strata, sharpen(beliefs, sharpness))
 
     tuning = Tuning(
         min_support,
@@ -192,14 +193,15 @@ def fit(schema: Schema, table: Table, task: Task, settings: Settings, trainer: T
                 backbone, np.arange(len(targets)), sample[:0], final, "backbone, all rows"
             )
             z, beliefs = _read_all(backbone, inputs, sample)
-            rows = dataclasses.replace(rows, beliefs=beliefs)
+            rows = dataclasses.replace(rows, beliefs=sharpen(beliefs, sharpness))
 
     del inputs, train
+    backbone = sharpened(backbone, sharpness)
     relevance = find_relevance(pool, rows.take(sample))
     fitted = Fitted(settings, schema, pool, relevance, backbone, {}, tuning, RowIndex.of(rows))
     if settings.selector == "search":
         return fitted
-    queries = Queries(truth[sample], z, beliefs[sample])
+    queries = Queries(truth[sample], z, rows.beliefs[sample])
     generator = fit_generator(
         trainer, fitted.arena, fitted.selector, tuning.max_candidates, queries, settings
     )
