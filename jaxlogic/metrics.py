@@ -1,17 +1,18 @@
 """The figures that judge a model on rows that its fit never saw. docs/records.md defines them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
-from sklearn.metrics import average_precision_score, log_loss, roc_auc_score
+from sklearn.metrics import average_precision_score, log_loss, r2_score, roc_auc_score
 
 from jaxlogic.atoms.bits import bucket, to_atom_bits
 from jaxlogic.functional import count_by_class
 from jaxlogic.functional.coverage import WORD
 from jaxlogic.nn.blocks import map_blocks
 
-Metrics = dict[str, float | int | None]
+Metrics = dict[str, Any]
 FEWEST_FOR_GAP = 30
 
 
@@ -46,6 +47,14 @@ def prediction_scores(
         np.array([paper_pr_auc(targets == k, decisions == k) for k in ranked])
     )
     return scores
+
+
+def regression_scores(targets: np.ndarray, predictions: np.ndarray) -> Metrics:
+    """R squared, which needs two rows, and the root mean squared error."""
+    return {
+        "r2": float(r2_score(targets, predictions)) if len(targets) > 1 else None,
+        "rmse": float(np.sqrt(np.square(targets - predictions).mean())),
+    }
 
 
 def count_under(

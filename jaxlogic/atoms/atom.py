@@ -11,6 +11,9 @@ from jaxlogic.errors import printable
 
 MISSING, PRESENT = "is missing", "is not missing"
 CONTAINS, LACKS, TWICE = WORD_OPS = "contains", "lacks", "contains twice"
+AND, OR, NOT, BEFORE = "AND", "OR", "NOT", "BEFORE"
+CUSTOM = "custom"  # The user's own function; the value is its name.
+FIXED = "rule"  # One rule of the user's fixed set, which selectors take whole, as a single atom.
 EMPTY_RULE = "(no rule: the base rate of all training rows)"
 _NEEDS_QUOTES = re.compile(r'^$|^\s|\s$|"|\b(AND|OR|NOT|BEFORE)\b| (=|!=|<|>=) ')
 
@@ -32,6 +35,15 @@ class Atom:
     terms: tuple["Atom", ...] = ()
 
     def __str__(self) -> str:
+        if self.op == CUSTOM:
+            return printable(self.value)
+        if self.op == FIXED:
+            return rule_text(self.terms)
+        if len(self.terms) == 1:
+            (term,) = self.terms
+            return f"{self.op} {term}" if term.terms else f"{self.op} ({term})"
+        if self.terms:
+            return "(" + f" {self.op} ".join(map(str, self.terms)) + ")"
         if self.op == TWICE:
             return f"{_show(self.column)} contains {quoted(self.value)} at least twice"
         if self.op in WORD_OPS:
@@ -46,6 +58,12 @@ class Atom:
             yield self
         for term in self.terms:
             yield from term.leaves()
+
+    def parts(self) -> Iterator["Atom"]:
+        """This atom and all within it, each after its terms."""
+        for term in self.terms:
+            yield from term.parts()
+        yield self
 
     def to_record(self) -> dict[str, Any]:
         """The atom as plain JSON values."""

@@ -1,5 +1,7 @@
 """Bit matrices in NumPy: each line's bits in bytes, the lowest bit first."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 CHUNK_CELLS = 1 << 24  # Truths that are unpacked at once.
@@ -63,3 +65,20 @@ def to_row_bits(atom_bits: np.ndarray, slots: np.ndarray) -> np.ndarray:
         holds = (atom_bytes.take(chunk >> 3, axis=1) >> (chunk & 7).astype(np.uint8)) & 1
         truth[start : start + step] = pack_columns(holds)
     return truth
+
+
+def covered(atom_bits: np.ndarray, rule: Iterable[int]) -> np.ndarray:
+    """The slots of `[atoms, words]` bits on which every atom of a rule holds."""
+    words = atom_bits[0].copy()
+    for atom in filter(None, rule):
+        words &= atom_bits[atom]
+    filled = np.flatnonzero(words)  # Few, as rows are sorted by belief.
+    places = np.flatnonzero(unpack(words[filled]))
+    return (filled << 5)[places >> 5] | (places & 31)
+
+
+def in_order(truth: np.ndarray) -> np.ndarray:
+    """`to_atom_bits` of all rows, so that slots are row numbers."""
+    return to_atom_bits(
+        truth, np.pad(np.arange(len(truth)), (0, -len(truth) % 32), constant_values=-1)
+    )

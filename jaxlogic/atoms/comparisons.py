@@ -38,7 +38,7 @@ def find_comparisons(
     cells: Cells,
     targets: np.ndarray,
     labelled: np.ndarray,
-    bins: int,
+    bins: int | None,
     max_categories: int,
     min_support: int,
 ) -> list[Atom]:
@@ -49,7 +49,7 @@ def find_comparisons(
         cells: Its values on the training rows.
         targets: Class indices, or floats for regression.
         labelled: The rows whose targets may guide the cuts.
-        bins: The most ranges that cuts make.
+        bins: The most ranges that supervised cuts make; None to cut at the quartiles.
         max_categories: The most values that get atoms.
         min_support: The fewest rows on either side of a cut, or in a category.
     """
@@ -78,13 +78,16 @@ def _cut_atoms(
     cells: Cells,
     targets: np.ndarray,
     labelled: np.ndarray,
-    bins: int,
+    bins: int | None,
     min_support: int,
 ) -> list[Atom]:
     usable = ~cells.missing & np.isfinite(cells.values)
     distinct, ranks = np.unique(cells.values[usable], return_inverse=True)
     guide = labelled[usable]
-    starts = cuts.supervised_cuts(ranks[guide], targets[usable][guide], bins, min_support)
+    if bins is None:
+        starts = cuts.quartile_cuts(ranks)
+    else:
+        starts = cuts.supervised_cuts(ranks[guide], targets[usable][guide], bins, min_support)
 
     def exact(at: int) -> int | float | str:
         if column.kind == "date":

@@ -22,6 +22,15 @@ def supervised_cuts(ranks: np.ndarray, targets: np.ndarray, bins: int, min_rows:
     return sorted(int(threshold) + 1 for threshold in tree.threshold[tree.feature >= 0])
 
 
+def quartile_cuts(ranks: np.ndarray) -> list[int]:
+    """The ranks of the quartiles; of the other values, where three in four are the lowest one."""
+    rest = ranks[ranks > 0]
+    if not len(rest):
+        return []
+    basis = rest if len(rest) <= len(ranks) / 4 else ranks
+    return sorted({max(int(at), 1) for at in np.quantile(basis, [0.25, 0.5, 0.75], method="lower")})
+
+
 def as_number(value: Decimal) -> int | float:
     """A decimal as the Python number that prints most briefly."""
     whole = value == value.to_integral_value() and abs(value) < 2**63

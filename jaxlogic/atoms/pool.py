@@ -1,29 +1,38 @@
 """A model's atoms, in the order that rules index them, and their truth on a table."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from jaxlogic.atoms import bits
-from jaxlogic.atoms.atom import NULL, WORD_OPS, Atom
+from jaxlogic.atoms.atom import CUSTOM, FIXED, NULL, WORD_OPS, Atom
 from jaxlogic.atoms.comparisons import evaluate_comparisons
+from jaxlogic.atoms.connectives import Joiner
 from jaxlogic.atoms.words import WordMatcher
 from jaxlogic.data.table import Cells, Name, Table
 
 
 @dataclass(frozen=True)
 class AtomPool:
-    """The atoms of one model. Atom 0 is NULL."""
+    """The atoms of one model.
+
+    Attributes:
+        atoms: NULL first, and each compound after its terms.
+        code: The user's own atoms and connectives, by name.
+    """
 
     atoms: tuple[Atom, ...]
+    code: Mapping[str, Any]
 
     @classmethod
-    def of(cls, atoms: Iterable[Atom]) -> "AtomPool":
-        """A pool of these atoms, each once."""
-        return cls(tuple(dict.fromkeys([NULL, *atoms])))
+    def of(cls, atoms: Iterable[Atom], code: Mapping[str, Any]) -> "AtomPool":
+        """A pool of these atoms and their parts, each once."""
+        parts = (part for atom in atoms for part in atom.parts())
+        return cls(tuple(dict.fromkeys([NULL, *parts])), code)
 
     @property
     def width(self) -> int:
@@ -36,12 +45,29 @@ class AtomPool:
 
     def rule(self, indices: Iterable[int]) -> tuple[Atom, ...]:
         """The atoms of a padded rule."""
-        return tuple(self.atoms[index] for index in indices if index)
+        atoms = (self.atoms[index] for index in indices if index)
+        return tuple(part for a in atoms for part in (a.terms if a.op == FIXED else [a]))
+
+    def where(self, test: Callable[[Atom], bool]) -> np.ndarray:
+        """Marks the atoms that pass a test, or hold a part that does."""
+        return self.per_atom([False, *(any(map(test, atom.parts())) for atom in self.atoms[1:])])
+
+    @cached_property
+    def places(self) -> dict[Atom, int]:
+        """Each atom's index."""
+        return {atom: at for at, atom in enumerate(self.atoms)}
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """How many simple atoms each atom is made of."""
+        return self.per_atom([0, *(len([*atom.leaves()]) for atom in self.atoms[1:])], np.int32)
 
     @cached_property
     def tabular(self) -> np.ndarray:
-        """Marks the simple atoms of the columns that are not text."""
-        return self.per_atom([a.column is not None and a.op not in WORD_OPS for a in self.atoms])
+        """Marks the simple atoms that are not words."""
+        return self.per_atom(
+            [a != NULL and not a.terms and a.op not in WORD_OPS for a in self.atoms]
+        )
 
     @cached_property
     def _evaluators(self) -> list[tuple[Name, list[int], Callable[[Cells], np.ndarray]]]:
@@ -61,6 +87,10 @@ class AtomPool:
             for (name, words), at in groups.items()
         ]
 
+    @cached_property
+    def _derived(self) -> list[Atom]:
+        return [atom for atom in self.atoms[1:] if atom.column is None]
+
     def evaluate(self, table: Table) -> np.ndarray:
         """The packed truth of every atom on every row, as `[rows, width / 8]` bytes."""
         packed = np.empty((len(table), self.width // 8), np.uint8)
@@ -75,4 +105,11 @@ class AtomPool:
         truth[0] = True
         for name, indices, evaluate in self._evaluators:
             truth[indices] = evaluate(table.columns[name])
+        join = Joiner(table, self._derived, self.code)
+        for atom in self._derived:
+            truth[self.places[atom]] = (
+                self.code[atom.value].evaluate(table.frame)
+                if atom.op == CUSTOM
+                else join(atom, [truth[self.places[term]] for term in atom.terms])
+            )
         return truth

@@ -9,6 +9,7 @@ STOP_WORDS = frozenset(
     of to in on at by for from with into onto about up out off over per via
     am is are was were be been being has have had having do does did will would
     i i'm i've i'd i'll me my we we're we've us our he him his she her it it's its
-    they they're them their s t d ll m re ve
+    they they're them their ll re ve
+    b c d e f g h j k l m n o p q r s t u v w x y z
     """.split()  # noqa: SIM905
 )

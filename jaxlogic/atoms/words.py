@@ -1,6 +1,7 @@
 """The atoms of text columns: finding and evaluating them."""
 
 import itertools
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -15,6 +16,8 @@ from jaxlogic.data.table import Cells, Name
 from jaxlogic.data.tokens import find_spans, is_unspaced, is_word, join, tokenise
 
 Phrase = tuple[str, ...]
+# What is left of `&amp;` or `&#39;` in scraped text is no word.
+_ENTITY = re.compile(r"\b(amp|quot|apos|lt|gt|nbsp|(?<=#)\d+);")
 
 
 class WordMatcher:
@@ -93,11 +96,14 @@ def find_words(
     stop = {token for word in given for token in tokenise(word)}
     once: Counter[str] = Counter()
     twice: Counter[str] = Counter()
+    entities: Counter[str] = Counter()
     for text in cells.values:
         counts = Counter(tokenise(text))
         once.update(counts.keys())
+        entities.update({*_ENTITY.findall(text)} if ";" in counts else ())
         twice.update(token for token, times in counts.items() if times > 1)
     common = {token for token, texts in once.items() if texts >= min_support and is_word(token)}
+    common -= {token for token, texts in entities.items() if texts > 0.8 * once[token]}
     pairs: Counter[Phrase] = Counter()
     for text in cells.values:
         pairs.update(

@@ -10,7 +10,7 @@ from jaxlogic.cli import display
 from jaxlogic.cli.options import AsJson, Data, Model, Target, reads_files
 
 if TYPE_CHECKING:
-    from jaxlogic.model.runs import Source
+    from jaxlogic.model.sources import Source
 
 app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -33,7 +33,7 @@ def program(
 def open_source(data: str, file: dict[str, Any]) -> "Source":
     """A data source with the user's file options."""
     from jaxlogic.config import FileSettings, update
-    from jaxlogic.model.runs import Source
+    from jaxlogic.model.sources import Source
 
     return Source(data, update(FileSettings(), file))
 

@@ -19,11 +19,11 @@ from typing import IO, Any
 import pandas as pd
 import pyarrow as pa
 
+from jaxlogic.data.limits import MAX_CELL, check_width
 from jaxlogic.data.spelling import fold, tidy
 from jaxlogic.errors import InputError, listing
 
 SEPARATORS = ",;\t|"
-MAX_CELL = 10_000_000
 _HEAD_ROWS = 200
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32",
@@ -213,6 +213,7 @@ def batch_rows(
     ):
         header.pop()
     names, width = column_names(header), len(header)
+    check_width(width, path)
     short: list[int] = []
 
     def body() -> Iterator[Row]:

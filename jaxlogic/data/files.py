@@ -8,7 +8,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxlogic.config import FileSettings
-from jaxlogic.data import delimited
+from jaxlogic.data import delimited, jsonl, workbooks
+from jaxlogic.data.frames import arrow_to_pandas
+from jaxlogic.data.limits import check_width
 from jaxlogic.data.reading import TableSource
 from jaxlogic.errors import InputError, unknown_name
 
@@ -16,7 +18,7 @@ BATCH_ROWS = 32_768
 
 
 class TableFile(TableSource):
-    """A CSV, TSV or Parquet file."""
+    """A CSV, TSV, Parquet, JSON Lines or xlsx file, known by its content."""
 
     def __init__(
         self, path: Path, options: FileSettings | None = None, notes: list[str] | None = None
@@ -31,13 +33,29 @@ class TableFile(TableSource):
                 raise InputError(f"{self.path} is not a file on disk. Check the path.")
             raise unknown_name("file", str(self.path), siblings)
 
-    def _raw_batches(self, expected: Collection[object]) -> Iterator[pd.DataFrame]:
+    def _magic(self) -> bytes:
         with self.path.open("rb") as file:
-            magic = file.read(4)
-        if magic == b"PAR1":
-            return _parquet_batches(self.path)
+            return file.read(4)
+
+    def parquet_rows(self) -> int:
+        """The rows of a Parquet file, which says so at once; 0 for any other."""
+        try:
+            return pq.read_metadata(self.path).num_rows if self._magic() == b"PAR1" else 0
+        except (pa.ArrowException, OSError):
+            return 0  # Reading it will say what is wrong.
+
+    def _raw_batches(self, expected: Collection[object]) -> Iterator[pd.DataFrame]:
+        if self._magic() == b"PAR1":
+            return parquet_batches(self.path)
         self._typed = False
+        if workbooks.is_workbook(self.path, self._magic()):
+            self._spelling.stores_numbers = True
+            rows = workbooks.read_rows(self.path, self.options.sheet, expected, self.notes)
+            return delimited.batch_rows(rows, self.path, expected, BATCH_ROWS, self.notes)
         encoding = self.options.encoding or delimited.find_encoding(self.path, self.notes)
+        if jsonl.is_json(self.path, encoding):
+            self._spelling.stores_numbers = True
+            return jsonl.read_batches(self.path, encoding, BATCH_ROWS)
         dialect = delimited.find_dialect(self.path, encoding, self.options.separator, expected)
         if dialect[0] == ";":  # The separator of countries that write a decimal comma.
             self._spelling.usual_decimal = None
@@ -45,13 +63,15 @@ class TableFile(TableSource):
         return delimited.batch_rows(rows, self.path, expected, BATCH_ROWS, self.notes)
 
 
-def _parquet_batches(path: Path) -> Iterator[pd.DataFrame]:
+def parquet_batches(path: Path, columns: list[str] | None = None) -> Iterator[pd.DataFrame]:
+    """The rows of a Parquet file, at least one batch, indexed by position."""
     try:
         with pq.ParquetFile(path, pre_buffer=False) as file:
+            check_width(len(file.schema_arrow), path)
             start = 0
             empty = [file.schema_arrow.empty_table()] if not file.metadata.num_rows else None
-            for batch in empty or file.iter_batches(BATCH_ROWS):
-                frame = batch.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+            for batch in empty or file.iter_batches(BATCH_ROWS, columns=columns):
+                frame = arrow_to_pandas(batch)
                 if any(name is not None for name in frame.index.names):
                     frame = frame.reset_index()
                 yield frame.set_axis(pd.RangeIndex(start, start + len(frame)))

@@ -4,9 +4,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 from scipy import sparse
 
-from jaxlogic.data.table import plain
+from jaxlogic.data.table import Name, plain
 from jaxlogic.errors import InputError, listing
 
 TEXT = "text"
@@ -32,12 +33,14 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
         raise InputError("Sparse input is not supported. Pass X.toarray(), or the raw table.")
     if isinstance(X, str):
         raise InputError("X is a single string. Pass a list of texts, such as [text], or a table.")
+    if hasattr(X, "collect_schema") and not hasattr(X, "to_arrow"):
+        X = X.collect()  # A lazy Polars frame.
     if is_texts(X):
         return pd.DataFrame({TEXT: pd.Series(list(X), dtype=object)}), False
     if isinstance(X, dict) or (isinstance(X, list) and isinstance(X[0], dict)):
         X = pd.DataFrame(X)
     elif not isinstance(X, pd.DataFrame) and hasattr(X, "to_pandas"):
-        X = X.to_pandas()
+        X = _from_arrow(X)
     if not isinstance(X, pd.DataFrame):
         return _from_array(X), False
     names = [plain(name) for name in X.columns]
@@ -47,6 +50,27 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     if any(not isinstance(name, str | int | float) for name in X.columns):
         X = X.set_axis(names, axis=1)
     return X, True
+
+
+def arrow_to_pandas(table: Any) -> pd.DataFrame:
+    """Converts an Arrow table or batch, and keeps 64-bit whole numbers exact beside gaps."""
+    return table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+
+
+def _from_arrow(X: Any) -> Any:
+    table = X.to_arrow() if hasattr(X, "to_arrow") else X
+    return arrow_to_pandas(table) if isinstance(table, pa.Table | pa.RecordBatch) else X.to_pandas()
+
+
+def text_names(X: Any, named: bool, given: Any) -> list[Name]:
+    """The declared text columns, under their names in `as_frame`."""
+    if is_texts(X):
+        return [TEXT]
+    if given is None:
+        return []
+    names = [given] if isinstance(given, Name) else list(given)
+    # An array's columns have no names, so its text columns are given by position.
+    return names if named else [f"x{name}" if isinstance(name, int) else name for name in names]
 
 
 def _from_array(X: Any) -> pd.DataFrame:

@@ -83,4 +83,12 @@ def describe_column(values: pd.Series, spelling: Spelling) -> Column:
         commonest = counts.index[np.argsort(-counts.to_numpy(), kind="stable")[:KEPT_CATEGORIES]]
         return Column(name, kind, tuple(map(plain, commonest)))
     zoned = kind == "date" and getattr(values.dropna().iloc[0], "tzinfo", None) is not None
-    return Column(name, kind, zoned=zoned, percent=spelling.percents.get(name))
+    dtype = str(getattr(values.dtype, "numpy_dtype", values.dtype))
+    return Column(
+        name,
+        kind,
+        zoned=zoned,
+        percent=spelling.percents.get(name),
+        written=spelling.settled.get(name),
+        dtype=dtype if dtype in ("float16", "float32") else None,
+    )

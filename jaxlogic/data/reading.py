@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping
 import pandas as pd
 
 from jaxlogic.config import FileSettings
+from jaxlogic.data.corpus import concat_frames
 from jaxlogic.data.kinds import is_free_text
 from jaxlogic.data.spelling import Spelling, fold, is_written
 from jaxlogic.data.table import Column, Name
@@ -51,14 +52,20 @@ class TableSource:
         """The rows as the source holds them, in at least one batch."""
         raise NotImplementedError
 
-    def read(self, expected: Collection[str] = (), verbatim: Collection[str] = ()) -> pd.DataFrame:
+    def read(
+        self,
+        expected: Collection[str] = (),
+        verbatim: Collection[str] = (),
+        unread: Collection[str] = (),
+    ) -> pd.DataFrame:
         """Reads the whole file, giving each column the kind that its values suggest.
 
         Args:
             expected: Columns that the header should have, which helps to find it.
             verbatim: Columns to leave as they are written.
+            unread: Columns that will be dropped, and so must raise no question.
         """
-        frame = _concat(list(self._raw_batches([*expected, *verbatim])))
+        frame = concat_frames(list(self._raw_batches([*expected, *verbatim])))
         if frame.columns.has_duplicates:
             repeated = frame.columns[frame.columns.duplicated()]
             raise InputError(
@@ -66,7 +73,7 @@ class TableSource:
             )
         if frame.empty:
             raise InputError(f"{self.name} has a header but no rows. Export the table again.")
-        kept = {find_column(name, frame.columns) for name in verbatim}
+        kept = {find_column(name, frame.columns) for name in (*verbatim, *unread)}
         forced = {find_column(name, frame.columns) for name in self.options.categories}
         for name in forced:
             frame[name] = frame[name].astype("category") if self._typed else frame[name]
@@ -80,6 +87,16 @@ class TableSource:
             frame[name] = values.astype("category") if kind == "category" else values
         frame.attrs["percents"] = self._spelling.percents
         return frame.reset_index(drop=True)
+
+    def column(self, name: str) -> pd.Series:
+        """Reads one column alone, with the kind that its values suggest."""
+        parts = [raw[[find_column(name, raw.columns)]] for raw in self._raw_batches([name])]
+        values = concat_frames(parts).iloc[:, 0]
+        if not self._typed:
+            values = self._spelling.read(
+                values, Column(name, self._spelling.guess(values)), fitted=False
+            )
+        return values.reset_index(drop=True)
 
     def batches(
         self, columns: Mapping[Name, Column | None], optional: Collection[Name] = ()
@@ -136,11 +153,3 @@ class FrameSource(TableSource):
 
     def _raw_batches(self, expected: Collection[object]) -> Iterator[pd.DataFrame]:
         yield self._frame
-
-
-def _concat(batches: list[pd.DataFrame]) -> pd.DataFrame:
-    frame = pd.concat(batches)
-    for at, dtype in enumerate(batches[0].dtypes):
-        if isinstance(dtype, pd.CategoricalDtype):  # Batches with other categories lose the type.
-            frame.isetitem(at, frame.iloc[:, at].astype("category"))
-    return frame

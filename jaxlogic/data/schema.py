@@ -9,11 +9,10 @@ import pandas as pd
 
 from jaxlogic.data.frames import as_frame, is_texts
 from jaxlogic.data.kinds import LeftOut, describe_column
+from jaxlogic.data.limits import MAX_CELL, check_width
 from jaxlogic.data.spelling import Spelling, is_written
 from jaxlogic.data.table import Cells, Column, Name, Table, plain
 from jaxlogic.errors import InputError, listing, unknown_name
-
-MAX_COLUMNS = 20_000
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,11 @@ class Schema:
     columns: tuple[Column, ...]
     left_out: tuple[tuple[Name, str], ...]
     named: bool
+
+    @property
+    def texts(self) -> tuple[Name, ...]:
+        """The names of the text columns."""
+        return tuple(column.name for column in self.columns if column.kind == "text")
 
     def frame(self, X: Any, owner: str) -> pd.DataFrame:
         """`X` as a frame, if it has the training columns in their order."""
@@ -83,10 +87,7 @@ def find_schema(
             f"X has 0 feature(s) (shape={frame.shape}) while a minimum of 1 is required. "
             "Pass at least one column besides the target."
         )
-    if frame.shape[1] > MAX_COLUMNS:
-        raise InputError(
-            f"X has {frame.shape[1]:,} columns, and the limit is {MAX_COLUMNS:,}. Select fewer."
-        )
+    check_width(frame.shape[1], "X")
     for name in text_columns:
         if name not in list(frame.columns):
             raise unknown_name("text column", name, frame.columns)
@@ -116,7 +117,7 @@ def _cells(values: pd.Series, column: Column) -> Cells:
     if values.dtype == object and column.kind != "date":
         values = values.map(str, na_action="ignore").astype("string")
     if is_written(values):
-        values = Spelling().read(values, column, fitted=True)
+        values = Spelling.of(column).read(values, column, fitted=True)
     missing = np.asarray(pd.isna(values.array))
     if column.kind == "date":
         return Cells(_dates(values, missing, column), missing)
@@ -157,6 +158,11 @@ def _text_cells(values: pd.Series) -> Cells:
     for at in [at for at, text in enumerate(texts) if not isinstance(text, str)]:
         is_bytes = isinstance(texts[at], bytes)
         texts[at] = texts[at].decode("utf-8", "replace") if is_bytes else _written(texts[at])
+    if max(map(len, texts), default=0) > MAX_CELL:
+        raise InputError(
+            f"Column {values.name!r} has a text of more than {MAX_CELL:,} characters, which is the "
+            "limit. Shorten it, or split it over rows."
+        )
     return Cells(texts, missing)
 
 

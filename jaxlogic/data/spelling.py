@@ -67,6 +67,7 @@ class Spelling:
         percent: `points` or `fraction`, if the user gave it.
         missing: Further spellings of a missing value.
         usual_decimal: The mark to assume where no value settles it; None to ask.
+        stores_numbers: Whether the source has real numbers, which reach us written with a point.
     """
 
     decimal: str | None = None
@@ -74,9 +75,15 @@ class Spelling:
     percent: str | None = None
     missing: tuple[str, ...] = ()
     usual_decimal: str | None = "."
+    stores_numbers: bool = False
     notes: list[str] = field(default_factory=list)
     percents: dict[object, str] = field(default_factory=dict)
-    _settled: dict[object, str] = field(default_factory=dict)
+    settled: dict[object, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, column: Column) -> "Spelling":
+        """How a DataFrame wrote this column at training, so that no batch has to settle it anew."""
+        return cls(settled={column.name: column.written} if column.written else {})
 
     def survey(self, columns: Iterable[pd.Series]) -> None:
         """Lets the numbers of all columns settle the decimal mark of the unclear ones."""
@@ -163,9 +170,9 @@ class Spelling:
         return pd.Series([spelt(text) for text in texts], dtype="string")
 
     def _numbers(self, texts: pd.Series, column: Column, fitted: bool) -> pd.Series:
-        mark = self.decimal or self._settled.get(column.name)
+        mark = self.decimal or self.settled.get(column.name)
         is_plain = texts.str.fullmatch(_PLAIN_NUMBER) & ~texts.isin(self.missing)
-        if (mark or self.usual_decimal) == "." and is_plain.all():
+        if ((mark or self.usual_decimal) == "." or self.stores_numbers) and is_plain.all():
             whole = texts.str.fullmatch("-?[0-9]+").all()
             return texts.astype("Int64") if whole else texts.astype("float64")
         present = self._present(texts)
@@ -179,6 +186,8 @@ class Spelling:
                 )
             self.percents[column.name] = percent or "points"
         parsed = {text: parse_number(text, mark, percent or "points") for text in present}
+        if self.stores_numbers:
+            parsed |= {text: parse_number(text, ".") for text in texts[is_plain]}
         numbers = [parsed.get(tidy(text)) for text in texts]
         whole = all(isinstance(n, int) and abs(n) < 2**63 for n in numbers if n is not None)
         return pd.Series(numbers, dtype="Int64" if whole else "float64")
@@ -187,7 +196,7 @@ class Spelling:
         marked = [text for text in texts if "," in text or "." in text]
         marks = decimal_marks(marked[:_SAMPLE])
         if len(marks) == 1:
-            return self._settled.setdefault(column.name, marks.pop())
+            return self.settled.setdefault(column.name, marks.pop())
         unclear = next(filter(_is_number, marked), None)
         if self.usual_decimal or unclear is None:
             return self.usual_decimal or "."
@@ -197,9 +206,9 @@ class Spelling:
         )
 
     def _dates(self, texts: list[str], column: Column) -> pd.Series:
-        order = self.date_order or self._settled.get(column.name) or date_order(texts, column.name)
+        order = self.date_order or self.settled.get(column.name) or date_order(texts, column.name)
         if order:
-            self._settled[column.name] = order
+            self.settled[column.name] = order
         return parse_dates(["" if text in self.missing else text for text in texts], order)
 
 

@@ -21,6 +21,8 @@ class Column:
         categories: A category column's commonest values.
         zoned: Whether its dates had a time zone. They are then compared and printed in UTC.
         percent: How `12%` was read, if it occurred: as `points` (12) or as a `fraction` (0.12).
+        written: For a DataFrame's column of strings, its date order or its decimal mark.
+        dtype: A narrow float type, in which its numbers are compared.
     """
 
     name: Name
@@ -28,6 +30,8 @@ class Column:
     categories: tuple[Any, ...] = ()
     zoned: bool = False
     percent: str | None = None
+    written: str | None = None
+    dtype: str | None = None
 
 
 class Cells(NamedTuple):

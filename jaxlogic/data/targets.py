@@ -11,6 +11,8 @@ from jaxlogic.data.spelling import GAPS, LOOSE_TRUTHS, fold
 from jaxlogic.data.table import plain
 from jaxlogic.errors import InputError
 
+MOST_NUMBERED_CLASSES = 20
+
 
 def unify_labels(labels: pd.Series, notes: list[str]) -> pd.Series:
     """Gives labels that differ only in letter case or spaces their commonest spelling."""
@@ -45,16 +47,29 @@ def match_labels(labels: pd.Series, classes: Sequence[Any]) -> pd.Series:
     return pd.Series(matched[codes], labels.index, object, labels.name)
 
 
-def drop_unlabelled(
-    frame: pd.DataFrame, labels: pd.Series, notes: list[str]
-) -> tuple[pd.DataFrame, pd.Series]:
-    """Leaves out the rows without a label, and says how many they are."""
+def infer_task(labels: pd.Series, notes: list[str]) -> str:
+    """Regression for fractions, or for more than `MOST_NUMBERED_CLASSES` distinct whole numbers."""
+    if labels.dtype.kind not in "iuf":
+        return "classification"
+    distinct = labels.unique()
+    numeric = len(distinct) > MOST_NUMBERED_CLASSES or (np.asarray(distinct, float) % 1 != 0).any()
+    task, other = ("regression", "classification") if numeric else ("classification", "regression")
+    if len(distinct) > 2:
+        notes.append(
+            f"{labels.name!r} holds {len(distinct):,} distinct numbers, so the task is {task}. Pass --task {other} to change that."
+        )
+    return task
+
+
+def has_label(labels: pd.Series, notes: list[str]) -> np.ndarray:
+    """Marks the rows with a label, and says how many have none."""
     lacking = labels.isna().to_numpy()
     if lacking.all():
         raise InputError(
             f"No row has a value in the target column {labels.name!r}. Check the file."
         )
-    if not lacking.any():
-        return frame, labels
-    notes.append(f"{lacking.sum():,} row(s) have no value for {labels.name!r} and are left out.")
-    return frame[~lacking], labels[~lacking]
+    if lacking.any():
+        notes.append(
+            f"{lacking.sum():,} row(s) have no value for {labels.name!r} and are left out."
+        )
+    return ~lacking

@@ -1,5 +1,6 @@
 """The one tokeniser behind word atoms, spans and bans. docs/text.md describes it for users."""
 
+import itertools
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -45,6 +46,11 @@ def is_word(token: str) -> bool:
     return _WORD.match(token) is not None
 
 
+def has_words(text: str) -> bool:
+    """Whether a text holds more than signs and spaces."""
+    return _WORD.search(text) is not None
+
+
 def is_unspaced(token: str) -> bool:
     """Whether a token is a character of a script that is written without spaces."""
     return not token.isascii() and _IS_UNSPACED.match(token) is not None
@@ -68,19 +74,25 @@ def find_spans(text: str, phrases: Sequence[Sequence[str]]) -> Iterator[tuple[in
 
 
 def delete_phrases(text: str, phrases: Sequence[Sequence[str]]) -> str:
-    """The text without the phrases, and with single spaces, so that no trace of them is left."""
-    while spans := list(find_spans(text, phrases)):  # A deletion can bring two halves together.
-        kept, position = [], 0
-        for _, start, end in spans:
-            kept.append(text[position : max(start, position)])
-            position = max(position, end)
-        text = _rejoin([*kept, text[position:]])
-    return " ".join(text.split())
+    """The text without the phrases, spaced anew so that not even a gap shows where they stood.
 
-
-def _rejoin(pieces: list[str]) -> str:
-    text = pieces[0]
-    for piece in pieces[1:]:
-        fuses = text and piece and len(tokenise(text[-1] + piece[0])) == 1
-        text += " " + piece if fuses else piece
-    return text
+    >>> delete_phrases("Las Vegas food,  in las vegas.", [["las", "vegas"]])
+    'food, in.'
+    """
+    pattern: Any = _ASCII_TOKEN if text.isascii() else _TOKEN
+    lasts = {phrase[-1] for phrase in phrases}
+    longest_first = sorted(map(list, phrases), key=len, reverse=True)
+    written: list[str] = []
+    tokens: list[str] = []
+    for token in pattern.findall(text):  # A stack, as a deletion can bring two halves together.
+        written.append(token)
+        tokens.append(_normal(token))
+        for phrase in longest_first if tokens[-1] in lasts else ():
+            if tokens[-len(phrase) :] == phrase:
+                del tokens[-len(phrase) :], written[-len(phrase) :]
+                break
+    pieces = written[:1]
+    for before, token in itertools.pairwise(written):
+        close = token in ".,!?;:)" or (is_unspaced(before) and is_unspaced(token))
+        pieces.append(token if close else f" {token}")
+    return "".join(pieces)

@@ -55,7 +55,10 @@ def _cells(frame: pd.DataFrame, guard: bool) -> pd.DataFrame:
             return json.dumps(value, ensure_ascii=False)
         return as_text(value) if guard else value
 
-    columns = {n: v if v.dtype.kind in "biuf" else v.map(cell) for n, v in frame.items()}
+    # As strings by name, or a batch with gaps alone would give the column another type.
+    columns = {
+        n: v if v.dtype.kind in "biufM" else v.map(cell).astype("string") for n, v in frame.items()
+    }
     return pd.DataFrame(columns).rename(columns=cell)
 
 

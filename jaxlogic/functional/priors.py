@@ -47,12 +47,16 @@ class Priors(NamedTuple):
     soft_prior: Any = None
 
 
-def consequent(stats: RuleStats, beta: Any) -> Array:
-    """The prediction of rules with these statistics, as `[..., outputs]`."""
-    rows = stats.rows[..., None]
-    if stats.outcome.shape[-1] == 1:
-        return shrink_mean(stats.outcome, rows, beta)
-    return smooth_counts(stats.outcome * rows, beta)
+def stated(outcome: Any, rows: Any, beta: Any) -> Any:
+    """The prediction of rules with these `[..., outputs]` outcomes, in JAX or NumPy."""
+    if outcome.shape[-1] == 1:
+        return shrink_mean(outcome, rows[..., None], beta)
+    return smooth_counts(outcome * rows[..., None], beta)
+
+
+def consequent(stats: RuleStats, beta: Any) -> Any:
+    """`stated`, from statistics."""
+    return stated(stats.outcome, stats.rows, beta)
 
 
 def divergence(belief: Array, prediction: Array) -> Array:
@@ -87,6 +91,18 @@ def form_cost(
     if priors.soft_prior is not None:
         cost += priors.soft_prior(total, stats)
     return cost
+
+
+def rule_form_cost(priors: Priors, belief: Array, rule: Array, stats: RuleStats) -> Array:
+    """`form_cost` of a rule that is given as atom indices."""
+
+    def total(values: Array) -> Array:
+        picked = jnp.moveaxis(values[rule], 0, -1)
+        return jnp.where(jnp.broadcast_to(rule > 0, picked.shape), picked, 0).sum(axis=-1)
+
+    return form_cost(
+        priors, belief, stats, atom_sizes(priors, rule).sum().astype(belief.dtype), total
+    )
 
 
 def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats) -> Array:
@@ -130,13 +146,5 @@ def rule_cost(
         stats: The rule's `rule_stats`.
         base: The empty rule's `rule_stats`.
     """
-    length = atom_sizes(priors, rule).sum().astype(belief.dtype)
-
-    def total(values: Array) -> Array:
-        picked = jnp.moveaxis(values[rule], 0, -1)
-        return jnp.where(jnp.broadcast_to(rule > 0, picked.shape), picked, 0).sum(axis=-1)
-
-    cost = record_cost(priors, belief, stats, base) + form_cost(
-        priors, belief, stats, length, total
-    )
-    return jnp.where((stats.support >= priors.min_support) | (length == 0), cost, jnp.inf)
+    cost = record_cost(priors, belief, stats, base) + rule_form_cost(priors, belief, rule, stats)
+    return jnp.where((stats.support >= priors.min_support) | ~rule.any(), cost, jnp.inf)

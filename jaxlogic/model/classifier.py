@@ -1,22 +1,19 @@
 """The classifier."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin
 
-from jaxlogic.data.table import Name, Table, plain
+from jaxlogic.data.limits import MAX_CLASSES
+from jaxlogic.data.table import Name, plain
 from jaxlogic.errors import InputError, listing, unknown_name
-from jaxlogic.functional import smooth_counts, wilson_interval
-from jaxlogic.metrics import Metrics, Verdicts, prediction_scores
 from jaxlogic.model.base import RuleModel
-from jaxlogic.model.explanations import CountedRule
-from jaxlogic.training.fitted import Choices, Fitted
-from jaxlogic.training.pipeline import Task
-
-MAX_CLASSES = 1000
+from jaxlogic.model.outcomes import Classes
+from jaxlogic.training.fitted import Fitted
+from jaxlogic.training.plan import Task
 
 
 class RuleClassifier(ClassifierMixin, RuleModel):
@@ -30,8 +27,13 @@ class RuleClassifier(ClassifierMixin, RuleModel):
             candidate: quicker to fit, slower to predict.
         text_columns: The columns of free text. Undeclared ones are detected, with a warning.
         random_state: The seed.
-        backbone: A BERT or RoBERTa model for the text, by hub name or folder. The default is a bag
-            of words that needs no download.
+        preset: `"default"`, or `"paper"` for SELOR as its authors trained it.
+        backbone: A BERT or RoBERTa model for the text, by hub name or folder, or a
+            `CustomBackbone`. The default for text is a bag of words that needs no download.
+        atoms: Further atoms, each as text such as `"age >= 65"` or as a `CustomAtom`.
+        connectives: Besides AND: any of `"OR"`, `"NOT"`, `"BEFORE"` and your own `Connective`.
+        rule_set: Rules as text. The model then chooses among these alone.
+        soft_prior: A JAX function from a rule to its further cost; see docs/extending.md.
         class_weight: `"balanced"` or `{label: weight}`. It moves the decision, never the counts
             or the probabilities.
         settings: Further settings by name, such as `{"prior.gamma": 0.3}`; see docs/settings.md.
@@ -44,7 +46,10 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         left_out_: The other columns, each with the reason.
         min_support_: The minimum support in force.
         beta_: The smoothing in `(count + beta) / (support + classes * beta)`.
+        steering_: What is `banned`, `hidden` and `discouraged`.
     """
+
+    _task = "classification"
 
     def __init__(
         self,
@@ -54,20 +59,32 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         text_columns: Sequence[Name] | Name | None = None,
         random_state: Any = 0,
         *,
+        preset: str = "default",
         backbone: Any = None,
-        class_weight: str | Mapping[Any, float] | None = None,
+        atoms: Sequence[Any] | None = None,
+        connectives: Sequence[Any] | None = None,
+        rule_set: Sequence[str] | None = None,
+        soft_prior: Callable[..., Any] | None = None,
         settings: Mapping[str, Any] | None = None,
         verbose: bool = False,
+        class_weight: str | Mapping[Any, float] | None = None,
     ) -> None:
-        self.max_length = max_length
-        self.min_support = min_support
-        self.selector = selector
-        self.text_columns = text_columns
-        self.random_state = random_state
-        self.backbone = backbone
+        super().__init__(
+            max_length,
+            min_support,
+            selector,
+            text_columns,
+            random_state,
+            preset=preset,
+            backbone=backbone,
+            atoms=atoms,
+            connectives=connectives,
+            rule_set=rule_set,
+            soft_prior=soft_prior,
+            settings=settings,
+            verbose=verbose,
+        )
         self.class_weight = class_weight
-        self.settings = settings
-        self.verbose = verbose
 
     def _learn_targets(self, y: np.ndarray) -> tuple[Task, dict[str, Any]]:
         if y.dtype.kind == "f" and (y != np.round(y)).any():
@@ -93,7 +110,6 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         labels = [plain(label) for label in classes]
         weights = self._class_weights(labels, np.bincount(codes))
         target: dict[str, Any] = {
-            "task": "classification",
             "classes": labels,
             "dtype": classes.dtype.str,
         }
@@ -117,87 +133,26 @@ class RuleClassifier(ClassifierMixin, RuleModel):
                 raise InputError(f"The class_weight of {label!r} must be above 0, not {weight!r}.")
         return tuple(float(given.get(label, 1)) for label in labels)
 
+    def _adopt(self, fitted: Fitted, target: dict[str, Any]) -> Self:
+        self.classes_ = Classes(fitted, target).labels
+        return super()._adopt(fitted, target)
+
     @classmethod
-    def _saved_arguments(cls, target: dict[str, Any]) -> dict[str, Any]:
+    def _restore(cls, fitted: Fitted, target: dict[str, Any]) -> Self:
         weight = target["class_weight"]
         if isinstance(weight, list):
             weight = dict(zip(target["classes"], weight, strict=True))
-        return {"class_weight": weight}
+        return super()._restore(fitted, target).set_params(class_weight=weight)
 
-    def _adopt(self, fitted: Fitted, target: dict[str, Any]) -> Self:
-        self.classes_ = np.array(target["classes"], dtype=target["dtype"])
-        return super()._adopt(fitted, target)
+    def predict_proba(self, X: Any, *, top: int = 1) -> np.ndarray:
+        """Each row's class probabilities, `[rows, classes]`: its rule's smoothed counts.
 
-    def _decide(self, probabilities: np.ndarray) -> np.ndarray:
-        return (probabilities * np.array(self._fitted.tuning.class_weights or 1.0)).argmax(axis=1)
-
-    def _probabilities(self, rules: np.ndarray) -> np.ndarray:
-        return smooth_counts(self._fitted.census.counts(rules), self.beta_)
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """Each row's class probabilities: its rule's smoothed counts, `[rows, classes]`."""
-        rules, given, _ = self._choose(X)
-        return self._probabilities(rules)[given]
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Each row's label."""
-        decisions = self._decide(self.predict_proba(X))
-        return self.classes_[decisions]
+        With `top` above 1, the weighted mean over so many of the generator's rules.
+        """
+        return self._stated(X, top)
 
     def backbone_proba(self, X: Any) -> np.ndarray:
         """The network's own class probabilities, for audits. No prediction uses them directly."""
         table = self._table(X)
         beliefs = self._fitted.beliefs(table).astype(np.float64)
         return beliefs / beliefs.sum(axis=1, keepdims=True)
-
-    def _count(self, rules: np.ndarray) -> list[CountedRule]:
-        fitted, labels = self._fitted, self._target["classes"]
-        counts, probabilities = fitted.census.counts(rules), self._probabilities(rules)
-        decisions, supports = self._decide(probabilities), counts.sum(axis=1)
-        intervals = np.column_stack(
-            wilson_interval(counts[np.arange(len(rules)), decisions], supports)
-        )
-        sufficiency = fitted.census.sufficiency(rules)
-        thresholds = None
-        if fitted.tuning.class_weights:
-            inverse = 1 / np.array(fitted.tuning.class_weights)
-            thresholds = dict(zip(labels, (inverse / inverse.sum()).tolist(), strict=True))
-        return [
-            CountedRule(
-                fitted.pool.rule(rule),
-                labels[decisions[at]],
-                dict(zip(labels, probabilities[at].tolist(), strict=True)),
-                int(supports[at]),
-                dict(zip(labels, counts[at].tolist(), strict=True)),
-                tuple(intervals[at].tolist()),
-                float(sufficiency[at]),
-                thresholds,
-            )
-            for at, rule in enumerate(rules.tolist())
-        ]
-
-    def _encode(self, y: np.ndarray) -> np.ndarray:
-        """Class indices of labels."""
-        codes = pd.Index(self.classes_, dtype=object).get_indexer(pd.Index(y, dtype=object))
-        if (codes < 0).any():
-            raise InputError(
-                f"The labels {listing(map(plain, pd.unique(y[codes < 0])))} are not among the "
-                f"model's classes, {listing(self._target['classes'])}. Correct them, or leave "
-                "those rows out."
-            )
-        return codes.astype(np.int32)
-
-    def _scores(self, table: Table, y: np.ndarray, choices: Choices) -> Metrics:
-        rules, given, beliefs = choices
-        targets, probabilities = self._encode(y), self._probabilities(rules)
-        decisions = self._decide(probabilities)
-        verdicts = Verdicts(
-            self._fitted.pool.evaluate(table), rules, given, probabilities, decisions
-        )
-        backbone = prediction_scores(targets, beliefs, self._decide(beliefs))
-        return {
-            **prediction_scores(targets, probabilities[given], decisions[given]),
-            **{f"backbone_{name}": value for name, value in backbone.items()},
-            **verdicts.agreement(),
-            **verdicts.calibration(targets),
-        }

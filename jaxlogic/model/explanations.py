@@ -1,104 +1,85 @@
 """Explanations: a rule with its record, for one row and for many."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 
-from jaxlogic.atoms.atom import Atom, rule_text
+from jaxlogic.atoms.atom import Atom
 from jaxlogic.atoms.words import word_spans
 from jaxlogic.data.table import Name
 from jaxlogic.errors import printable
+from jaxlogic.model import markup
+from jaxlogic.model.changes import Change
+from jaxlogic.model.counted import CountedRule, figure
 
 _SHOWN = 5
 
 
-@dataclass(frozen=True)
-class CountedRule:
-    """A rule and its record on the training rows.
-
-    Attributes:
-        atoms: The tests, joined by AND. Empty for the empty rule, which gives the base rate.
-        prediction: The label, as it was given at training.
-        probabilities: For each label, from the counts alone.
-        support: The training rows that the rule covers.
-        counts: Those rows by label.
-        interval: The 95% Wilson interval of the predicted label's share.
-        sufficiency: How much of what the network knows the rule says: 1 for all, 0 for nothing.
-        thresholds: With `class_weight`, the weights as shares: the prediction is the label whose
-            probability is the largest multiple of its threshold.
-    """
-
-    atoms: tuple[Atom, ...]
-    prediction: Any
-    probabilities: Mapping[Any, float]
-    support: int
-    counts: Mapping[Any, int]
-    interval: tuple[float, float]
-    sufficiency: float
-    thresholds: Mapping[Any, float] | None = None
-
-    @property
-    def rule(self) -> str:
-        """The rule as text."""
-        return rule_text(self.atoms)
-
-    def outcome(self) -> str:
-        """The prediction and the record behind it, in words."""
-        hits, (low, high) = self.counts[self.prediction], self.interval
-        text = (
-            f"{printable(str(self.prediction))}: {hits / self.support:.1%} of the {self.support:,} "
-            f"training rows that match (95% interval {low:.1%} to {high:.1%})"
-        )
-        if self.thresholds:
-            text += f"; weighted decision, threshold {self.thresholds[self.prediction]:.1%}"
-        return text
-
-    def __str__(self) -> str:
-        return f"IF   {self.rule}\nTHEN {self.outcome()}"
-
-    def to_record(self) -> dict[str, Any]:
-        """The fields as plain JSON values; labels that are keys become strings."""
-        record = {
-            "prediction": self.prediction,
-            "probabilities": _by_text(self.probabilities),
-            "rule": self.rule,
-            "atoms": [atom.to_record() for atom in self.atoms],
-            "support": self.support,
-            "counts": _by_text(self.counts),
-            "interval": list(self.interval),
-            "sufficiency": self.sufficiency,
-        }
-        if self.thresholds:
-            record["thresholds"] = _by_text(self.thresholds)
-        return record
-
-
-def _by_text(values: Mapping[Any, Any]) -> dict[str, Any]:
-    return {str(label): value for label, value in values.items()}
-
-
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Explanation(CountedRule):
-    """The rule behind one row's prediction. It has the fields of `CountedRule`.
+    """The rule behind one row's prediction. docs/records.md describes the fields.
 
-    Attributes:
-        row: The position in the input, from 0.
-        spans: Where the rule's words stand in this row's texts, as `column`, `value`, `start` and
-            `end`. None if the model reads no text.
+    `spans` is None unless the model reads text, and the fields after it unless they were asked for.
     """
 
     row: int
     spans: list[dict[str, Any]] | None = None
+    mixture: list[tuple[float, CountedRule]] | None = None
+    rival: CountedRule | None = None
+    without: list[tuple[Atom, CountedRule]] | None = None
+    change: Change | None = None
+    precedents: list[int] | None = None
+    _asked: tuple[str, ...] = field(default=(), compare=False)
+    _texts: Mapping[Name, str] = field(default_factory=dict, compare=False)
+
+    def _lines(self) -> list[tuple[str, str]]:
+        lines = super()._lines()
+        if self.mixture:
+            stated = (
+                figure(self.prediction)
+                if self.probabilities is None
+                else (
+                    f"{printable(str(self.prediction))}: {self.probabilities[self.prediction]:.1%}"
+                )
+            )
+            parts = [(f"{weight:.0%}", rule._brief()) for weight, rule in self.mixture]
+            notes = [line for line in lines if line[0] == "NOTE"]
+            return [("MIX", f"{stated}, from these rules by weight"), *parts, *notes]
+        lines += [("Without", f"{atom}: {rule._outcome()}") for atom, rule in self.without or ()]
+        if "rival" in self._asked:
+            lines.append(("Rival", self.rival._brief() if self.rival else "none found"))
+        if "change" in self._asked:
+            lines.append(("Change", str(self.change or "none found in the rule's columns")))
+        if self.precedents:
+            lines.append(("Precedents", "training rows " + ", ".join(map(str, self.precedents))))
+        return lines
 
     def __repr__(self) -> str:
         return f"Row {self.row}\n{self}"
 
+    def _repr_html_(self) -> str:
+        return markup.card(f"Row {self.row}", self._lines(), self._texts, self.spans or [])
+
+    def _extra_records(self) -> dict[str, Any]:
+        record: dict[str, Any] = {} if self.spans is None else {"spans": self.spans}
+        if self.mixture:
+            record["mixture"] = [
+                {"weight": weight, **rule.to_record()} for weight, rule in self.mixture
+            ]
+        if self.without is not None:
+            record["without"] = [
+                {"atom": atom.to_record(), **rule.to_record()} for atom, rule in self.without
+            ]
+        for name, value in (("rival", self.rival), ("change", self.change)):
+            if name in self._asked:
+                record[name] = value and value.to_record()
+        return record if self.precedents is None else record | {"precedents": self.precedents}
+
     def to_record(self) -> dict[str, Any]:
-        spans = {} if self.spans is None else {"spans": self.spans}
-        return {"row": self.row, **super().to_record(), **spans}
+        return {"row": self.row, **super().to_record(), **self._extra_records()}
 
 
 def flat_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
@@ -110,9 +91,18 @@ def flat_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
             if name in singular:
                 yield from ((f"{singular[name]}_{label}", item) for label, item in value.items())
             elif name == "interval":
-                yield from zip(("interval_low", "interval_high"), value, strict=True)
+                yield from zip(
+                    ("interval_low", "interval_high"), value or (np.nan, np.nan), strict=True
+                )
+            elif name in ("weak", "hidden"):
+                yield name, "; ".join(value)
             else:
-                yield name, value
+                yield (
+                    name,
+                    np.nan
+                    if value is None and name in ("sufficiency", "mean", "spread")
+                    else value,
+                )
 
     return pd.DataFrame([dict(cells(record)) for record in records])
 
@@ -126,8 +116,10 @@ class Explanations(Sequence[Explanation]):
         given: np.ndarray,
         rows: np.ndarray,
         texts: Mapping[Name, np.ndarray],
+        extras: Mapping[str, Sequence[Any]],
     ) -> None:
-        self._rules, self._given, self._rows, self._texts = rules, given, rows, texts
+        self._rules, self._given, self._rows = rules, given, rows
+        self._texts, self._extras = texts, extras
 
     def __len__(self) -> int:
         return len(self._given)
@@ -137,21 +129,30 @@ class Explanations(Sequence[Explanation]):
     @overload
     def __getitem__(self, at: slice) -> "Explanations": ...
     def __getitem__(self, at: int | slice) -> "Explanation | Explanations":
+        texts = {name: column[at] for name, column in self._texts.items()}
+        extras: dict[str, Any] = {name: column[at] for name, column in self._extras.items()}
         if isinstance(at, slice):
-            texts = {name: column[at] for name, column in self._texts.items()}
-            return Explanations(self._rules, self._given[at], self._rows[at], texts)
+            return Explanations(self._rules, self._given[at], self._rows[at], texts, extras)
         rule = self._rules[self._given[at]]
-        own = {name: column[at] for name, column in self._texts.items()}
-        spans = word_spans(rule.atoms, own) if own else None
-        return Explanation(**vars(rule), row=int(self._rows[at]), spans=spans)
+        spans = word_spans(rule.atoms, texts) if texts else None  # type: ignore[arg-type]
+        fields = vars(rule) | extras | {"_texts": texts}
+        return Explanation(**fields, row=int(self._rows[at]), spans=spans, _asked=tuple(extras))
+
+    def _rest(self) -> list[str]:
+        return [f"... and {len(self) - _SHOWN:,} more rows"] * (len(self) > _SHOWN)
 
     def __repr__(self) -> str:
-        more = [f"... and {len(self) - _SHOWN:,} more rows"] if len(self) > _SHOWN else []
-        return "\n\n".join([*map(repr, self[:_SHOWN]), *more]) or "No rows"
+        return "\n\n".join([*map(repr, self[:_SHOWN]), *self._rest()]) or "No rows"
 
-    def _shifted(self, start: int) -> "Explanations":
-        """The same explanations, for a batch that begins at row `start` of a longer input."""
-        return Explanations(self._rules, self._given, self._rows + start, self._texts)
+    def _repr_html_(self) -> str:
+        return (
+            "".join([*(reason._repr_html_() for reason in self[:_SHOWN]), *self._rest()])
+            or "No rows"
+        )
+
+    def _numbered(self, rows: np.ndarray) -> "Explanations":
+        """The same explanations, for rows at these positions of a longer input."""
+        return Explanations(self._rules, self._given, rows, self._texts, self._extras)
 
     def to_records(self) -> list[dict[str, Any]]:
         """One dictionary of plain JSON values for each row; docs/records.md lists the fields."""
@@ -159,6 +160,8 @@ class Explanations(Sequence[Explanation]):
 
     def to_frame(self) -> pd.DataFrame:
         """One line for each row, with a column for each label's probability and count."""
+        if self._extras:
+            return flat_frame(self.to_records())
         frame = flat_frame([rule.to_record() for rule in self._rules]).take(self._given)
         frame.insert(0, "row", self._rows)
         if self._texts:

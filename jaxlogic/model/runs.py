@@ -1,65 +1,34 @@
-"""Models and files together: training a run, and evaluating or explaining a file."""
+"""A whole run: read a source, fit, save and test."""
 
 import dataclasses
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from jaxlogic.config import DataSettings, FileSettings, RunSettings, Settings, to_dict, update
+from jaxlogic.config import RunSettings, make_settings, to_dict
+from jaxlogic.data.corpus import spread_rows
 from jaxlogic.data.sources import load_dataset, open_source, resolve
-from jaxlogic.data.table import Column, Name
-from jaxlogic.data.targets import drop_unlabelled, match_labels
 from jaxlogic.data.writers import output_format, write_frames, write_records
 from jaxlogic.errors import InputError
 from jaxlogic.metrics import Metrics
 from jaxlogic.model import storage
-from jaxlogic.model.base import RuleModel, to_arguments
+from jaxlogic.model.arguments import to_arguments
+from jaxlogic.model.base import RuleModel
 from jaxlogic.model.classifier import RuleClassifier
 from jaxlogic.model.explanations import Explanations
+from jaxlogic.model.regressor import RuleRegressor
+from jaxlogic.model.sources import Source
+from jaxlogic.training.checkpoints import Checkpoints
+from jaxlogic.training.plan import Code
+
+_EXPLAINED_ROWS = 2000
 
 
 @dataclass(frozen=True)
-class Source:
-    """A data source to be read with a model's columns. `notes` fills as it is read."""
-
-    name: str
-    options: FileSettings = dataclasses.field(default_factory=FileSettings)
-    notes: list[str] = dataclasses.field(default_factory=list)
-
-    def batches(
-        self, model: RuleModel, extra: dict[Name, Column | None] | None = None
-    ) -> Iterator[pd.DataFrame]:
-        """Frames with the model's columns in its order, then any `extra` ones."""
-        schema = model._fitted.schema
-        columns: dict[Name, Column | None] = dict.fromkeys(schema.names)
-        columns |= {column.name: column for column in schema.columns}
-        unused = [
-            name for name, column in columns.items() if column is None and name not in (extra or {})
-        ]
-        columns |= {name: column for name, column in (extra or {}).items() if not columns.get(name)}
-        yield from open_source(self.name, self.options, self.notes).batches(columns, unused)
-
-    def labelled(
-        self, model: RuleModel, target: str | None = None
-    ) -> tuple[pd.DataFrame, pd.Series]:
-        """All rows that have a target, indexed by their position in the source."""
-        name = target or model._target["name"]
-        if name is None:
-            raise InputError("The model does not know its target's name. Pass --target COLUMN.")
-        frame = pd.concat(self.batches(model, {name: None}), ignore_index=True)
-        if frame.empty:
-            raise InputError(f"{self.name} has a header but no rows. Export the table again.")
-        labels = match_labels(frame[name], model._target["classes"])
-        return drop_unlabelled(frame[list(model._fitted.schema.names)], labels, self.notes)
-
-
-@dataclass(frozen=True)
-class Outcome:
+class Run:
     """A trained and saved model, with its figures on the held-out rows if there are any."""
 
     model: RuleModel
@@ -69,73 +38,54 @@ class Outcome:
     explanations: Explanations
 
 
-def train(run: RunSettings, tell: Callable[[str], None], verbose: bool = True) -> Outcome:
+def train(run: RunSettings, tell: Callable[[str], None]) -> Run:
     """Reads the data, fits, saves and evaluates. `tell` gets each note as it arises."""
-    folder = Path(
-        run.out or Path("runs") / re.split("[.@]", Path(run.data.source).name)[0].replace(":", "_")
-    )
+    stem = re.split("[.@]", Path(run.data.source).name)[0].replace(":", "_")
+    folder = Path(run.out or Path("runs") / stem)
     storage.check_destination(folder)
-    run = dataclasses.replace(run, data=resolve(run.data))
-    if run.data.test:
-        open_source(run.data.test, run.data.file, [])  # A wrong name should not cost a whole fit.
-    arguments = to_arguments(update(Settings(), run.model))
-    data = load_dataset(run.data, arguments["random_state"])
+    checkpoints = Checkpoints(Path(f"{folder.resolve()}.checkpoints"), replace=not run.resume)
+    if run.resume and not checkpoints.exist:
+        tell("There is no checkpoint to resume from, so the fit starts at the beginning.")
+    source, settings = resolve(run.data), make_settings(run.model)
+    if source.test:
+        open_source(source.test, source.file, [])  # A wrong name should not cost a whole fit.
+    data = load_dataset(source, settings.random_state)
     for note in data.notes:
         tell(note)
-    model = RuleClassifier(
-        text_columns=data.text_columns or None,
-        class_weight=run.class_weight,
-        verbose=verbose,
-        **arguments,
-    )
-    X, y = (data.X[~data.held], data.y[~data.held]) if data.held.any() else (data.X, data.y)
-    model.fit(X, y)
-    model._target["run"] = {
-        "data": to_dict(run.data),
-        "held_out": np.asarray(data.y.index[data.held]).tolist(),
+
+    arguments = to_arguments(settings, Code()) | {
+        "text_columns": data.text_columns or None,
+        "verbose": True,
     }
-    model.save(folder)
-
-    tested = data.X[data.held], data.y[data.held]
-    if run.data.test:
-        source = Source(run.data.test, run.data.file)
-        tested = source.labelled(model)
-        for note in source.notes:
-            tell(note)
-    if not len(tested[1]):
-        return Outcome(model, folder, len(y), None, model.explain(X.iloc[:2000]))
-    return Outcome(
-        model, folder, len(y), model.evaluate(*tested), model.explain(tested[0].iloc[:2000])
+    if data.task == "regression" and run.class_weight:
+        raise InputError(
+            "class_weight has no meaning in regression. Leave it out, or pass --task classification."
+        )
+    model: RuleModel = (
+        RuleRegressor(**arguments)
+        if data.task == "regression"
+        else RuleClassifier(class_weight=run.class_weight, **arguments)
     )
+    model._fit(data.corpus, data.y, True, data.text_columns, checkpoints)
+    model._adopt(
+        dataclasses.replace(model._fitted, source_rows=data.y.index.to_numpy(np.int64)),
+        model._target
+        | {"run": to_dict(source), "held_out": data.held_out, "source_length": data.length},
+    )
+    model.save(folder)
+    checkpoints.clear()
 
-
-def held_out_rows(model: RuleModel, notes: list[str]) -> tuple[pd.DataFrame, pd.Series]:
-    """Reads again the rows on which `train` tested this model."""
-    run: dict[str, Any] | None = model._target.get("run")
-    if run is None or not (run["held_out"] or run["data"]["test"]):
-        raise InputError(
-            "This model was saved without held-out rows. Name a data file to evaluate on."
-        )
-    data = update(DataSettings(), run["data"])
-    if data.test:
-        return Source(data.test, data.file, notes).labelled(model)
-    X, y = Source(data.source, data.file, notes).labelled(model)
-    if (
-        len(y) != len(run["held_out"]) + model._fitted.index.size
-        or not np.isin(run["held_out"], y.index).all()
-    ):
-        raise InputError(
-            f"{data.source} has changed since training. Name a data file to evaluate on."
-        )
-    return X.loc[run["held_out"]], y.loc[run["held_out"]]
-
-
-def explain_source(model: RuleModel, source: Source) -> Iterator[Explanations]:
-    """Explains a source batch by batch, numbering the rows throughout."""
-    start = 0
-    for frame in source.batches(model):
-        yield model.explain(frame)._shifted(start)
-        start += len(frame)
+    if source.test:
+        tested = Source(source.test, source.file)
+        X, y = tested.labelled(model)
+        for note in tested.notes:
+            tell(note)
+    elif len(data.held):
+        X, y = data.held.take(np.arange(len(data.held))), data.held_y
+    else:
+        X, y = data.corpus.take(spread_rows(len(data.y), _EXPLAINED_ROWS)), None
+    metrics = None if y is None else model.evaluate(X, y)
+    return Run(model, folder, len(data.y), metrics, model.explain(X.iloc[:_EXPLAINED_ROWS]))
 
 
 def write_explanations(path: Path, batches: Iterator[Explanations]) -> None:

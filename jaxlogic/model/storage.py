@@ -1,8 +1,8 @@
 """The model folder: a JSON manifest, Orbax weights and the training rows. See docs/format.md."""
 
-import dataclasses
 import hashlib
 import json
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,13 +12,11 @@ from jaxlogic import __version__
 from jaxlogic.data.atomic import previous_folder, replacing_folder
 from jaxlogic.errors import InputError, listing
 from jaxlogic.model import manifest
-from jaxlogic.selection.index import RowIndex
 from jaxlogic.training.arrays import read_arrays, write_arrays
 from jaxlogic.training.fitted import Fitted
 
 FORMAT = 1
 MANIFEST = "manifest.json"
-_ROW_FIELDS = [field.name for field in dataclasses.fields(RowIndex)]
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
@@ -58,12 +56,12 @@ def check_destination(folder: Path) -> None:
 def write(folder: Path, fitted: Fitted, target: dict[str, Any]) -> None:
     """Writes a model beside `folder`, and moves it there once it is whole."""
     check_destination(folder)
-    description, weights = manifest.describe(fitted)
+    description, weights, rows = manifest.describe(fitted)
     with replacing_folder(folder) as draft:
         write_arrays(draft / "weights", weights)
         (draft / "rows").mkdir()
-        for name in _ROW_FIELDS:
-            np.save(draft / "rows" / f"{name}.npy", getattr(fitted.index, name), allow_pickle=False)
+        for name, array in rows.items():
+            np.save(draft / "rows" / f"{name}.npy", array, allow_pickle=False)
         contents = {
             "library": "jaxlogic",
             "format": FORMAT,
@@ -122,15 +120,16 @@ def _verify(folder: Path, listed: dict[str, Any]) -> None:
                 raise _damaged(path, "has been altered")
 
 
-def read(folder: Path) -> tuple[Fitted, dict[str, Any]]:
+def read(folder: Path, code: Iterable[Any]) -> tuple[Fitted, dict[str, Any]]:
     """Checks every file of a model folder, then opens it."""
     if not folder.exists() and previous_folder(folder).is_dir():
         folder = previous_folder(folder)  # A save was stopped between its two renames.
     contents = _read_manifest(folder)
     try:
+        own = manifest.find_code(contents["code"], code)
         _verify(folder, contents["files"])
-        rows = {n: np.load(folder / "rows" / f"{n}.npy", allow_pickle=False) for n in _ROW_FIELDS}
-        fitted = manifest.rebuild(contents, read_arrays(folder / "weights"), RowIndex(**rows))
+        rows = {path.stem: np.load(path, allow_pickle=False) for path in folder.glob("rows/*.npy")}
+        fitted = manifest.rebuild(contents, read_arrays(folder / "weights"), rows, own)
         return fitted, contents["target"]
     except InputError:
         raise

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from jaxlogic.data.table import Table
 from jaxlogic.nn.blocks import block_rows, map_blocks, map_buckets
 from jaxlogic.nn.blueprint import Plain, Weights, assemble, fold
+from jaxlogic.nn.table import TableReader
 
 Inputs = tuple[np.ndarray, ...]  # One array for each reader, rows first.
 
@@ -31,7 +31,7 @@ class Reader(Protocol):
     @property
     def blueprint(self) -> Part: ...
 
-    def prepare(self, table: Table, truth: np.ndarray) -> np.ndarray: ...
+    def prepare(self, table: Any, truth: np.ndarray) -> np.ndarray: ...
 
     def describe(self) -> tuple[dict[str, Any], Weights]:
         """The reader as JSON values and arrays, from which its class's `rebuild` makes it again."""
@@ -106,8 +106,13 @@ class Backbone(Plain):
         """The position of the reader whose padded token ids can be cut to length buckets."""
         return next((at for at, r in enumerate(self.readers) if getattr(r, "ragged", False)), None)
 
-    def prepare(self, table: Table, truth: np.ndarray) -> Inputs:
-        """What the network reads of these rows."""
+    @property
+    def reads_truth_alone(self) -> bool:
+        """Whether stored truths are enough to run it."""
+        return all(isinstance(reader, TableReader) for reader in self.readers)
+
+    def prepare(self, table: Any, truth: np.ndarray) -> Inputs:
+        """What the network reads of these rows. `table` may be None if it `reads_truth_alone`."""
         return tuple(reader.prepare(table, truth) for reader in self.readers)
 
     def run(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:

@@ -62,6 +62,11 @@ def layout(blueprint: Blueprint) -> Layout:
     )
 
 
+def weights_of(module: nnx.Module) -> Weights:
+    """A module's own values, under the names that `assemble` expects."""
+    return {_name(path): np.asarray(value) for path, value in _flat(nnx.state(module)).items()}
+
+
 def assemble(blueprint: Blueprint, weights: Mapping[str, Any]) -> Any:
     """The module with these weights."""
     graph, paths, _, _ = layout(blueprint)
@@ -82,11 +87,8 @@ def initial_weights(
             continue
         role = name.rpartition("/")[2]
         if role in ("kernel", "embedding"):
-            spread = (
-                np.prod(shape[-2:-1] if "/stack/" in f"/{name}" else shape[:-1]) ** -0.5
-                if role == "kernel"
-                else 0.02
-            )
+            fan_in = np.prod(shape[-2:-1] if "/stack/" in f"/{name}" else shape[:-1])
+            spread = fan_in**-0.5 if role == "kernel" else 0.02
             weights[name] = rng.standard_normal(shape, np.float32) * np.float32(spread)
         else:
             weights[name] = np.full(shape, role == "scale", np.float32)

@@ -1,5 +1,6 @@
 """The consequent estimator: a differentiable guess at a rule's record from its atoms."""
 
+import functools
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,6 +11,8 @@ from flax import nnx
 from jaxlogic.functional import RuleStats, uncertainty_weighted_loss
 from jaxlogic.functional.statistics import TINY
 from jaxlogic.nn.backbone import to_belief
+from jaxlogic.nn.bert import LayerShape, TransformerStack
+from jaxlogic.nn.blueprint import Weights, assemble
 from jaxlogic.nn.embedding import AtomEmbedding
 from jaxlogic.nn.table import Perceptron
 
@@ -30,18 +33,27 @@ class Estimate(NamedTuple):
 
 
 class Estimator(nnx.Module):
-    """A perceptron on the sum of a rule's atom embeddings."""
+    """A perceptron on the sum of a rule's atom embeddings, or a mean-pooled Transformer on them."""
 
     def __init__(self, blueprint: "EstimatorBlueprint", rngs: nnx.Rngs) -> None:
-        width = blueprint.width
+        self.blueprint, width = blueprint, blueprint.width
         self.embed = AtomEmbedding(blueprint.atoms, blueprint.features, width, rngs)
-        self.body = Perceptron(width, 2 * width, 2, 0.0, rngs)
-        self.head = nnx.Linear(2 * width, blueprint.outputs + 2, rngs=rngs)
-        self.log_sigmas = nnx.Param(jnp.zeros(3))
+        if blueprint.kind == "transformer":
+            shape = LayerShape(width, blueprint.heads, 4 * width, epsilon=1e-5)
+            self.stack = TransformerStack(shape, blueprint.depth, rngs)
+        else:
+            self.body = Perceptron(width, 2 * width, 2, 0.0, rngs)
+            width *= 2
+        self.head = nnx.Linear(width, blueprint.outputs + 2, rngs=rngs)
+        self.log_sigmas = nnx.Param(jnp.zeros(2 + blueprint.learns_leak))
 
     def __call__(self, embedded: jax.Array) -> Estimate:
         """Estimates one rule's record from its atoms' embeddings, `[length, width]`."""
-        out = self.head(self.body(embedded.sum(axis=0), None))
+        if self.blueprint.kind == "transformer":
+            pooled = self.stack(embedded, jnp.ones(len(embedded), bool), None).mean(axis=0)
+        else:
+            pooled = self.body(embedded.sum(axis=0), None)
+        out = self.head(pooled)
         return Estimate(to_belief(out[2:]), jax.nn.log_sigmoid(out[0]), jax.nn.softplus(out[1]))
 
     def loss(self, estimate: Estimate, exact: RuleStats, base: RuleStats) -> jax.Array:
@@ -52,7 +64,9 @@ class Estimator(nnx.Module):
             estimate.log_coverage - jnp.log(jnp.maximum(exact.rows, 1) / base.rows),
             known * (estimate.leak_share - exact.leak / jnp.maximum(base.leak, 1e-6)),
         ]
-        return uncertainty_weighted_loss(jnp.stack(errors), self.log_sigmas[...])
+        return uncertainty_weighted_loss(
+            jnp.stack(errors[: 2 + self.blueprint.learns_leak]), self.log_sigmas[...]
+        )
 
 
 @dataclass(frozen=True)
@@ -63,6 +77,17 @@ class EstimatorBlueprint:
     features: int
     outputs: int
     width: int
+    kind: str
+    depth: int
+    heads: int
+    learns_leak: bool
 
     def build(self, rngs: nnx.Rngs) -> Estimator:
         return Estimator(self, rngs)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def estimate_block(blueprint: EstimatorBlueprint, weights: Weights, rules: jax.Array) -> Estimate:
+    """The estimates of `[rules, length]` rules."""
+    estimator = assemble(blueprint, weights)
+    return jax.vmap(estimator)(estimator.embed()[rules])

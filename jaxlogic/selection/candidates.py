@@ -18,12 +18,14 @@ class Arena(NamedTuple):
         usable: `[atoms]`, the atoms that rules may use. Never NULL.
         ranking: `[atoms]`, the atoms from the most telling to the least, for inputs on which more
             atoms hold than a selector considers.
+        bias: `[atoms]`, added to the generator's logits.
     """
 
     table: CountTable
     priors: Priors
     usable: Any
     ranking: Any
+    bias: Any
 
 
 class Candidates(NamedTuple):
@@ -66,7 +68,7 @@ def find_candidates(arena: Arena, truth: jax.Array, limit: int | None) -> Candid
 
 
 def open_choices(
-    allowed: jax.Array, sizes: jax.Array, picks: jax.Array, position: jax.Array
+    allowed: jax.Array, sizes: jax.Array, picks: jax.Array, position: jax.Array, allow_empty: bool
 ) -> jax.Array:
     """Which candidates may come next: none twice, none too long, and after NULL only NULL.
 
@@ -75,9 +77,11 @@ def open_choices(
         sizes: The length that each candidate takes.
         picks: The rule so far, as positions among the candidates, padded with 0.
         position: How many have been picked.
+        allow_empty: Whether NULL may come first while there is another choice.
     """
     places = jnp.arange(len(allowed))
     ended = (position > 0) & (picks[position - 1] == 0)
     fresh = (places[:, None] != picks[None, :]).all(axis=1)
     fits = sizes <= len(picks) - sizes[picks].sum()
-    return (allowed & fresh & fits & ~ended) | (places == 0)
+    atoms = allowed & fresh & fits & ~ended
+    return atoms | ((places == 0) & (allow_empty | (position > 0) | ~atoms.any()))

@@ -1,16 +1,19 @@
 """The final count: each distinct rule made lean, and counted on all training rows."""
 
+import contextlib
 import functools
+import threading
 from collections.abc import Callable
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh
 from scipy.special import entr
 
-from jaxlogic.functional import count_by_class, make_lean
+from jaxlogic.atoms import bits
 from jaxlogic.nn.blocks import block_rows, map_blocks
 from jaxlogic.selection.index import RowIndex
+from jaxlogic.selection.shards import Shards
 
 _REMEMBERED = 200_000  # Rules for each kind of result, which bounds the memory of a long stream.
 
@@ -23,6 +26,15 @@ def distinct_rules(rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return distinct, inverse.ravel()
 
 
+def moments_under(atom_bits: np.ndarray, values: np.ndarray, rules: np.ndarray) -> np.ndarray:
+    """The number, mean and variance of the values under each rule; zeros where there are none."""
+    moments = np.zeros((len(rules), 3))
+    for line, rule in zip(moments, rules, strict=True):
+        if len(covered := values.take(bits.covered(atom_bits, rule))):
+            line[:] = len(covered), covered.mean(), covered.var()
+    return moments
+
+
 def _impurity(beliefs: np.ndarray) -> np.ndarray:
     """`functional.statistics.impurity` in float64."""
     return -np.square(beliefs[..., 0]) if beliefs.shape[-1] == 1 else entr(beliefs).sum(axis=-1)
@@ -31,10 +43,11 @@ def _impurity(beliefs: np.ndarray) -> np.ndarray:
 class Census:
     """Exact figures of rules on the rows of an index. Threads may share one."""
 
-    def __init__(self, index: RowIndex) -> None:
-        self.index = index
-        self._atom_bits = jnp.asarray(index.atom_bits)
-        self._word_strata = jnp.asarray(index.word_strata)
+    def __init__(self, index: RowIndex, mesh: Mesh | None = None) -> None:
+        self.index, outputs = index, index.beliefs.shape[1]
+        self._shards = Shards(index.atom_bits, index.word_strata * (outputs > 1), outputs, mesh)
+        # Collectives that two threads start at once can wait for each other for ever.
+        self._turn = contextlib.nullcontext() if mesh is None else threading.Lock()
         self._block = int(np.clip(2**18 // len(index.word_strata), 1, block_rows()))
         self._memory: dict[str, dict[bytes, np.ndarray]] = {}
 
@@ -55,23 +68,26 @@ class Census:
         return np.array([memory[key] for key in keys])
 
     def _in_blocks(self, function: Callable[[Any], Any]) -> Callable[[np.ndarray], np.ndarray]:
-        return lambda rules: map_blocks(function, rules, self._block)
+        def run(block: np.ndarray) -> np.ndarray:
+            with self._turn:
+                return np.asarray(function(block))
+
+        return lambda rules: map_blocks(run, rules, self._block)
 
     def lean(self, rules: np.ndarray) -> np.ndarray:
         """The rules without the atoms that remove no training row."""
-        return self._once(
-            "lean", self._in_blocks(functools.partial(make_lean, self._atom_bits)), rules
-        )
+        return self._once("lean", self._in_blocks(self._shards.lean), rules)
 
     def counts(self, rules: np.ndarray) -> np.ndarray:
         """Each rule's rows in each class, `[rules, classes]`; for regression, `[rules, 1]`."""
-        outputs = self.index.beliefs.shape[1]
+        return self._once("counts", self._in_blocks(self._shards.counts), rules).astype(np.int64)
 
-        def count(block: Any) -> Any:
-            strata = self._word_strata if outputs > 1 else jnp.zeros_like(self._word_strata)
-            return count_by_class(self._atom_bits, block, strata, outputs)
-
-        return self._once("counts", self._in_blocks(count), rules).astype(np.int64)
+    def moments(self, rules: np.ndarray) -> np.ndarray:
+        """The number, mean and variance of each rule's targets, `[rules, 3]`, in float64."""
+        index = self.index
+        return self._once(
+            "moments", functools.partial(moments_under, index.atom_bits, index.targets), rules
+        )
 
     @functools.cached_property
     def _impurities(self) -> np.ndarray:
@@ -79,7 +95,7 @@ class Census:
         return np.concatenate([_impurity(chunk.astype(np.float64)) for chunk in chunks])
 
     def _leak(self, rule: np.ndarray) -> float:
-        slots = self.index.covered(rule)
+        slots = bits.covered(self.index.atom_bits, rule)
         if not len(slots):
             return np.nan
         mean = np.ones(len(slots)) @ self.index.beliefs.take(slots, axis=0) / len(slots)

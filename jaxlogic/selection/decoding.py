@@ -7,7 +7,7 @@ import jax.numpy as jnp
 
 from jaxlogic.functional import sample_atom
 from jaxlogic.nn.generator import Generator
-from jaxlogic.selection.candidates import Candidates, open_choices
+from jaxlogic.selection.candidates import Arena, Candidates, open_choices
 
 RULED_OUT = -1e9  # Finite, so that sums and gradients stay so.
 
@@ -19,6 +19,7 @@ class Walk(NamedTuple):
     embeddings: jax.Array  # [candidates, width]
     allowed: jax.Array
     sizes: jax.Array
+    bias: jax.Array
     state: Any
     first: jax.Array
     length: int
@@ -28,27 +29,28 @@ class Walk(NamedTuple):
         cls,
         generator: Generator,
         embeddings: jax.Array,
-        sizes: jax.Array,
+        arena: Arena,
         candidates: Candidates,
         z: jax.Array,
         belief: jax.Array,
-        length: int,
     ) -> "Walk":
-        """Reads an input. `embeddings` and `sizes` are those of all atoms."""
+        """Reads an input. `embeddings` are those of all atoms."""
         own = candidates.gather(embeddings)
         allowed = candidates.allowed
         present = (allowed / jnp.maximum(allowed.sum(), 1)) @ own
         state, first = generator.start(z, belief, present)
-        return cls(generator, own, allowed, candidates.gather(sizes), state, first, length)
+        sizes, bias = map(candidates.gather, (arena.priors.atom_sizes, arena.bias))
+        return cls(generator, own, allowed, sizes, bias, state, first, generator.blueprint.length)
+
+    def _choices(self, picks: jax.Array, position: jax.Array) -> jax.Array:
+        allow_empty = self.generator.blueprint.allow_empty
+        return open_choices(self.allowed, self.sizes, picks, position, allow_empty)
 
     def _next(self, state: Any, previous: jax.Array, picks: jax.Array, position: jax.Array) -> Any:
         state, query = self.generator.step(state, previous)
-        choices = open_choices(self.allowed, self.sizes, picks, position)
-        return (
-            state,
-            jax.nn.log_softmax(jnp.where(choices, self.embeddings @ query, RULED_OUT)),
-            choices,
-        )
+        choices = self._choices(picks, position)
+        logits = self.embeddings @ query + self.bias
+        return state, jax.nn.log_softmax(jnp.where(choices, logits, RULED_OUT)), choices
 
     def beam(self, width: int) -> tuple[jax.Array, jax.Array]:
         """The likeliest rules, as `[width, length]` picks, and their log probabilities.
@@ -96,8 +98,6 @@ class Walk(NamedTuple):
         previous = jnp.concatenate([self.first[None], self.embeddings[picks[:-1]]])
         _, queries = jax.lax.scan(self.generator.step, self.state, previous)
         so_far = jnp.where(positions[None, :] < positions[:, None], picks[None, :], 0)
-        choices = jax.vmap(open_choices, (None, None, 0, 0))(
-            self.allowed, self.sizes, so_far, positions
-        )
+        choices = jax.vmap(self._choices)(so_far, positions)
         log_p = jax.nn.log_softmax(jnp.where(choices, queries @ self.embeddings.T, RULED_OUT))
         return (log_p * jax.nn.one_hot(picks, log_p.shape[1])).sum()

@@ -1,6 +1,7 @@
 """The training rows, sorted and packed for counting."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from jaxlogic.atoms import bits
 from jaxlogic.data.splits import sample_rows
 from jaxlogic.functional import CountTable, count_table
 from jaxlogic.functional.coverage import WORD
+from jaxlogic.nn.blueprint import Plain
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def _slots(rows: Rows, group_words: int, words: int) -> tuple[np.ndarray, np.nda
 
 
 @dataclass(frozen=True)
-class RowIndex:
+class RowIndex(Plain):
     """All training rows in slots, sorted by stratum and belief; each word has one stratum.
 
     Attributes:
@@ -78,7 +80,7 @@ class RowIndex:
         atom_bits = bits.to_atom_bits(rows.truth, slots)
         return cls(atom_bits, word_strata, slots, rows.targets[slots], rows.beliefs[slots])
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of training rows."""
         return int(self.positions.max()) + 1
@@ -97,10 +99,6 @@ class RowIndex:
         return Rows(
             truth, self.targets[slots], self.word_strata[slots // WORD], self.beliefs[slots]
         )
-
-    def covered(self, rule: np.ndarray | tuple[int, ...]) -> np.ndarray:
-        """The slots of the rows that a rule covers."""
-        return np.flatnonzero(bits.unpack(np.bitwise_and.reduce(self.atom_bits[[0, *rule]])))
 
     def sample_table(
         self, size: int, seed: int, class_weights: tuple[float, ...] | None

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlogic.functional import best_subset, search_rule
+from jaxlogic.functional import best_subset, rule_stats, search_rule
+from jaxlogic.functional.priors import rule_form_cost
 from jaxlogic.nn.blocks import block_rows, map_blocks, on_cpu
 from jaxlogic.nn.blueprint import Weights, assemble
 from jaxlogic.nn.generator import GeneratorBlueprint
@@ -36,12 +37,15 @@ class Selector:
         beam_width: The rules that are proposed, or kept at each step of the search.
         max_candidates: The most atoms considered for one input; None for all.
         generator: The generator's blueprint.
+        prune: Whether the counter picks among the proposals and their subsets. If not, the
+            generator's likeliest rule stands.
     """
 
     max_length: int
     beam_width: int
     max_candidates: int | None
     generator: GeneratorBlueprint | None = None
+    prune: bool = True
 
     def choose(
         self, arena: Arena, weights: Weights, queries: Queries
@@ -50,6 +54,43 @@ class Selector:
         return map_blocks(
             functools.partial(choose_block, self, arena, weights), queries, block_rows()
         )
+
+    def rank(
+        self, arena: Arena, weights: Weights, queries: Queries
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's whole beam, `[rows, beam_width, max_length]`, and the rules' log weights."""
+        function = functools.partial(_rank_block, self, arena, weights)
+        return map_blocks(function, queries, block_rows())
+
+
+def _propose(selector: Selector, arena: Arena, weights: Weights, queries: Queries) -> Any:
+    assert selector.generator is not None
+    generator = assemble(selector.generator, weights)
+    embeddings = generator.embed()
+
+    def propose(truth: jax.Array, z: jax.Array, belief: jax.Array) -> Any:
+        candidates = find_candidates(arena, truth, selector.max_candidates)
+        walk = Walk.begin(generator, embeddings, arena, candidates, z, belief)
+        picks, log_probabilities = walk.beam(selector.beam_width)
+        return candidates.to_atoms(picks), log_probabilities
+
+    return jax.vmap(propose)(*queries)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _rank_block(
+    selector: Selector, arena: Arena, weights: Weights, queries: Queries
+) -> tuple[jax.Array, jax.Array]:
+    """The beam, with the log of `p(rule | x) exp(-cost)` for each rule."""
+
+    def judge(belief: jax.Array, rule: jax.Array) -> tuple[jax.Array, jax.Array]:
+        if selector.prune:
+            return best_subset(arena.table, arena.priors, belief, rule[None])
+        return rule, rule_form_cost(arena.priors, belief, rule, rule_stats(arena.table, rule))
+
+    proposals, log_probabilities = _propose(selector, arena, weights, queries)
+    rules, costs = jax.vmap(jax.vmap(judge, (None, 0)))(queries.beliefs, proposals)
+    return rules, log_probabilities - costs
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -69,13 +110,8 @@ def choose_block(
 
     if selector.generator is None:
         return jax.lax.map(search, (queries.truth, queries.beliefs), batch_size=rows_at_once)
-    generator = assemble(selector.generator, weights)
-    embeddings = generator.embed()
-
-    def propose(truth: jax.Array, z: jax.Array, belief: jax.Array) -> jax.Array:
-        candidates = find_candidates(arena, truth, selector.max_candidates)
-        walk = Walk.begin(generator, embeddings, priors.atom_sizes, candidates, z, belief, length)
-        return candidates.to_atoms(walk.beam(selector.beam_width)[0])
-
-    proposals = jax.vmap(propose)(*queries)
+    if not selector.prune:
+        rules, scores = _rank_block(selector, arena, weights, queries)
+        return rules[np.arange(len(rules)), scores.argmax(axis=1)], -scores.max(axis=1)
+    proposals, _ = _propose(selector, arena, weights, queries)
     return jax.vmap(functools.partial(best_subset, table, priors))(queries.beliefs, proposals)

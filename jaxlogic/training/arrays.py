@@ -4,7 +4,17 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
+
+
+def _checkpointer(handler: Any) -> Any:
+    """A checkpointer that waits for no other host."""
+    import orbax.checkpoint as ocp
+
+    me = jax.process_index()
+    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+    return ocp.Checkpointer(handler(multiprocessing_options=alone), multiprocessing_options=alone)
 
 
 def write_arrays(folder: Path, arrays: Mapping[str, Any]) -> None:
@@ -14,7 +24,7 @@ def write_arrays(folder: Path, arrays: Mapping[str, Any]) -> None:
     # Orbax would take a slash in a name for a folder.
     tree = {name.replace("/", ":"): np.asarray(value) for name, value in arrays.items()}
     try:
-        with ocp.Checkpointer(ocp.StandardCheckpointHandler()) as checkpointer:
+        with _checkpointer(ocp.StandardCheckpointHandler) as checkpointer:
             checkpointer.save(folder.resolve(), args=ocp.args.StandardSave(tree))
     except ValueError as error:  # TensorStore's way to report a full disk.
         raise OSError(f"Could not write {folder}: {str(error).partition(' [')[0]}") from error
@@ -24,6 +34,6 @@ def read_arrays(folder: Path) -> dict[str, np.ndarray]:
     """Undoes `write_arrays`."""
     import orbax.checkpoint as ocp
 
-    with ocp.Checkpointer(ocp.PyTreeCheckpointHandler()) as checkpointer:
+    with _checkpointer(ocp.PyTreeCheckpointHandler) as checkpointer:
         tree = checkpointer.restore(folder.resolve())
     return {name.replace(":", "/"): np.asarray(value) for name, value in tree.items()}

@@ -1,9 +1,9 @@
 """The first stage: fitting the backbone on the labels."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,14 +11,12 @@ import numpy as np
 import optax
 from scipy.special import softmax
 
-from jaxlogic.config import Settings
 from jaxlogic.nn.backbone import Backbone, BackboneBlueprint, Inputs, take
-from jaxlogic.nn.blocks import length_buckets, trimmed
 from jaxlogic.nn.blueprint import Weights, assemble, layout
-from jaxlogic.training.loop import MAX_STEPS, Pace, Trainer, epoch_shape, shuffled
+from jaxlogic.training.loop import Trainer
+from jaxlogic.training.schedule import make_schedule
 
 EPOCHS_WITHOUT_VALIDATION = 8
-SCAN_STEPS = 2  # Steps of one length in a row, when an encoder is fine-tuned.
 
 
 @dataclass(frozen=True)
@@ -34,9 +32,14 @@ class LabelLoss:
     def __call__(self, weights: Weights, key: jax.Array, batch: Any, context: None) -> jax.Array:
         inputs, targets = batch
         _, logits = assemble(self.blueprint, weights)(inputs, key)
-        if self.blueprint.outputs == 1:
-            return jnp.square(logits[:, 0] - targets).mean() / 2
-        return optax.losses.softmax_cross_entropy_with_integer_labels(logits, targets).mean()
+        return label_loss(logits, targets)
+
+
+def label_loss(logits: jax.Array, targets: jax.Array) -> jax.Array:
+    """The mean loss of `[rows, outputs]` logits."""
+    if logits.shape[1] == 1:
+        return jnp.square(logits[:, 0] - targets).mean() / 2
+    return optax.losses.softmax_cross_entropy_with_integer_labels(logits, targets).mean()
 
 
 def prediction_loss(predictions: np.ndarray, targets: np.ndarray) -> float:
@@ -46,70 +49,10 @@ def prediction_loss(predictions: np.ndarray, targets: np.ndarray) -> float:
     return float(-np.log(np.maximum(predictions[np.arange(len(targets)), targets], 1e-12)).mean())
 
 
-def bucketed_rows(
-    rng: np.random.Generator, rows: np.ndarray, lengths: np.ndarray, size: int
-) -> list[tuple[np.ndarray, int]]:
-    """One epoch as shuffled `[SCAN_STEPS, size]` chunks of rows, each with the length that it needs.
-
-    `lengths` holds every row's bucket. Rows that do not fill a chunk move up to the next bucket.
-    """
-    chunks = min(-(-len(rows) // (SCAN_STEPS * size)), MAX_STEPS // SCAN_STEPS)
-    picked = shuffled(rng, rows, (chunks * SCAN_STEPS * size,))
-    ordered = picked[np.argsort(lengths[picked], kind="stable")].reshape(chunks, SCAN_STEPS, size)
-    return [(chunk, int(lengths[chunk].max())) for chunk in rng.permutation(ordered)]
-
-
-class Schedule(NamedTuple):
-    """How a backbone is trained; `rows` gives an epoch's chunks of rows, each with its length."""
-
-    rows: Callable[[np.random.Generator], list[tuple[np.ndarray, int]]]
-    pace: Pace
-    epochs: int
-    accumulate: int = 1
-
-    def batches(
-        self, rng: np.random.Generator, backbone: Backbone, inputs: Inputs
-    ) -> Iterator[tuple[Inputs, np.ndarray]]:
-        """One epoch's inputs, with the rows that they come from."""
-        for rows, length in self.rows(rng):
-            chunk = take(inputs, rows)
-            yield (
-                (chunk if backbone.ragged is None else trimmed(chunk, backbone.ragged, length)),
-                rows,
-            )
-
-
-def _schedule(backbone: Backbone, inputs: Inputs, rows: np.ndarray, settings: Settings) -> Schedule:
-    own, text = settings.backbone, settings.text
-    if backbone.ragged is None:
-        # Averaging the weights does the work of a decaying rate, without knowing when to end.
-        shape = epoch_shape(len(rows), own.batch_size)
-        pace = Pace(
-            own.learning_rate,
-            own.weight_decay,
-            memory=1 - 0.5 / shape[0],
-            term_decay=text.bag_weight_decay,
-        )
-        return Schedule(lambda rng: [(shuffled(rng, rows, shape), 0)], pace, own.epochs)
-    lengths = length_buckets(inputs[backbone.ragged])
-    size = text.batch_size * text.accumulate
-    steps = SCAN_STEPS * len(bucketed_rows(np.random.default_rng(0), rows, lengths, size))
-    # 3e-5 suits BERT-base; narrower encoders bear, and need, a higher rate.
-    width = backbone.readers[backbone.ragged].blueprint.width
-    rate = 3e-5 * (768 / width) ** 1.5 if text.learning_rate == "auto" else text.learning_rate
-    pace = Pace(
-        own.learning_rate, 0.01, text.epochs * steps, encoder_share=rate / own.learning_rate
-    )
-    return Schedule(
-        lambda rng: bucketed_rows(rng, rows, lengths, size), pace, text.epochs, text.accumulate
-    )
-
-
 def fit_backbone(
     trainer: Trainer,
     inputs: Inputs,
     targets: np.ndarray,
-    settings: Settings,
     backbone: Backbone,
     fit_rows: np.ndarray,
     validation_rows: np.ndarray,
@@ -117,7 +60,8 @@ def fit_backbone(
     name: str = "backbone",
 ) -> tuple[Backbone, int]:
     """Trains, and returns the backbone that validated best with the epochs behind it."""
-    schedule = _schedule(backbone, inputs, fit_rows, settings)
+    settings = trainer.settings
+    schedule = make_schedule(trainer, backbone, inputs, fit_rows, settings.backbone, settings.text)
     held_inputs = take(inputs, validation_rows)
 
     def batches(rng: np.random.Generator) -> Iterator[Any]:
@@ -128,15 +72,14 @@ def fit_backbone(
         return prediction_loss(beliefs, targets[validation_rows])
 
     validated = len(validation_rows) > 0
+    limit = schedule.epochs if validated else most_epochs or EPOCHS_WITHOUT_VALIDATION
     weights, epochs = trainer.train(
         name,
         LabelLoss(backbone.blueprint),
         backbone.weights,
         batches,
         schedule.pace,
-        schedule.epochs
-        if validated
-        else min(schedule.epochs, most_epochs or EPOCHS_WITHOUT_VALIDATION),
+        min(schedule.epochs, limit),
         validate=validate if validated else None,
         patience=settings.backbone.patience,
         accumulate=schedule.accumulate,

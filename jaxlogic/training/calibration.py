@@ -4,7 +4,8 @@ import jax
 import numpy as np
 
 from jaxlogic.config import PriorSettings
-from jaxlogic.functional import RuleStats, rule_stats, shrink_mean, smooth_counts
+from jaxlogic.functional import RuleStats, rule_stats
+from jaxlogic.functional.priors import consequent
 from jaxlogic.metrics import Verdicts
 from jaxlogic.nn.blocks import map_blocks
 from jaxlogic.selection.candidates import Arena
@@ -24,19 +25,12 @@ def count_rules(arena: Arena, rules: np.ndarray) -> RuleStats:
     return map_blocks(lambda block: rule_stats(arena.table, block), rules, 1024)
 
 
-def _predictions(stats: RuleStats, beta: float) -> np.ndarray:
-    rows = stats.rows[:, None]
-    if stats.outcome.shape[1] == 1:
-        return shrink_mean(stats.outcome, rows, beta)
-    return np.asarray(smooth_counts(stats.outcome * rows, beta))
-
-
 def fit_beta(stats: RuleStats, targets: np.ndarray) -> float:
     """The smoothing with the least loss on rows given these rules.
 
     A log-normal prior around 1 decides where the rows say little.
     """
-    losses = [len(targets) * prediction_loss(_predictions(stats, beta), targets) for beta in _BETAS]
+    losses = [len(targets) * prediction_loss(consequent(stats, beta), targets) for beta in _BETAS]
     return float(_BETAS[np.argmin(losses + np.square(np.log(_BETAS)) / 2)])
 
 
@@ -78,12 +72,12 @@ def calibrate(
             if settings.beta == "auto":
                 beta = fit_beta(jax.tree.map(lambda field: field[given], stats), targets)  # noqa: B023
                 priors = priors._replace(beta=np.float32(beta))
-            excess = _excess(queries, targets, rules, given, _predictions(stats, priors.beta))
+            excess = _excess(queries, targets, rules, given, consequent(stats, priors.beta))
             advance(f"{pseudo_rows:g} pseudo-rows")
             if excess <= 0:
                 break
     # Log loss judges the rows that get a rule, which are purer than all the rows under it.
     while excess > 0 and settings.beta == "auto" and priors.beta < 1:
         priors = priors._replace(beta=2 * priors.beta)
-        excess = _excess(queries, targets, rules, given, _predictions(stats, priors.beta))
+        excess = _excess(queries, targets, rules, given, consequent(stats, priors.beta))
     return arena._replace(priors=priors)

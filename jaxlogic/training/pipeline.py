@@ -1,116 +1,61 @@
-"""A whole fit, stage by stage: atoms, backbone, calibration, generator and the final index."""
+"""A whole fit, stage by stage: atoms, backbone, calibration, index and generator."""
 
 import dataclasses
 import functools
+import hashlib
 import warnings
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
-from jaxlogic.atoms import bits
-from jaxlogic.atoms.atom import CONTAINS
+from jaxlogic import __version__
 from jaxlogic.atoms.discovery import find_atoms
 from jaxlogic.atoms.pool import AtomPool
-from jaxlogic.config import Settings
+from jaxlogic.data.corpus import Corpus
 from jaxlogic.data.schema import Schema
-from jaxlogic.data.splits import hold_out, sample_rows, value_strata
-from jaxlogic.data.table import Table
-from jaxlogic.data.tokens import tokenise
+from jaxlogic.data.splits import value_strata
 from jaxlogic.errors import DataWarning, InputError
 from jaxlogic.nn.backbone import Backbone, Inputs, take
+from jaxlogic.nn.table import TableReader
 from jaxlogic.selection.index import RowIndex, Rows, make_count_table
 from jaxlogic.selection.selectors import Queries, Selector
+from jaxlogic.selection.soft_prior import BoundPrior
+from jaxlogic.training import plan
+from jaxlogic.training.arena import Tuning, preference_costs, usable_atoms
 from jaxlogic.training.backbone import fit_backbone, fit_sharpness, sharpen, sharpened
+from jaxlogic.training.cache import use_compilation_cache
 from jaxlogic.training.calibration import calibrate
-from jaxlogic.training.fitted import Fitted, Tuning, make_arena
-from jaxlogic.training.generator import fit_generator
+from jaxlogic.training.fitted import Fitted
+from jaxlogic.training.generator import fit_generator, fit_likelihood
+from jaxlogic.training.inspection import inspect_atoms
 from jaxlogic.training.loop import Trainer
 from jaxlogic.training.progress import stage
-from jaxlogic.training.readers import new_backbone, standardised, table_reader, text_readers
+from jaxlogic.training.readers import new_backbone, own_readers, standardised, table_reader
 from jaxlogic.training.relevance import find_relevance
 
-FEWEST_TO_VALIDATE = 60
-MOST_VALIDATION_ROWS = 16_384
+
+def _encode(
+    corpus: Corpus, schema: Schema, pool: AtomPool, backbone: Backbone
+) -> tuple[np.ndarray, Inputs]:
+    """One pass over all rows, for their packed truths and what the backbone reads of them."""
+    others = [reader for reader in backbone.readers if not isinstance(reader, TableReader)]
+    batches = []
+    for table in map(schema.read, corpus.frames()):
+        truth = pool.evaluate(table)
+        batches.append([truth, *(reader.prepare(table, truth) for reader in others)])
+    truth, *inputs = (corpus.join(np.concatenate(parts)) for parts in zip(*batches, strict=True))
+    # The table network comes last, and reads a view of the truths.
+    return truth, (
+        *inputs,
+        *(reader.prepare(None, truth) for reader in backbone.readers[len(others) :]),
+    )
 
 
-@dataclass(frozen=True)
-class Task:
-    """What is to be learned.
-
-    Attributes:
-        targets: Class indices, or standardised float64 values.
-        outputs: The number of classes; 1 for regression.
-        class_weights: Multiplied into probabilities to reach a decision.
-    """
-
-    targets: np.ndarray
-    outputs: int
-    class_weights: tuple[float, ...] | None = None
-
-
-def _min_support(settings: Settings, schema: Schema, table: Table) -> int:
-    rows = len(table)
-    if settings.min_support == "auto":
-        support = rows**0.5 / 2
-        texts = [table.columns[c.name].values for c in schema.columns if c.kind == "text"]
-        if texts:  # The fewer words there are in all, the rarer the telling ones.
-            words = sum(
-                np.mean([len(tokenise(t)) for t in column[:: 1 + rows // 500]]) for column in texts
-            )
-            support = min(support, max(rows * words / 25_000, 5))
-        return int(np.clip(round(support), 1, 30))
-    most = min(rows, settings.sample_rows)
-    if settings.min_support > most:
-        raise InputError(
-            f"min_support is {settings.min_support:,}, but rules are chosen on {most:,} rows. "
-            "Lower it, or leave it at 'auto'."
-        )
-    return settings.min_support
-
-
-class Split(NamedTuple):
-    """Which rows do what.
-
-    Attributes:
-        held: Marks the validation rows.
-        validation: Their positions, shuffled.
-        sample: The shuffled positions of the rows that atoms are found and rules are chosen on.
-    """
-
-    held: np.ndarray
-    validation: np.ndarray
-    sample: np.ndarray
-
-
-def _split(settings: Settings, strata: np.ndarray, trainer: Trainer) -> Split:
-    rows, share, seed = len(strata), settings.validation_share, settings.random_state
-    if share == "auto":
-        share = min(np.clip(1000 / rows, 0.1, 0.15), MOST_VALIDATION_ROWS / rows) * (
-            rows >= FEWEST_TO_VALIDATE
-        )
-    # Not the sample's seed, or the sample would be made of validation rows.
-    held = hold_out(strata, share, seed ^ 0x5EED)
-    masks = held, sample_rows(strata, settings.sample_rows, seed)
-    return Split(held, *(trainer.rng("order").permutation(np.flatnonzero(mask)) for mask in masks))
-
-
-def _max_candidates(settings: Settings, truth: np.ndarray) -> int:
-    holding = np.quantile(np.bitwise_count(truth).sum(axis=1), 0.99)
-    return min(settings.atoms.max_candidates, bits.bucket(int(holding) + 1, 32))
-
-
-def _warn_of_silent_texts(schema: Schema, pool: AtomPool, table: Table, truth: np.ndarray) -> None:
-    for name in [column.name for column in schema.columns if column.kind == "text"]:
-        marks = pool.per_atom([a.column == name and a.op == CONTAINS for a in pool.atoms])
-        silent = ~(truth[:4096] & np.packbits(marks, bitorder="little")).any(axis=1)
-        if (silent & ~table.columns[name].missing[:4096]).mean() > 0.5:
-            warnings.warn(
-                f"Most texts of {name!r} contain no word that is common enough for an atom. Add "
-                "rows, or lower min_support.",
-                DataWarning,
-                stacklevel=4,
-            )
+def _fingerprint(trainer: Trainer, task: plan.Task, *arrays: np.ndarray) -> str:
+    digest = hashlib.sha256(repr((__version__, trainer.settings, task.class_weights)).encode())
+    for array in (task.targets, *arrays):
+        for chunk in np.array_split(array, 1 + array.size // 2**24):
+            digest.update(chunk.tobytes())
+    return digest.hexdigest()
 
 
 def _read_all(
@@ -127,82 +72,130 @@ def _read_all(
 
 
 def _calibrated(
-    tuning: Tuning, pool: AtomPool, rows: Rows, split: Split, settings: Settings, trainer: Trainer
+    draft: Fitted, counted: Rows, held: Rows, totals: np.ndarray, capacity: int, verbose: bool
 ) -> Tuning:
-    """Fits `beta` and the pseudo-rows, counting on rows that leave the validation rows out."""
-    sample = rows.take(split.sample[~split.held[split.sample]])
-    totals = np.bincount(rows.strata[~split.held], minlength=rows.strata.max() + 1)
-    table = make_count_table(sample, totals, len(split.sample), tuning.class_weights)
-    arena = make_arena(table, pool, find_relevance(pool, sample), settings, tuning)
-    held = rows.take(split.validation)
+    """Fits `beta` and the pseudo-rows on the `held` rows, counting on rows that leave them out."""
+    tuning, settings = draft.tuning, draft.settings
+    arena = draft.arena_on(make_count_table(counted, totals, capacity, tuning.class_weights))
     queries = Queries(held.truth, held.beliefs[:, :0], held.beliefs)
     search = Selector(settings.max_length, 1, tuning.max_candidates)
-    priors = calibrate(arena, search, queries, held.targets, settings.prior, trainer.verbose).priors
+    priors = calibrate(arena, search, queries, held.targets, settings.prior, verbose).priors
     return dataclasses.replace(
         tuning, beta=float(priors.beta), pseudo_rows=float(priors.pseudo_rows)
     )
 
 
-def fit(schema: Schema, table: Table, task: Task, settings: Settings, trainer: Trainer) -> Fitted:
-    """Runs every stage. Validation rows stay out of cuts, counts and leak until tuning is over."""
-    targets, prior = task.targets, settings.prior
+def _check_donor(donor: Fitted, truth: np.ndarray, targets: np.ndarray, sample: np.ndarray) -> None:
+    if donor.index.size == len(targets):
+        theirs = donor.index.rows(donor.index.slots[sample])
+        if np.array_equal(theirs.truth, truth[sample]) and np.allclose(
+            theirs.targets, targets[sample]
+        ):
+            return
+    raise InputError(
+        "The estimator of estimator.reuse was fitted on other rows. Pass the same rows in the same "
+        "order (with `jaxlogic train`, use --test or the same seed), or fit a new estimator."
+    )
+
+
+def fit(
+    trainer: Trainer,
+    schema: Schema,
+    corpus: Corpus,
+    task: plan.Task,
+    code: plan.Code,
+    donor: Fitted | None,
+) -> Fitted:
+    """Runs every stage. Validation rows stay out of cuts, counts and leak until tuning is over.
+
+    A `donor` lends its atoms and its estimator.
+    """
+    use_compilation_cache()
+    settings, targets, prior = trainer.settings, task.targets, trainer.settings.prior
     strata = targets if task.outputs > 1 else value_strata(targets)
-    min_support = _min_support(settings, schema, table)
-    split = _split(settings, strata, trainer)
-    sample = split.sample
+    held, validation, sample = plan.split_rows(trainer, strata)
+    rng, sampled = trainer.rng("backbone weights"), schema.read(corpus.take(sample))
+    support = plan.min_support(settings, schema, sampled)
+    starts = own_readers(schema, sampled, settings, code.backbone, rng)  # A wrong name fails fast.
 
-    rng, sampled = trainer.rng("backbone weights"), table.take(sample)
-    starts = text_readers(schema, sampled, settings, rng)  # First, so that a wrong name fails fast.
-
-    with stage("atoms", 1, trainer.verbose) as advance:
-        pool = find_atoms(
-            schema, sampled, targets[sample], ~split.held[sample], settings, min_support
+    with stage("atoms", 2, trainer.verbose) as advance:
+        pool = (
+            donor.pool
+            if donor
+            else find_atoms(
+                schema, sampled, targets[sample], ~held[sample], settings, support, code.atoms
+            )
         )
-        truth = pool.evaluate(table)
-        advance(f"{len(pool.atoms) - 1:,} found")
+        usable_atoms(pool, schema, settings), preference_costs(pool, schema, settings)  # Likewise.
+        advance(found := f"{len(pool.atoms) - 1:,} found")
+        reads_atoms = settings.backbone.reads == "atoms" and not code.backbone
+        if not starts or (reads_atoms and pool.tabular.any()):
+            starts.append(table_reader(pool, settings))
+        backbone = new_backbone(starts, targets, task.outputs, rng)
+        truth, inputs = _encode(corpus, schema, pool, backbone)
+        advance(found)
+    for note in inspect_atoms(schema, pool, sampled, truth[sample], targets[sample], support):
+        warnings.warn(note, DataWarning, stacklevel=4)
+    if donor:
+        _check_donor(donor, truth, targets, sample)
+    if trainer.checkpoints:
+        trainer.checkpoints.open(_fingerprint(trainer, task, truth, *inputs))
 
-    _warn_of_silent_texts(schema, pool, table, truth)
-
-    if pool.tabular.any() or not starts:
-        starts.append(table_reader(pool, truth[sample], settings))
-    backbone = new_backbone(starts, targets, task.outputs, rng)
-    with stage("reading inputs", 1, trainer.verbose and len(starts) > int(pool.tabular.any())):
-        inputs = backbone.prepare(table, truth)
-    backbone = standardised(backbone, take(inputs, sample))
-    train = functools.partial(fit_backbone, trainer, inputs, targets, settings)
-    backbone, epochs = train(backbone, np.flatnonzero(~split.held), split.validation)
-    z, beliefs = _read_all(backbone, inputs, sample)
-    sharpness = fit_sharpness(beliefs[split.validation], targets[split.validation])
-    rows = Rows(truth, targets, strata, sharpen(beliefs, sharpness))
-
+    train = functools.partial(fit_backbone, trainer, inputs, targets)
+    backbone, epochs = train(
+        standardised(backbone, take(inputs, sample)), np.flatnonzero(~held), validation
+    )
+    held_beliefs = backbone.run(take(inputs, validation))[1]
+    sharpness = fit_sharpness(held_beliefs, targets[validation])
     tuning = Tuning(
-        min_support,
+        support,
         1.0 if prior.beta == "auto" else prior.beta,
         0.0 if prior.pseudo_rows == "auto" else prior.pseudo_rows,
-        _max_candidates(settings, truth[sample]),
+        plan.max_candidates(settings, truth[sample]),
         task.class_weights,
     )
-    if split.held.any():
-        if "auto" in (prior.beta, prior.pseudo_rows):
-            tuning = _calibrated(tuning, pool, rows, split, settings, trainer)
-        # A fine-tuned encoder has come to the end of its schedule.
-        if backbone.ragged is None and (
-            final := min(settings.backbone.final_epochs, max(epochs // 3, 1))
-        ):
-            backbone, _ = train(
-                backbone, np.arange(len(targets)), sample[:0], final, "backbone, all rows"
-            )
-            z, beliefs = _read_all(backbone, inputs, sample)
-            rows = dataclasses.replace(rows, beliefs=sharpen(beliefs, sharpness))
+    soft_prior = BoundPrior(code.soft_prior, pool, schema) if code.soft_prior else None
 
-    del inputs, train
+    def some(at: np.ndarray, beliefs: np.ndarray) -> Rows:
+        return Rows(truth[at], targets[at], strata[at], sharpen(beliefs, sharpness))
+
+    def assemble(rows: Rows, part: Rows, z: np.ndarray) -> Fitted:
+        relevance = find_relevance(pool, part, z)
+        return Fitted(
+            settings, schema, pool, relevance, backbone, tuning, RowIndex.of(rows), soft_prior
+        )
+
+    counts_pick = settings.selector == "search" or settings.generator.prune
+    if held.any() and counts_pick and "auto" in (prior.beta, prior.pseudo_rows):
+        kept = sample[~held[sample]]
+        z, beliefs = backbone.run(take(inputs, kept))
+        counted, totals = (
+            some(kept, beliefs),
+            np.bincount(strata[~held], minlength=strata.max() + 1),
+        )
+        draft = assemble(counted, counted, z)
+        tuning = _calibrated(
+            draft, counted, some(validation, held_beliefs), totals, len(sample), trainer.verbose
+        )
+    # A fine-tuned encoder has come to the end of its schedule.
+    final = min(settings.backbone.final_epochs, max(epochs // 3, 1)) * (backbone.ragged is None)
+    if held.any() and final:
+        backbone, _ = train(
+            backbone, np.arange(len(targets)), sample[:0], final, "backbone, all rows"
+        )
+
     backbone = sharpened(backbone, sharpness)
-    relevance = find_relevance(pool, rows.take(sample))
-    fitted = Fitted(settings, schema, pool, relevance, backbone, {}, tuning, RowIndex.of(rows))
+    z, beliefs = _read_all(backbone, inputs, sample)
+    rows = Rows(truth, targets, strata, beliefs)
+    fitted = assemble(rows, rows.take(sample), z)
     if settings.selector == "search":
         return fitted
-    queries = Queries(truth[sample], z, rows.beliefs[sample])
-    generator = fit_generator(
-        trainer, fitted.arena, fitted.selector, tuning.max_candidates, queries, settings
+    fitted = dataclasses.replace(fitted, estimator=donor.estimator if donor else {})
+    fitted = fit_generator(trainer, fitted, Queries(truth[sample], z, beliefs[sample]))
+    if settings.generator.objective == "cost" or not settings.generator.epochs:
+        return fitted
+    fitted = fit_likelihood(trainer, fitted, inputs, truth, targets, held)
+    beliefs = _read_all(fitted.backbone, inputs, sample)[1]
+    return dataclasses.replace(
+        fitted, index=RowIndex.of(dataclasses.replace(rows, beliefs=beliefs))
     )
-    return dataclasses.replace(fitted, generator=generator)

@@ -8,7 +8,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 
 @contextlib.contextmanager
-def stage(name: str, total: int, visible: bool) -> Iterator[Callable[[str], None]]:
+def stage(name: str, total: int, visible: bool, done: int = 0) -> Iterator[Callable[[str], None]]:
     """Shows a bar on standard error. Yields a function that advances it and sets its remark."""
     if not visible:
         yield lambda remark: None
@@ -21,7 +21,7 @@ def stage(name: str, total: int, visible: bool) -> Iterator[Callable[[str], None
         TextColumn("{task.fields[remark]}", markup=False),
     )
     with Progress(*columns, console=Console(stderr=True)) as bar:
-        task = bar.add_task(name, total=total, remark="")
+        task = bar.add_task(name, total=total, completed=done, remark="")
         yield lambda remark: bar.update(task, advance=1, remark=remark)
-        done = max(bar.tasks[0].completed, 1)  # A stage that stops early is still complete.
-        bar.update(task, total=done, completed=done)
+        steps = max(bar.tasks[0].completed, 1)  # A stage that stops early is still complete.
+        bar.update(task, total=steps, completed=steps)

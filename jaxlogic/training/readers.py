@@ -14,6 +14,8 @@ from jaxlogic.nn.backbone import Backbone, Inputs, Reader
 from jaxlogic.nn.bag import BagReader
 from jaxlogic.nn.blocks import on_cpu
 from jaxlogic.nn.blueprint import Weights, initial_weights, prefixed
+from jaxlogic.nn.columns import ColumnReader
+from jaxlogic.nn.custom import CustomBackbone, CustomReader
 from jaxlogic.nn.encoder import (
     FrozenBlueprint,
     FrozenReader,
@@ -54,11 +56,11 @@ def _pretrained(name: str, columns: tuple[Name, ...], settings: Settings) -> Sta
     )
 
 
-def text_readers(
+def _text_readers(
     schema: Schema, sample: Table, settings: Settings, rng: np.random.Generator
 ) -> list[Start]:
     """One pretrained encoder for all text columns, or else a bag of words for each."""
-    columns = tuple(column.name for column in schema.columns if column.kind == "text")
+    columns = schema.texts
     name, text = settings.backbone.name, settings.text
     if name is None:
         # A word may mean the same in all columns, or not, as under "pros" and "cons": read both ways.
@@ -74,14 +76,28 @@ def text_readers(
     return [_pretrained(name, columns, settings)]
 
 
-def table_reader(pool: AtomPool, truth: np.ndarray, settings: Settings) -> Start:
-    """The network over the atoms of the columns that are not text, centred on these truths."""
+def own_readers(
+    schema: Schema,
+    sample: Table,
+    settings: Settings,
+    custom: CustomBackbone | None,
+    rng: np.random.Generator,
+) -> list[Start]:
+    """The readers that need no atoms: the user's own, or those of the texts and the raw columns."""
+    if custom:
+        return [CustomReader.fit(custom, sample, int(rng.integers(2**31)))]
+    own, starts = settings.backbone, _text_readers(schema, sample, settings, rng)
+    if own.reads == "columns" and len(schema.texts) < len(schema.columns):
+        starts.append((ColumnReader.fit(schema, sample, own.width, own.depth, own.dropout), {}))
+    return starts
+
+
+def table_reader(pool: AtomPool, settings: Settings) -> Start:
+    """The network over the simple atoms that are not words."""
     own, reads = settings.backbone, pool.tabular
-    reader = TableReader(
-        bits.bucket(np.flatnonzero(reads).max(initial=0) + 1, 64), own.width, own.depth, own.dropout
-    )
-    centre = bits.unpack(reader.prepare(None, truth)).mean(axis=0, dtype=np.float32)
-    return reader, {"centre": centre, "reads": reads[: reader.atoms].astype(np.float32)}
+    atoms = bits.bucket(np.flatnonzero(reads).max(initial=0) + 1, 64)
+    reader = TableReader(atoms, own.width, own.depth, own.dropout)
+    return reader, {"reads": reads[:atoms].astype(np.float32)}
 
 
 def new_backbone(
@@ -99,9 +115,13 @@ def new_backbone(
 
 
 def standardised(backbone: Backbone, sample: Inputs) -> Backbone:
-    """The backbone with each frozen encoder's vectors standardised on these inputs."""
+    """The backbone with its truths centred, and any frozen encoder's vectors standardised, on these inputs."""
     weights = dict(backbone.weights)
     for at, reader in enumerate(backbone.readers):
         if isinstance(reader, FrozenReader):
             weights |= prefixed(f"parts/{at}", standardiser(sample[at]))
+        elif isinstance(reader, TableReader):
+            chunks = np.array_split(sample[at], 1 + sample[at].size * 8 // bits.CHUNK_CELLS)
+            holding = sum(bits.unpack(chunk).sum(axis=0, dtype=np.int32) for chunk in chunks)
+            weights[f"parts/{at}/centre"] = np.float32(holding / len(sample[at]))
     return dataclasses.replace(backbone, weights=weights)

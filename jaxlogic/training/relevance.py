@@ -7,10 +7,11 @@ from scipy import sparse
 from sklearn.linear_model import Ridge
 
 from jaxlogic.atoms import bits
-from jaxlogic.atoms.atom import CONTAINS, WORD_OPS, Atom
+from jaxlogic.atoms.atom import CONTAINS, LACKS, NOT, WORD_OPS, Atom
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.data.tokens import tokenise
 from jaxlogic.selection.index import Rows
+from jaxlogic.training.readers import standardiser
 
 
 class Relevance(NamedTuple):
@@ -21,10 +22,12 @@ class Relevance(NamedTuple):
         idleness: `[atoms, outputs]`, from 0 for a word that moves the belief strongly towards a
             class, to 1 for one that does not move it; a little more for a rare word. 0 for atoms
             that are not words.
+        vectors: `[atoms, features]`, the mean `z` and belief of each atom's rows, and their number.
     """
 
     ranking: np.ndarray
     idleness: np.ndarray
+    vectors: np.ndarray
 
 
 def atom_means(truth: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -36,6 +39,13 @@ def atom_means(truth: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.nd
         chunk = np.pad(values[start : start + step], [(0, 0), (0, 1)], constant_values=1)
         sums += bits.unpack(truth[start : start + step]).astype(np.float32).T @ chunk
     return sums[:, :-1] / np.maximum(sums[:, -1:], 1), sums[:, -1]
+
+
+def _vectors(sample: Rows, z: np.ndarray) -> np.ndarray:
+    means, rows = atom_means(sample.truth, np.hstack([z, sample.beliefs]))
+    vectors = np.hstack([means, np.log1p(rows)[:, None] * means[rows > 0].std(axis=0).mean()])
+    centre, stretch = standardiser(vectors[rows > 0]).values()
+    return ((vectors - centre) * stretch * (rows > 0)[:, None] / 2).astype(np.float32)
 
 
 def _word_effects(pool: AtomPool, sample: Rows, words: np.ndarray) -> np.ndarray:
@@ -58,17 +68,20 @@ def _word_effects(pool: AtomPool, sample: Rows, words: np.ndarray) -> np.ndarray
         Ridge(alpha=10.0, solver="lsqr").fit(holds, logits).coef_.reshape(logits.shape[1], -1).T
     )
     # Deleting a phrase, or a word that stands twice, also deletes its single words.
-    places = {atom: at for at, atom in enumerate(pool.atoms)}
     whole = effects.copy()
     for at in np.flatnonzero(words):
         atom = pool.atoms[at]
-        for token in {token for leaf in atom.leaves() for token in tokenise(leaf.value)}:
-            part = places.get(Atom(CONTAINS, atom.column, token), at)
-            whole[at] += effects[part] * (part != at and atom.op != "lacks")
+        parts = {
+            pool.places.get(Atom(CONTAINS, leaf.column, token), at)
+            for leaf in atom.leaves()
+            for token in tokenise(leaf.value)
+        }
+        if atom.op not in (LACKS, NOT):
+            whole[at] += effects[sorted(parts - {at})].sum(axis=0)
     return whole
 
 
-def find_relevance(pool: AtomPool, sample: Rows) -> Relevance:
+def find_relevance(pool: AtomPool, sample: Rows, z: np.ndarray) -> Relevance:
     """Measures the atoms against the beliefs of a sample of training rows."""
     means, rows = atom_means(sample.truth, sample.beliefs)
     shift = np.abs(means - means[0]).sum(axis=1) * rows / (rows + 50)
@@ -85,4 +98,4 @@ def find_relevance(pool: AtomPool, sample: Rows) -> Relevance:
         strength = strongest if effects.shape[1] == 1 else np.maximum(effects, strongest / 4)
         idleness[words] = np.clip(1 - strength[words] / scale, 0, 1) ** 2
         idleness[words] += 1 / np.sqrt(np.maximum(rows[words, None], 1))
-    return Relevance(ranking, idleness)
+    return Relevance(ranking, idleness, _vectors(sample, z))

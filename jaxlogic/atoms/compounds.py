@@ -1,0 +1,63 @@
+"""Proposing compound atoms: pairs of strong or common atoms that say more together than apart."""
+
+import itertools
+
+import numpy as np
+
+from jaxlogic.atoms import bits
+from jaxlogic.atoms.atom import BEFORE, CONTAINS, OR, Atom
+from jaxlogic.atoms.connectives import ARITIES, Joiner
+from jaxlogic.atoms.gain import gain, strongest
+from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.data.table import Table
+
+ROWS = 8192
+_STRONG_TERMS, _COMMON_TERMS = 56, 24
+
+
+def _terms(eligible: list[int], truth: np.ndarray, gains: np.ndarray) -> list[int]:
+    """The strongest atoms, and the most evenly split: two words may matter by their order alone."""
+    share = truth.mean(axis=1)
+    strong = sorted(eligible, key=lambda at: -gains[at])[:_STRONG_TERMS]
+    common = sorted(eligible, key=lambda at: abs(share[at] - 0.5))[:_COMMON_TERMS]
+    if len(eligible) <= _STRONG_TERMS + _COMMON_TERMS:
+        return eligible
+    return sorted({*strong, *common})
+
+
+def find_compounds(
+    pool: AtomPool, table: Table, targets: np.ndarray, name: str, most: int, min_support: int
+) -> list[Atom]:
+    """Proposes at most `most` compounds of one connective, on at most `ROWS` labelled rows."""
+    atoms = pool.atoms
+    truth = np.ascontiguousarray(bits.unpack(pool.evaluate(table)).T[: len(atoms)])
+    gains = gain(truth, targets)
+    eligible = [
+        at
+        for at, atom in enumerate(atoms)
+        if at and not atom.terms and (name != BEFORE or atom.op == CONTAINS)
+    ]
+    terms = _terms(eligible, truth, gains)
+    arity = ARITIES.get(name) or pool.code[name].arity
+    groups = list((itertools.combinations if name == OR else itertools.permutations)(terms, arity))
+    if name == BEFORE:
+        groups = [(a, b) for a, b in groups if atoms[a].column == atoms[b].column]
+    proposals = [Atom(name, terms=tuple(atoms[at] for at in group)) for group in groups]
+    join = Joiner(table, proposals, pool.code)
+
+    seen = {np.packbits(line).tobytes() for line in truth}
+    found, lines, rivals = [], [], []
+    for atom, group in zip(proposals, groups, strict=True):
+        line = join(atom, [truth[at] for at in group])
+        both = truth[list(group)].all(axis=0)
+        key = np.packbits(line).tobytes()
+        if line.sum() >= min_support and key not in seen and (line != both).any():
+            seen.add(key)
+            found.append(atom)
+            lines.append(line)
+            rivals.append(gains[list(group)].max() * (arity > 1))
+    if not found:
+        return []
+    added = gain(np.array(lines), targets) - rivals
+    better = np.flatnonzero(added > 0)
+    return strongest([found[at] for at in better], added[better], most)

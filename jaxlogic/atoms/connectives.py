@@ -1,0 +1,60 @@
+"""The truth of compound atoms, from that of their terms."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxlogic.atoms.atom import AND, BEFORE, FIXED, MISSING, NOT, OR, PRESENT, WORD_OPS, Atom
+from jaxlogic.data.table import Name, Table
+from jaxlogic.data.tokens import find_spans, has_words, tokenise
+
+ARITIES = {OR: 2, NOT: 1, BEFORE: 2}
+
+
+class Joiner:
+    """Evaluates compounds on one table, and reads each text once for all of them."""
+
+    def __init__(self, table: Table, compounds: Sequence[Atom], code: Mapping[str, Any]) -> None:
+        self._table, self._code = table, code
+        self._worded: dict[Name, np.ndarray] = {}
+        self._places: dict[Atom, np.ndarray] = {}
+        ordered = {term for atom in compounds if atom.op == BEFORE for term in atom.terms}
+        for name, cells in table.columns.items():
+            if words := [term for term in ordered if term.column == name]:
+                self._places.update(zip(words, _places(words, cells.values), strict=True))
+
+    def __call__(self, atom: Atom, terms: Sequence[np.ndarray]) -> np.ndarray:
+        """The truth of a compound on each row, given that of its terms."""
+        if atom.op in (AND, FIXED):
+            return np.logical_and.reduce(terms)
+        if atom.op == OR:
+            return np.logical_or.reduce(terms)
+        if atom.op == NOT:
+            return np.logical_and.reduce([~terms[0], *map(self._known, atom.leaves())])
+        if atom.op == BEFORE:
+            first, second = atom.terms
+            return self._places[first][0] <= self._places[second][1]
+        return self._code[atom.op].evaluate(terms)
+
+    def _known(self, leaf: Atom) -> np.ndarray:
+        """The rows on which a simple atom has a value to read."""
+        if leaf.column is None or leaf.op in (MISSING, PRESENT):
+            return np.ones(len(self._table), bool)
+        cells = self._table.columns[leaf.column]
+        if leaf.op not in WORD_OPS:
+            return ~cells.missing
+        if leaf.column not in self._worded:
+            self._worded[leaf.column] = np.fromiter(map(has_words, cells.values), bool)
+        return self._worded[leaf.column]
+
+
+def _places(words: Sequence[Atom], texts: np.ndarray) -> np.ndarray:
+    """`[words, 2, rows]`: where each word's first occurrence ends, and where its last starts."""
+    places = np.full((len(words), 2, len(texts)), -1, np.int32)
+    places[:, 0] = np.iinfo(np.int32).max
+    phrases = [tokenise(word.value) for word in words]
+    for row, text in enumerate(texts):
+        for word, start, end in find_spans(text, phrases):
+            places[word, :, row] = min(places[word, 0, row], end), start
+    return places

@@ -1,0 +1,68 @@
+"""Atoms and connectives that users write themselves."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlogic.data.table import Name
+from jaxlogic.errors import InputError
+
+
+def _truths(result: Any, rows: int, name: str) -> np.ndarray:
+    truths = np.asarray(result)
+    if truths.shape != (rows,) or truths.dtype != bool:
+        raise InputError(
+            f"{name!r} must return one Boolean for each of the {rows:,} rows, but returned "
+            f"{truths.dtype} values of shape {truths.shape}. End it in a comparison, and decide "
+            "what a missing value gives."
+        )
+    return truths
+
+
+@dataclass(frozen=True)
+class CustomAtom:
+    """A test of your own.
+
+    Attributes:
+        name: How rules print it, and how a saved model asks for it.
+        holds: Maps a DataFrame of inputs to one Boolean for each row. A row's answer must not
+            depend on the other rows. An array arrives with the columns `x0`, `x1` and so on.
+        columns: The columns that it reads. Without them, any `ban` also removes this atom.
+    """
+
+    name: str
+    holds: Callable[[pd.DataFrame], Any]
+    columns: Sequence[Name] | None = None
+
+    def evaluate(self, frame: pd.DataFrame) -> np.ndarray:
+        """The checked truths."""
+        return _truths(self.holds(frame), len(frame), self.name)
+
+
+@dataclass(frozen=True)
+class Connective:
+    """A way to join atoms, such as `Connective("XOR", numpy.logical_xor)`.
+
+    Attributes:
+        name: How rules print it, and how a saved model asks for it.
+        holds: Maps each term's Boolean array to the compound's, element by element.
+        arity: The number of terms, 1 or 2.
+    """
+
+    name: str
+    holds: Callable[..., Any]
+    arity: int = 2
+
+    def __post_init__(self) -> None:
+        if self.arity not in (1, 2) or not (self.name.isidentifier() and self.name.isupper()):
+            raise InputError(
+                f"The connective {self.name!r} needs a one-word name in capitals, and an arity of "
+                "1 or 2."
+            )
+
+    def evaluate(self, terms: Sequence[np.ndarray]) -> np.ndarray:
+        """The checked truths."""
+        return _truths(self.holds(*terms), len(terms[0]), self.name)

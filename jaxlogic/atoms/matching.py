@@ -1,0 +1,67 @@
+"""What users mean when they name a column, a word or an atom, in a prior or in `steer`."""
+
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from jaxlogic.atoms.atom import CUSTOM, WORD_OPS, Atom
+from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.data.schema import Schema
+from jaxlogic.data.spelling import fold
+from jaxlogic.data.table import Name
+from jaxlogic.data.tokens import has_words, join, tokenise
+from jaxlogic.errors import unknown_name
+
+
+class Meaning(NamedTuple):
+    """A name's kind, its own spelling, and which atoms it takes in, compounds included."""
+
+    kind: Literal["column", "atom", "word"]
+    name: Name
+    atoms: np.ndarray
+
+
+def interpret(name: object, pool: AtomPool, schema: Schema) -> Meaning:
+    """Reads a name as a column, else as an atom's text, else as a word or phrase.
+
+    In double quotes it is always a word.
+    """
+    text = str(name)
+    for spelling in (str, fold):
+        for column in schema.names:
+            if spelling(column) == spelling(text):
+                return Meaning("column", column, pool.where(lambda a: _reads(a, column, pool)))  # noqa: B023
+    for spelling in (str, fold):
+        if (marks := pool.where(lambda atom: spelling(atom) == spelling(text))).any():  # noqa: B023
+            return Meaning("atom", text, marks)
+    tested = any(
+        text.startswith(f"{column} {op}")
+        for column in schema.names
+        for op in ("<", ">", "=", "!=", "is ", *WORD_OPS)
+    )
+    if not schema.texts or not has_words(text) or tested:
+        known = [*map(str, schema.names), *map(str, pool.atoms[1:])]
+        raise unknown_name("column or atom", text, known)
+    tokens = tokenise(text.strip('"'))
+    phrase = f" {' '.join(tokens)} "
+    marks = pool.where(lambda a: a.op in WORD_OPS and phrase in f" {' '.join(tokenise(a.value))} ")
+    return Meaning("word", join(tokens), marks)
+
+
+def _reads(atom: Atom, column: Name, pool: AtomPool) -> bool:
+    if atom.op == CUSTOM:
+        return column in (pool.code[atom.value].columns or ())
+    return atom.column == column
+
+
+def select(names: Iterable[object], pool: AtomPool, schema: Schema) -> np.ndarray:
+    """Marks the atoms that any of the names takes in. A word without an atom is an error."""
+    marks = np.zeros(pool.width, bool)
+    for name in names:
+        meaning = interpret(name, pool, schema)
+        if meaning.kind == "word" and not meaning.atoms.any():
+            words = [atom.value for atom in pool.atoms if atom.op in WORD_OPS]
+            raise unknown_name("column or word with an atom", name, [*schema.names, *words])
+        marks |= meaning.atoms
+    return marks

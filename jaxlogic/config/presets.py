@@ -1,0 +1,71 @@
+"""Presets, which differ only in settings, and the checks of settings against each other."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jaxlogic.config.changes import update
+from jaxlogic.config.settings import Settings
+from jaxlogic.errors import InputError
+
+_PAPER_SCHEDULE = {"learning_rate": 1e-5, "batch_size": 16, "epochs": 10}
+PRESETS: dict[str, dict[str, Any]] = {
+    "default": {},
+    "paper": {
+        "probabilities": "estimated",
+        "max_steps": None,
+        "epoch_decay": 0.95,
+        "atoms.cuts": "quartiles",
+        "backbone": {
+            **_PAPER_SCHEDULE,
+            "reads": "columns",
+            "width": 512,
+            "depth": 3,
+            "dropout": 0,
+            "weight_decay": 0.01,
+            "patience": 10,
+            "final_epochs": 0,
+        },
+        "text": {**_PAPER_SCHEDULE, "max_phrases": 0, "max_repeats": 0, "fine_tune": True},
+        "estimator": {
+            **_PAPER_SCHEDULE,
+            "kind": "transformer",
+            "width": 512,
+            "sampling": "balanced",
+            "rules_per_length": 10_000,
+        },
+        "generator": {
+            **_PAPER_SCHEDULE,
+            "objective": "likelihood",
+            "width": 512,
+            "hints": False,
+            "teacher_epochs": 0,
+            "temperature": 1,
+            "beam_width": 1,
+            "prune": False,
+            "allow_empty": False,
+        },
+        "prior": {"length_cost": 0, "idle_word_cost": 0, "pseudo_rows": 0},
+    },
+}
+
+
+def make_settings(changes: Mapping[str, Any]) -> Settings:
+    """The preset that `changes` names, with the other changes applied over it.
+
+    >>> make_settings({"preset": "paper", "generator.epochs": 2}).generator.batch_size
+    16
+    """
+    preset = update(Settings(), changes).preset
+    settings = update(update(Settings(), PRESETS[preset]), changes)
+    generator = settings.generator
+    if settings.probabilities == "estimated" and (
+        settings.selector == "search" or not generator.epochs
+    ):
+        raise InputError(
+            "Estimated probabilities need a generator that is trained with the estimator. Use "
+            "selector=generator with generator.epochs above 0, or set probabilities=counted."
+        )
+    for name, network in (("generator", generator), ("estimator", settings.estimator)):
+        if network.kind == "transformer" and network.width % network.heads:
+            raise InputError(f"{name}.width must be a multiple of {name}.heads, {network.heads}.")
+    return settings

@@ -1,0 +1,204 @@
+"""Every setting, with its type, range and default."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, NamedTuple
+
+MAX_LENGTH = 16
+
+
+class Range(NamedTuple):
+    """The closed range of a numeric setting."""
+
+    low: float
+    high: float = math.inf
+
+
+Count = Annotated[int, Range(1)]
+Whole = Annotated[int, Range(0)]
+Weight = Annotated[float, Range(0)]
+Positive = Annotated[float, Range(1e-12)]
+Share = Annotated[float, Range(0, 0.9)]
+Auto = Literal["auto"]
+
+
+@dataclass(frozen=True)
+class AtomSettings:
+    """Which atoms exist."""
+
+    discover: bool = True
+    cuts: Literal["supervised", "quartiles"] = "supervised"
+    max_bins: Annotated[int, Range(2, 256)] | Auto = "auto"
+    max_categories: Count = 64
+    max_table_atoms: Count = 4096
+    max_candidates: Annotated[int, Range(2)] = 256
+    connectives: tuple[str, ...] = ()
+    max_compounds: Count = 128
+    extra: tuple[str, ...] = ()
+    rules: tuple[str, ...] = ()
+    allowed: tuple[str, ...] = ()
+    banned: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class BackboneSettings:
+    """The network that reads the input, and its training."""
+
+    name: str | None = None
+    reads: Literal["atoms", "columns"] = "atoms"
+    width: Count = 128
+    depth: Count = 2
+    dropout: Share = 0.2
+    learning_rate: Positive = 3e-3
+    weight_decay: Weight = 0.4
+    batch_size: Count = 256
+    epochs: Count = 40
+    patience: Count = 4
+    final_epochs: Whole = 3
+
+
+@dataclass(frozen=True)
+class TextSettings:
+    """Word atoms, and the backbones that read text."""
+
+    max_words: Count = 5000
+    max_phrases: Whole = 1000
+    max_repeats: Whole = 200
+    max_lacks: Whole = 0
+    stop_words: Auto | tuple[str, ...] = "auto"
+    bag_width: Count = 32
+    bag_dropout: Share = 0.5
+    bag_weight_decay: Weight = 5.0
+    max_tokens: Annotated[int, Range(8)] = 128
+    fine_tune: bool | Auto = "auto"
+    precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    learning_rate: Positive | Auto = "auto"
+    batch_size: Count = 32
+    accumulate: Count = 1
+    epochs: Count = 3
+
+
+@dataclass(frozen=True)
+class EstimatorSettings:
+    """The consequent estimator, and the rules that it is first fitted on."""
+
+    kind: Literal["perceptron", "transformer"] = "perceptron"
+    width: Count = 64
+    depth: Count = 6
+    heads: Count = 8
+    sampling: Literal["rows", "balanced"] = "rows"
+    min_rows: Count = 200
+    max_share: Annotated[float, Range(0.01, 1)] = 0.95
+    reuse: str | None = None
+    rules_per_length: Count = 4096
+    learning_rate: Positive = 4e-3
+    batch_size: Count = 256
+    epochs: Count = 4
+
+
+@dataclass(frozen=True)
+class GeneratorSettings:
+    """The network that proposes rules, and its training."""
+
+    kind: Literal["gru", "transformer"] = "gru"
+    width: Count = 96
+    depth: Count = 1
+    heads: Count = 4
+    hints: bool = True
+    allow_empty: bool = True
+    prune: bool = True
+    objective: Literal["cost", "likelihood"] = "cost"
+    beam_width: Annotated[int, Range(1, 64)] = 5
+    rows: Count = 16_384
+    teacher_epochs: Whole = 7
+    teacher_learning_rate: Positive = 1e-2
+    epochs: Whole = 1
+    learning_rate: Positive = 3e-4
+    batch_size: Count = 128
+    samples: Count = 1
+    temperature: Positive = 3.0
+    imitation: Weight = 0.05
+
+
+@dataclass(frozen=True)
+class PriorSettings:
+    """The cost of a rule; see `jaxlogic.functional.Priors`."""
+
+    gamma: Weight = 0.8
+    length_cost: Weight = 0.001
+    support_bonus: Weight = 0.002
+    dissent_cost: Weight = 0.15
+    balance: Annotated[float, Range(0, 1)] = 0.3
+    idle_word_cost: Weight = 0.1
+    prefer: tuple[str, ...] = ()
+    discourage: tuple[str, ...] = ()
+    preference: Weight = 0.05
+    pseudo_rows: Weight | Auto = "auto"
+    beta: Positive | Auto = "auto"
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Everything that shapes a fit. docs/settings.md describes each key."""
+
+    preset: Literal["default", "paper"] = "default"
+    max_length: Annotated[int, Range(1, MAX_LENGTH)] = 4
+    min_support: Count | Auto = "auto"
+    selector: Literal["generator", "search"] = "generator"
+    random_state: Annotated[int, Range(0, 2**32 - 1)] = 0
+    validation_share: Annotated[float, Range(0, 0.5)] | Auto = "auto"
+    sample_rows: Annotated[int, Range(32, 65_536)] = 65_536
+    search_beam_width: Annotated[int, Range(1, 16)] = 2
+    probabilities: Literal["counted", "estimated"] = "counted"
+    max_steps: Count | None = 512
+    epoch_decay: Annotated[float, Range(0.01, 1)] | None = None
+    devices: Count | Literal["all"] = 1
+    atoms: AtomSettings = field(default_factory=AtomSettings)
+    backbone: BackboneSettings = field(default_factory=BackboneSettings)
+    text: TextSettings = field(default_factory=TextSettings)
+    estimator: EstimatorSettings = field(default_factory=EstimatorSettings)
+    generator: GeneratorSettings = field(default_factory=GeneratorSettings)
+    prior: PriorSettings = field(default_factory=PriorSettings)
+
+
+@dataclass(frozen=True)
+class FileSettings:
+    """What a user says about a file's form. Whatever is left out is found from the file."""
+
+    separator: str | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    percent: Literal["points", "fraction"] | None = None
+    missing: tuple[str, ...] = ()
+    categories: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """Where a run's rows come from, and which are held out."""
+
+    source: str = "adult"
+    target: str | None = None
+    task: Literal["auto", "classification", "regression"] = "auto"
+    test: str | None = None
+    holdout: Share = 0.2
+    text: tuple[str, ...] = ()
+    drop: tuple[str, ...] = ()
+    file: FileSettings = field(default_factory=FileSettings)
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """A whole training run, as a YAML file describes it.
+
+    `model` holds changes to `Settings`, under their own names.
+    """
+
+    data: DataSettings = field(default_factory=DataSettings)
+    model: Mapping[str, Any] = field(default_factory=dict)
+    class_weight: Literal["balanced"] | None = None
+    out: str | None = None
+    resume: bool = False

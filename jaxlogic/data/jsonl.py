@@ -1,0 +1,77 @@
+"""JSON Lines, or one JSON array of objects, as batches of strings."""
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from jaxlogic.data.delimited import open_text
+from jaxlogic.data.limits import MAX_CELL, check_width
+from jaxlogic.data.spelling import tidy
+from jaxlogic.errors import InputError
+
+_START = re.compile(r'\s*(```\w*\s*)?(\[\s*)?\{\s*("(?:[^"\\]|\\.)*"\s*:|\})')
+
+
+def is_json(path: Path, encoding: str) -> bool:
+    """Whether the file opens as an object or an array of objects does, or is named as if it did."""
+    with open_text(path, encoding) as text:
+        head = text.read(1 << 16)
+    named = not {".json", ".jsonl", ".ndjson"}.isdisjoint(path.suffixes)
+    return bool(_START.match(head) or (named and "{" in head))
+
+
+def _parse(text: str, path: Path, line: int) -> Any:
+    try:
+        # Numbers stay as they are written, and are typed with all other cells.
+        return json.loads(text, parse_float=str, parse_int=str, parse_constant=str)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path}, line {line + getattr(error, 'lineno', 1) - 1} is not valid JSON "
+            f"({getattr(error, 'msg', 'nested too deeply')}). Write one whole object on each line."
+        ) from None
+
+
+def _objects(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    with open_text(path, encoding) as text:
+        for line, written in enumerate(text, 1):
+            if not written.strip() or written.startswith("```"):
+                continue
+            whole = written.lstrip().startswith("[") and "]" not in written.rstrip()[-1:]
+            found = _parse(written + text.read() if whole else written, path, line)
+            for item in found if isinstance(found, list) else [found]:
+                if not isinstance(item, dict):
+                    raise InputError(
+                        f"{path}, line {line} holds no JSON object. Write one for each row."
+                    )
+                yield line, item
+
+
+def _cells(item: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str | None]]:
+    """An object's values as text; a nested one's under dotted names."""
+    for key, value in item.items():
+        if isinstance(value, dict):
+            yield from _cells(value, f"{prefix}{tidy(key)}.")
+        elif isinstance(value, str) and len(value) > MAX_CELL:
+            raise InputError(
+                f"A value of {key!r} has more than {MAX_CELL:,} characters. Shorten it."
+            )
+        else:
+            yield prefix + tidy(key), value if isinstance(value, str | None) else json.dumps(value)
+
+
+def read_batches(path: Path, encoding: str, size: int) -> Iterator[pd.DataFrame]:
+    """Frames of strings, indexed by line. A key that an object lacks is a gap."""
+    # A first pass, as a key may first appear on any line.
+    names = list({name: None for _, item in _objects(path, encoding) for name, _ in _cells(item)})
+    check_width(len(names), path)
+    if not names:
+        raise InputError(f"{path} is empty. Export the table again.")
+    objects = _objects(path, encoding)
+    while batch := list(itertools.islice(objects, size)):
+        index = pd.Index([line for line, _ in batch], name="line")
+        yield pd.DataFrame([dict(_cells(item)) for _, item in batch], index, names, "string")

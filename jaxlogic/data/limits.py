@@ -1,0 +1,16 @@
+"""The sizes past which data is refused before memory is spent on it. See docs/limits.md."""
+
+from jaxlogic.errors import InputError
+
+MAX_COLUMNS = 20_000
+MAX_CLASSES = 1000
+MAX_CELL = 10_000_000
+MAX_ROWS = 2**31 - 2**20  # Counts and slots are int32.
+
+
+def check_width(columns: int, name: object) -> None:
+    """Raises if a table has too many columns."""
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"{name} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Select fewer."
+        )

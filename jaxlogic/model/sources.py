@@ -1,0 +1,117 @@
+"""Reading a data source with a fitted model's columns."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlogic.config import DataSettings, FileSettings, update
+from jaxlogic.data.corpus import concat_frames
+from jaxlogic.data.sources import at_most_tested, open_source
+from jaxlogic.data.spelling import fold
+from jaxlogic.data.table import Column, Name
+from jaxlogic.data.targets import has_label, match_labels
+from jaxlogic.errors import InputError
+from jaxlogic.model.base import RuleModel
+from jaxlogic.model.explanations import Explanations
+
+
+@dataclass(frozen=True)
+class Source:
+    """A data source to be read with a model's columns. `notes` fills as it is read."""
+
+    name: str
+    options: FileSettings = field(default_factory=FileSettings)
+    notes: list[str] = field(default_factory=list)
+
+    def batches(
+        self,
+        model: RuleModel,
+        extra: Sequence[tuple[Name, Column | None]] = (),
+        optional: Sequence[Name] = (),
+    ) -> Iterator[pd.DataFrame]:
+        """Frames with the model's columns in its order, then any `extra` ones."""
+        schema, banned = model._fitted.schema, model._fitted.steering.columns
+        columns: dict[Name, Column | None] = dict.fromkeys(schema.names)
+        columns |= {column.name: column for column in schema.columns}
+        unused = {name for name, column in columns.items() if column is None or name in banned}
+        columns |= {name: column for name, column in extra if not columns.get(name)}
+        optional = [*optional, *unused - {name for name, _ in extra}]
+        yield from open_source(self.name, self.options, self.notes).batches(columns, optional)
+
+    def _whole(self, *arguments: Any) -> pd.DataFrame:
+        frame = concat_frames(list(self.batches(*arguments))).reset_index(drop=True)
+        if frame.empty:
+            raise InputError(f"{self.name} has a header but no rows. Export the table again.")
+        return frame
+
+    def inputs(self, model: RuleModel) -> pd.DataFrame:
+        """All rows, without their targets."""
+        return self._whole(model)
+
+    def column(self, model: RuleModel, name: str) -> pd.Series:
+        """Any one column of the source, typed as at training if the model reads it."""
+        for known in model._fitted.schema.columns:
+            if fold(known.name) == fold(name):
+                return self._whole(model, [(known.name, known)])[known.name]
+        return open_source(self.name, self.options, []).column(name)
+
+    def labelled(
+        self, model: RuleModel, target: str | None = None, needed: bool = True
+    ) -> tuple[pd.DataFrame, Any]:
+        """All rows that have a target, indexed by their position in the source.
+
+        Unless targets are `needed`, a source without any gives all rows and None.
+        """
+        facts, names = model._target, list(model._fitted.schema.names)
+        name, needed = target or facts["name"], needed or target is not None
+        if name is None:
+            if needed:
+                raise InputError("The model does not know its target's name. Pass --target COLUMN.")
+            return self.inputs(model), None
+        numeric = facts["task"] == "regression"
+        percent = facts.get("run", {}).get("file", {}).get("percent") or "points"
+        column = Column(name, "number", percent=percent) if numeric else None
+        frame = self._whole(model, [(name, column)], [] if needed else [name])
+        labels = frame[name] if numeric else match_labels(frame[name], facts["classes"])
+        if not needed and labels.isna().all():
+            return frame[names], None
+        kept = has_label(labels, self.notes)
+        return frame.loc[kept, names], labels[kept]
+
+    def explain(self, model: RuleModel, **options: Any) -> Iterator[Explanations]:
+        """Explains batch by batch, numbering the rows throughout."""
+        start = 0
+        for frame in self.batches(model):
+            yield model.explain(frame, **options)._numbered(start + np.arange(len(frame)))
+            start += len(frame)
+
+
+def training_positions(model: RuleModel, X: pd.DataFrame) -> np.ndarray:
+    """Marks those of a training file's rows, indexed by position, that the model was fitted on."""
+    source_rows, size = model._fitted.source_rows, model._fitted.index.size
+    if source_rows is None or len(X) == size:
+        return np.ones(len(X), bool)
+    # Rows past the end of the file as it was stay in, so that an audit notices them.
+    return np.isin(X.index, source_rows) | (X.index >= model._target["source_length"])
+
+
+def held_out_rows(model: RuleModel, notes: list[str]) -> tuple[pd.DataFrame, pd.Series]:
+    """Reads again the rows on which `train` tested this model."""
+    data = update(DataSettings(), model._target.get("run", {"holdout": 0}))
+    if data.test:
+        return Source(data.test, data.file, notes).labelled(model)
+    if not model._target.get("held_out"):
+        raise InputError(
+            "This model was saved without held-out rows. Name a data file to evaluate on."
+        )
+    X, y = Source(data.source, data.file, notes).labelled(model)
+    held = ~training_positions(model, X)
+    if (held.sum(), (~held).sum()) != (model._target["held_out"], model._fitted.index.size):
+        raise InputError(
+            f"{data.source} has changed since training. Name a data file to evaluate on."
+        )
+    y = at_most_tested(y[held], notes)
+    return X.loc[y.index], y

@@ -1,0 +1,108 @@
+"""Steering a fitted model by the names of columns, words and atoms."""
+
+import dataclasses
+import numbers
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxlogic.atoms.matching import interpret, select
+from jaxlogic.data.table import Name, Table
+from jaxlogic.errors import DataWarning, InputError
+from jaxlogic.training.fitted import Fitted
+
+DISCOURAGEMENT = 0.05
+
+
+def _names(given: Any) -> list[Any]:
+    return [given] if isinstance(given, Name) else list(given or ())
+
+
+def hidden_names(fitted: Fitted) -> list[str]:
+    """What the rules may not use, though the network reads it."""
+    atoms = fitted.settings.atoms
+    return [
+        *fitted.steering.hidden,
+        *atoms.banned,
+        *["all but atoms.allowed"] * bool(atoms.allowed),
+    ]
+
+
+def summary(fitted: Fitted) -> dict[str, Any]:
+    """A model's steering as plain values."""
+    steering = fitted.steering
+    return {
+        "banned": list(steering.bans),
+        "hidden": hidden_names(fitted),
+        "discouraged": dict(steering.discouraged),
+    }
+
+
+def steer(
+    fitted: Fitted,
+    ban: Iterable[Name] | Name,
+    hide: Iterable[Name] | Name,
+    discourage: Mapping[Name, float] | Iterable[Name] | Name,
+    training: Table | None,
+) -> Fitted:
+    """Adds to a model's steering. `training` holds the rows of its fit."""
+    pool, schema, old = fitted.pool, fitted.schema, fitted.steering
+    banned: dict[str, list[Any]] = {"column": list(old.columns), "word": list(old.words)}
+    for name in _names(ban):
+        kind, meant, atoms = interpret(name, pool, schema)
+        if kind == "atom":
+            raise InputError(
+                f"{name!r} is a single atom, which the network can infer from the rest of its "
+                "column. Ban the column, or hide or discourage the atom."
+            )
+        if kind == "word" and not atoms.any():
+            message = (
+                f"{name!r} is no column, and no atom has it. It is banned as a word of the texts."
+            )
+            warnings.warn(message, DataWarning, stacklevel=3)
+        banned[kind] += [meant] * (meant not in banned[kind])
+    costs = (
+        discourage
+        if isinstance(discourage, Mapping)
+        else dict.fromkeys(_names(discourage), DISCOURAGEMENT)
+    )
+    for name, cost in costs.items():
+        if not isinstance(cost, numbers.Real) or not 0 <= float(cost) <= 1000:
+            raise InputError(f"The cost of {name!r} must be a number from 0 to 1000, not {cost!r}.")
+    select([*_names(hide), *costs], pool, schema)  # Raises for a name that means nothing.
+    new = dataclasses.replace(
+        old,
+        columns=tuple(banned["column"]),
+        words=tuple(banned["word"]),
+        hidden=tuple(dict.fromkeys([*old.hidden, *map(str, _names(hide))])),
+        discouraged=tuple(
+            (dict(old.discouraged) | {str(k): float(v) for k, v in costs.items()}).items()
+        ),
+    )
+    if new.bans != old.bans or (new.bans and new.beliefs is None):
+        trial = dataclasses.replace(fitted, steering=dataclasses.replace(new, beliefs=None))
+        new = dataclasses.replace(new, beliefs=_beliefs(trial, training))
+    return dataclasses.replace(fitted, steering=new)
+
+
+def _beliefs(fitted: Fitted, training: Table | None) -> np.ndarray | None:
+    """The steered backbone's beliefs by slot, if they can be had."""
+    index, slots = fitted.index, fitted.index.slots
+    if fitted.backbone.reads_truth_alone:
+        chunks = fitted.read_stored(slots)
+    elif training is None:
+        message = "After this ban, sufficiency is unknown. Pass the training rows as `data` (--data) to have it."
+        warnings.warn(message, DataWarning, stacklevel=4)
+        return None
+    else:
+        some = np.arange(0, len(training), 1 + len(training) // 4096)
+        if len(training) != index.size or not np.array_equal(
+            fitted.pool.evaluate(training.take(some)), index.rows(slots[some]).truth
+        ):
+            raise InputError(
+                f"`data` must be the {index.size:,} rows that the model was fitted on, in their order."
+            )
+        chunks = fitted.read(training)
+    return np.concatenate([queries.beliefs for queries in chunks])[index.positions]

@@ -1,0 +1,54 @@
+"""Several hosts, each with its own part of the rows. They exchange samples and packed rows."""
+
+import pickle
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+from jax.experimental.multihost_utils import process_allgather
+
+from jaxlogic.data.corpus import PREVIEW_ROWS, Corpus, concat_frames, spread_rows
+from jaxlogic.errors import InputError, listing
+
+_PIECE = 1 << 26  # Bytes that a host sends at once.
+
+
+def gather(value: Any) -> list[Any]:
+    """Each host's value. All must call this. The pickles pass between one job's own processes."""
+    own = np.frombuffer(pickle.dumps(value, protocol=5), np.uint8)
+    written = process_allgather(np.array([len(own)], np.int64).view(np.uint8))
+    sizes = np.ascontiguousarray(written).view(np.int64).ravel()
+    padded = np.pad(own, (0, sizes.max() - len(own)))
+    pieces = [process_allgather(padded[at : at + _PIECE]) for at in range(0, len(padded), _PIECE)]
+    return [pickle.loads(data[:size]) for data, size in zip(np.hstack(pieces), sizes, strict=True)]
+
+
+class SharedCorpus:
+    """A `Corpus` of all hosts' rows, in the order of the hosts."""
+
+    def __init__(self, own: Corpus) -> None:
+        self._own = own
+        sizes, names = zip(*gather((len(own), list(own.take(np.arange(1))))), strict=True)
+        if any(other != names[0] for other in names):
+            raise InputError(f"The hosts have different columns: {listing(names)}. Pass the same.")
+        self._size, self._start = sum(sizes), sum(sizes[: jax.process_index()])
+
+    def __len__(self) -> int:
+        return self._size
+
+    def preview(self) -> pd.DataFrame:
+        return self.take(spread_rows(len(self), PREVIEW_ROWS))
+
+    def take(self, rows: np.ndarray) -> pd.DataFrame:
+        wanted, order = np.unique(rows, return_inverse=True)
+        first, last = np.searchsorted(wanted, [self._start, self._start + len(self._own)])
+        part = self._own.take(wanted[first:last] - self._start) if last > first else None
+        return concat_frames([frame for frame in gather(part) if frame is not None]).iloc[order]
+
+    def frames(self) -> Iterator[pd.DataFrame]:
+        return self._own.frames()
+
+    def join(self, array: np.ndarray) -> np.ndarray:
+        return np.concatenate(gather(array))
