@@ -3,7 +3,7 @@
 import sys
 
 from jaxlogic.cli import guarded
-from jaxlogic.cli.commands import app
+from jaxlogic.cli.program import app
 
 if __name__ == "__main__":
     guarded(lambda: app(["eval", *sys.argv[1:]]))

@@ -14,8 +14,10 @@ def main() -> None:
     )
     parser.add_argument("--config", type=Path, help="a YAML file of settings")
     parser.add_argument("changes", nargs="*", metavar="key=value", help="see docs/settings.md")
+    parser.add_argument("--resume", action="store_true", help="go on from the last checkpoint")
     arguments = parser.parse_intermixed_args()
-    run_training(arguments.config, parse_overrides(arguments.changes))
+    resume = {"resume": True} if arguments.resume else {}
+    run_training(arguments.config, parse_overrides(arguments.changes) | resume)
 
 
 if __name__ == "__main__":

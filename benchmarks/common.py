@@ -12,19 +12,25 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import train_test_split
 
-from jaxlogic import DataWarning
+import jaxlogic
+from jaxlogic import DataWarning, RuleClassifier, RuleRegressor
 from jaxlogic.data.adult import TARGET, load_adult
 from jaxlogic.data.atomic import replacing_file
 from jaxlogic.data.files import TableFile
+from jaxlogic.metrics import Metrics, prediction_scores
 
 # File, target and columns to drop. docs/benchmarks.md says where each file comes from.
 FILES = {
     "telco": ("telco_churn.csv.gz", "Churn", ["customerID"]),
     "bank": ("bank_marketing.csv.gz", "y", ["duration"]),
     "wine": ("wine_quality_white.csv.gz", "quality", []),
+    "california": ("california_housing.csv.gz", "median_house_value", []),
     "clickbait": ("clickbait_headlines.csv.gz", "clickbait", []),
     "ag_news": ("ag_news_test.csv.gz", "label", []),
 }
+
+
+TEXTS = ("yelp", "clickbait", "ag_news")
 
 
 class Split(NamedTuple):
@@ -70,8 +76,29 @@ def load(name: str, folder: Path, seed: int) -> Split:
     frame = TableFile(folder / file).read([target])
     X = (frame.drop_duplicates() if name == "wine" else frame).drop(columns=dropped)
     y = X.pop(target)
-    X, X_test, y, y_test = train_test_split(X, y, test_size=0.2, stratify=y, random_state=seed)
+    strata = None if name == "california" else y
+    X, X_test, y, y_test = train_test_split(X, y, test_size=0.2, stratify=strata, random_state=seed)
     return Split(X, y, X_test, y_test)
+
+
+def fitted(
+    options: argparse.Namespace, name: str, seed: int, label: str = "default", **own: Any
+) -> Any:
+    """Our model of a dataset, with its `own` arguments. Benchmarks share it under its label."""
+    folder = options.results / "models" / f"{name}-{label}-{seed}"
+    if folder.exists():
+        return jaxlogic.load(folder)
+    split = load(name, options.data, seed)
+    kind = RuleRegressor if name == "california" else RuleClassifier
+    model = kind(text_columns=list(split.X) if name in TEXTS else None, random_state=seed, **own)
+    model.fit(split.X, split.y).save(folder)
+    return model
+
+
+def scores(y: pd.Series, probabilities: Any) -> Metrics:
+    """The metrics of any model's probabilities, whose columns are the sorted labels."""
+    shares = np.asarray(probabilities, np.float64)
+    return prediction_scores(pd.factorize(y, sort=True)[0], shares, shares.argmax(axis=1))
 
 
 def for_trees(split: Split) -> Split:

@@ -1,13 +1,21 @@
 """Quality on tables with default settings, beside default LightGBM: the mean of three seeds."""
 
-from pathlib import Path
+from argparse import Namespace
 
-import numpy as np
-from lightgbm import LGBMClassifier
+from lightgbm import LGBMClassifier, LGBMRegressor
 
-from benchmarks.common import Targets, arguments, for_trees, load, markdown, means, remembered
-from jaxlogic import RuleClassifier
-from jaxlogic.metrics import Metrics, prediction_scores
+from benchmarks.common import (
+    Targets,
+    arguments,
+    fitted,
+    for_trees,
+    load,
+    markdown,
+    means,
+    remembered,
+    scores,
+)
+from jaxlogic.metrics import Metrics
 
 RUNS = [
     ("adult", "generator"),
@@ -15,50 +23,40 @@ RUNS = [
     ("telco", "generator"),
     ("bank", "generator"),
     ("wine", "generator"),
+    ("california", "generator"),
 ]
-COLUMNS = [
-    "lightgbm_roc_auc",
-    "backbone_roc_auc",
-    "roc_auc",
-    "sufficiency",
-    "agreement",
-    "confidence_gap",
-    "mean_length",
-    "median_support",
-]
+FORM = ["sufficiency", "mean_length", "median_support"]
+CLASSES = ["lightgbm", "backbone_roc_auc", "roc_auc", "agreement", "confidence_gap", *FORM]
+NUMBERS = ["lightgbm", "backbone_r2", "r2", "spread_ratio", *FORM]
 
 
-def run(folder: Path, name: str, selector: str, seed: int) -> Metrics:
+def run(options: Namespace, name: str, selector: str, seed: int) -> Metrics:
     """One fit of ours and one of LightGBM's, on the same split."""
-    split = load(name, folder, seed)
-    model = RuleClassifier(selector=selector, random_state=seed).fit(split.X, split.y)
-    trees = for_trees(split)
-    peer = LGBMClassifier(random_state=seed, verbose=-1).fit(trees.X, trees.y)
-    shares = np.asarray(peer.predict_proba(trees.X_test))
-    targets = np.searchsorted(peer.classes_, np.asarray(split.y_test))
-    peer_auc = prediction_scores(targets, shares, shares.argmax(axis=1))["roc_auc"]
-    return model.evaluate(split.X_test, split.y_test) | {"lightgbm_roc_auc": peer_auc}
+    split = load(name, options.data, seed)
+    model = fitted(options, name, seed, selector.replace("generator", "default"), selector=selector)
+    X, y, X_test, y_test = for_trees(split)
+    if name == "california":
+        peer = LGBMRegressor(random_state=seed, verbose=-1).fit(X, y).score(X_test, y_test)
+    else:
+        trees = LGBMClassifier(random_state=seed, verbose=-1).fit(X, y)
+        peer = scores(y_test, trees.predict_proba(X_test))["roc_auc"]
+    return model.evaluate(split.X_test, split.y_test) | {"lightgbm": peer}
 
 
 def main() -> None:
     options = arguments(__doc__).parse_args()
     results = {
-        (name, selector): means(
+        key: means(
             remembered(
-                options.results,
-                f"tables-{name}-{selector}-{seed}",
-                run,
-                options.data,
-                name,
-                selector,
-                seed,
+                options.results, f"tables-{key[0]}-{key[1]}-{seed}", run, options, *key, seed
             )
             for seed in range(3)
         )
-        for name, selector in RUNS
+        for key in RUNS
     }
-    rows = ([*key, *(figures[column] for column in COLUMNS)] for key, figures in results.items())
-    print(markdown(["Data", "Selector", *COLUMNS], rows))
+    for columns in (CLASSES, NUMBERS):
+        rows = ([*key, *map(own.get, columns)] for key, own in results.items() if columns[2] in own)
+        print(markdown(["Data", "Selector", *columns], rows, 4) + "\n")
 
     targets = Targets()
     generator, search = results["adult", "generator"], results["adult", "search"]
@@ -67,11 +65,19 @@ def main() -> None:
     targets.at_most("adult, generator: confidence_gap", generator["confidence_gap"], 0.02)
     for key, bound in (("roc_auc", 0.924), ("sufficiency", 0.86)):
         targets.at_least(f"adult, search: {key}", search[key], bound)
-    for name, margin in (("telco", 0.01), ("bank", 0.01), ("wine", 0.03)):
+    targets.at_least(
+        "adult, generator: sufficiency", generator["sufficiency"], search["sufficiency"] - 0.02
+    )
+    for name, key, margin in (
+        ("telco", "roc_auc", 0.01),
+        ("bank", "roc_auc", 0.01),
+        ("wine", "roc_auc", 0.03),
+        ("california", "r2", 0.05),
+    ):
         figures = results[name, "generator"]
-        targets.at_least(
-            f"{name}: roc_auc", figures["roc_auc"], figures["lightgbm_roc_auc"] - margin
-        )
+        targets.at_least(f"{name}: {key}", figures[key], figures["lightgbm"] - margin)
+    mismatch = abs(results["california", "generator"]["spread_ratio"] - 1)
+    targets.at_most("california: spread_ratio's distance from 1", mismatch, 0.2)
     targets.finish()
 
 

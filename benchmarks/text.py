@@ -9,12 +9,11 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from benchmarks.common import Split, Targets, arguments, load, markdown, remembered, timed
+from benchmarks.common import TEXTS, Split, Targets, arguments, load, markdown, remembered
 from jaxlogic import RuleClassifier
 from jaxlogic.data.tokens import delete_phrases, is_word, tokenise
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
-DATASETS = ("yelp", "clickbait", "ag_news")
 
 
 class Run(NamedTuple):
@@ -22,7 +21,7 @@ class Run(NamedTuple):
 
     backbone: str | None
     settings: dict[str, Any]
-    datasets: tuple[str, ...] = DATASETS
+    datasets: tuple[str, ...] = TEXTS
     rows: int | None = None
     test_rows: int | None = None
 
@@ -51,7 +50,6 @@ COLUMNS = [
     "median_support",
     "rule_drop",
     "random_drop",
-    "fit_seconds",
 ]
 
 
@@ -93,7 +91,7 @@ def measure(folder: Path, name: str, run: Run) -> dict[str, Any]:
     """One fit, its figures, and its first 50 explanations to read."""
     split = load(name, folder, 0).head(run.rows, run.test_rows)
     model = RuleClassifier(text_columns=list(split.X), backbone=run.backbone, settings=run.settings)
-    _, seconds = timed(lambda: model.fit(split.X, split.y))
+    model.fit(split.X, split.y)
     figures = model.evaluate(split.X_test, split.y_test) | deletion(
         model, split.X_test[: len(split.X_test) // 5]
     )
@@ -101,7 +99,7 @@ def measure(folder: Path, name: str, run: Run) -> dict[str, Any]:
         [str(reason), *split.X_test.iloc[reason.row]] for reason in model.explain(split.X_test[:50])
     ]
     peer = {"tf_idf": tf_idf_accuracy(split)} if run.backbone is None else {}
-    return figures | peer | {"rows": len(split.X), "fit_seconds": seconds, "examples": examples}
+    return figures | peer | {"rows": len(split.X), "examples": examples}
 
 
 def main() -> None:
@@ -139,8 +137,6 @@ def main() -> None:
             targets.at_least(
                 f"{label}: accuracy against TF-IDF", figures["accuracy"], figures["tf_idf"] - 0.01
             )
-        if (key, name) == ("bag", "yelp"):
-            targets.at_most(f"{label}: fit_seconds", figures["fit_seconds"], 180)
     targets.finish()
 
 

@@ -9,7 +9,7 @@ from sklearn.metrics import average_precision_score, log_loss, r2_score, roc_auc
 
 from jaxlogic.atoms.bits import bucket, to_atom_bits
 from jaxlogic.functional import count_by_class
-from jaxlogic.functional.coverage import WORD
+from jaxlogic.functional.kernels import WORD
 from jaxlogic.nn.blocks import map_blocks
 
 Metrics = dict[str, Any]
@@ -113,3 +113,14 @@ class Verdicts:
             "overconfidence": mean(stated[others] - other_hits[others] / (rows[others] - 1)),
             "overconfidence_skipped": mean(~others),
         }
+
+
+def beside_backbone(figures: Metrics) -> list[tuple[str, Any, Any]]:
+    """Lines of a table: each metric worth showing, its value, and the backbone's if it has one."""
+    return [
+        (name, value, figures.get(f"backbone_{name}"))
+        for name, value in figures.items()
+        if name not in ("rows", "hidden")
+        and not name.startswith("backbone_")
+        and (value or not name.endswith("_skipped"))
+    ]

@@ -111,6 +111,6 @@ def test_the_two_scripts(tmp_path):
 
 def test_help_imports_nothing_heavy():
     code = (
-        "import sys, jaxlogic.cli.commands; print({'jax', 'pandas', 'sklearn'} & set(sys.modules))"
+        "import sys, jaxlogic.cli.program; print({'jax', 'pandas', 'sklearn'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

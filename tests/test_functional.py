@@ -6,7 +6,7 @@ from jax.test_util import check_grads
 from scipy.stats import binomtest
 
 from jaxlogic import functional as F
-from jaxlogic.functional import coverage
+from jaxlogic.functional import kernels
 from tests import twins
 from tests.recount import leak
 
@@ -47,7 +47,7 @@ def test_packing_and_counting_agree_with_the_boolean_table(rows):
 
 
 def test_counting_in_chunks_and_under_vmap(monkeypatch):
-    monkeypatch.setattr(coverage, "CHUNK_WORDS", 64)
+    monkeypatch.setattr(kernels, "CHUNK_WORDS", 64)
     truth = random_truth(500)
     rules = np.random.default_rng(0).integers(9, size=(3, 23, 2))
     counts = jax.vmap(F.count_coverage, (None, 0))(F.pack_truth(truth), jnp.asarray(rules))

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
@@ -12,25 +13,43 @@ from jaxlogic.data.table import Cells, Column
 OPERATORS = {">=": np.greater_equal, "<": np.less, "=": np.equal, "!=": np.not_equal}
 
 
-def evaluate_comparisons(atoms: Sequence[Atom], cells: Cells) -> np.ndarray:
-    """The truth `[atoms, rows]` of one column's atoms, in the column's own type."""
-    truth = np.empty((len(atoms), len(cells.values)), bool)
-    codes = {label: code for code, label in enumerate(cells.labels)}
-    is_date = cells.values.dtype.kind == "M"
+class Comparer:
+    """Evaluates one column's atoms in the column's own type, all with one operator at once."""
+
+    def __init__(self, atoms: Sequence[Atom]) -> None:
+        self._count = len(atoms)
+        self._groups: dict[str, tuple[np.ndarray, list[Any]]] = {}
+        for op in dict.fromkeys(atom.op for atom in atoms):
+            lines = [at for at, atom in enumerate(atoms) if atom.op == op]
+            self._groups[op] = np.array(lines), [atoms[at].value for at in lines]
+
+    def __call__(self, cells: Cells) -> np.ndarray:
+        """The truth `[atoms, rows]`."""
+        truth, present = np.empty((self._count, len(cells.values)), bool), ~cells.missing
+        for op, (lines, values) in self._groups.items():
+            if op in (MISSING, PRESENT):
+                truth[lines] = present if op == PRESENT else cells.missing
+            else:
+                truth[lines] = _compare(OPERATORS[op], cells, values) & present
+        return truth
+
+
+def _compare(operator: np.ufunc, cells: Cells, values: list[Any]) -> np.ndarray:
+    own = cells.values.dtype
+    if own.kind == "M":
+        values = [value.removesuffix("+00:00") for value in values]
+    elif cells.labels or isinstance(values[0], str):
+        codes = {label: code for code, label in enumerate(cells.labels)}
+        values = [codes.get(value, -2) for value in values]
+    elif own.kind != "f":
+        try:
+            exact = np.array(values, own).tolist() == values
+        except OverflowError:
+            exact = False
+        if not exact:
+            return np.array([operator(cells.values, value) for value in values])
     with np.errstate(over="ignore"):  # A cut beyond a narrow float type is rightly infinite there.
-        for atom, holds in zip(atoms, truth, strict=True):
-            if atom.op in (MISSING, PRESENT):
-                holds[:] = atom.op == PRESENT
-                continue
-            value = atom.value
-            if is_date:
-                value = np.datetime64(value.removesuffix("+00:00"), "us")
-            elif codes or isinstance(value, str):
-                value = codes.get(value, -2)
-            OPERATORS[atom.op](cells.values, value, out=holds)
-    truth &= ~cells.missing
-    truth[[atom.op == MISSING for atom in atoms]] = cells.missing
-    return truth
+        return operator(cells.values, np.array(values, own)[:, None])
 
 
 def find_comparisons(

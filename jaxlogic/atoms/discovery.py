@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlogic.atoms import compounds
 from jaxlogic.atoms.atom import AND, CUSTOM, FIXED, Atom
-from jaxlogic.atoms.comparisons import evaluate_comparisons, find_comparisons
+from jaxlogic.atoms.comparisons import Comparer, find_comparisons
 from jaxlogic.atoms.connectives import ARITIES
 from jaxlogic.atoms.custom import Connective, CustomAtom
 from jaxlogic.atoms.gain import as_columns, gain, strongest
@@ -86,7 +86,7 @@ def _table_atoms(
         return atoms
     guide = table.take(np.flatnonzero(labelled))
     gains = [
-        gain(evaluate_comparisons(of_column, guide.columns[name]), targets[labelled])
+        gain(Comparer(of_column)(guide.columns[name]), targets[labelled])
         for name, of_column in found.items()
     ]
     return strongest(atoms, np.concatenate(gains), own.max_table_atoms)

@@ -3,14 +3,14 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import CUSTOM, FIXED, NULL, WORD_OPS, Atom
-from jaxlogic.atoms.comparisons import evaluate_comparisons
+from jaxlogic.atoms.comparisons import Comparer
 from jaxlogic.atoms.connectives import Joiner
 from jaxlogic.atoms.words import WordMatcher
 from jaxlogic.data.table import Cells, Name, Table
@@ -70,20 +70,14 @@ class AtomPool:
         )
 
     @cached_property
-    def _evaluators(self) -> list[tuple[Name, list[int], Callable[[Cells], np.ndarray]]]:
+    def _evaluators(self) -> list[tuple[Name, np.ndarray, Callable[[Cells], np.ndarray]]]:
         """For each column: its atoms' indices, and the function that gives their truths."""
         groups = defaultdict(list)
         for index, atom in enumerate(self.atoms):
             if atom.column is not None:
                 groups[atom.column, atom.op in WORD_OPS].append(index)
         return [
-            (
-                name,
-                at,
-                WordMatcher(self.rule(at))
-                if words
-                else partial(evaluate_comparisons, self.rule(at)),
-            )
+            (name, np.array(at), (WordMatcher if words else Comparer)(self.rule(at)))
             for (name, words), at in groups.items()
         ]
 

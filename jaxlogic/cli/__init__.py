@@ -30,6 +30,8 @@ def guarded(command: Callable[[], object]) -> None:
             command()
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (InputError, OSError) as error:
         from jaxlogic.cli.display import complain
 
@@ -39,6 +41,6 @@ def guarded(command: Callable[[], object]) -> None:
 
 def main() -> None:
     """The `jaxlogic` program."""
-    from jaxlogic.cli.commands import app
+    from jaxlogic.cli.program import app
 
     guarded(app)

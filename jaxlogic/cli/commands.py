@@ -1,41 +1,15 @@
-"""The `jaxlogic` commands that train, evaluate and explain."""
+"""The `jaxlogic` commands that train, evaluate, explain and time."""
 
+import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-from typer import Argument, Exit, Option, Typer
+from typer import Argument, Option
 
 import jaxlogic
 from jaxlogic.cli import display
-from jaxlogic.cli.options import AsJson, Data, Model, Target, reads_files
-
-if TYPE_CHECKING:
-    from jaxlogic.model.sources import Source
-
-app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-
-
-def _print_version(wanted: bool) -> None:
-    if wanted:
-        print(f"jaxlogic {jaxlogic.__version__}")
-        raise Exit
-
-
-@app.callback()
-def program(
-    version: Annotated[
-        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
-    ] = False,
-) -> None:
-    """Models whose every prediction is a short rule's counted record on the training data."""
-
-
-def open_source(data: str, file: dict[str, Any]) -> "Source":
-    """A data source with the user's file options."""
-    from jaxlogic.config import FileSettings, update
-    from jaxlogic.model.sources import Source
-
-    return Source(data, update(FileSettings(), file))
+from jaxlogic.cli.inputs import check_output, open_source, read_rows
+from jaxlogic.cli.options import AsJson, Data, DataOrHeldOut, Model, Target
 
 
 def run_training(config: Path | None, changes: dict[str, Any]) -> None:
@@ -43,19 +17,28 @@ def run_training(config: Path | None, changes: dict[str, Any]) -> None:
     from jaxlogic.config import read_run
 
     run = read_run(config, changes)
-    from jaxlogic.model import runs
+    try:
+        from jaxlogic.model import runs
 
-    display.outcome(runs.train(run, display.note))
+        display.outcome(runs.train(run, display.note))
+    except KeyboardInterrupt:
+        display.say(
+            "\nStopped. To go on from the last checkpoint, run the same command with --resume.",
+            aside=True,
+        )
+        sys.exit(130)
 
 
-@app.command()
-@reads_files
 def train(
     data: Annotated[
         str | None, Argument(help="A file or tfds:NAME. Without one: the embedded Adult data.")
     ] = None,
     target: Annotated[str | None, Option(help="The column to predict.")] = None,
     text: Annotated[list[str] | None, Option(help="A column of free text. Repeatable.")] = None,
+    task: Annotated[
+        str | None, Option(help="classification or regression.", show_default="by the target")
+    ] = None,
+    preset: Annotated[str | None, Option(help="default, or paper for SELOR as published.")] = None,
     backbone: Annotated[
         str | None, Option(help="A BERT or RoBERTa model for the text: hub name or folder.")
     ] = None,
@@ -68,6 +51,7 @@ def train(
     ] = None,
     test: Annotated[str | None, Option(help="A file to test on, in place of a holdout.")] = None,
     out: Annotated[str | None, Option(help="The model's folder.", show_default="runs/NAME")] = None,
+    resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
     config: Annotated[Path | None, Option(help="A YAML file of settings.")] = None,
     changes: Annotated[
         list[str] | None, Option("--set", help="A setting, as key=value. Repeatable.")
@@ -90,35 +74,29 @@ def train(
         "data.holdout": holdout,
         "data.test": test,
         "data.file": file,
+        "data.task": task,
+        "preset": preset,
+        "resume": resume or None,
         "out": out,
     }
     given = {key: value for key, value in given.items() if value is not None}
     run_training(config, parse_overrides(changes or []) | given)
 
 
-@app.command("eval")
-@reads_files
 def evaluate(
     model: Model,
-    data: Annotated[
-        str | None, Argument(help="A labelled file. Without one: the rows that `train` held out.")
-    ] = None,
+    data: DataOrHeldOut = None,
     target: Target = None,
     as_json: AsJson = False,
     *,
     file: dict[str, Any],
 ) -> None:
     """Print a model's metrics on rows that it was not trained on."""
-    from jaxlogic.model import runs
-
-    loaded, source = jaxlogic.load(model), open_source(data or "", file)
-    X, y = source.labelled(loaded, target) if data else runs.held_out_rows(loaded, source.notes)
-    display.notes(source.notes)
-    (display.as_json if as_json else display.metrics)(loaded.evaluate(X, y))
+    loaded = jaxlogic.load(model)
+    figures = loaded.evaluate(*read_rows(loaded, data, file, target, True))
+    (display.as_json if as_json else display.metrics)(figures)
 
 
-@app.command()
-@reads_files
 def explain(
     model: Model,
     data: Data,
@@ -126,16 +104,19 @@ def explain(
         Path | None, Option(help="A .csv, .parquet or .jsonl file for all rows.")
     ] = None,
     show: Annotated[int, Option(min=0, help="Without --out, the rows to print; 0 for all.")] = 20,
+    details: Annotated[
+        bool, Option("--details", help="Add a rival rule, each atom's part, a change, precedents.")
+    ] = False,
+    top: Annotated[int, Option(help="Mix so many of the generator's rules, by weight.")] = 1,
     *,
     file: dict[str, Any],
 ) -> None:
     """Give each row of a file its prediction, with the rule and the counts behind it."""
     from jaxlogic.model import runs
 
-    if out and out.exists() and Path(data).exists() and out.samefile(data):
-        raise jaxlogic.InputError(f"--out would replace the data file {data}. Choose another name.")
-    source = open_source(data, file)
-    batches = runs.explain_source(jaxlogic.load(model), source)
+    check_output(out, model, data)
+    source, most = open_source(data, file), None if out or not show else show + 1
+    batches = source.explain(jaxlogic.load(model), most, details=details, top=top)
     if out:
         runs.write_explanations(out, batches)
         display.say(f"Wrote {out}", aside=True)
@@ -143,6 +124,23 @@ def explain(
         for reason in (reason for batch in batches for reason in batch):
             if show and reason.row == show:
                 display.note("There are more rows. Use --out FILE, or --show 0, to get them all.")
-                break
-            display.say(f"{reason!r}\n")
+            else:
+                display.say(f"{reason!r}\n")
     display.notes(source.notes)
+
+
+def bench(
+    rows: Annotated[int, Option(min=1, help="Rows in the counter's truth table.")] = 40_000,
+    rules: Annotated[int, Option(min=1, help="Four-atom rules to count.")] = 100_000,
+    fit: Annotated[bool, Option(help="Also fit and explain the Adult data.")] = True,
+    as_json: AsJson = False,
+) -> None:
+    """Time the kernels and whole jobs on this machine."""
+    from jaxlogic.analysis.bench import run_bench
+
+    figures = run_bench(rows, rules, fit)
+    if as_json:
+        display.as_json(figures)
+    else:
+        title = f"Medians on {figures['device']}, with JAX {figures['jax']}"
+        display.records(title, figures["timings"])

@@ -14,7 +14,7 @@ from jaxlogic.errors import printable
 
 if TYPE_CHECKING:
     from jaxlogic.model.explanations import Explanations
-    from jaxlogic.model.runs import Outcome
+    from jaxlogic.model.runs import Run
 
 _RULES_SHOWN = 4
 
@@ -64,12 +64,34 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> N
     Console().print(grid)
 
 
+def records(title: str, lines: Sequence[Mapping[str, Any]], most: int | None = None) -> None:
+    """Prints mappings with the same keys as a table."""
+    if not lines:
+        say(f"\n{title}: none", style="bold")
+        return
+    table(
+        title,
+        [name.replace("_", " ") for name in lines[0]],
+        ([*line.values()] for line in lines[:most]),
+    )
+    if most and len(lines) > most:
+        say(f"... and {len(lines) - most:,} more")
+
+
+def hidden(names: Sequence[str]) -> None:
+    """Says what a model's rules hide, if anything."""
+    if names:
+        say(f"\nHidden from the rules, but still read by the network: {', '.join(names)}")
+
+
 def metrics(figures: Mapping[str, Any], title: str = "Metrics") -> None:
     """Prints the rules' metrics beside the backbone's."""
-    names = [n for n in figures if not n.startswith("backbone_") and n != "rows"]
-    names = [n for n in names if figures[n] or not n.endswith("_skipped")]
-    rows = ([name, figures[name], figures.get(f"backbone_{name}")] for name in names)
-    table(f"{title} on {figures['rows']:,} rows", ["", "rules", "backbone"], rows)
+    from jaxlogic.metrics import beside_backbone
+
+    table(
+        f"{title} on {figures['rows']:,} rows", ["", "rules", "backbone"], beside_backbone(figures)
+    )
+    hidden(figures.get("hidden", ()))
 
 
 def common_rules(explanations: "Explanations") -> None:
@@ -85,7 +107,7 @@ def common_rules(explanations: "Explanations") -> None:
         say(f"\n{reason}")
 
 
-def outcome(result: "Outcome") -> None:
+def outcome(result: "Run") -> None:
     """Prints what a training run made."""
     by_kind: dict[str, list[str]] = {}
     for name, kind in result.model.column_kinds_.items():

@@ -10,12 +10,16 @@ from typer import Argument, Option
 
 Model = Annotated[Path, Argument(help="A saved model's folder.", show_default=False)]
 Data = Annotated[str, Argument(help="A data file, tfds:NAME@SPLIT, or adult.", show_default=False)]
+DataOrHeldOut = Annotated[
+    str | None, Argument(help="A data file. Without one: the rows that `train` held out.")
+]
 Target = Annotated[str | None, Option(help="The target column, if not the one of training.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
 
 _FILE_OPTIONS: dict[str, tuple[str, Any, str]] = {
     "separator": ("--separator", str, "The character between cells, or `tab`."),
     "encoding": ("--encoding", str, "Such as utf-8, cp1252 or cp932."),
+    "sheet": ("--sheet", str, "The sheet of an xlsx workbook."),
     "decimal": ("--decimal", str, "The decimal mark: . or ,"),
     "date_order": ("--date-order", str, "dmy or mdy, for dates such as 03/04/2024."),
     "percent": ("--percent", str, "Read 12% as points (12) or as a fraction (0.12)."),

@@ -11,7 +11,7 @@ from jaxlogic.data.frames import as_frame, is_texts
 from jaxlogic.data.kinds import LeftOut, describe_column
 from jaxlogic.data.limits import MAX_CELL, check_width
 from jaxlogic.data.spelling import Spelling, is_written
-from jaxlogic.data.table import Cells, Column, Name, Table, plain
+from jaxlogic.data.table import Cells, Column, Name, Table, as_written, plain
 from jaxlogic.errors import InputError, listing, unknown_name
 
 
@@ -157,7 +157,7 @@ def _text_cells(values: pd.Series) -> Cells:
     texts[missing] = ""
     for at in [at for at, text in enumerate(texts) if not isinstance(text, str)]:
         is_bytes = isinstance(texts[at], bytes)
-        texts[at] = texts[at].decode("utf-8", "replace") if is_bytes else _written(texts[at])
+        texts[at] = texts[at].decode("utf-8", "replace") if is_bytes else as_written(texts[at])
     if max(map(len, texts), default=0) > MAX_CELL:
         raise InputError(
             f"Column {values.name!r} has a text of more than {MAX_CELL:,} characters, which is the "
@@ -166,23 +166,23 @@ def _text_cells(values: pd.Series) -> Cells:
     return Cells(texts, missing)
 
 
+def _factorize(values: pd.Series) -> tuple[np.ndarray, Any]:
+    if len(values) == 1 and isinstance(only := values.array[0], str):  # Far quicker than pandas.
+        return np.zeros(1, np.intp), [only]
+    return values.array.factorize()
+
+
 def _category_cells(values: pd.Series, column: Column) -> Cells:
     try:
-        codes, distinct = values.array.factorize()
+        codes, distinct = _factorize(values)
     except TypeError:
         raise _wrong_type(values, column) from None
     labels = [plain(label) for label in distinct]
-    if len({isinstance(label, str) for label in column.categories}) == 1:
-        # A file has no types: its "7" is the training category 7, and the other way round.
-        by_text = {_written(label): label for label in column.categories}
-        labels = [by_text.get(_written(label), label) for label in labels]
+    if by_text := column.by_text:
+        labels = [by_text.get(as_written(label), label) for label in labels]
     merged = {label: at for at, label in enumerate(dict.fromkeys(labels))}
     positions = np.array([*(merged[label] for label in labels), -1], np.int32)
     return Cells(positions[codes], codes < 0, tuple(merged))
-
-
-def _written(label: Any) -> str:
-    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def _wrong_type(values: pd.Series, column: Column) -> InputError:

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -32,6 +33,15 @@ class Column:
     percent: str | None = None
     written: str | None = None
     dtype: str | None = None
+
+    @cached_property
+    def by_text(self) -> dict[str, Any]:
+        """The categories by their spelling, unless they mix strings with other types.
+
+        A file has no types: its "7" is the training category 7, and the other way round.
+        """
+        uniform = len({isinstance(label, str) for label in self.categories}) == 1
+        return {as_written(label): label for label in self.categories if uniform}
 
 
 class Cells(NamedTuple):
@@ -65,6 +75,11 @@ class Table:
             for name, cells in self.columns.items()
         }
         return Table(columns, self.frame.iloc[rows])
+
+
+def as_written(label: Any) -> str:
+    """A value as a file would spell it."""
+    return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def plain(value: Any) -> Any:

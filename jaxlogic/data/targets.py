@@ -56,7 +56,8 @@ def infer_task(labels: pd.Series, notes: list[str]) -> str:
     task, other = ("regression", "classification") if numeric else ("classification", "regression")
     if len(distinct) > 2:
         notes.append(
-            f"{labels.name!r} holds {len(distinct):,} distinct numbers, so the task is {task}. Pass --task {other} to change that."
+            f"{labels.name!r} holds {len(distinct):,} distinct numbers, so the task is {task}. "
+            f"Pass --task {other} to change that."
         )
     return task
 

@@ -1,16 +1,17 @@
 """Exact counts of the rows that rules cover, on truth tables packed 32 rows to a word."""
 
 import functools
-import operator
-from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, ArrayLike, Bool, Int, Int32, UInt32
 
-WORD = 32
-# Words held at once. Past the cache, XLA's CPU kernels become several times slower.
-CHUNK_WORDS = 1 << 20
+from jaxlogic.functional import kernels
+from jaxlogic.functional.kernels import WORD, cover, map_rules
+
+# The matrix form's work grows with the atoms, and the packed form's does not.
+_MATMUL_ATOMS = 512
 
 
 @jax.jit
@@ -37,39 +38,37 @@ def unpack_truth(atom_bits: UInt32[Array, "atoms words"], rows: int) -> Bool[Arr
     return (bits & 1).astype(bool).reshape(atoms, words * WORD)[:, :rows].T
 
 
-def cover(atom_bits: Array, rule: Int[Array, " length"]) -> Array:
-    """The packed rows on which every atom of one rule holds."""
-    # One gather per atom: XLA fuses this chain, but stores the operand of a reduction.
-    return functools.reduce(operator.and_, (atom_bits[atom] for atom in rule))
-
-
-def map_rules(function: Callable[[Array], Array], rules: Array, words: int) -> Array:
-    """Applies a function of one rule to all of them, in chunks of bounded memory."""
-    count, length = rules.shape
-    chunks = -(-count // max(1, CHUNK_WORDS // max(words, 1)))
-    if chunks <= 1:
-        return jax.vmap(function)(rules)
-    size = -(-count // chunks)
-    padded = jnp.pad(rules, [(0, chunks * size - count), (0, 0)])
-    results = jax.lax.map(jax.vmap(function), padded.reshape(chunks, size, length))
-    return results.reshape(chunks * size, *results.shape[2:])[:count]
-
-
-def _count_one(atom_bits: Array, rule: Array) -> Array:
-    return jax.lax.population_count(cover(atom_bits, rule)).sum(dtype=jnp.int32)
-
-
-@jax.jit
+@functools.partial(jax.jit, static_argnames="method")
 def count_coverage(
-    atom_bits: UInt32[Array, "atoms words"], rules: Int[Array, "rules length"]
+    atom_bits: UInt32[Array, "atoms words"],
+    rules: Int[Array, "rules length"],
+    *,
+    method: str = "auto",
 ) -> Int32[Array, " rules"]:
     """Counts the rows on which every atom of a rule holds. Exact up to 2**31 - 1 rows.
 
     Args:
         atom_bits: Truth of each atom, from `pack_truth`.
-        rules: Atom indices, padded with 0. The caller checks their range: JAX clamps them.
+        rules: Atom indices, padded with 0. The caller checks their range.
+        method: `"packed"`, `"matmul"`, `"pallas"` (interpreted, except on CUDA), or `"auto"` to
+            choose by platform. All give the same counts, and `jaxlogic bench` times them.
     """
-    return map_rules(functools.partial(_count_one, atom_bits), rules, atom_bits.shape[1])
+    packed = {"cpu": kernels.count_tiled, "default": kernels.count_packed}
+    for_matrix_units = len(atom_bits) <= _MATMUL_ATOMS and rules.size > len(atom_bits)
+    methods: dict[str, Any] = {
+        "auto": packed | ({"tpu": kernels.count_matmul} if for_matrix_units else {}),
+        "packed": packed,
+        "matmul": {"default": kernels.count_matmul},
+        "pallas": {
+            "cuda": functools.partial(kernels.count_pallas, interpret=False),
+            "default": functools.partial(kernels.count_pallas, interpret=True),
+        },
+    }
+    if method not in methods:
+        raise ValueError(f"Unknown method {method!r}. Choose from {', '.join(methods)}.")
+    if not (atom_bits.size and rules.size):
+        return jnp.zeros(len(rules), jnp.int32)
+    return jax.lax.platform_dependent(atom_bits, rules, **methods[method])
 
 
 @functools.partial(jax.jit, static_argnames="classes")
@@ -115,7 +114,7 @@ def make_lean(
     """
 
     def count(rules: Array) -> Array:
-        counts = count_coverage(atom_bits, rules)
+        counts = kernels.count_packed(atom_bits, rules)
         return counts if axis_name is None else jax.lax.psum(counts, axis_name)
 
     def try_without(rules: Array, position: Array) -> tuple[Array, None]:

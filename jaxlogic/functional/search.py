@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Bool, Float, Int
 
-from jaxlogic.functional.coverage import cover
+from jaxlogic.functional.kernels import cover
 from jaxlogic.functional.priors import Priors, atom_sizes, rule_cost
 from jaxlogic.functional.statistics import (
     CountTable,

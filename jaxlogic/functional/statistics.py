@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Int, UInt32
 
-from jaxlogic.functional.coverage import WORD, cover, map_rules, pack_truth
+from jaxlogic.functional.coverage import pack_truth
+from jaxlogic.functional.kernels import WORD, cover, map_rules
 
 TINY = 1e-12
 

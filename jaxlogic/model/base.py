@@ -198,20 +198,20 @@ class RuleModel(BaseEstimator):
         """
         table = self._table(X)
         choices = self._choose(table)
-        return self._usage(choices, self._outcomes.count(choices.rules), table, y)
+        targets = None if y is None else self._labels(y, table)
+        usage = self._usage(table, targets, choices, self._outcomes.count(choices.rules))
+        return usage.sort_values("used", ascending=False, kind="stable", ignore_index=True)
 
     def _usage(
-        self, choices: Choices, records: list[CountedRule], table: Any, y: Any
+        self, table: Table, targets: np.ndarray | None, choices: Choices, records: list[CountedRule]
     ) -> pd.DataFrame:
         frame = flat_frame([record.to_record() for record in records])
         frame.insert(0, "rule", frame.pop("rule") if len(frame) else [])
         frame.insert(1, "used", np.bincount(choices.given, minlength=len(records)))
-        if y is not None:
-            truth = self._fitted.pool.evaluate(table)
-            frame = frame.assign(
-                **self._outcomes.track_record(choices, truth, self._labels(y, table))
-            )
-        return frame.sort_values("used", ascending=False, kind="stable", ignore_index=True)
+        if targets is None:
+            return frame
+        truth = self._fitted.pool.evaluate(table)
+        return frame.assign(**self._outcomes.track_record(choices, truth, targets))
 
     def evaluate(self, X: Any, y: Any) -> Metrics:
         """The metrics of docs/records.md. Pass rows that the fit never saw."""

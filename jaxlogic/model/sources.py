@@ -81,12 +81,15 @@ class Source:
         kept = has_label(labels, self.notes)
         return frame.loc[kept, names], labels[kept]
 
-    def explain(self, model: RuleModel, **options: Any) -> Iterator[Explanations]:
-        """Explains batch by batch, numbering the rows throughout."""
+    def explain(self, model: RuleModel, most: int | None, **options: Any) -> Iterator[Explanations]:
+        """Explains all rows, or the first `most`, batch by batch and numbered throughout."""
         start = 0
         for frame in self.batches(model):
+            frame = frame.iloc[: most and most - start]
             yield model.explain(frame, **options)._numbered(start + np.arange(len(frame)))
             start += len(frame)
+            if start == most:
+                return
 
 
 def training_positions(model: RuleModel, X: pd.DataFrame) -> np.ndarray:

@@ -93,7 +93,10 @@ def _beliefs(fitted: Fitted, training: Table | None) -> np.ndarray | None:
     if fitted.backbone.reads_truth_alone:
         chunks = fitted.read_stored(slots)
     elif training is None:
-        message = "After this ban, sufficiency is unknown. Pass the training rows as `data` (--data) to have it."
+        message = (
+            "After this ban, sufficiency is unknown. To have it, pass the training rows as "
+            "`data` (--training)."
+        )
         warnings.warn(message, DataWarning, stacklevel=4)
         return None
     else:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
-from jaxlogic.nn.blocks import block_rows, map_blocks, map_buckets
+from jaxlogic.nn.blocks import block_rows, map_buckets, map_steps
 from jaxlogic.nn.blueprint import Plain, Weights, assemble, fold
 from jaxlogic.nn.table import TableReader
 
@@ -117,7 +117,7 @@ class Backbone(Plain):
 
     def run(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """`z` and the belief of each row."""
+        if self.ragged is None:
+            return map_steps(believe, (self.blueprint,), (self._on_device,), inputs, block_rows())
         function = functools.partial(believe, self.blueprint, self._on_device)
-        if self.ragged is not None:
-            return map_buckets(function, inputs, self.ragged)
-        return map_blocks(function, inputs, 4 * block_rows())
+        return map_buckets(function, inputs, self.ragged)

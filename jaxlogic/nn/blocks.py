@@ -3,13 +3,17 @@
 One size means one compilation, and a row's result never depends on the rows around it.
 """
 
+import functools
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+
+STEPS = 16
 
 
 def on_cpu() -> bool:
@@ -63,6 +67,44 @@ def map_blocks(function: Callable[[Any], Any], inputs: Any, size: int) -> Any:
     finally:
         pool.shutdown(cancel_futures=True)
     return results
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _run_steps(function: Any, static: tuple[Any, ...], step: int, shared: Any, block: Any) -> Any:
+    inputs, live = block
+
+    def run(start: Any) -> Any:
+        part = jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, start, step), inputs)
+        return function(*static, *shared, part)
+
+    def fill(number: jax.Array, results: Any) -> Any:
+        update = functools.partial(
+            jax.lax.dynamic_update_slice_in_dim, start_index=number * step, axis=0
+        )
+        return jax.tree.map(update, results, run(number * step))
+
+    shapes = jax.eval_shape(run, 0)
+    empty = jax.tree.map(lambda leaf: jnp.zeros((len(live), *leaf.shape[1:]), leaf.dtype), shapes)
+    return jax.lax.fori_loop(0, (live.sum() + step - 1) // step, fill, empty)
+
+
+def map_steps(
+    function: Callable[..., Any],
+    static: tuple[Any, ...],
+    shared: tuple[Any, ...],
+    inputs: Any,
+    step: int,
+) -> Any:
+    """`map_blocks` of the jitted `function(*static, *shared, rows)`, for small steps on a CPU.
+
+    One call takes many steps, but only those that hold rows. So a single row pays for one step, a
+    batch pays for few calls, and both run the very same code.
+    """
+    if not on_cpu():
+        return map_blocks(functools.partial(function, *static, *shared), inputs, step)
+    live = np.ones(len(jax.tree.leaves(inputs)[0]), bool)
+    run = functools.partial(_run_steps, function, static, step, shared)
+    return map_blocks(run, (inputs, live), STEPS * step)
 
 
 def length_buckets(ids: np.ndarray) -> np.ndarray:

@@ -186,7 +186,8 @@ class FrozenBlueprint:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _encode(blueprint: BertBlueprint, weights: Weights, inputs: tuple[jax.Array]) -> jax.Array:
+def encode(blueprint: BertBlueprint, weights: Weights, inputs: tuple[jax.Array]) -> jax.Array:
+    """The pooled vectors of a block of token ids."""
     return _pool(assemble(blueprint, weights), inputs[0], None, "float32")
 
 
@@ -203,7 +204,7 @@ class FrozenReader(Plain):
         return jax.device_put(self.weights)
 
     def prepare(self, table: Table, truth: np.ndarray) -> np.ndarray:
-        function = functools.partial(_encode, self.blueprint.encoder, self._on_device)
+        function = functools.partial(encode, self.blueprint.encoder, self._on_device)
         return map_buckets(function, (self.tokeniser(table),), 0)
 
     def describe(self) -> tuple[dict[str, Any], Weights]:

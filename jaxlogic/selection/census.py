@@ -1,8 +1,6 @@
 """The final count: each distinct rule made lean, and counted on all training rows."""
 
-import contextlib
 import functools
-import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -11,7 +9,6 @@ from jax.sharding import Mesh
 from scipy.special import entr
 
 from jaxlogic.atoms import bits
-from jaxlogic.nn.blocks import block_rows, map_blocks
 from jaxlogic.selection.index import RowIndex
 from jaxlogic.selection.shards import Shards
 
@@ -22,6 +19,8 @@ def distinct_rules(rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct rules, whatever the order of their atoms, and each row's position among them."""
     last = np.iinfo(rules.dtype).max
     ordered = np.sort(np.where(rules == 0, last, rules), axis=1) % last
+    if len(rules) == 1:  # `unique` is slow to start, which a single row would notice.
+        return ordered, np.zeros(1, np.intp)
     distinct, inverse = np.unique(ordered, axis=0, return_inverse=True)
     return distinct, inverse.ravel()
 
@@ -46,10 +45,11 @@ class Census:
     def __init__(self, index: RowIndex, mesh: Mesh | None = None) -> None:
         self.index, outputs = index, index.beliefs.shape[1]
         self._shards = Shards(index.atom_bits, index.word_strata * (outputs > 1), outputs, mesh)
-        # Collectives that two threads start at once can wait for each other for ever.
-        self._turn = contextlib.nullcontext() if mesh is None else threading.Lock()
-        self._block = int(np.clip(2**18 // len(index.word_strata), 1, block_rows()))
         self._memory: dict[str, dict[bytes, np.ndarray]] = {}
+
+    def forget(self) -> None:
+        """Drops the remembered results."""
+        self._memory = {}
 
     def _once(
         self, name: str, compute: Callable[[np.ndarray], Any], rules: np.ndarray
@@ -67,20 +67,13 @@ class Census:
             memory.update(zip([keys[at] for at in new], results, strict=True))
         return np.array([memory[key] for key in keys])
 
-    def _in_blocks(self, function: Callable[[Any], Any]) -> Callable[[np.ndarray], np.ndarray]:
-        def run(block: np.ndarray) -> np.ndarray:
-            with self._turn:
-                return np.asarray(function(block))
-
-        return lambda rules: map_blocks(run, rules, self._block)
-
     def lean(self, rules: np.ndarray) -> np.ndarray:
         """The rules without the atoms that remove no training row."""
-        return self._once("lean", self._in_blocks(self._shards.lean), rules)
+        return self._once("lean", self._shards.lean, rules)
 
     def counts(self, rules: np.ndarray) -> np.ndarray:
         """Each rule's rows in each class, `[rules, classes]`; for regression, `[rules, 1]`."""
-        return self._once("counts", self._in_blocks(self._shards.counts), rules).astype(np.int64)
+        return self._once("counts", self._shards.counts, rules).astype(np.int64)
 
     def moments(self, rules: np.ndarray) -> np.ndarray:
         """The number, mean and variance of each rule's targets, `[rules, 3]`, in float64."""

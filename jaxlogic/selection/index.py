@@ -8,7 +8,7 @@ import numpy as np
 from jaxlogic.atoms import bits
 from jaxlogic.data.splits import sample_rows
 from jaxlogic.functional import CountTable, count_table
-from jaxlogic.functional.coverage import WORD
+from jaxlogic.functional.kernels import WORD
 from jaxlogic.nn.blueprint import Plain
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxlogic.functional import best_subset, rule_stats, search_rule
 from jaxlogic.functional.priors import rule_form_cost
-from jaxlogic.nn.blocks import block_rows, map_blocks, on_cpu
+from jaxlogic.nn.blocks import block_rows, map_steps, on_cpu
 from jaxlogic.nn.blueprint import Weights, assemble
 from jaxlogic.nn.generator import GeneratorBlueprint
 from jaxlogic.selection.candidates import Arena, find_candidates
@@ -47,26 +47,40 @@ class Selector:
     generator: GeneratorBlueprint | None = None
     prune: bool = True
 
+    @property
+    def block(self) -> int:
+        """Rows that are computed together. A single row pays for all of them."""
+        return 2 if on_cpu() else block_rows()
+
+    def prepare(self, weights: Weights) -> Weights:
+        """The generator's weights as `choose` and `rank` take them: on the device, and embedded."""
+        if self.generator is None:
+            return {}
+        return jax.device_put(weights) | {"embeddings": _embed(self.generator, weights)}
+
     def choose(
         self, arena: Arena, weights: Weights, queries: Queries
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's rule, `[rows, max_length]`, and its cost."""
-        return map_blocks(
-            functools.partial(choose_block, self, arena, weights), queries, block_rows()
-        )
+        return map_steps(choose_block, (self,), (arena, weights), queries, self.block)
 
     def rank(
         self, arena: Arena, weights: Weights, queries: Queries
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's whole beam, `[rows, beam_width, max_length]`, and the rules' log weights."""
-        function = functools.partial(_rank_block, self, arena, weights)
-        return map_blocks(function, queries, block_rows())
+        return map_steps(_rank_block, (self,), (arena, weights), queries, self.block)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _embed(blueprint: GeneratorBlueprint, weights: Weights) -> jax.Array:
+    with jax.default_matmul_precision("highest"):
+        return assemble(blueprint, weights).embed()
 
 
 def _propose(selector: Selector, arena: Arena, weights: Weights, queries: Queries) -> Any:
     assert selector.generator is not None
     generator = assemble(selector.generator, weights)
-    embeddings = generator.embed()
+    embeddings = weights["embeddings"]
 
     def propose(truth: jax.Array, z: jax.Array, belief: jax.Array) -> Any:
         candidates = find_candidates(arena, truth, selector.max_candidates)

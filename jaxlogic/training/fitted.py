@@ -123,7 +123,7 @@ class Fitted(Plain):
 
     @cached_property
     def _on_device(self) -> tuple[Weights, Weights]:
-        return jax.device_put((self.generator, self.estimator))
+        return self.selector.prepare(self.generator), jax.device_put(self.estimator)
 
     def estimate(self, rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The estimator's prediction for each rule, `[rules, outputs]`, and its guess at the support."""

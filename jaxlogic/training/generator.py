@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxlogic.nn.backbone import Inputs, take
@@ -47,7 +46,7 @@ def fit_generator(trainer: Trainer, fitted: Fitted, queries: Queries) -> Fitted:
 
     def validate(both: Weights) -> float:
         return float(
-            selector.choose(arena, jax.device_put(under("generator", both)), held)[1].mean()
+            selector.choose(arena, selector.prepare(under("generator", both)), held)[1].mean()
         )
 
     if own.teacher_epochs:
@@ -132,7 +131,7 @@ def fit_likelihood(
     def validate(weights: Weights) -> float:
         trial = adopt(weights)
         queries = Queries(truth[validation], *trial.backbone.run(take(inputs, validation)))
-        rules, _ = selector.choose(arena, jax.device_put(trial.generator), queries)
+        rules, _ = selector.choose(arena, selector.prepare(trial.generator), queries)
         return prediction_loss(trial.estimate(rules)[0], targets[validation])
 
     networks = {

@@ -115,7 +115,7 @@ def new_backbone(
 
 
 def standardised(backbone: Backbone, sample: Inputs) -> Backbone:
-    """The backbone with its truths centred, and any frozen encoder's vectors standardised, on these inputs."""
+    """Centres the truths, and standardises a frozen encoder's vectors, on these inputs."""
     weights = dict(backbone.weights)
     for at, reader in enumerate(backbone.readers):
         if isinstance(reader, FrozenReader):

@@ -1,0 +1,25 @@
+"""Reviewing a fitted model: audits, clusters, comparisons, plots, the report and exports."""
+
+from jaxlogic.analysis.auditing import Audit, audit
+from jaxlogic.analysis.clustering import clusters
+from jaxlogic.analysis.comparison import Comparison, compare
+from jaxlogic.analysis.exports import export_rules, export_table
+from jaxlogic.analysis.plots import plot_atoms, plot_calibration, plot_clusters
+from jaxlogic.analysis.reporting import report
+from jaxlogic.analysis.serving import export_function, function_inputs
+
+__all__ = [
+    "Audit",
+    "Comparison",
+    "audit",
+    "clusters",
+    "compare",
+    "export_function",
+    "export_rules",
+    "export_table",
+    "function_inputs",
+    "plot_atoms",
+    "plot_calibration",
+    "plot_clusters",
+    "report",
+]

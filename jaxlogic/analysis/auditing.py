@@ -1,0 +1,139 @@
+"""The audit: a recount on the training rows, or drift on others; and outcomes by group."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlogic.analysis import groups
+from jaxlogic.analysis.drift import drift
+from jaxlogic.analysis.recount import Recount, typed_frame
+from jaxlogic.analysis.study import Study, json_rows
+from jaxlogic.data.reading import find_column
+from jaxlogic.data.table import Name
+from jaxlogic.errors import InputError
+from jaxlogic.model.base import RuleModel
+from jaxlogic.model.counted import CountedRule
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    """What an audit found. A table is None if that part was not run; docs/audit.md has the columns.
+
+    Attributes:
+        rows: The audited rows.
+        tested: The rules that were recounted, or tested for drift.
+        mismatches: The stated figures that a recount on the training rows contradicts.
+        drifted: The rules whose record on other rows differs by more than chance.
+        groups: Outcomes for each group.
+        proxies: The atoms that stand in for the groups.
+        hidden: What the model's rules hide, though its network reads it.
+    """
+
+    rows: int
+    tested: int = 0
+    mismatches: pd.DataFrame | None = None
+    drifted: pd.DataFrame | None = None
+    groups: pd.DataFrame | None = None
+    proxies: pd.DataFrame | None = None
+    hidden: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool:
+        """Whether no recount was contradicted, and no rule has drifted."""
+        return all(found is None or found.empty for found in (self.mismatches, self.drifted))
+
+    def to_record(self) -> dict[str, Any]:
+        """The fields as plain JSON values."""
+        fields = {
+            n: json_rows(v) if isinstance(v, pd.DataFrame) else v for n, v in vars(self).items()
+        }
+        return fields | {"hidden": list(self.hidden), "passed": self.passed}
+
+
+def _figures(record: CountedRule, targets: np.ndarray) -> list[tuple[str, Any, Any]]:
+    """Each figure's name, as it is stated, and as these covered targets give it."""
+    figures: list[tuple[str, Any, Any]] = [("support", record.support, len(targets))]
+    if record.counts is not None:
+        found = np.bincount(targets, minlength=len(record.counts)).tolist()
+        pairs = zip(record.counts.items(), found, strict=True)
+        figures += [(f"count_{label}", count, again) for (label, count), again in pairs]
+    elif record.support and len(targets):
+        figures += [("mean", record.mean, targets.mean()), ("spread", record.spread, targets.std())]
+    return figures
+
+
+def _recount(study: Study, targets: np.ndarray) -> tuple[int, pd.DataFrame]:
+    """Recounts the rules in use, and each atom alone, so that any cell that matters is checked."""
+    fitted, rounding = study.model._fitted, 1e-9 * study.model._target.get("scale", 0)
+    singles = np.zeros((len(fitted.pool.atoms), fitted.settings.max_length), np.int32)
+    singles[:, 0] = np.arange(len(singles))
+    records = {r.atoms: r for r in [*study.records, *study.model._outcomes.count(singles)]}
+    recount, wrong = Recount(study.table, fitted.schema, fitted.pool.code), []
+    for at, record in enumerate(records.values()):
+        covered = recount(record.atoms)
+        figures = _figures(record, targets[covered])
+        if at < len(study.records):
+            true_of = int(covered[study.choices.given == at].sum())
+            figures.append(("used", int(study.used[at]), true_of))
+        for name, stated, found in figures:
+            exact = isinstance(stated, int)
+            if stated != found and (
+                exact or not math.isclose(stated, found, rel_tol=1e-12, abs_tol=rounding)
+            ):
+                wrong.append((record.rule, name, stated, found))
+    return len(records), pd.DataFrame(
+        wrong, columns=["rule", "figure", "stated", "recounted"], dtype=object
+    )
+
+
+def _group_values(study: Study, group: Any) -> pd.Series:
+    if isinstance(group, Name):
+        name = find_column(group, list(study.table.frame.columns))
+        typed = typed_frame(study.table, study.model._fitted.schema)
+        return (typed if name in typed else study.table.frame)[name]
+    if np.shape(group) != (len(study.table),):
+        raise InputError("group must be a column of X, or hold one value for each of its rows.")
+    return pd.Series(group)
+
+
+def audit(
+    model: RuleModel,
+    X: Any,
+    y: Any = None,
+    *,
+    training: bool = False,
+    group: Any = None,
+    alpha: float = 0.05,
+) -> Audit:
+    """Checks a model's rules against data.
+
+    Args:
+        model: A fitted model.
+        X: Rows like those of `fit`.
+        y: Their targets. Without them, only groups can be shown.
+        training: Whether these are the rows of the fit, on which every count must be exact.
+        group: A column of `X`, or one value for each row, by which to show outcomes.
+        alpha: The accepted chance that any rule at all is wrongly said to have drifted.
+    """
+    if y is None and (training or group is None):
+        raise InputError(
+            "An audit needs the rows' targets. Without them, it can only show a group."
+        )
+    if not 0 < alpha < 1:
+        raise InputError(f"alpha must lie between 0 and 1, not {alpha!r}.")
+    study = Study.of(model, X, y)
+    found: dict[str, Any] = {}
+    if group is not None:
+        values = _group_values(study, group)
+        codes, names = groups.as_groups(values)
+        found["groups"] = groups.outcomes_by_group(study, codes, names)
+        found["proxies"] = groups.proxies(study, codes, names, values.name)
+    if study.targets is not None and training:
+        found["tested"], found["mismatches"] = _recount(study, study.targets)
+    elif study.targets is not None:
+        tested = drift(study)
+        found |= {"tested": len(tested), "drifted": tested[tested.p_value < alpha]}
+    return Audit(rows=len(study.table), hidden=tuple(model.steering_["hidden"]), **found)

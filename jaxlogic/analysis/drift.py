@@ -1,0 +1,57 @@
+"""Which rules have another record on new rows than they had in training."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from jaxlogic.analysis.study import Study
+from jaxlogic.metrics import FEWEST_FOR_GAP
+
+
+def holm(p_values: np.ndarray) -> np.ndarray:
+    """Holm's adjusted p-values, which bound the chance of any false alarm among dependent tests.
+
+    >>> holm(np.array([0.01, 0.04, 0.03])).round(2).tolist()
+    [0.03, 0.06, 0.06]
+    """
+    order = np.argsort(p_values, kind="stable")
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1)
+
+
+def _fisher(rules: pd.DataFrame) -> np.ndarray:
+    """Fisher's exact test of the predicted class's two shares; twice the smaller tail."""
+    old, new = np.rint(rules.trained * rules.support), np.rint(rules.observed * rules.under)
+    chance = stats.hypergeom(rules.support + rules.under, old + new, rules.under)
+    return np.minimum(2 * np.minimum(chance.cdf(new), chance.sf(new - 1)), 1)
+
+
+def _t_test(rules: pd.DataFrame, spread: pd.Series) -> np.ndarray:
+    """Of the two means. Both get the larger spread, as a small sample's own may be far too low."""
+    gap = (rules.observed - rules.trained).abs().to_numpy()
+    error = (spread * np.sqrt(1 / rules.support + 1 / rules.under)).to_numpy()
+    rounding = 1e-9 * rules.trained.abs().to_numpy() + 1e-300
+    freedom = np.maximum(np.minimum(rules.support, rules.under) - 1, 1)
+    return 2 * stats.t.sf(gap / np.maximum(error, rounding), freedom)
+
+
+def drift(study: Study) -> pd.DataFrame:
+    """Tests each rule in use that is true of enough of the rows, the clearest change first."""
+    trained = [
+        record.mean
+        if record.counts is None
+        else record.counts[record.prediction] / max(record.support, 1)
+        for record in study.records
+    ]
+    usage = study.usage.assign(trained=trained)
+    usage = usage[(usage.under >= FEWEST_FOR_GAP) & (usage.support > 0)]
+    rules = usage[["rule", "prediction", "used", "support", "trained", "under", "observed"]]
+    if rules.empty:
+        p_values = np.zeros(0)
+    elif study.classes is None:
+        p_values = _t_test(rules, np.maximum(usage.spread, usage.observed_spread))
+    else:
+        p_values = _fisher(rules)
+    tested = rules.assign(p_value=holm(p_values), weak=usage.weak)
+    return tested.iloc[np.argsort(p_values, kind="stable")].reset_index(drop=True)

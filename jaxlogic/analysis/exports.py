@@ -1,0 +1,147 @@
+"""Rules as JSON, SQL or a spreadsheet, and the table on which the SQL runs."""
+
+import contextlib
+import json
+import sqlite3
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.utils.validation import check_is_fitted
+
+from jaxlogic import __version__
+from jaxlogic.analysis.recount import typed_frame
+from jaxlogic.analysis.sql import DIALECTS, SqlWriter, identifier, spaced_words, words_column
+from jaxlogic.data.atomic import replacing_file
+from jaxlogic.data.writers import write_frames
+from jaxlogic.errors import InputError, printable, unknown_name
+from jaxlogic.model.base import Folder, RuleModel
+from jaxlogic.model.counted import CountedRule
+from jaxlogic.model.explanations import flat_frame
+
+RULE_FORMATS = (".json", ".sql", ".csv", ".tsv", ".parquet")
+TABLE_FORMATS = (".sqlite", ".db", ".parquet")
+
+
+def _ending(path: Path, known: tuple[str, ...]) -> str:
+    if path.suffix.lower() not in known or path.is_dir():
+        raise InputError(f"Cannot write {path}. Name a file that ends in {', '.join(known)}.")
+    return path.suffix.lower()
+
+
+def _rules_in_use(model: RuleModel, X: Any) -> list[tuple[CountedRule, int]]:
+    check_is_fitted(model)
+    fitted = model._fitted
+    if X is not None:
+        rules, given, _ = model._choose(model._table(X))
+    elif fitted.backbone.reads_truth_alone:
+        rules, given, _ = fitted.choose(fitted.read_stored(fitted.index.slots))
+    else:
+        raise InputError(
+            "This model reads more of a row than it stores. Pass the rows whose rules to export."
+        )
+    pairs = zip(model._outcomes.count(rules), np.bincount(given).tolist(), strict=True)
+    return sorted(pairs, key=lambda pair: -pair[1])
+
+
+def _script(rules: list[tuple[CountedRule, int]], writer: SqlWriter, table: str) -> Iterator[str]:
+    yield f"-- Rules for {writer.dialect}. Each query counts a rule's rows, beside its stated support.\n"
+    for number, (rule, _) in enumerate(rules, 1):
+        yield "\n" + "".join(f"-- {printable(line)}\n" for line in str(rule).split("\n"))
+        if condition := writer.condition(rule.atoms):
+            selected = f"{number} AS rule, {rule.support} AS stated, COUNT(*) AS counted"
+            yield f"SELECT {selected} FROM {identifier(table)} WHERE {condition};\n"
+        else:
+            yield "-- This rule uses Python code, and has no SQL.\n"
+
+
+def export_rules(
+    model: RuleModel,
+    path: Folder,
+    X: Any = None,
+    *,
+    dialect: str = "sqlite",
+    table: str = "training",
+) -> int:
+    """Writes the rules that some rows get, the most used first. Returns how many there are.
+
+    Args:
+        model: A fitted model.
+        path: A `.json`, `.sql`, `.csv`, `.tsv` or `.parquet` file.
+        X: The rows; by default the training rows, if the model stores enough of them.
+        dialect: `"sqlite"` or `"duckdb"`. JSON has both.
+        table: The table that a `.sql` file's queries count in.
+    """
+    path = Path(path)
+    ending = _ending(path, RULE_FORMATS)
+    if dialect not in DIALECTS:
+        raise unknown_name("SQL dialect", dialect, DIALECTS)
+    rules = _rules_in_use(model, X)
+    writers = {name: SqlWriter(model._fitted.schema, name) for name in DIALECTS}
+    records = [
+        rule.to_record()
+        | {"used": used, "sql": {n: w.condition(rule.atoms) for n, w in writers.items()}}
+        for rule, used in rules
+    ]
+    if ending not in (".json", ".sql"):
+        write_frames(path, [flat_frame([r | {"sql": r["sql"][dialect]} for r in records])])
+        return len(rules)
+    with replacing_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        if ending == ".sql":
+            file.writelines(_script(rules, writers[dialect], table))
+        else:
+            about = {
+                "version": __version__,
+                "target": model._target["name"],
+                "training_rows": model._fitted.index.size,
+                "steering": model.steering_,
+                "atoms": [atom.to_record() for atom in model._fitted.pool.atoms],
+            }
+            json.dump(about | {"rules": records}, file, ensure_ascii=False, indent=1)
+    return len(rules)
+
+
+def export_table(
+    model: RuleModel, path: Folder, X: Any, y: Any = None, *, table: str = "training"
+) -> None:
+    """Writes rows as the model reads them, so that its SQL conditions run on them.
+
+    Gaps become nulls, and each text column gains the column of its words that word atoms search.
+
+    Args:
+        model: A fitted model.
+        path: A new SQLite database (`.sqlite` or `.db`), or a `.parquet` file for DuckDB.
+        X: The rows.
+        y: Their targets, to add as a column.
+        table: The table's name in the database.
+    """
+    path, schema = Path(path), model._fitted.schema
+    ending = _ending(path, TABLE_FORMATS)
+    if ending != ".parquet" and path.exists():
+        raise InputError(
+            f"{path} exists, and may hold other tables. Delete it, or choose another name."
+        )
+    frame = typed_frame(model._table(X), schema).rename(columns=str)
+    for name in map(str, schema.texts):
+        frame[words_column(name)] = frame[name].fillna("").map(spaced_words).astype("string")
+    if y is not None:
+        name = str(model._target["name"] or "target")
+        frame[f"{name}:target" if name in frame else name] = np.asarray(y)
+    for name in frame.columns[frame.dtypes == "object"]:
+        if pd.api.types.infer_dtype(frame[name]) not in ("mixed", "mixed-integer"):
+            frame[name] = frame[name].convert_dtypes()
+        else:
+            frame[name] = frame[name].map(str, na_action="ignore")
+    with replacing_file(path) as draft:
+        if ending == ".parquet":
+            frame.to_parquet(draft, index=False)
+            return
+        try:
+            with contextlib.closing(sqlite3.connect(draft)) as database:
+                frame.to_sql(table, database, index=False)
+        except (sqlite3.Error, pd.errors.DatabaseError, ValueError) as error:
+            raise InputError(
+                f"SQLite cannot hold this table ({error}). Write a .parquet file."
+            ) from None

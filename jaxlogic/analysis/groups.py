@@ -1,0 +1,75 @@
+"""Outcomes by the groups of one column, and the atoms that stand in for that column."""
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from jaxlogic.analysis.study import Study
+from jaxlogic.data.table import Name
+from jaxlogic.metrics import count_under, mean
+
+MOST_GROUPS = 20
+WEAKEST_PROXY = 0.1  # Cramér's V.
+_PROXIES_PER_COLUMN = 3
+_PROXY_FIELDS = ["atom", "strength", "used", "group", "holds_in_group", "holds_elsewhere"]
+
+
+def as_groups(values: pd.Series) -> tuple[np.ndarray, list[str]]:
+    """Each row's group, and the groups' names. Many numbers become quartiles; rare values, one."""
+    if values.dtype.kind in "iufM" and values.nunique() > MOST_GROUPS:
+        quartiles = pd.Series(np.ceil(4 * values.rank(pct=True).to_numpy(float, na_value=np.nan)))
+        ranges = values.groupby(quartiles.to_numpy()).agg(["min", "max"])
+        codes = ranges.index.get_indexer(quartiles)
+        names = [f"{low} to {high}" for low, high in ranges.itertuples(index=False)]
+    else:
+        counts = values.value_counts()
+        common = pd.Index(counts.index[counts > 0][:MOST_GROUPS], dtype=object)
+        codes, names = common.get_indexer(values.astype(object)), [*map(str, common)]
+    codes = np.where(codes >= 0, codes, len(names) + values.isna().to_numpy())
+    present, codes = np.unique(codes, return_inverse=True)
+    return codes, [[*names, "(other)", "(missing)"][at] for at in present]
+
+
+def outcomes_by_group(study: Study, codes: np.ndarray, names: list[str]) -> pd.DataFrame:
+    """One line for each group. With two classes, the later one is the positive one."""
+    weak = np.array([bool(record.weak) for record in study.records])[study.choices.given]
+    lines = []
+    for code, name in enumerate(names):
+        rows = np.flatnonzero(codes == code)
+        line = {"group": name, **study.summary(rows)}
+        if study.targets is not None and len(study.classes or ()) == 2:
+            for rate, actual in (("true_positive_rate", 1), ("false_positive_rate", 0)):
+                line[rate] = mean(study.predicted[rows][study.targets[rows] == actual])
+        lines.append(line | {"weak_share": weak[rows].mean()})
+    return pd.DataFrame(lines)
+
+
+def proxies(study: Study, codes: np.ndarray, names: list[str], own: Name | None) -> pd.DataFrame:
+    """The atoms of other columns than `own` that tell the groups apart, the strongest first."""
+    pool = study.model._fitted.pool
+    singles = np.arange(len(pool.atoms), dtype=np.int32)[:, None]
+    counts = count_under(pool.evaluate(study.table), codes, len(names), singles)
+    sizes, holding, rows = counts[0], counts.sum(axis=1, keepdims=True), len(codes)
+    inside, elsewhere = counts / sizes, (holding - counts) / np.maximum(rows - sizes, 1)
+    share = holding / rows
+    chi_square = (sizes * np.square(inside - share) / np.maximum(share * (1 - share), 1e-12)).sum(1)
+    strength = np.sqrt(chi_square / rows)
+    certain = stats.chi2.sf(chi_square, max(len(names) - 1, 1)) * len(counts) < 0.05
+    used, lines = study.atom_shares(), []
+    for at in np.flatnonzero(certain & (strength >= WEAKEST_PROXY)):
+        atom, top = pool.atoms[at], ((inside - elsewhere)[at] * np.sqrt(sizes)).argmax()
+        if own is None or all(leaf.column != own for leaf in atom.leaves()):
+            figures = strength[at].round(9), used.get(atom, 0.0), names[top]
+            source = (
+                atom.column if atom.column not in study.model._fitted.schema.texts else atom.value
+            )
+            lines.append(
+                [str(atom), *figures, inside[at, top], elsewhere[at, top], str(source or atom)]
+            )
+    found = pd.DataFrame(lines, columns=[*_PROXY_FIELDS, "source"])
+    found = found.sort_values(["strength", "used"], ascending=False, kind="stable")
+    # An atom and its opposite are equally strong, and neighbouring cuts nearly so.
+    found = (
+        found.drop_duplicates(["source", "strength"]).groupby("source").head(_PROXIES_PER_COLUMN)
+    )
+    return found[_PROXY_FIELDS].reset_index(drop=True)

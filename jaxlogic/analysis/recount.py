@@ -1,0 +1,129 @@
+"""Rules recounted with pandas, one plain Boolean column at a time.
+
+Only the typing of columns and the tokeniser are shared with the model. Nothing here uses its
+evaluation of atoms, its packed bits or its counter, so a fault in those cannot hide itself.
+"""
+
+import functools
+import operator
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlogic.atoms import atom as ops
+from jaxlogic.atoms.atom import Atom
+from jaxlogic.data.schema import Schema
+from jaxlogic.data.table import Table
+from jaxlogic.data.tokens import has_words, tokenise
+
+_COMPARE = {">=": operator.ge, "<": operator.lt, "=": operator.eq, "!=": operator.ne}
+_CACHED_BYTES = 1 << 29
+
+
+def typed_frame(table: Table, schema: Schema) -> pd.DataFrame:
+    """The columns that a model reads, in the types that it reads them in, with gaps as gaps."""
+    typed = {}
+    for column in schema.columns:
+        values, missing, labels = table.columns[column.name]
+        if column.kind == "category":
+            series = pd.Series(np.array([*labels, None], object)[values], dtype=object)
+        elif column.kind == "boolean":
+            series = pd.Series(values == 1, dtype="boolean")
+        else:
+            series = pd.Series(pd.array(values) if values.dtype.kind in "iu" else values)
+        series = series.mask(missing)
+        typed[column.name] = series.dt.tz_localize("UTC") if column.zoned else series
+    return pd.DataFrame(typed, pd.RangeIndex(len(table)))
+
+
+class Recount:
+    """Finds the rows of one table that a rule covers."""
+
+    def __init__(self, table: Table, schema: Schema, code: Mapping[str, Any]) -> None:
+        self._given, self._frame, self._code = table.frame, typed_frame(table, schema), code
+        self._texts: dict[Any, _Texts] = {
+            name: _Texts(self._frame[name].fillna("")) for name in schema.texts
+        }
+        self._holds = functools.lru_cache(max(16, _CACHED_BYTES // len(table)))(self._evaluate)
+
+    def __call__(self, atoms: Iterable[Atom]) -> np.ndarray:
+        """Marks the rows on which every atom holds."""
+        everything = np.ones(len(self._frame), bool)
+        return functools.reduce(operator.and_, map(self._holds, atoms), everything)
+
+    def _evaluate(self, atom: Atom) -> np.ndarray:
+        if atom.op == ops.CUSTOM:
+            return np.asarray(self._code[atom.value].holds(self._given))
+        if atom.terms:
+            return self._compound(atom)
+        if atom.op in ops.WORD_OPS:
+            return self._texts[atom.column].holds(atom)
+        values = self._frame[atom.column]
+        if atom.op in (ops.MISSING, ops.PRESENT):
+            return values.isna().to_numpy() == (atom.op == ops.MISSING)
+        value = pd.Timestamp(atom.value) if values.dtype.kind == "M" else atom.value
+        return (_COMPARE[atom.op](values, value) & values.notna()).to_numpy(bool, na_value=False)
+
+    def _compound(self, atom: Atom) -> np.ndarray:
+        if atom.op == ops.BEFORE:
+            return self._texts[atom.terms[0].column].before(*atom.terms)
+        terms = [self._holds(term) for term in atom.terms]
+        if atom.op in (ops.AND, ops.FIXED):
+            return np.all(terms, axis=0)
+        if atom.op == ops.OR:
+            return np.any(terms, axis=0)
+        if atom.op != ops.NOT:
+            return np.asarray(self._code[atom.op].holds(*terms))
+        holds = ~terms[0]
+        for leaf in atom.leaves():
+            if leaf.op in ops.WORD_OPS:
+                holds &= self._texts[leaf.column].worded
+            elif leaf.op in _COMPARE:
+                holds &= self._frame[leaf.column].notna().to_numpy()
+        return holds
+
+
+class _Texts:
+    """One text column, with the rows in which each token stands."""
+
+    def __init__(self, texts: pd.Series) -> None:
+        self.worded = np.array([has_words(text) for text in texts], bool)
+        self._spaced: list[str] = []
+        self._rows: dict[str, list[int]] = defaultdict(list)
+        for row, text in enumerate(texts):
+            tokens = tokenise(text)
+            self._spaced.append(_spaced(tokens))
+            for token in set(tokens):
+                self._rows[token].append(row)
+
+    def _ends(self, word: Atom) -> Iterable[tuple[int, int, int]]:
+        """Each row with the phrase: where it first and last starts in the spaced tokens."""
+        tokens = tokenise(word.value)
+        phrase = _spaced(tokens)
+        for row in min((self._rows.get(token, []) for token in tokens), key=len):
+            if (first := self._spaced[row].find(phrase)) >= 0:
+                yield row, first, self._spaced[row].rfind(phrase)
+
+    def _marks(self, rows: Iterable[int]) -> np.ndarray:
+        marks = np.zeros(len(self.worded), bool)
+        marks[list(rows)] = True
+        return marks
+
+    def holds(self, word: Atom) -> np.ndarray:
+        once = word.op != ops.TWICE
+        found = self._marks(row for row, first, last in self._ends(word) if once or last > first)
+        return ~found & self.worded if word.op == ops.LACKS else found
+
+    def before(self, early: Atom, late: Atom) -> np.ndarray:
+        length = len(_spaced(tokenise(early.value))) - 1
+        lasts = {row: last for row, _, last in self._ends(late)}
+        return self._marks(
+            row for row, first, _ in self._ends(early) if first + length <= lasts.get(row, -1)
+        )
+
+
+def _spaced(tokens: list[str]) -> str:
+    return f" {' '.join(tokens)} "

@@ -1,0 +1,75 @@
+"""Audits, clusters, comparisons and rules in the terminal. Each comes as plain JSON values."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from jaxlogic.cli.display import records, say, table
+
+Record = Mapping[str, Any]
+_SHOWN = 10
+
+
+def _numbers(line: Record) -> str:
+    def shown(value: float) -> str:
+        return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1000 else f"{value:.3g}"
+
+    figures = {name: value for name, value in line.items() if type(value) in (int, float)}
+    return ", ".join(f"{name} {shown(value)}" for name, value in figures.items())
+
+
+def rules(title: str, lines: Sequence[Record], fields: Sequence[str], most: int = _SHOWN) -> None:
+    """Prints each rule in full, with some of its figures below it."""
+    say(f"\n{title}", style="bold")
+    for line in lines[:most]:
+        figures = _numbers({name: line.get(name) for name in fields})
+        say(f"\nIF   {line['rule']}")
+        say(f"THEN {line['prediction']!s}: {figures}".replace("\n", "\\n"))
+        if line["weak"]:
+            say(f"WEAK {line['weak']}")
+    if len(lines) > most:
+        say(f"\n... and {len(lines) - most:,} more")
+
+
+def clusters(lines: Sequence[Record]) -> None:
+    """Prints each cluster's figures and most frequent atoms."""
+    for line in lines:
+        say(f"\n{_numbers(line)}", style="bold")
+        for atom, share in line["atoms"].items():
+            say(f"  {share:4.0%}  {atom}")
+
+
+def audit(found: Record) -> None:
+    """Prints the parts of an audit that were run."""
+    rows, tested = found["rows"], found["tested"]
+    if found["groups"] is not None:
+        names = [name for name in found["groups"][0] if name != "group"]
+        for start in range(0, len(found["groups"]), 5):
+            some = found["groups"][start : start + 5]
+            lines = ([name, *(group[name] for group in some)] for name in names)
+            table("Outcomes by group", ["", *(group["group"] for group in some)], lines)
+        records("Atoms that stand in for the groups", found["proxies"], _SHOWN)
+    if found["mismatches"]:
+        records("Mismatches", found["mismatches"], _SHOWN)
+        say(
+            "\nFAILED: these are not the training rows as they were, or the model's counts are wrong."
+        )
+    elif found["mismatches"] is not None:
+        say(f"\nRecounted {tested:,} rules on {rows:,} training rows: every figure matches.")
+    if found["drifted"] is not None:
+        title = (
+            f"{len(found['drifted']):,} of {tested:,} tested rules have drifted on {rows:,} rows"
+        )
+        rules(title, found["drifted"], ["support", "trained", "under", "observed", "p_value"])
+        if not tested:
+            say("No rule is true of 30 of these rows. Audit more rows.")
+
+
+def comparison(found: Record) -> None:
+    """Prints the effect of steering."""
+    changed = f"{found['predictions_changed']:,} predictions and {found['rules_changed']:,} rules"
+    say(f"On {found['rows']:,} rows, {changed} changed.", style="bold")
+    if found["metrics"]:
+        records("Metrics", found["metrics"])
+    atoms = found["atoms"]
+    records("Atoms that took over", [a for a in atoms if a["after"] > a["before"]][:_SHOWN])
+    records("Atoms that gave way", [a for a in atoms[::-1] if a["after"] < a["before"]][:5])

@@ -1,0 +1,41 @@
+"""The `jaxlogic` program and its commands."""
+
+from typing import Annotated
+
+from typer import Exit, Option, Typer
+
+import jaxlogic
+from jaxlogic.cli import commands, review
+from jaxlogic.cli.options import reads_files
+
+app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"jaxlogic {jaxlogic.__version__}")
+        raise Exit
+
+
+@app.callback()
+def program(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Models whose every prediction is a short rule's counted record on the training data."""
+
+
+for name, command in {
+    "train": commands.train,
+    "eval": commands.evaluate,
+    "explain": commands.explain,
+    "rules": review.rules,
+    "clusters": review.clusters,
+    "report": review.report,
+    "audit": review.audit,
+    "steer": review.steer,
+    "export": review.export,
+}.items():
+    app.command(name)(reads_files(command))
+app.command()(commands.bench)

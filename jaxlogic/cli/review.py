@@ -1,0 +1,208 @@
+"""The `jaxlogic` commands that look into a model, steer it and hand it over."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Exit, Option
+
+import jaxlogic
+from jaxlogic.cli import display, findings, inputs
+from jaxlogic.cli.options import AsJson, Data, DataOrHeldOut, Model, Target
+
+Names = list[str] | None
+
+
+def rules(
+    model: Model,
+    data: DataOrHeldOut = None,
+    target: Target = None,
+    out: Annotated[
+        Path | None, Option(help="A .csv, .parquet or .jsonl file for all rules.")
+    ] = None,
+    *,
+    file: dict[str, Any],
+) -> None:
+    """List the rules that a file's rows get, with their record on those rows."""
+    from jaxlogic.analysis.study import json_rows
+    from jaxlogic.data.writers import output_format, write_frames, write_records
+
+    inputs.check_output(out, model, data)
+    loaded = jaxlogic.load(model)
+    found = loaded.rules(*inputs.read_rows(loaded, data, file, target, False))
+    if out is None:
+        fields = ["used", "support", "sufficiency", "under", "observed"]
+        findings.rules(f"{len(found):,} rules in use", json_rows(found), fields)
+        display.hidden(loaded.steering_["hidden"])
+        return
+    if output_format(out) == ".jsonl":
+        write_records(out, json_rows(found))
+    else:
+        write_frames(out, [found])
+    display.say(f"Wrote {out}", aside=True)
+
+
+def clusters(
+    model: Model,
+    data: DataOrHeldOut = None,
+    target: Target = None,
+    count: Annotated[int, Option(min=1, help="The most clusters.")] = 10,
+    as_json: AsJson = False,
+    *,
+    file: dict[str, Any],
+) -> None:
+    """Group the rows whose rules are alike, to find shortcuts and blind spots."""
+    from jaxlogic import analysis
+    from jaxlogic.analysis.study import json_rows
+
+    loaded = jaxlogic.load(model)
+    X, y = inputs.read_rows(loaded, data, file, target, False)
+    found = analysis.clusters(loaded, X, y, count=count)
+    lines = json_rows(found.assign(members=[X.index[rows].tolist() for rows in found.members]))
+    if as_json:
+        display.as_json({"clusters": lines, "hidden": loaded.steering_["hidden"]})
+    else:
+        findings.clusters(lines)
+        display.hidden(loaded.steering_["hidden"])
+
+
+def report(
+    model: Model,
+    data: DataOrHeldOut = None,
+    target: Target = None,
+    out: Annotated[Path, Option(help="The HTML file.")] = Path("report.html"),
+    clusters: Annotated[int, Option(min=1, help="The most clusters.")] = 10,
+    *,
+    file: dict[str, Any],
+) -> None:
+    """Write one HTML file with the metrics, clusters, rules and mistakes."""
+    from jaxlogic import analysis
+
+    inputs.check_output(out, model, data)
+    loaded = jaxlogic.load(model)
+    X, y = inputs.read_rows(loaded, data, file, target, False)
+    title = f"{model.resolve().name} on {Path(data).name if data else 'its held-out rows'}"
+    analysis.report(loaded, X, y, out, title=title, clusters=clusters)
+    display.say(f"Wrote {out}", aside=True)
+
+
+def audit(
+    model: Model,
+    data: Data,
+    training: Annotated[
+        bool,
+        Option("--training", help="DATA is the training file: recount, and exit 1 on a mismatch."),
+    ] = False,
+    group: Annotated[
+        str | None, Option(help="A column by which to show outcomes and proxies.")
+    ] = None,
+    alpha: Annotated[float, Option(help="The accepted chance of any false alarm of drift.")] = 0.05,
+    target: Target = None,
+    as_json: AsJson = False,
+    *,
+    file: dict[str, Any],
+) -> None:
+    """Recount the rules on the training file, or test them for drift on another."""
+    from jaxlogic import analysis
+
+    loaded = jaxlogic.load(model)
+    if training:
+        data, file = inputs.as_in_training(loaded, data, file)
+        X, y = inputs.training_rows(loaded, data, file, target)
+    else:
+        X, y = inputs.read_rows(loaded, data, file, target, group is None)
+    values = group and inputs.open_source(data, file).column(loaded, group).loc[X.index]
+    found = analysis.audit(loaded, X, y, training=training, group=values, alpha=alpha)
+    if as_json:
+        display.as_json(found.to_record())
+    else:
+        findings.audit(found.to_record())
+        display.hidden(found.hidden)
+    if training and not found.passed:
+        raise Exit(1)
+
+
+def steer(
+    model: Model,
+    out: Annotated[Path, Option(help="The steered model's folder.", show_default=False)],
+    data: Annotated[
+        str | None,
+        Argument(help="Rows on which to show the effect. By default, the held-out ones."),
+    ] = None,
+    ban: Annotated[Names, Option(help="A column or word to take from rules and network.")] = None,
+    hide: Annotated[
+        Names, Option(help="A column, word or atom to take from the rules only.")
+    ] = None,
+    discourage: Annotated[Names, Option(help="A column, word or atom to use less.")] = None,
+    cost: Annotated[float | None, Option(help="Of each --discourage.", show_default="0.05")] = None,
+    training: Annotated[
+        str | None, Option(help="The training file, to measure sufficiency after a ban on text.")
+    ] = None,
+    target: Target = None,
+    as_json: AsJson = False,
+    *,
+    file: dict[str, Any],
+) -> None:
+    """Ban, hide or discourage without training again, and show the effect. Each may be repeated."""
+    from jaxlogic import analysis
+
+    if not (ban or hide or discourage):
+        raise jaxlogic.InputError("Name what to steer, with --ban, --hide or --discourage.")
+    loaded, rows = jaxlogic.load(model), None
+    try:
+        rows = inputs.read_rows(loaded, data, file, target, False)
+    except jaxlogic.InputError as error:
+        if data:
+            raise
+        display.note(f"The effect is not shown. {error}")
+    seen = inputs.training_rows(loaded, training, file, target)[0] if training else None
+    costs = discourage or () if cost is None else dict.fromkeys(discourage or (), cost)
+    steered = loaded.steer(ban or (), hide or (), costs, data=seen)
+    effect = rows and analysis.compare(loaded, steered, *rows).to_record()
+    steered.save(out)
+    if as_json:
+        display.as_json(effect)
+    elif effect:
+        findings.comparison(effect)
+        display.hidden(effect["hidden"])
+    display.say(f"Saved to {out}", aside=True)
+
+
+def export(
+    model: Model,
+    data: Annotated[
+        str | None, Argument(help="The rows whose rules to export. By default, the training rows.")
+    ] = None,
+    out: Annotated[Path | None, Option(help="The rules: .json, .sql, .csv or .parquet.")] = None,
+    dialect: Annotated[str, Option(help="Of the SQL: sqlite or duckdb.")] = "sqlite",
+    table: Annotated[
+        Path | None,
+        Option(help="The training rows in DATA, for the SQL to run on: .sqlite or .parquet."),
+    ] = None,
+    table_name: Annotated[str, Option(help="The table's name in SQL.")] = "training",
+    function: Annotated[Path | None, Option(help="A file for the serialised JAX function.")] = None,
+    target: Target = None,
+    *,
+    file: dict[str, Any],
+) -> None:
+    """Write the rules as JSON or SQL, the table that the SQL counts in, or a function to serve."""
+    from jaxlogic import analysis
+
+    if not (out or table or function):
+        raise jaxlogic.InputError("Name what to write, with --out, --table or --function.")
+    if table and not data:
+        raise jaxlogic.InputError("--table needs the training file as DATA.")
+    for path in (out, table, function):
+        inputs.check_output(path, model, data)
+    loaded, X = jaxlogic.load(model), None
+    if table and data:
+        X, y = inputs.training_rows(loaded, data, file, target)
+        analysis.export_table(loaded, table, X, y, table=table_name)
+        display.say(f"Wrote {len(X):,} rows to {table}", aside=True)
+    elif data:
+        X = inputs.open_source(data, file).inputs(loaded)
+    if out:
+        count = analysis.export_rules(loaded, out, X, dialect=dialect, table=table_name)
+        display.say(f"Wrote {count:,} rules to {out}", aside=True)
+    if function:
+        analysis.export_function(loaded, function)
+        display.say(f"Wrote {function}", aside=True)
