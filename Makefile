@@ -8,12 +8,13 @@ run: $(VENV)/.run
 	$(BIN)/python train.py
 
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(BIN)/python -m pytest -q -rs -n 2 --dist loadfile
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 # Debian's Python may lack venv's ensurepip; virtualenv then comes from pip, into a scratch folder.
 $(VENV)/.made:

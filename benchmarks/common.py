@@ -2,9 +2,11 @@
 
 import argparse
 import json
+import multiprocessing
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -114,6 +116,20 @@ def timed(work: Callable[[], Any]) -> tuple[Any, float]:
     start = time.perf_counter()
     result = work()
     return result, time.perf_counter() - start
+
+
+def _with_peak(work: Callable[..., dict[str, Any]], *args: Any) -> dict[str, Any]:
+    warnings.simplefilter("ignore", DataWarning)
+    figures = work(*args)
+    # Unlike `getrusage`, this does not start at the parent's peak.
+    peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]
+    return figures | {"gigabytes": int(peak) * 1024 / 1e9}
+
+
+def in_new_process(work: Callable[..., dict[str, Any]], *args: Any) -> dict[str, Any]:
+    """The figures of `work(*args)`, with the peak memory of a process that did nothing else."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_with_peak, work, *args).result()
 
 
 def remembered(folder: Path, key: str, work: Callable[..., Any], *args: Any) -> Any:

@@ -5,9 +5,10 @@ import jax
 import pytest
 from hypothesis import HealthCheck, settings
 
-from jaxlogic import RuleClassifier
-from tests.tables import customers
+from jaxlogic import RuleClassifier, RuleRegressor
+from tests.tables import bills, customers, reviews
 
+jax.config.update("jax_num_cpu_devices", 8)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Workers and subprocesses share what they compile.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", tempfile.mkdtemp(prefix="jaxlogic-tests-"))
@@ -38,3 +39,14 @@ def test():
 @pytest.fixture(scope="session")
 def model(train):
     return RuleClassifier().fit(*train)
+
+
+@pytest.fixture(scope="session")
+def regressor(train):
+    return RuleRegressor().fit(train[0], bills(train[0]))
+
+
+@pytest.fixture(scope="session")
+def reader():
+    """A model of texts and stars."""
+    return RuleClassifier(selector="search", text_columns="text").fit(*reviews(800, 0))

@@ -20,6 +20,8 @@ def word_positions(text, phrase):
 
 def holds(atom, frame):
     op = atom["op"]
+    if "terms" in atom:
+        return compound_holds(op, atom["terms"], frame)
     column = frame[atom["column"]]
     if op in ("contains", "contains twice", "lacks"):
         times = column.map(lambda text: len(word_positions(text, atom["value"]))).to_numpy()
@@ -29,6 +31,29 @@ def holds(atom, frame):
         return column.isna().to_numpy() == (op == "is missing")
     value = pd.Timestamp(atom["value"]) if column.dtype.kind == "M" else atom["value"]
     return (COMPARE[op](column, value) & column.notna()).to_numpy(bool, na_value=False)
+
+
+def compound_holds(op, terms, frame):
+    first = terms[0]
+    if op == "BEFORE":
+        early, late = (
+            [word_positions(t, term["value"]) for t in frame[term["column"]]] for term in terms
+        )
+        return np.array(
+            [
+                bool(a and b and a[0] + len(first["value"]) <= b[-1])
+                for a, b in zip(early, late, strict=True)
+            ]
+        )
+    if op == "NOT":
+        known = frame[first["column"]].notna().to_numpy() | ("missing" in first["op"])
+        return ~holds(first, frame) & known
+    join = {"OR": np.logical_or, "AND": np.logical_and, "XOR": np.logical_xor}[op]
+    return join.reduce([holds(term, frame) for term in terms])
+
+
+def length(atoms):
+    return sum(length(atom["terms"]) if "terms" in atom else 1 for atom in atoms)
 
 
 class Recount:
@@ -50,7 +75,25 @@ def entropy(p):
 
 
 def leak(beliefs):
+    if beliefs.ndim == 1:
+        return beliefs.var()
     return entropy(beliefs.mean(axis=0)) - entropy(beliefs).mean()
+
+
+def check_counts(model, record, y, covered):
+    counts = {str(label): int((y[covered] == label).sum()) for label in model.classes_.tolist()}
+    assert record["counts"] == counts, "counted"
+    total = covered.sum() + len(counts) * model.beta_
+    expected = {label: (count + model.beta_) / total for label, count in counts.items()}
+    assert record["probabilities"] == pytest.approx(expected, abs=1e-12)
+
+
+def check_mean(model, record, y, covered):
+    shrunk = (y[covered].sum() + model.beta_ * y.mean()) / (covered.sum() + model.beta_)
+    stated = record["prediction"], record["mean"], record["spread"]
+    assert stated == pytest.approx(
+        (shrunk, y[covered].mean(), y[covered].std()), rel=1e-9, abs=1e-9
+    )
 
 
 def check_promises(model, X, y, X_new, lean=True):
@@ -58,8 +101,8 @@ def check_promises(model, X, y, X_new, lean=True):
     records = json.loads(json.dumps(model.explain(X_new).to_records(), allow_nan=False))
     assert [record["row"] for record in records] == list(range(len(X_new)))
     training, new, y = Recount(X), Recount(X_new), np.asarray(y)
-    beliefs = model.backbone_proba(X)
-    members = {str(label): y == label for label in model.classes_.tolist()}
+    numeric = not hasattr(model, "classes_")
+    beliefs = model.backbone_predict(X) if numeric else model.backbone_proba(X)
     seen, base = {}, leak(beliefs)
     for record in records:
         atoms, row = record["atoms"], record["row"]
@@ -70,22 +113,20 @@ def check_promises(model, X, y, X_new, lean=True):
             continue
         seen[record["rule"]] = facts
         covered = training(atoms)
-        counts = {label: int((covered & rows).sum()) for label, rows in members.items()}
-        assert (record["support"], record["counts"]) == (covered.sum(), counts), "counted"
-        total = covered.sum() + len(counts) * model.beta_
-        expected = {label: (count + model.beta_) / total for label, count in counts.items()}
-        assert record["probabilities"] == pytest.approx(expected, abs=1e-12)
+        assert record["support"] == covered.sum(), "counted"
+        (check_mean if numeric else check_counts)(model, record, y, covered)
         for at in range(len(atoms) if lean else 0):
             assert training(atoms[:at] + atoms[at + 1 :]).sum() > covered.sum(), "lean"
-        assert len(atoms) <= model.max_length
+        assert length(atoms) <= model.max_length or not lean
         assert record["support"] >= model.min_support_, "supported"
         if base > 1e-5:
             assert record["sufficiency"] == pytest.approx(
                 1 - leak(beliefs[covered]) / base, abs=1e-3
             )
 
-    stated = [list(record["probabilities"].values()) for record in records]
-    np.testing.assert_array_equal(model.predict_proba(X_new), stated)
+    if not numeric:
+        stated = [list(record["probabilities"].values()) for record in records]
+        np.testing.assert_array_equal(model.predict_proba(X_new), stated)
     assert model.predict(X_new).tolist() == [record["prediction"] for record in records]
     check_repeatable(model, X_new, records)
     return records

@@ -21,6 +21,14 @@ def customers(rows, seed):
     return X, pd.Series(np.where(rng.logistic(size=rows) < odds, "leaves", "stays"), name="churn")
 
 
+def bills(X):
+    """A numeric target for `customers`, with noise of spread 10."""
+    noise = np.random.default_rng(len(X)).normal(0, 10, len(X))
+    return (1000 + 40 * (X.age < 35) - 60 * X.member + 30 * (X.city == "Oslo") + noise).rename(
+        "bill"
+    )
+
+
 FILLER = "the food was and we staff table menu waiter lunch place vegas".split()  # noqa: SIM905
 WORDS = [*FILLER, "great", "tasty", "good", "not", "rude", "refund", "."]
 

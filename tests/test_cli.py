@@ -1,6 +1,8 @@
 import json
+import sqlite3
 import subprocess
 import sys
+from importlib.metadata import version
 from pathlib import Path
 
 import pandas as pd
@@ -8,6 +10,7 @@ import pytest
 
 from jaxlogic import load
 from tests.cli import jaxlogic
+from tests.recount import Recount
 
 ROOT = Path(__file__).parents[1]
 
@@ -54,6 +57,7 @@ def test_explain_streams_what_python_gives(run, test, name, monkeypatch):
     else:
         written = (pd.read_csv if name.endswith("csv") else pd.read_parquet)(folder / name)
         written["atoms"] = written["atoms"].map(json.loads)
+        written["weak"] = written["weak"].fillna("")
         pd.testing.assert_frame_equal(written, expected.to_frame(), check_dtype=False)
 
 
@@ -114,3 +118,56 @@ def test_help_imports_nothing_heavy():
         "import sys, jaxlogic.cli.program; print({'jax', 'pandas', 'sklearn'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_audit_recounts_the_training_file_without_its_held_out_rows(run, tmp_path):
+    folder, _ = run
+    words = ("audit", folder / "model")
+    assert "every figure matches" in jaxlogic(*words, folder / "train.csv.gz", "--training").out
+    rows = pd.read_csv(folder / "train.csv.gz")
+    rows.loc[:20, "member"] = True
+    rows.to_csv(tmp_path / "edited.csv", index=False)
+    assert "member = True" in jaxlogic(*words, tmp_path / "edited.csv", "--training", code=1).out
+    found = json.loads(jaxlogic(*words, folder / "test.parquet", "--group", "city", "--json").out)
+    assert (found["drifted"], sum(group["rows"] for group in found["groups"])) == ([], 300)
+    assert "São Paulo" in jaxlogic(*words, folder / "new.csv", "--group", "city").out
+
+
+def test_from_rules_and_clusters_through_steering_to_report_and_export(run, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model, data = run[0] / "model", run[0] / "test.parquet"
+    assert "observed" in jaxlogic("rules", model, data).out
+    assert "member = " in jaxlogic("clusters", model, data).out
+    assert len(json.loads(jaxlogic("clusters", model, "--count", 3, "--json").out)["clusters"]) == 3
+    steered = jaxlogic("steer", model, "--ban", "member", "--hide", "city", "--out", "steered").out
+    assert "Atoms that took over" in steered and "still read by the network: city" in steered
+    jaxlogic("rules", "steered", data, "--out", "rules.csv")
+    assert not pd.read_csv("rules.csv").rule.str.contains("member|city").any()
+    assert "Rival" in jaxlogic("explain", "steered", data, "--details", "--show", 2).out
+    jaxlogic("report", "steered")
+    assert "Banned: <b>member</b>" in Path("report.html").read_text()
+    jaxlogic("export", "steered", run[0] / "train.csv.gz", "--out", "r.json", "--table", "t.db")
+    database, rules = sqlite3.connect("t.db"), json.loads(Path("r.json").read_text())["rules"]
+    counts = [
+        database.execute(f"SELECT COUNT(*) FROM training WHERE {r['sql']['sqlite']}").fetchone()[0]
+        for r in rules
+    ]
+    assert counts == [rule["support"] for rule in rules] != []
+
+
+def test_precedents_are_rows_of_the_training_file(run):
+    rows = pd.read_csv(run[0] / "train.csv.gz", parse_dates=["signup"])
+    for record in (
+        load(run[0] / "model")
+        .explain(rows.drop(columns="churn")[:20], details="precedents")
+        .to_records()
+    ):
+        assert Recount(rows)(record["atoms"])[record["precedents"]].all()
+
+
+def test_bench_and_version():
+    figures = json.loads(jaxlogic("bench", "--rows", 999, "--rules", 500, "--no-fit", "--json").out)
+    counter = figures["timings"][0]
+    assert figures["device"] and counter["compile_seconds"] > 0
+    assert counter["per_second"] == pytest.approx(500 / counter["run_seconds"])
+    assert jaxlogic("--version").out == f"jaxlogic {version('jaxlogic')}\n"

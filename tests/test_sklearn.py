@@ -11,10 +11,10 @@ from sklearn.utils.estimator_checks import (
     parametrize_with_checks,
 )
 
-from jaxlogic import RuleClassifier
+from jaxlogic import RuleClassifier, RuleRegressor
 
 
-@parametrize_with_checks([RuleClassifier()])
+@parametrize_with_checks([RuleClassifier(), RuleRegressor(selector="search")])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

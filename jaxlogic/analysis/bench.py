@@ -32,11 +32,11 @@ def median_seconds(work: Callable[[], Any], budget: float = 1.0) -> float:
 
 def _first_run(work: Callable[[], Any]) -> tuple[float, float]:
     """The seconds of one run: in the foreground compiling or loading programs, and in all."""
-    spans = []
+    spans: list[tuple[float, float]] = []
 
-    def listen(event: str, start: float, end: float, **more: Any) -> None:
+    def listen(event: str, start_time: float, end_time: float, **more: Any) -> None:
         if event.startswith(_COMPILING) and threading.current_thread() is caller:
-            spans.append((start, end))
+            spans.append((start_time, end_time))
 
     caller, begun = threading.current_thread(), time.perf_counter()
     jax.monitoring.register_event_time_span_listener(listen)

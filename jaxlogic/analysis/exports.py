@@ -80,7 +80,7 @@ def export_rules(
         raise unknown_name("SQL dialect", dialect, DIALECTS)
     rules = _rules_in_use(model, X)
     writers = {name: SqlWriter(model._fitted.schema, name) for name in DIALECTS}
-    records = [
+    records: list[dict[str, Any]] = [
         rule.to_record()
         | {"used": used, "sql": {n: w.condition(rule.atoms) for n, w in writers.items()}}
         for rule, used in rules

@@ -44,9 +44,9 @@ def find_atoms(
         atoms = given
     else:
         atoms = _table_atoms(schema, table, targets, labelled, settings, min_support) + given
-        for name in schema.texts:
-            cells, values = table.columns[name], as_columns(targets)
-            atoms += find_words(name, cells, values, labelled, settings.text, min_support)
+        for column in schema.texts:
+            cells, values = table.columns[column], as_columns(targets)
+            atoms += find_words(column, cells, values, labelled, settings.text, min_support)
     simple = AtomPool.of(atoms, code)
     guide = np.flatnonzero(labelled)[: compounds.ROWS]
     for name in dict.fromkeys(own.connectives):

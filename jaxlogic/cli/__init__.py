@@ -35,7 +35,11 @@ def guarded(command: Callable[[], object]) -> None:
     except (InputError, OSError) as error:
         from jaxlogic.cli.display import complain
 
-        complain(str(error))
+        complain(
+            error.strerror
+            if isinstance(error, OSError) and error.strerror and not error.filename
+            else str(error)
+        )
         sys.exit(2)
 
 

@@ -84,7 +84,7 @@ def hidden(names: Sequence[str]) -> None:
         say(f"\nHidden from the rules, but still read by the network: {', '.join(names)}")
 
 
-def metrics(figures: Mapping[str, Any], title: str = "Metrics") -> None:
+def metrics(figures: dict[str, Any], title: str = "Metrics") -> None:
     """Prints the rules' metrics beside the backbone's."""
     from jaxlogic.metrics import beside_backbone
 

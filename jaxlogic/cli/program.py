@@ -1,5 +1,6 @@
 """The `jaxlogic` program and its commands."""
 
+from collections.abc import Callable
 from typing import Annotated
 
 from typer import Exit, Option, Typer
@@ -26,7 +27,7 @@ def program(
     """Models whose every prediction is a short rule's counted record on the training data."""
 
 
-for name, command in {
+_FILE_COMMANDS: dict[str, Callable[..., None]] = {
     "train": commands.train,
     "eval": commands.evaluate,
     "explain": commands.explain,
@@ -36,6 +37,7 @@ for name, command in {
     "audit": review.audit,
     "steer": review.steer,
     "export": review.export,
-}.items():
+}
+for name, command in _FILE_COMMANDS.items():
     app.command(name)(reads_files(command))
 app.command()(commands.bench)

@@ -21,6 +21,11 @@ def _flush(path: Path) -> None:
         os.fsync(file.fileno())
 
 
+def _not_written(path: Path, error: OSError) -> OSError:
+    cure = "Anything that was there is unchanged. Free some space, or choose another place."
+    return type(error)(error.errno, f"Could not write {path} ({error.strerror or error}). {cure}")
+
+
 @contextlib.contextmanager
 def replacing_file(path: Path) -> Iterator[Path]:
     """Yields a temporary path, which takes the place of `path` if the block succeeds."""
@@ -30,6 +35,8 @@ def replacing_file(path: Path) -> Iterator[Path]:
         yield draft
         _flush(draft)
         draft.replace(path)
+    except OSError as error:
+        raise _not_written(path, error) from error
     finally:
         draft.unlink(missing_ok=True)
 
@@ -65,5 +72,7 @@ def replacing_folder(path: Path) -> Iterator[Path]:
             path.rename(previous_folder(path))
             draft.rename(path)
         shutil.rmtree(previous_folder(path), ignore_errors=True)
+    except OSError as error:
+        raise _not_written(path, error) from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)

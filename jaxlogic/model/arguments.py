@@ -41,7 +41,7 @@ def from_arguments(arguments: Mapping[str, Any]) -> tuple[Settings, Code]:
 
     backbone, soft_prior = arguments["backbone"], arguments["soft_prior"]
     atoms, connectives = _listed(arguments["atoms"]), _listed(arguments["connectives"])
-    own = [item for item in atoms if isinstance(item, CustomAtom)]
+    own: list[Any] = [item for item in atoms if isinstance(item, CustomAtom)]
     written = [item for item in atoms if not isinstance(item, CustomAtom)]
     if any(map(callable, written + connectives)) or callable(backbone):
         raise InputError(

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +54,7 @@ def train(run: RunSettings, tell: Callable[[str], None]) -> Run:
     for note in data.notes:
         tell(note)
 
-    arguments = to_arguments(settings, Code()) | {
+    arguments: dict[str, Any] = to_arguments(settings, Code()) | {
         "text_columns": data.text_columns or None,
         "verbose": True,
     }

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import os
 from pathlib import Path
+from typing import Any
 
 import jax
 from jax.experimental.compilation_cache import compilation_cache
@@ -12,7 +13,8 @@ from jax.experimental.compilation_cache import compilation_cache
 @functools.cache
 def use_compilation_cache() -> None:
     """Points JAX at `~/.cache/jaxlogic`, unless the user has set up or turned off its cache."""
-    if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:
+    config: Any = jax.config
+    if config.jax_compilation_cache_dir or not config.jax_enable_compilation_cache:
         return
     with contextlib.suppress(OSError, RuntimeError):  # Without a home to write to, just compile.
         folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "jaxlogic"

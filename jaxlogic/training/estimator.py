@@ -78,7 +78,7 @@ def balanced_rules(
     A rule belongs to its commonest class, or to its side of the mean target. Where a class has
     too few rules of a length, they repeat.
     """
-    total = count_rules(arena, np.zeros((1, padded), np.int32)).rows[0]
+    total = float(count_rules(arena, np.zeros((1, padded), np.int32)).rows[0])
     fewest, most = min(own.min_rows, total / 20), own.max_share * total
     sample = []
     for length in range(1, padded + 1):

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -108,7 +108,7 @@ class Fitted(Plain):
             return Selector(settings.max_length, settings.search_beam_width, limit)
         atoms, features = self.relevance.vectors.shape
         shapes = atoms, features, self.backbone.blueprint.width, self.backbone.outputs
-        form = own.width, own.kind, own.depth, own.heads, own.hints, own.allow_empty
+        form: Any = own.width, own.kind, own.depth, own.heads, own.hints, own.allow_empty
         blueprint = GeneratorBlueprint(*shapes, settings.max_length, *form)
         # Among few atoms, one matrix product over all of them is quicker than a list for each row.
         listed = None if atoms <= 4 * limit else limit

@@ -47,7 +47,10 @@ class _Standing(NamedTuple):
         shape = self.best, (self.state if len(leaves) > len(self.best) else None)
         epoch, best_epoch, score = arrays["numbers"].tolist()
         return _Standing(
-            int(epoch), int(best_epoch), score, *jax.tree.structure(shape).unflatten(leaves)
+            int(epoch),
+            int(best_epoch),
+            score,
+            *jax.tree.unflatten(jax.tree.structure(shape), leaves),
         )
 
 
@@ -99,9 +102,9 @@ class Trainer:
         return min(steps, self.settings.max_steps or steps), size
 
     def _put(self, tree: Any, *axes: str | None) -> Any:
-        if self.mesh is None:
+        if (mesh := self.mesh) is None:
             return jax.device_put(tree)
-        return jax.tree.map(lambda leaf: place(leaf, self.mesh, *axes), tree)
+        return jax.tree.map(lambda leaf: place(leaf, mesh, *axes), tree)
 
     def _recall(self, name: str, standing: _Standing) -> _Standing:
         saved = self.checkpoints.read(name) if self.checkpoints else None

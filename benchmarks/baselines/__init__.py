@@ -1,0 +1,1 @@
+"""SENN and RCN, the self-explaining models that the SELOR paper compares itself with."""

@@ -1,0 +1,120 @@
+"""SENN (Alvarez-Melis and Jaakkola, 2018): a linear model whose coefficients a network computes.
+
+The concepts are raw: a table's encoded columns, or a text's words, and a constant 1.
+"""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlogic.nn.backbone import BackboneBlueprint, Inputs, take
+from jaxlogic.nn.blocks import map_blocks
+from jaxlogic.nn.blueprint import Weights, assemble, layout
+from jaxlogic.nn.table import unpack_bytes
+from jaxlogic.training.backbone import label_loss, prediction_loss
+from jaxlogic.training.epoch import Pace
+from jaxlogic.training.loop import Trainer, shuffled
+
+STABILITIES = (0.0, 1e-4, 1e-2, 1.0)
+
+
+@dataclass(frozen=True)
+class Senn:
+    """Relevances are a linear map of the backbone's vector.
+
+    Inputs are the backbone's, followed by the concepts: floats, or for text packed word truths.
+    """
+
+    backbone: BackboneBlueprint
+    text: bool
+
+    @property
+    def trainable(self) -> frozenset[str]:
+        return layout(self.backbone).trainable | {"slopes", "offsets"}
+
+    def first_weights(self, backbone: Weights, inputs: Inputs) -> Weights:
+        """A backbone's first weights, and relevances that start at zero."""
+        shape = inputs[-1].shape[1] * (8 if self.text else 1) + 1, self.backbone.outputs
+        slopes = np.zeros((*shape, self.backbone.width), np.float32)
+        return backbone | {"slopes": slopes, "offsets": np.zeros(shape, np.float32)}
+
+    def concepts(self, inputs: Any) -> jax.Array:
+        """`h(x)`, `[rows, concepts]`."""
+        raw = unpack_bytes(inputs[-1]).astype(jnp.float32) if self.text else inputs[-1]
+        return jnp.pad(raw, [(0, 0), (0, 1)], constant_values=1)
+
+    def contributions(self, weights: Weights, inputs: Any) -> jax.Array:
+        """The explanation: `theta_jk(x) h_j(x)`, `[rows, concepts, classes]`."""
+        vectors, _ = assemble(self.backbone, weights)(inputs, None)
+        scaled = vectors / self.backbone.width**0.5
+        relevances = jnp.einsum("mkd,rd->rmk", weights["slopes"], scaled) + weights["offsets"][None]
+        return relevances * self.concepts(inputs)[:, :, None]
+
+    def outputs(
+        self, weights: Weights, inputs: Any, key: Any = None
+    ) -> tuple[jax.Array, jax.Array]:
+        """The logits, and each row's instability: the logits' Jacobian with the concepts held."""
+        concepts, network = self.concepts(inputs), assemble(self.backbone, weights)
+        slopes = jnp.einsum("rm,mkd->rkd", concepts, weights["slopes"]) / self.backbone.width**0.5
+        if self.text:  # Tokens have no gradient, so the Jacobian is taken at the vector.
+            vectors, jacobian = network(inputs, key)[0], slopes
+        else:
+            vectors, pull = jax.vjp(lambda x: network((x,), key)[0], inputs[0])
+            (jacobian,) = jax.vmap(pull, in_axes=1, out_axes=1)(slopes)
+        logits = jnp.einsum("rkd,rd->rk", slopes, vectors) + concepts @ weights["offsets"]
+        return logits, jnp.sqrt(jnp.square(jacobian).sum(axis=(1, 2)) + 1e-12)
+
+    def __call__(self, weights: Weights, key: jax.Array, batch: Any, stability: Any) -> jax.Array:
+        logits, instability = self.outputs(weights, batch[0], key)
+        return label_loss(logits, batch[1]) + stability * instability.mean()
+
+    def probabilities(self, weights: Weights, inputs: Inputs) -> np.ndarray:
+        """The class probabilities of any number of rows."""
+        held = jax.device_put(weights)
+        return map_blocks(lambda block: _probabilities(self, held, block), inputs, 256)
+
+    def fit(
+        self,
+        trainer: Trainer,
+        start: Weights,
+        inputs: Inputs,
+        targets: np.ndarray,
+        held: np.ndarray,
+        stability: float,
+    ) -> tuple[Weights, float]:
+        """Trains end to end. Returns the best epoch's weights, and their loss on the `held` rows."""
+        own, rows = trainer.settings.backbone, np.flatnonzero(~held)
+        shape = trainer.epoch_shape(len(rows), own.batch_size)
+
+        def batches(rng: np.random.Generator) -> Iterator[Any]:
+            picked = shuffled(rng, rows, shape)
+            yield take(inputs, picked), targets[picked]
+
+        def validate(weights: Weights) -> float:
+            return prediction_loss(self.probabilities(weights, take(inputs, held)), targets[held])
+
+        weights, _ = trainer.train(
+            "SENN",
+            self,
+            self.first_weights(start, inputs),
+            batches,
+            Pace(
+                own.learning_rate,
+                own.weight_decay,
+                term_decay=trainer.settings.text.bag_weight_decay,
+            ),
+            own.epochs,
+            context=np.float32(stability),
+            validate=validate,
+        )
+        return weights, validate(weights)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _probabilities(senn: Senn, weights: Weights, inputs: Any) -> jax.Array:
+    return jax.nn.softmax(senn.outputs(weights, inputs)[0])

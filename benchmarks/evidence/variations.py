@@ -1,0 +1,109 @@
+"""Experiments on Adult that change one thing: a part, the rule length, the labels or the seed."""
+
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+from lightgbm import LGBMClassifier
+
+from benchmarks.common import fitted, for_trees, load, scores
+from benchmarks.evidence.table2 import paper_model
+from jaxlogic import RuleClassifier
+from jaxlogic.metrics import Metrics
+from jaxlogic.training.estimator import draw_rules
+
+# Each label under which a model is kept, with its title and its arguments.
+ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    "default": ("Default", {}),
+    "search": ("No generator (`search`)", {"selector": "search"}),
+    "taught": ("No estimator: imitation alone", {"settings": {"generator.epochs": 0}}),
+    "no-prior": ("No sufficiency prior", {"settings": {"prior.gamma": 0, "prior.dissent_cost": 0}}),
+}
+LENGTHS = range(1, 7)
+NOISE = (0.05, 0.1, 0.15, 0.2)
+
+
+def _evaluate(options: Namespace, seed: int, label: str, **own: Any) -> Metrics:
+    split = load("adult", options.data, seed)
+    return fitted(options, "adult", seed, label, **own).evaluate(split.X_test, split.y_test)
+
+
+def ablation(options: Namespace, label: str, seed: int) -> Metrics:
+    """One of `ABLATIONS`."""
+    return _evaluate(options, seed, label, **ABLATIONS[label][1])
+
+
+def length(options: Namespace, atoms: int, seed: int) -> Metrics:
+    """The search, with rules of at most so many atoms."""
+    label = "search" if atoms == 4 else f"length-{atoms}"
+    return _evaluate(options, seed, label, selector="search", max_length=atoms)
+
+
+def estimator_errors(options: Namespace, preset: str, seed: int) -> dict[int, Metrics]:
+    """By length, the mean absolute errors on fresh random rules that cover at least 200 rows."""
+    model = (
+        paper_model(options, "adult", seed) if preset == "paper" else fitted(options, "adult", seed)
+    )
+    state, lengths = model._fitted, np.repeat(np.arange(1, 5), 1000)
+    truth = state.pool.evaluate(model._table(load("adult", options.data, seed).X_test))
+    rules = draw_rules(np.random.default_rng(seed), truth, state.arena, lengths, 4)
+    rules = rules[state.census.counts(rules).sum(axis=1) >= 200]
+    counts, (shares, rows) = state.census.counts(rules), state.estimate(rules)
+    errors = {
+        "share": np.abs(shares[:, 1] - counts[:, 1] / counts.sum(axis=1)),
+        "coverage": np.abs(rows - counts.sum(axis=1)) / state.index.size,
+    }
+    atoms = np.count_nonzero(rules, axis=1)
+    return {
+        n: {key: error[atoms == n].mean() for key, error in errors.items()} for n in range(1, 5)
+    }
+
+
+def noise(options: Namespace, share: float, seed: int) -> dict[str, Metrics]:
+    """With that share of the training labels flipped, on clean test rows."""
+    split = load("adult", options.data, seed)
+    first, second = sorted(set(split.y))
+    flipped = np.random.default_rng(seed).random(len(split.y)) < share
+    y = np.where((split.y == second) ^ flipped, second, first)
+    model, trees = RuleClassifier(random_state=seed).fit(split.X, y), for_trees(split)
+    peer = LGBMClassifier(random_state=seed, verbose=-1).fit(trees.X, y)
+    return {
+        "Rules": scores(split.y_test, model.predict_proba(split.X_test)),
+        "Backbone": scores(split.y_test, model.backbone_proba(split.X_test)),
+        "LightGBM": scores(split.y_test, peer.predict_proba(trees.X_test)),
+    }
+
+
+def _agreement(first: Any, second: Any) -> Metrics:
+    def overlap(a: set[Any], b: set[Any]) -> float:
+        return len(a & b) / len(a | b) if a | b else 1.0
+
+    lines = [
+        (
+            a.prediction == b.prediction,
+            set(a.atoms) == set(b.atoms),
+            overlap(set(a.atoms), set(b.atoms)),
+            overlap(*({atom.column for atom in reason.atoms} for reason in (a, b))),
+        )
+        for a, b in zip(first, second, strict=True)
+    ]
+    return dict(
+        zip(("prediction", "rule", "atoms", "columns"), np.mean(lines, axis=0), strict=True)
+    )
+
+
+def stability(options: Namespace, preset: str, seed: int) -> dict[str, Metrics]:
+    """Agreement with the next seed's model, and with each row's near twin under this one."""
+    model, other = (
+        paper_model(options, "adult", s) if preset == "paper" else fitted(options, "adult", s)
+        for s in (seed, seed + 1)
+    )
+    X, rng = load("adult", options.data, seed).X_test, np.random.default_rng(seed)
+    twins = X.assign(
+        age=X.age + rng.choice([-1, 1], len(X)), fnlwgt=X.fnlwgt * rng.uniform(0.99, 1.01, len(X))
+    )
+    own = model.explain(X)
+    return {
+        "Two seeds": _agreement(own, other.explain(X)),
+        "Near twins": _agreement(own, model.explain(twins)),
+    }

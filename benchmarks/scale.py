@@ -1,0 +1,131 @@
+"""Time and memory as rows, columns, classes and texts grow. Each job has a process of its own."""
+
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+import jaxlogic
+from benchmarks.common import Targets, arguments, in_new_process, markdown, remembered, timed
+from jaxlogic.analysis.bench import median_seconds
+from jaxlogic.config import read_run
+from jaxlogic.data.adult import TARGET, load_adult
+from jaxlogic.model import runs
+from jaxlogic.model.sources import Source
+
+Figures = dict[str, Any]
+SIZES = (100_000, 1_000_000, 10_000_000)
+
+
+def write_adult(path: Path, rows: int) -> None:
+    """Adult's training rows drawn again and again, with jittered numbers and six columns of noise."""
+    adult, rng = load_adult()["train"], np.random.default_rng(rows)
+
+    def part() -> pa.Table:
+        frame = adult.iloc[rng.integers(len(adult), size=SIZES[0])].reset_index(drop=True)
+        for name in ("age", "hours-per-week"):
+            frame[name] += rng.integers(-2, 3, len(frame))
+        frame["fnlwgt"] *= rng.uniform(0.9, 1.1, len(frame))
+        noise = {f"noise{at}": rng.normal(size=len(frame)).round(3) for at in range(6)}
+        return pa.Table.from_pandas(frame.assign(**noise))
+
+    with pq.ParquetWriter(path, part().schema) as writer:
+        for _ in range(rows // SIZES[0]):
+            writer.write_table(part())
+
+
+def train(folder: Path, rows: int) -> Figures:
+    """`jaxlogic train` on all rows of a Parquet file; then the time to choose rules, uncounted."""
+    changes = {"source": str(folder / f"{rows}.parquet"), "target": TARGET, "holdout": 0}
+    run = read_run(None, {"data": changes, "out": str(folder / f"model{rows}")})
+    result, seconds = timed(lambda: runs.train(run, print))
+    state, X = result.model._fitted, load_adult()["test"]
+    y, X = X.pop(TARGET), X.assign(**{f"noise{at}": 0.0 for at in range(6)})
+    queries, weights = (
+        next(state.read(result.model._table(X))),
+        state.selector.prepare(state.generator),
+    )
+    choosing = median_seconds(lambda: state.selector.choose(state.arena, weights, queries)) / len(X)
+    quality = result.model.evaluate(X, y)["roc_auc"]
+    return {"seconds": seconds, "choose_ms": 1e3 * choosing, "roc_auc": quality}
+
+
+def stream(folder: Path, rows: int) -> Figures:
+    """`jaxlogic explain --out`, with the smallest model."""
+    model = jaxlogic.load(folder / f"model{SIZES[0]}")
+    batches = Source(str(folder / f"{rows}.parquet")).explain(model, None)
+    return {"seconds": timed(lambda: runs.write_explanations(folder / "out.parquet", batches))[1]}
+
+
+def shaped(columns: int, classes: int) -> Figures:
+    """20,000 rows of normal noise, whose class follows two of the columns nine times in ten."""
+    rng, side = np.random.default_rng(0), int(classes**0.5)
+    X = pd.DataFrame(rng.normal(size=(22_000, columns)).astype(np.float32)).add_prefix("x")
+    y = pd.qcut(X.x0, side, labels=False) * side + pd.qcut(X.x1, side, labels=False)
+    y = y.where(rng.random(len(y)) < 0.9, rng.integers(classes, size=len(y)))
+    model, seconds = timed(lambda: jaxlogic.RuleClassifier().fit(X[2000:], y[2000:]))
+    figures = model.evaluate(X[:2000], y[:2000])
+    return {"seconds": seconds, "roc_auc": figures["roc_auc"], "accuracy": figures["accuracy"]}
+
+
+def texts(rows: int) -> Figures:
+    """Texts of 20 words from 5,000, whose label follows a hidden score of each word."""
+    rng = np.random.default_rng(0)
+    words, weight = np.array([f"w{at}" for at in range(5000)], object), 1 / (np.arange(5000) + 200)
+    drawn = rng.choice(5000, (rows + 2000, 20), p=weight / weight.sum())
+    X, y = [" ".join(words[line]) for line in drawn], rng.laplace(size=5000)[drawn].sum(axis=1) > 0
+    model, seconds = timed(lambda: jaxlogic.RuleClassifier().fit(X[2000:], y[2000:]))
+    figures = model.evaluate(X[:2000], y[:2000])
+    return {"seconds": seconds, "roc_auc": figures["roc_auc"], "atoms": len(model.atoms_)}
+
+
+def growing() -> dict[str, Figures]:
+    """The jobs whose times and peaks are compared with each other, in one run."""
+    with tempfile.TemporaryDirectory() as name:
+        folder, results = Path(name), {}
+        for rows in SIZES:
+            write_adult(folder / f"{rows}.parquet", rows)
+            results[f"train, {rows:,} rows"] = in_new_process(train, folder, rows)
+        for rows in SIZES[:2]:
+            results[f"explain, {rows:,} rows"] = in_new_process(stream, folder, rows)
+    return results
+
+
+def main() -> None:
+    folder = arguments(__doc__).parse_args().results
+    results = remembered(folder, "scale-rows", growing) | {
+        "fit, 1,000 columns": remembered(folder, "scale-columns", in_new_process, shaped, 1000, 4),
+        "fit, 100 classes": remembered(folder, "scale-classes", in_new_process, shaped, 20, 100),
+        "fit, 500,000 texts": remembered(folder, "scale-texts", in_new_process, texts, 500_000),
+    }
+    columns = ["seconds", "gigabytes", "choose_ms", "roc_auc"]
+    print(
+        markdown(["Job", *columns], ([job, *map(own.get, columns)] for job, own in results.items()))
+    )
+
+    targets = Targets()
+    small, middle, large = (results[f"train, {rows:,} rows"] for rows in SIZES)
+    short, long = (results[f"explain, {rows:,} rows"] for rows in SIZES[:2])
+    for name, (less, more) in {
+        "train, 1M over 100k rows": (small, middle),
+        "train, 10M over 1M rows": (middle, large),
+        "explain, 1M over 100k rows": (short, long),
+    }.items():
+        targets.at_most(f"{name}: time", more["seconds"] / less["seconds"], 12)
+    targets.at_most(
+        "choosing, 10M over 100k rows: time", large["choose_ms"] / small["choose_ms"], 1.25
+    )
+    targets.at_most(
+        "explain, 1M over 100k rows: memory", long["gigabytes"] / short["gigabytes"], 1.25
+    )
+    targets.at_most("train, 10M rows: GB", large["gigabytes"], 8)
+    targets.at_most("fit, 500,000 texts: GB", results["fit, 500,000 texts"]["gigabytes"], 4)
+    targets.finish()
+
+
+if __name__ == "__main__":
+    main()
