@@ -8,13 +8,18 @@ from hypothesis import HealthCheck, settings
 from jaxlogic import RuleClassifier, RuleRegressor
 from tests.tables import bills, customers, reviews
 
-jax.config.update("jax_num_cpu_devices", 8)
-jax.config.update("jax_numpy_rank_promotion", "raise")
-# Workers and subprocesses share what they compile.
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", tempfile.mkdtemp(prefix="jaxlogic-tests-"))
-os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
-jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
-jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+# Through the environment too, so that workers and subprocesses share what they compile.
+for name, value in {
+    "jax_num_cpu_devices": 8,
+    "jax_numpy_rank_promotion": "raise",
+    "jax_compilation_cache_dir": os.getenv("JAX_COMPILATION_CACHE_DIR")
+    or tempfile.mkdtemp("-jaxlogic"),
+    "jax_persistent_cache_min_compile_time_secs": 0,
+}.items():
+    os.environ[name.upper()] = str(value)
+    jax.config.update(name, value)
+if jax.__version__.startswith("0.10."):  # Compiling is most of the suite, and this saves a third.
+    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 
 settings.register_profile(
     "seeded",

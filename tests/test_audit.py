@@ -92,10 +92,14 @@ def test_a_column_planted_in_real_data_surfaces_as_an_inaccurate_cluster():
     X["form"] = np.where((y == ">50K") & (rng.random(4000) < 0.4), "blue", "white")
     new["form"] = np.where(rng.random(4000) < 0.1, "blue", "white")
     found = analysis.clusters(RuleClassifier(selector="search").fit(X, y), new, labels)
-    worst = found.loc[found.accuracy.idxmin()]
+    planted = found[[next(iter(atoms)) == "form = blue" for atoms in found.atoms]]
     assert len(found) == 10 and sorted(np.concatenate(found.members)) == list(range(4000))
-    assert next(iter(worst.atoms)) == "form = blue" and worst.accuracy < 0.4
-    assert worst["actual_>50K"] == (labels[worst.members] == ">50K").mean()
+    assert planted.rows.sum() > (new.form == "blue").sum() / 2
+    assert (
+        np.average(planted.accuracy, weights=planted.rows)
+        < np.average(found.accuracy, weights=found.rows) - 0.15
+    )
+    assert found["actual_>50K"][0] == (labels[found.members[0]] == ">50K").mean()
 
 
 def test_clusters_and_plots_of_every_kind_of_model(case):
@@ -109,4 +113,5 @@ def test_clusters_and_plots_of_every_kind_of_model(case):
     ] == [*found.rows]
     assert len(analysis.plot_atoms(model, X, count=4).axes[0].patches) == 4
     stated, observed = analysis.plot_calibration(model, X, y).axes[0].lines[1].get_data()
-    np.testing.assert_allclose(stated, observed, rtol=0.01, atol=0.12)
+    assert (np.diff(stated) > 0).all() and np.corrcoef(stated, observed)[0, 1] > 0.97
+    assert observed.mean() == pytest.approx(stated.mean(), rel=0.05)

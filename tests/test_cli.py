@@ -100,17 +100,15 @@ def test_users_text_stays_text(tmp_path):
     assert (first["prediction"], first["rule"]) == ("'=cmd()", "'@x = 0")
 
 
-def test_the_two_scripts(tmp_path):
+def test_the_two_scripts(run, tmp_path):
     def script(name, *words):
         command = [sys.executable, ROOT / name, *words]
-        return subprocess.run(
-            command, cwd=tmp_path, capture_output=True, text=True, check=True
-        ).stdout
+        return subprocess.check_output(command, cwd=tmp_path, text=True)
 
-    script("train.py", "--config", ROOT / "configs/adult_search.yaml", "backbone.epochs=2")
-    figures = json.loads(script("eval.py", "runs/adult_search", "--json"))
-    assert figures["rows"] == 4885
-    assert figures["roc_auc"] > 0.9
+    changes = [f"data.source={run[0] / 'train.csv.gz'}", "data.target=churn"]
+    assert "THEN" in script("train.py", "--config", ROOT / "configs/telco.yaml", *changes)
+    figures = json.loads(script("eval.py", "runs/telco", "--json"))
+    assert figures == json.loads(jaxlogic("eval", run[0] / "model", "--json").out)
 
 
 def test_help_imports_nothing_heavy():

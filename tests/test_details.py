@@ -65,6 +65,6 @@ def test_the_table_of_rules_has_their_record_on_the_given_rows(model, test):
 
 def test_a_notebook_gets_marked_words_and_escaped_text(reader):
     html = reader.explain(
-        pd.DataFrame({"text": ["<b>a</b> Refund & more"], "stars": [1]})
+        pd.DataFrame({"text": ["<b>a</b> Refund & more"], "stars": [3]})
     )._repr_html_()
     assert "&lt;b&gt;a&lt;/b&gt; <mark>Refund</mark> &amp; more" in html

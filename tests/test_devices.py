@@ -75,7 +75,8 @@ def test_two_processes_fit_one_model_from_their_own_files(train, test, tmp_path)
         [],
     )
     environment = {k: v for k, v in os.environ.items() if "proxy" not in k.lower()} | {
-        "JAX_PLATFORMS": "cpu"
+        "JAX_PLATFORMS": "cpu",
+        "JAX_NUM_CPU_DEVICES": "2",
     }
     for host, part in enumerate((rows[:500], rows[500:])):
         part.to_parquet(tmp_path / f"{host}.parquet")
@@ -87,7 +88,7 @@ def test_two_processes_fit_one_model_from_their_own_files(train, test, tmp_path)
             "--hosts=2",
             f"--host={host}",
         ]
-        words += ["--settings", json.dumps({"generator.epochs": 0})]
+        words += ["--settings", json.dumps({"generator.epochs": 0, "validation_share": 0})]
         hosts.append(
             subprocess.Popen(
                 [sys.executable, script, *words],

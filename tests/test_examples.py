@@ -20,7 +20,7 @@ RUNNABLE = re.compile(r"(?ms)^```(python|console)\n(.*?)^```")
     [("digits", "ink in the", 0.75), ("functional", "IF x2 >= 0 AND x5 < 0 THEN", 0.99)],
 )
 def test_example_scripts(name, rule, least, capsys):
-    runpy.run_path(ROOT / "examples" / f"{name}.py", run_name="__main__")
+    runpy.run_path(f"{ROOT}/examples/{name}.py", run_name="__main__")
     printed = capsys.readouterr().out
     assert rule in printed
     assert float(re.search(r"Accuracy (\d\.\d+)", printed)[1]) > least

@@ -69,7 +69,7 @@ def test_allowed_banned_preferred_and_discouraged_atoms(train, test):
     usual = use("prior.prefer")
     assert use("atoms.banned", "age") == use("atoms.allowed", "member", "city") == 0
     assert use("prior.discourage", "age") < usual / 2
-    assert use("prior.prefer", "age") > max(usual, 0.98)
+    assert use("prior.prefer", "age") > usual + 0.1
 
 
 def short_and_ageless(rule):

@@ -129,7 +129,7 @@ class PriorSettings:
     length_cost: Weight = 0.001
     support_bonus: Weight = 0.002
     dissent_cost: Weight = 0.15
-    balance: Annotated[float, Range(0, 1)] = 0.3
+    balance: Annotated[float, Range(0, 1)] | Auto = "auto"
     idle_word_cost: Weight = 0.1
     prefer: tuple[str, ...] = ()
     discourage: tuple[str, ...] = ()

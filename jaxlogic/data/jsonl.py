@@ -42,7 +42,7 @@ def _objects(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
             if not written.strip() or written.startswith("```"):
                 continue
             whole = written.lstrip().startswith("[") and "]" not in written.rstrip()[-1:]
-            found = _parse(written + text.read() if whole else written, path, line)
+            found = _parse(written + text.read() if whole else written.rstrip(), path, line)
             for item in found if isinstance(found, list) else [found]:
                 if not isinstance(item, dict):
                     raise InputError(

@@ -29,6 +29,5 @@ def wilson_interval(hits: Any, rows: Any, z: float = Z_95) -> tuple[Any, Any]:
     """The Wilson score interval of the share `hits / rows`, 95% by default; (0, 1) for no rows."""
     centre = hits + z**2 / 2
     half = z * (hits * (rows - hits) / (rows + (rows == 0)) + z**2 / 4) ** 0.5
-    return ((centre - half) / (rows + z**2)).clip(0, 1), ((centre + half) / (rows + z**2)).clip(
-        0, 1
-    )
+    low, high = (centre - half) / (rows + z**2), (centre + half) / (rows + z**2)
+    return low.clip(0, 1), high.clip(0, 1)

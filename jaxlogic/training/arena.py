@@ -69,6 +69,8 @@ def make_arena(
     costs = (steered + preference_costs(pool, schema, settings))[:, None]
     # A fixed rule fills the whole length, so that nothing is added to it or pruned from it.
     sizes = np.where(pool.where(lambda atom: atom.op == FIXED), settings.max_length, pool.sizes)
+    outputs = relevance.idleness.shape[1]
+    balance = (0.7 if outputs > 2 else 0.3) if prior.balance == "auto" else prior.balance
     priors = Priors(
         gamma=np.float32(prior.gamma),
         length_cost=np.float32(prior.length_cost),
@@ -76,7 +78,7 @@ def make_arena(
         pseudo_rows=np.float32(tuning.pseudo_rows),
         beta=np.float32(tuning.beta),
         min_support=np.float32(tuning.min_support),
-        balance=np.float32(prior.balance),
+        balance=np.float32(balance),
         dissent_cost=np.float32(prior.dissent_cost),
         class_weights=tuning.class_weights and np.array(tuning.class_weights, np.float32),
         atom_costs=prior.idle_word_cost * relevance.idleness + costs,

@@ -28,6 +28,8 @@ def write_arrays(folder: Path, arrays: Mapping[str, Any]) -> None:
             checkpointer.save(folder.resolve(), args=ocp.args.StandardSave(tree))
     except ValueError as error:  # TensorStore's way to report a full disk.
         raise OSError(f"Could not write {folder}: {str(error).partition(' [')[0]}") from error
+    if (stamp := folder / "commit_success.txt").exists():
+        stamp.write_text("Saved.\n")  # Orbax notes the absolute path, which is not ours to pass on.
 
 
 def read_arrays(folder: Path) -> dict[str, np.ndarray]:
