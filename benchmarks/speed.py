@@ -1,12 +1,16 @@
 """Whole jobs on Adult beside their peers, and the default fit on Yelp. Run it on a quiet machine."""
 
 import os
+import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from benchmarks import peers
 from benchmarks.common import (
@@ -19,8 +23,9 @@ from benchmarks.common import (
     remembered,
     timed,
 )
-from jaxlogic import RuleClassifier
+from jaxlogic import RuleClassifier, analysis
 from jaxlogic.analysis.bench import median_seconds
+from jaxlogic.data.adult import TARGET, load_adult
 
 
 def fit(options: Namespace, name: str) -> dict[str, float]:
@@ -60,6 +65,22 @@ def on_adult(options: Namespace) -> dict[str, Any]:
     }
 
 
+def report(options: Namespace) -> dict[str, float]:
+    """The seconds to write the report of 50,000 rows, and for Chromium to load and draw it."""
+    from playwright.sync_api import sync_playwright
+
+    rows = pd.concat(load_adult().values()).sample(50_000, replace=True, random_state=0)
+    model, y = fitted(options, "adult", 0), rows.pop(TARGET)
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        path = Path(folder, "report.html")
+        _, writing = timed(lambda: analysis.report(model, rows, y, path))
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page(
+            offline=True
+        )
+        _, opening = timed(lambda: (page.goto(path.as_uri()), page.screenshot()))
+    return {"writing": writing, "opening": opening}
+
+
 def main() -> None:
     options = arguments(__doc__).parse_args()
     adult = remembered(options.results, "speed-adult", on_adult, options)
@@ -88,6 +109,8 @@ def main() -> None:
     ):
         targets.at_least(f"rate over {name}", others[name]["seconds"] / ours, factor)
     targets.at_most("one row, ms", 1e3 * adult["one_row"], 5)
+    page = remembered(options.results, "speed-report", report, options)
+    targets.at_most("report of 50,000 rows, seconds to open", page["opening"], 2)
     targets.at_most("--help, seconds", adult["help"], 0.5)
     targets.finish()
 

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pytest
 
 from jaxlogic import DataWarning, InputError, RuleClassifier, load
-from jaxlogic.config import FileSettings
+from jaxlogic.config import DataSettings, FileSettings
 from jaxlogic.data import files, limits, sources
 from jaxlogic.data.files import TableFile
 from tests.cli import jaxlogic
@@ -126,3 +126,32 @@ def test_a_whole_run_opens_no_connection(train, tmp_path, monkeypatch):
     jaxlogic("train", "d.csv", "--target", "churn", "--set", "selector=search")
     jaxlogic("report", "runs/d")
     assert tried == []
+
+
+def test_typography_makes_no_new_category_or_label(tmp_path):
+    lines = [
+        "city,y",
+        "-,---",
+        "O'Neil,no",
+        "O’Neil,no.",
+        "O'Neil,no",
+        "La Paz,ｙｅｓ",
+        "La Paz,yes",
+        "La\xa0Paz,yes",
+    ]
+    (tmp_path / "d.csv").write_text("\n".join(lines), "utf-8")
+    data = sources.load_dataset(DataSettings(str(tmp_path / "d.csv"), "y", holdout=0), 0)
+    assert data.corpus.preview().city.tolist() == ["O'Neil"] * 3 + ["La Paz"] * 3
+    assert data.y.tolist() == ["no"] * 3 + ["yes"] * 3
+    assert len(data.notes) == 4
+
+
+@pytest.mark.parametrize("name", ["d.xlsx", "d.jsonl"])
+def test_a_real_number_and_a_text_with_a_thousands_point_are_told_apart(name, tmp_path):
+    frame = pd.DataFrame({"text": ["3.756", "4.505,85"], "real": [3.756, 1.5]})
+    frame.to_excel(tmp_path / "d.xlsx", index=False)
+    frame.to_json(tmp_path / "d.jsonl", orient="records", lines=True)
+    assert TableFile(tmp_path / name).read().to_dict("list") == {
+        "text": [3756, 4505.85],
+        "real": [3.756, 1.5],
+    }

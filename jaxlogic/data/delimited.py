@@ -215,9 +215,12 @@ def batch_rows(
     names, width = column_names(header), len(header)
     check_width(width, path)
     short: list[int] = []
+    below = head[at + 1 :]
+    if below and width > 1 and re.fullmatch(r"\s*[-=][-=\s]*", "".join(below[0][1])):
+        notes.append(f"{path.name}: line {below.pop(0)[0]} holds only dashes, and was skipped.")
 
     def body() -> Iterator[Row]:
-        for line, cells in itertools.chain(head[at + 1 :], rows):
+        for line, cells in itertools.chain(below, rows):
             # In a file of one column, a quoted empty cell is a row with a gap.
             if not any(map(str.strip, cells)) and not (width == 1 and list(cells) == [""]):
                 continue

@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxlogic.data.delimited import open_text
 from jaxlogic.data.limits import MAX_CELL, check_width
-from jaxlogic.data.spelling import tidy
+from jaxlogic.data.spelling import stored_number, tidy
 from jaxlogic.errors import InputError
 
 _START = re.compile(r'\s*(```\w*\s*)?(\[\s*)?\{\s*("(?:[^"\\]|\\.)*"\s*:|\})')
@@ -28,7 +28,7 @@ def is_json(path: Path, encoding: str) -> bool:
 def _parse(text: str, path: Path, line: int) -> Any:
     try:
         # Numbers stay as they are written, and are typed with all other cells.
-        return json.loads(text, parse_float=str, parse_int=str, parse_constant=str)
+        return json.loads(text, parse_float=stored_number, parse_int=str, parse_constant=str)
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(
             f"{path}, line {line + getattr(error, 'lineno', 1) - 1} is not valid JSON "

@@ -7,7 +7,7 @@ import pandas as pd
 from jaxlogic.config import FileSettings
 from jaxlogic.data.corpus import concat_frames
 from jaxlogic.data.kinds import is_free_text
-from jaxlogic.data.spelling import Spelling, fold, is_written
+from jaxlogic.data.spelling import Spelling, commonest_spellings, fold, is_written, typed_plainly
 from jaxlogic.data.table import Column, Name
 from jaxlogic.errors import InputError, listing, unknown_name
 
@@ -84,9 +84,20 @@ class TableSource:
             if kind == "category" and name not in forced and is_free_text(frame[name]):
                 continue
             values = self._spelling.read(frame[name], Column(name, kind), fitted=False)
-            frame[name] = values.astype("category") if kind == "category" else values
+            frame[name] = self._categorical(values) if kind == "category" else values
         frame.attrs["percents"] = self._spelling.percents
         return frame.reset_index(drop=True)
+
+    def _categorical(self, values: pd.Series) -> pd.Series:
+        changes = commonest_spellings(values.value_counts(), typed_plainly)
+        if changes:
+            rare, common = next(iter(changes.items()))
+            self.notes.append(
+                f"Column {values.name!r}: values that differ only in the kind of quotes, dashes or "
+                f"spaces are read as one, such as {rare!r} and {common!r}."
+            )
+            values = values.map(changes).fillna(values).astype("string")
+        return values.astype("category")
 
     def column(self, name: str) -> pd.Series:
         """Reads one column alone, with the kind that its values suggest."""

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -36,6 +36,9 @@ _PLAIN_NUMBER = r"-?(?:[0-9]{1,15}\.[0-9]*|\.[0-9]+|[0-9]{1,18})(?:[eE][-+]?[0-9
 _CODE = re.compile(r"0[0-9]+|[0-9]{19,}")
 _POSTCODE = re.compile(r"(?:^|[^a-z])(?:zip|plz|(?:zip|post|postal)[^a-z]?code)(?:$|[^a-z])")
 _SAMPLE = 2000
+_TYPOGRAPHY = str.maketrans(
+    "\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---", "\u200b\ufeff"
+)
 
 
 def tidy(text: str) -> str:
@@ -43,9 +46,32 @@ def tidy(text: str) -> str:
     return unicodedata.normalize("NFC", text.strip().strip("\0"))
 
 
+def typed_plainly(text: object) -> str:
+    """The text without what only word processors and keyboards tell apart: quotes, dashes, spaces."""
+    plain = unicodedata.normalize("NFKC", tidy(str(text))).translate(_TYPOGRAPHY)
+    return " ".join(plain.split())
+
+
 def fold(text: object) -> str:
     """The form in which two spellings of a name or a label are equal."""
-    return " ".join(tidy(str(text)).casefold().split())
+    return typed_plainly(text).casefold()
+
+
+def commonest_spellings(counts: pd.Series, form: Callable[[str], str]) -> dict[str, str]:
+    """From the counts of values: for each string that a commoner one shares its form with, that one."""
+    first: dict[str, str] = {}
+    ordered = counts[counts > 0].sort_values(ascending=False, kind="stable").index
+    spelt = {text: first.setdefault(form(text), text) for text in ordered if isinstance(text, str)}
+    return {text: common for text, common in spelt.items() if text != common}
+
+
+def stored_number(text: str) -> str:
+    """A real number's text, such that its point cannot pass for a thousands mark.
+
+    >>> stored_number("3.756"), stored_number("3.75")
+    ('3.7560', '3.75')
+    """
+    return f"{text}0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) else text
 
 
 def is_written(values: pd.Series) -> bool:
@@ -67,7 +93,7 @@ class Spelling:
         percent: `points` or `fraction`, if the user gave it.
         missing: Further spellings of a missing value.
         usual_decimal: The mark to assume where no value settles it; None to ask.
-        stores_numbers: Whether the source has real numbers, which reach us written with a point.
+        stores_numbers: Whether the source has real numbers, which reach us as `stored_number`s.
     """
 
     decimal: str | None = None
@@ -172,7 +198,7 @@ class Spelling:
     def _numbers(self, texts: pd.Series, column: Column, fitted: bool) -> pd.Series:
         mark = self.decimal or self.settled.get(column.name)
         is_plain = texts.str.fullmatch(_PLAIN_NUMBER) & ~texts.isin(self.missing)
-        if ((mark or self.usual_decimal) == "." or self.stores_numbers) and is_plain.all():
+        if (mark or self.usual_decimal) == "." and is_plain.all():
             whole = texts.str.fullmatch("-?[0-9]+").all()
             return texts.astype("Int64") if whole else texts.astype("float64")
         present = self._present(texts)
@@ -187,7 +213,11 @@ class Spelling:
             self.percents[column.name] = percent or "points"
         parsed = {text: parse_number(text, mark, percent or "points") for text in present}
         if self.stores_numbers:
-            parsed |= {text: parse_number(text, ".") for text in texts[is_plain]}
+            parsed |= {
+                text: parse_number(text, ".")
+                for text in texts[is_plain]
+                if parsed.get(text) is None
+            }
         numbers = [parsed.get(tidy(text)) for text in texts]
         whole = all(isinstance(n, int) and abs(n) < 2**63 for n in numbers if n is not None)
         return pd.Series(numbers, dtype="Int64" if whole else "float64")

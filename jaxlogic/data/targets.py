@@ -7,34 +7,33 @@ import numpy as np
 import pandas as pd
 
 from jaxlogic.data.numerals import parse_number
-from jaxlogic.data.spelling import GAPS, LOOSE_TRUTHS, fold
+from jaxlogic.data.spelling import GAPS, LOOSE_TRUTHS, commonest_spellings, fold
 from jaxlogic.data.table import plain
 from jaxlogic.errors import InputError
 
 MOST_NUMBERED_CLASSES = 20
 
 
+def _label_form(label: object) -> str:
+    return fold(label).removesuffix(".")
+
+
 def unify_labels(labels: pd.Series, notes: list[str]) -> pd.Series:
-    """Gives labels that differ only in letter case or spaces their commonest spelling."""
-    counts = labels.value_counts()
-    spellings: dict[str, str] = {}
-    changes = {}
-    for label in counts.index[counts > 0]:
-        if isinstance(label, str) and spellings.setdefault(fold(label), label) != label:
-            changes[label] = spellings[fold(label)]
-            notes.append(f"The label {label!r} is read as {changes[label]!r}.")
+    """Gives labels that differ only in case, spaces or a full stop their commonest spelling."""
+    changes = commonest_spellings(labels.value_counts(), _label_form)
+    notes += [f"The label {label!r} is read as {common!r}." for label, common in changes.items()]
     return labels.astype(object).replace(changes) if changes else labels
 
 
 def match_labels(labels: pd.Series, classes: Sequence[Any]) -> pd.Series:
     """Reads a file's labels as a model's classes, whatever their case and type. Others stay."""
     known = {plain(label): label for label in classes}
-    folded = {fold(label): label for label in classes}
+    folded = {_label_form(label): label for label in classes}
 
     def match(label: Any) -> Any:
         if not isinstance(label, str) or label in known:
             return label
-        text = fold(label)
+        text = _label_form(label)
         if text in folded:
             return folded[text]
         for typed in (parse_number(text, "."), parse_number(text, ","), LOOSE_TRUTHS.get(text)):

@@ -11,6 +11,7 @@ from typing import Any
 
 from jaxlogic.data.delimited import Row, find_header
 from jaxlogic.data.reading import find_column
+from jaxlogic.data.spelling import stored_number
 from jaxlogic.errors import InputError, listing
 
 
@@ -35,7 +36,9 @@ def _text(cell: Any) -> str:
         digits = cell.number_format
         if len(digits) > 1 and set(digits) == {"0"}:  # A code, shown with its leading zeros.
             return f"{value:0{len(digits)}.0f}"
-        return str(int(value) if value == int(value) and abs(value) < 1e15 else value)
+        return stored_number(
+            str(int(value) if value == int(value) and abs(value) < 1e15 else value)
+        )
     return "" if value is None else str(value)
 
 
