@@ -5,6 +5,7 @@ import pandas as pd
 from scipy import stats
 
 from jaxlogic.analysis.study import Study
+from jaxlogic.atoms.atom import WORD_OPS
 from jaxlogic.data.table import Name
 from jaxlogic.metrics import count_under, mean
 
@@ -60,12 +61,8 @@ def proxies(study: Study, codes: np.ndarray, names: list[str], own: Name | None)
         atom, top = pool.atoms[at], ((inside - elsewhere)[at] * np.sqrt(sizes)).argmax()
         if own is None or all(leaf.column != own for leaf in atom.leaves()):
             figures = strength[at].round(9), used.get(atom, 0.0), names[top]
-            source = (
-                atom.column if atom.column not in study.model._fitted.schema.texts else atom.value
-            )
-            lines.append(
-                [str(atom), *figures, inside[at, top], elsewhere[at, top], str(source or atom)]
-            )
+            source = atom if atom.column is None or atom.op in WORD_OPS else atom.column
+            lines.append([str(atom), *figures, inside[at, top], elsewhere[at, top], str(source)])
     found = pd.DataFrame(lines, columns=[*_PROXY_FIELDS, "source"])
     found = found.sort_values(["strength", "used"], ascending=False, kind="stable")
     # An atom and its opposite are equally strong, and neighbouring cuts nearly so.

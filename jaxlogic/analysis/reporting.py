@@ -22,16 +22,16 @@ from jaxlogic.errors import printable
 from jaxlogic.metrics import beside_backbone
 from jaxlogic.model import markup
 from jaxlogic.model.base import Folder, RuleModel
-from jaxlogic.model.counted import figure
+from jaxlogic.model.counted import figure, percent
 
 MOST_ROWS, MOST_RULES, MOST_ATOMS, MOST_CARDS = 100_000, 1000, 15, 12
 
 
-def _number(value: Any, percent: bool = False) -> str:
+def _number(value: Any, share: bool = False) -> str:
     if value is None or value != value:
         return ""
-    if percent:
-        return f"{value:.1%}"
+    if share:
+        return percent(value).replace("over ", ">").replace("under ", "<")
     if isinstance(value, int | np.integer):
         return f"{value:,}"
     return f"{value:.3f}" if 0.001 <= abs(value) < 100 else figure(value)

@@ -17,6 +17,17 @@ def figure(value: float, scale: float = 0.0) -> str:
     return f"{float(f'{value:.{min(4 + extra, 15)}g}'):,.15g}"
 
 
+def percent(share: float) -> str:
+    """A share with one decimal, which says all or none only where that is exactly so.
+
+    >>> percent(1), percent(0.9999), percent(0.0001)
+    ('100.0%', 'over 99.9%', 'under 0.1%')
+    """
+    if 0.999 < share < 1:
+        return "over 99.9%"
+    return "under 0.1%" if 0 < share < 0.001 else f"{share:.1%}"
+
+
 @dataclass(frozen=True, kw_only=True)
 class CountedRule:
     """A rule and its record on the training rows. docs/records.md describes the fields.
@@ -54,7 +65,7 @@ class CountedRule:
         else:
             text, (low, high) = printable(str(self.prediction)), self.interval or (0, 1)
             share = self.counts[self.prediction] / max(self.support, 1)
-            record = f"{share:.1%} of {rows} (95% interval {low:.1%} to {high:.1%})"
+            record = f"{percent(share)} of {rows} (95% interval {low:.1%} to {high:.1%})"
         record = record if self.support else "no training row matches"
         if self.estimated_support is not None:
             stated = f"{self.probabilities[self.prediction]:.1%} of" if self.probabilities else "on"
@@ -75,8 +86,8 @@ class CountedRule:
             )
         return lines
 
-    def _brief(self) -> str:
-        return f"{self.rule} -> {self._outcome()}" + (" [weak]" if self.weak else "")
+    def _brief(self, name: object = None) -> str:
+        return f"{name or self.rule} -> {self._outcome()}" + (" [weak]" if self.weak else "")
 
     def __str__(self) -> str:
         return "\n".join(f"{heading:<4} {text}" for heading, text in self._lines())

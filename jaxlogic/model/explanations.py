@@ -48,7 +48,7 @@ class Explanation(CountedRule):
             parts = [(f"{weight:.0%}", rule._brief()) for weight, rule in self.mixture]
             notes = [line for line in lines if line[0] == "NOTE"]
             return [("MIX", f"{stated}, from these rules by weight"), *parts, *notes]
-        lines += [("Without", f"{atom}: {rule._outcome()}") for atom, rule in self.without or ()]
+        lines += [("Without", rule._brief(atom)) for atom, rule in self.without or ()]
         if "rival" in self._asked:
             lines.append(("Rival", self.rival._brief() if self.rival else "none found"))
         if "change" in self._asked:
