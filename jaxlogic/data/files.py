@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxlogic.config import FileSettings
-from jaxlogic.data import delimited, jsonl, workbooks
+from jaxlogic.data import delimited, grids, jsonl, streams, workbooks
 from jaxlogic.data.frames import arrow_to_pandas
 from jaxlogic.data.limits import check_width
 from jaxlogic.data.reading import TableSource
@@ -51,8 +51,8 @@ class TableFile(TableSource):
         if workbooks.is_workbook(self.path, self._magic()):
             self._spelling.stores_numbers = True
             rows = workbooks.read_rows(self.path, self.options.sheet, expected, self.notes)
-            return delimited.batch_rows(rows, self.path, expected, BATCH_ROWS, self.notes)
-        encoding = self.options.encoding or delimited.find_encoding(self.path, self.notes)
+            return grids.batch_rows(rows, self.path, expected, BATCH_ROWS, self.notes)
+        encoding = self.options.encoding or streams.find_encoding(self.path, self.notes)
         if jsonl.is_json(self.path, encoding):
             self._spelling.stores_numbers = True
             return jsonl.read_batches(self.path, encoding, BATCH_ROWS)
@@ -60,7 +60,7 @@ class TableFile(TableSource):
         if dialect[0] == ";":  # The separator of countries that write a decimal comma.
             self._spelling.usual_decimal = None
         rows = delimited.read_rows(self.path, encoding, *dialect)
-        return delimited.batch_rows(rows, self.path, expected, BATCH_ROWS, self.notes)
+        return grids.batch_rows(rows, self.path, expected, BATCH_ROWS, self.notes)
 
 
 def parquet_batches(path: Path, columns: list[str] | None = None) -> Iterator[pd.DataFrame]:

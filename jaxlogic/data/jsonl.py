@@ -9,9 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from jaxlogic.data.delimited import open_text
 from jaxlogic.data.limits import MAX_CELL, check_width
 from jaxlogic.data.spelling import stored_number, tidy
+from jaxlogic.data.streams import open_text
 from jaxlogic.errors import InputError
 
 _START = re.compile(r'\s*(```\w*\s*)?(\[\s*)?\{\s*("(?:[^"\\]|\\.)*"\s*:|\})')

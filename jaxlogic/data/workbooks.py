@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
-from jaxlogic.data.delimited import Row, find_header
+from jaxlogic.data.grids import HEAD_ROWS, Row, find_header
 from jaxlogic.data.reading import find_column
 from jaxlogic.data.spelling import stored_number
 from jaxlogic.errors import InputError, listing
@@ -64,7 +64,9 @@ def read_rows(
             sheets = {sheet.title: sheet for sheet in book.worksheets}
             if name is None:
                 fits = {
-                    title: find_header(list(itertools.islice(_rows(sheet), 200)), expected)[1][:2]
+                    title: find_header(list(itertools.islice(_rows(sheet), HEAD_ROWS)), expected)[
+                        1
+                    ][:2]
                     for title, sheet in sheets.items()
                 }
                 name = max(
