@@ -115,3 +115,7 @@ def test_clusters_and_plots_of_every_kind_of_model(case):
     stated, observed = analysis.plot_calibration(model, X, y).axes[0].lines[1].get_data()
     assert (np.diff(stated) > 0).all() and np.corrcoef(stated, observed)[0, 1] > 0.97
     assert observed.mean() == pytest.approx(stated.mean(), rel=0.05)
+
+
+def test_an_audit_that_could_test_nothing_does_not_pass(model, test):
+    assert analysis.audit(model, test[0][:25], test[1][:25]).passed is None

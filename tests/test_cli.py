@@ -169,3 +169,54 @@ def test_bench_and_version():
     assert figures["device"] and counter["compile_seconds"] > 0
     assert counter["per_second"] == pytest.approx(500 / counter["run_seconds"])
     assert jaxlogic("--version").out == f"jaxlogic {version('jaxlogic')}\n"
+
+
+@pytest.fixture
+def coded(tmp_path, monkeypatch):
+    """A model of a file with a code for gaps, a word for lacking labels, and fractional classes."""
+    monkeypatch.chdir(tmp_path)
+    rows = pd.DataFrame({"x": [-999, 1, 2, 3, 4] * 20, "y": ["1.5", "1", "1", "2", "unknown"] * 20})
+    rows.to_csv("d.2024.csv", index=False)
+    words = (
+        "--target",
+        "y",
+        "--task",
+        "classification",
+        "--missing",
+        "-999",
+        "--set",
+        "selector=search",
+    )
+    jaxlogic("train", "d.2024.csv", *words)
+    return "runs/d.2024", rows
+
+
+def test_later_commands_read_a_file_as_training_did(coded):
+    model, _ = coded
+    assert "x is missing" in jaxlogic("explain", model, "d.2024.csv", "--show", 1).out
+    for data, rows in (((), 16), (("d.2024.csv",), 80)):
+        figures = json.loads(jaxlogic("eval", model, *data, "--json").out)
+        assert (figures["rows"], figures["accuracy"]) == (rows, 1)
+    jaxlogic("audit", model, "d.2024.csv", "--training")
+
+
+def test_a_changed_or_absent_training_file_gives_no_held_out_rows(coded):
+    model, rows = coded
+    rows.assign(x=rows.x.replace(1, 3)).to_csv("d.2024.csv", index=False)
+    assert "has changed" in jaxlogic("eval", model, code=2).err
+    assert "as it was" in jaxlogic("export", model, "d.2024.csv", "--table", "t.db", code=2).err
+    Path("d.2024.csv").unlink()
+    assert "Name a data file" in jaxlogic("report", model, code=2).err
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("rules --out d.2024.csv", "would replace the data"),
+        ("export d.2024.csv --out p.parquet --table p.parquet", "same name"),
+        ("eval --target other", "need a data file"),
+    ],
+)
+def test_nothing_is_overwritten_or_ignored(coded, words, message):
+    command, *rest = words.split()
+    assert message in jaxlogic(command, coded[0], *rest, code=2).err

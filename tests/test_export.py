@@ -157,3 +157,14 @@ def test_the_function_runs_without_jaxlogic(model, test, tmp_path):
     code += "print(function.call(numpy.load('x.npy'))['support'].tolist())"
     printed = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
     assert json.loads(printed) == [reason.support for reason in model.explain(test[0][:3])]
+
+
+def test_a_float32_column_that_has_been_through_a_file_and_a_model_without_columns(tmp_path):
+    wide = pd.DataFrame({"x": np.arange(100) % 10 / 10})
+    for X, folder in (
+        (wide.astype(np.float32), tmp_path / "narrow"),
+        (wide * 0, tmp_path / "none"),
+    ):
+        model = RuleClassifier(selector="search").fit(X, wide.x >= 0.3)
+        check_every_atom(model, X, connections := exported(model, wide, None, folder))
+        assert count(connections["sqlite"], "1 = 1") == 100

@@ -41,8 +41,10 @@ class Audit:
     hidden: tuple[str, ...] = ()
 
     @property
-    def passed(self) -> bool:
-        """Whether no recount was contradicted, and no rule has drifted."""
+    def passed(self) -> bool | None:
+        """Whether no recount was contradicted and no rule has drifted; None if none was tested."""
+        if not self.tested:
+            return None
         return all(found is None or found.empty for found in (self.mismatches, self.drifted))
 
     def to_record(self) -> dict[str, Any]:

@@ -124,6 +124,11 @@ def export_table(
             f"{path} exists, and may hold other tables. Delete it, or choose another name."
         )
     frame = typed_frame(model._table(X), schema).rename(columns=str)
+    frame = frame.astype(
+        {str(column.name): column.dtype for column in schema.columns if column.dtype}
+    )
+    if not schema.columns:  # SQL has no table without columns.
+        frame["row"] = frame.index
     for name in map(str, schema.texts):
         frame[words_column(name)] = frame[name].fillna("").map(spaced_words).astype("string")
     if y is not None:

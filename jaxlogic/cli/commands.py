@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import jaxlogic
 from jaxlogic.cli import display
-from jaxlogic.cli.inputs import check_output, open_source, read_rows
+from jaxlogic.cli.inputs import check_outputs, open_source, read_rows
 from jaxlogic.cli.options import AsJson, Data, DataOrHeldOut, Model, Target
 
 
@@ -114,9 +114,10 @@ def explain(
     """Give each row of a file its prediction, with the rule and the counts behind it."""
     from jaxlogic.model import runs
 
-    check_output(out, model, data)
+    loaded = jaxlogic.load(model)
+    check_outputs([out], model, loaded, data)
     source, most = open_source(data, file), None if out or not show else show + 1
-    batches = source.explain(jaxlogic.load(model), most, details=details, top=top)
+    batches = source.explain(loaded, most, details=details, top=top)
     if out:
         runs.write_explanations(out, batches)
         display.say(f"Wrote {out}", aside=True)

@@ -49,7 +49,11 @@ def audit(found: Record) -> None:
             table("Outcomes by group", ["", *(group["group"] for group in some)], lines)
         records("Atoms that stand in for the groups", found["proxies"], _SHOWN)
     if found["mismatches"]:
-        records("Mismatches", found["mismatches"], _SHOWN)
+        exact = [
+            line | {name: f"{line[name]:,.12g}" for name in ("stated", "recounted")}
+            for line in found["mismatches"]
+        ]
+        records("Mismatches", exact, _SHOWN)
         say(
             "\nFAILED: these are not the training rows as they were, or the model's counts are wrong."
         )

@@ -1,5 +1,6 @@
 """From the commands' arguments to models and rows."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,6 +26,8 @@ def read_rows(
     """A source's rows, or else the held-out ones, with their targets if it has or must have any."""
     from jaxlogic.model.sources import held_out_rows
 
+    if not data and (target or file):
+        raise InputError("--target and the options on a file's form need a data file. Name one.")
     source = open_source(data or "", file)
     rows = source.labelled(model, target, needed) if data else held_out_rows(model, source.notes)
     display.notes(source.notes)
@@ -52,12 +55,18 @@ def as_in_training(
     return name, model._target.get("run", {}).get("file", {}) | file
 
 
-def check_output(out: Path | None, model: Path, *data: str | None) -> None:
-    """Raises if writing `out` would harm an input."""
-    if out is None:
-        return
-    if out.is_dir() or model.resolve() in out.resolve().parents:
-        raise InputError(f"{out} is a folder, or lies in the model's. Name a file elsewhere.")
-    for name in filter(None, data):
-        if out.exists() and Path(name).exists() and out.samefile(name):
-            raise InputError(f"Writing {out} would replace the data file. Choose another name.")
+def check_outputs(
+    outputs: Sequence[Path | None], folder: Path, model: "RuleModel", data: str | None
+) -> None:
+    """Raises if writing the outputs would harm each other, the model, or any of its data."""
+    from jaxlogic.model.sources import trained_from
+
+    run, paths = trained_from(model), [path for path in outputs if path]
+    sources = [Path(name) for name in (data, run.source, run.test) if name and Path(name).exists()]
+    if len({path.resolve() for path in paths}) < len(paths):
+        raise InputError("Two outputs have the same name. Give each its own.")
+    for path in paths:
+        if path.is_dir() or folder.resolve() in path.resolve().parents:
+            raise InputError(f"{path} is a folder, or lies in the model's. Name a file elsewhere.")
+        if path.exists() and any(map(path.samefile, sources)):
+            raise InputError(f"Writing {path} would replace the data file. Choose another name.")

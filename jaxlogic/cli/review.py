@@ -26,8 +26,8 @@ def rules(
     from jaxlogic.analysis.study import json_rows
     from jaxlogic.data.writers import output_format, write_frames, write_records
 
-    inputs.check_output(out, model, data)
     loaded = jaxlogic.load(model)
+    inputs.check_outputs([out], model, loaded, data)
     found = loaded.rules(*inputs.read_rows(loaded, data, file, target, False))
     if out is None:
         fields = ["used", "support", "sufficiency", "under", "observed"]
@@ -77,8 +77,8 @@ def report(
     """Write one HTML file with the metrics, clusters, rules and mistakes."""
     from jaxlogic import analysis
 
-    inputs.check_output(out, model, data)
     loaded = jaxlogic.load(model)
+    inputs.check_outputs([out], model, loaded, data)
     X, y = inputs.read_rows(loaded, data, file, target, False)
     title = f"{model.resolve().name} on {Path(data).name if data else 'its held-out rows'}"
     analysis.report(loaded, X, y, out, title=title, clusters=clusters)
@@ -149,7 +149,7 @@ def steer(
         raise jaxlogic.InputError("Name what to steer, with --ban, --hide or --discourage.")
     loaded, rows = jaxlogic.load(model), None
     try:
-        rows = inputs.read_rows(loaded, data, file, target, False)
+        rows = inputs.read_rows(loaded, data, file if data else {}, data and target, False)
     except jaxlogic.InputError as error:
         if data:
             raise
@@ -186,16 +186,21 @@ def export(
 ) -> None:
     """Write the rules as JSON or SQL, the table that the SQL counts in, or a function to serve."""
     from jaxlogic import analysis
+    from jaxlogic.model.sources import are_training_rows
 
     if not (out or table or function):
         raise jaxlogic.InputError("Name what to write, with --out, --table or --function.")
     if table and not data:
         raise jaxlogic.InputError("--table needs the training file as DATA.")
-    for path in (out, table, function):
-        inputs.check_output(path, model, data)
     loaded, X = jaxlogic.load(model), None
+    inputs.check_outputs([out, table, function], model, loaded, data)
     if table and data:
         X, y = inputs.training_rows(loaded, data, file, target)
+        if not are_training_rows(loaded, X):
+            raise jaxlogic.InputError(
+                f"{data} is not the training file as it was, so the SQL would not return the stated "
+                "supports. `jaxlogic audit --training` shows what differs."
+            )
         analysis.export_table(loaded, table, X, y, table=table_name)
         display.say(f"Wrote {len(X):,} rows to {table}", aside=True)
     elif data:

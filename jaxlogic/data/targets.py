@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from jaxlogic.data.numerals import parse_number
-from jaxlogic.data.spelling import GAPS, LOOSE_TRUTHS, commonest_spellings, fold
+from jaxlogic.data.spelling import GAPS, LOOSE_TRUTHS, TYPED_GAPS, commonest_spellings, fold
 from jaxlogic.data.table import plain
 from jaxlogic.errors import InputError
 
@@ -25,21 +25,27 @@ def unify_labels(labels: pd.Series, notes: list[str]) -> pd.Series:
     return labels.astype(object).replace(changes) if changes else labels
 
 
-def match_labels(labels: pd.Series, classes: Sequence[Any]) -> pd.Series:
+def match_labels(
+    labels: pd.Series, classes: Sequence[Any], missing: Sequence[str] = ()
+) -> pd.Series:
     """Reads a file's labels as a model's classes, whatever their case and type. Others stay."""
     known = {plain(label): label for label in classes}
     folded = {_label_form(label): label for label in classes}
+    numbers = {parse_number(name, "."): name for name in classes if isinstance(name, str)} | known
+    numbers.pop(None, None)
+    worded = any(isinstance(name, str) and parse_number(name, ".") is None for name in classes)
+    gaps = (GAPS if worded else TYPED_GAPS) | {*map(fold, missing)}
 
     def match(label: Any) -> Any:
-        if not isinstance(label, str) or label in known:
-            return label
+        if label in known:
+            return known[label]
         text = _label_form(label)
         if text in folded:
             return folded[text]
-        for typed in (parse_number(text, "."), parse_number(text, ","), LOOSE_TRUTHS.get(text)):
-            if typed in known:
-                return known[typed]
-        return None if text in GAPS else label
+        if fold(label) in gaps:
+            return None
+        readings = parse_number(text, "."), parse_number(text, ","), LOOSE_TRUTHS.get(text)
+        return next((numbers[typed] for typed in readings if typed in numbers), label)
 
     codes, distinct = pd.factorize(labels)
     matched = np.array([*map(match, distinct), None], dtype=object)

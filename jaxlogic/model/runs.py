@@ -26,6 +26,9 @@ from jaxlogic.training.checkpoints import Checkpoints
 from jaxlogic.training.plan import Code
 
 _EXPLAINED_ROWS = 2000
+_ENDINGS = re.compile(
+    r"(\.(csv|tsv|txt|parquet|jsonl?|ndjson|xlsx|gz|bz2|xz|zst|zip))+$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -41,9 +44,11 @@ class Run:
 
 def train(run: RunSettings, tell: Callable[[str], None]) -> Run:
     """Reads the data, fits, saves and evaluates. `tell` gets each note as it arises."""
-    stem = re.split("[.@]", Path(run.data.source).name)[0].replace(":", "_")
+    stem = _ENDINGS.sub("", Path(run.data.source).name).replace(":", "_") or "model"
     folder = Path(run.out or Path("runs") / stem)
     storage.check_destination(folder)
+    if (folder / storage.MANIFEST).exists():
+        tell(f"The model in {folder} will be replaced once the new one is whole.")
     checkpoints = Checkpoints(Path(f"{folder.resolve()}.checkpoints"), replace=not run.resume)
     if run.resume and not checkpoints.exist:
         tell("There is no checkpoint to resume from, so the fit starts at the beginning.")

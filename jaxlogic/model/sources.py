@@ -1,12 +1,13 @@
 """Reading a data source with a fitted model's columns."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from jaxlogic.atoms.bits import in_order
 from jaxlogic.config import DataSettings, FileSettings, update
 from jaxlogic.data.corpus import concat_frames
 from jaxlogic.data.sources import at_most_tested, open_source
@@ -16,6 +17,12 @@ from jaxlogic.data.targets import has_label, match_labels
 from jaxlogic.errors import InputError
 from jaxlogic.model.base import RuleModel
 from jaxlogic.model.explanations import Explanations
+from jaxlogic.training.fitted import CHUNK_ROWS
+
+
+def trained_from(model: RuleModel) -> DataSettings:
+    """What `train` was told about this model's data; no source if it was fitted in Python."""
+    return update(DataSettings(), model._target.get("run", {"source": ""}))
 
 
 @dataclass(frozen=True)
@@ -39,7 +46,15 @@ class Source:
         unused = {name for name, column in columns.items() if column is None or name in banned}
         columns |= {name: column for name, column in extra if not columns.get(name)}
         optional = [*optional, *unused - {name for name, _ in extra}]
-        yield from open_source(self.name, self.options, self.notes).batches(columns, optional)
+        yield from open_source(self.name, self._options(model), self.notes).batches(
+            columns, optional
+        )
+
+    def _options(self, model: RuleModel) -> FileSettings:
+        """What stood for a gap at training still does. A file's form may well have changed."""
+        return replace(
+            self.options, missing=(*self.options.missing, *trained_from(model).file.missing)
+        )
 
     def _whole(self, *arguments: Any) -> pd.DataFrame:
         frame = concat_frames(list(self.batches(*arguments))).reset_index(drop=True)
@@ -56,7 +71,7 @@ class Source:
         for known in model._fitted.schema.columns:
             if fold(known.name) == fold(name):
                 return self._whole(model, [(known.name, known)])[known.name]
-        return open_source(self.name, self.options, []).column(name)
+        return open_source(self.name, self._options(model), []).column(name)
 
     def labelled(
         self, model: RuleModel, target: str | None = None, needed: bool = True
@@ -72,11 +87,18 @@ class Source:
                 raise InputError("The model does not know its target's name. Pass --target COLUMN.")
             return self.inputs(model), None
         numeric = facts["task"] == "regression"
-        percent = facts.get("run", {}).get("file", {}).get("percent") or "points"
+        percent = trained_from(model).file.percent or "points"
         column = Column(name, "number", percent=percent) if numeric else None
         frame = self._whole(model, [(name, column)], [] if needed else [name])
-        labels = frame[name] if numeric else match_labels(frame[name], facts["classes"])
+        labels = (
+            frame[name]
+            if numeric
+            else match_labels(frame[name], facts["classes"], self._options(model).missing)
+        )
         if not needed and labels.isna().all():
+            self.notes.append(
+                f"{self.name} has no values of {name!r}, so nothing is judged against them."
+            )
             return frame[names], None
         kept = has_label(labels, self.notes)
         return frame.loc[kept, names], labels[kept]
@@ -101,20 +123,31 @@ def training_positions(model: RuleModel, X: pd.DataFrame) -> np.ndarray:
     return np.isin(X.index, source_rows) | (X.index >= model._target["source_length"])
 
 
+def are_training_rows(model: RuleModel, X: pd.DataFrame) -> bool:
+    """Whether every atom holds on as many of these rows as it did in the fit."""
+    fitted, found = model._fitted, 0
+    for start in range(0, len(X), CHUNK_ROWS):
+        truth = fitted.pool.evaluate(model._table(X.iloc[start : start + CHUNK_ROWS]))
+        found += np.bitwise_count(in_order(truth)).sum(axis=1)
+    return np.array_equal(found, np.bitwise_count(fitted.index.atom_bits).sum(axis=1))
+
+
 def held_out_rows(model: RuleModel, notes: list[str]) -> tuple[pd.DataFrame, pd.Series]:
     """Reads again the rows on which `train` tested this model."""
-    data = update(DataSettings(), model._target.get("run", {"holdout": 0}))
+    data, cure = trained_from(model), "Name a data file after the model."
+    if not (data.test or model._target.get("held_out")):
+        raise InputError(f"This model was saved without held-out rows. {cure}")
+    try:
+        X, y = Source(data.test or data.source, data.file, notes).labelled(model)
+    except InputError as error:
+        where = (
+            f"The held-out rows are in {data.test or data.source}, as seen from where `train` ran"
+        )
+        raise InputError(f"{where}, and cannot be read. {cure} ({error})") from None
     if data.test:
-        return Source(data.test, data.file, notes).labelled(model)
-    if not model._target.get("held_out"):
-        raise InputError(
-            "This model was saved without held-out rows. Name a data file to evaluate on."
-        )
-    X, y = Source(data.source, data.file, notes).labelled(model)
+        return X, y
     held = ~training_positions(model, X)
-    if (held.sum(), (~held).sum()) != (model._target["held_out"], model._fitted.index.size):
-        raise InputError(
-            f"{data.source} has changed since training. Name a data file to evaluate on."
-        )
+    if held.sum() != model._target["held_out"] or not are_training_rows(model, X[~held]):
+        raise InputError(f"{data.source} has changed since training. {cure}")
     y = at_most_tested(y[held], notes)
     return X.loc[y.index], y
