@@ -30,9 +30,14 @@ def count(tables: Any, rules: jax.Array) -> jax.Array:
     return jnp.stack([F.count_coverage(bits, rules) for bits in tables], axis=1)
 
 
-def logits(params: Params, truth: jax.Array) -> jax.Array:
+def draw(key: jax.Array, params: Params, truth: jax.Array, sharpness: float = 1.0) -> jax.Array:
+    """For each row, `[length, atoms]` one-hots of distinct atoms that hold on it."""
     hidden = jnp.tanh((2.0 * truth - 1) @ params["read"])
-    return (hidden @ params["write"]).reshape(len(truth), LENGTH, -1)
+    scores, allowed, one_hots = sharpness * hidden @ params["write"], truth, []
+    for step_key in jax.random.split(key, LENGTH):
+        one_hots.append(F.sample_atom(step_key, scores, allowed))
+        allowed &= one_hots[-1] == 0
+    return jnp.stack(one_hots, axis=1)
 
 
 def estimate(params: Params, one_hots: jax.Array) -> jax.Array:
@@ -41,8 +46,7 @@ def estimate(params: Params, one_hots: jax.Array) -> jax.Array:
 
 
 def loss(params: Params, key: jax.Array, tables: Any, truth: jax.Array, y: jax.Array) -> jax.Array:
-    scores = logits(params, truth)
-    one_hots = F.sample_atom(key, scores, jnp.broadcast_to(truth[:, None], scores.shape))
+    one_hots = draw(key, params, truth)
     counts = count(tables, one_hots.argmax(axis=-1))
     exact = jnp.stack([F.smooth_counts(counts, 1.0)[:, 1], counts.sum(axis=1) / ROWS], axis=1)
     errors = estimate(params, jax.lax.stop_gradient(one_hots)) - exact
@@ -71,7 +75,7 @@ def main() -> None:
     atoms, rng = len(NAMES), np.random.default_rng(0)
     shapes = {
         "read": (atoms, 32),
-        "write": (32, LENGTH * atoms),
+        "write": (32, atoms),
         "embed": (atoms, 32),
         "guess": (32, 2),
     }
@@ -80,7 +84,7 @@ def main() -> None:
     }
     params = train(jax.random.key(1), params | {"log_sigmas": jnp.zeros(2)}, tables, truth, y)
 
-    picked = jnp.where(truth[:, None], logits(params, truth), -jnp.inf).argmax(axis=-1)
+    picked = draw(jax.random.key(2), params, truth, sharpness=1e6).argmax(axis=-1)  # The likeliest.
     rules = F.make_lean(F.pack_truth(truth), picked)
     counts = count(tables, rules)
     for row in (int(y.argmax()), int(y.argmin())):
