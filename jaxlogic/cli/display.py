@@ -5,14 +5,11 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from jaxlogic.errors import printable
 
 if TYPE_CHECKING:
+    from rich.text import Text
+
     from jaxlogic.model.explanations import Explanations
     from jaxlogic.model.runs import Run
 
@@ -21,6 +18,9 @@ _RULES_SHOWN = 4
 
 def say(text: str = "", *, aside: bool = False, style: str = "") -> None:
     """Prints lines as they are; an aside goes to standard error."""
+    from rich.console import Console
+    from rich.text import Text
+
     safe = "\n".join(map(printable, text.split("\n")))
     Console(stderr=aside, soft_wrap=True).print(Text(safe, style=style))
 
@@ -46,7 +46,9 @@ def as_json(value: Any) -> None:
     print(json.dumps(value, indent=2))
 
 
-def _cell(value: Any) -> Text:
+def _cell(value: Any) -> "Text":
+    from rich.text import Text
+
     if isinstance(value, bool) or not isinstance(value, int | float):
         return Text("" if value is None else printable(str(value)))
     whole = isinstance(value, int) or abs(value) >= 100
@@ -55,6 +57,10 @@ def _cell(value: Any) -> Text:
 
 def table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """Prints a table under a title."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
     say(f"\n{title}", style="bold")
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
     for name in header:

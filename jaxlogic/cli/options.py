@@ -29,11 +29,10 @@ _FILE_OPTIONS: dict[str, tuple[str, Any, str]] = {
 
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     """Gives a command the options about a file's form; those in use arrive as the dict `file`."""
-    panel = "File form (found from the file unless given)"
     signature = inspect.signature(command)
     parameters = [parameter for name, parameter in signature.parameters.items() if name != "file"]
     for name, (flag, kind, text) in _FILE_OPTIONS.items():
-        hint = Annotated[kind | None, Option(flag, help=text, rich_help_panel=panel)]  # type: ignore[valid-type]
+        hint = Annotated[kind | None, Option(flag, help=text)]  # type: ignore[valid-type]
         parameters.append(
             inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=hint)
         )

@@ -9,7 +9,12 @@ import jaxlogic
 from jaxlogic.cli import commands, review
 from jaxlogic.cli.options import reads_files
 
-app = Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+# Plain help, as loading Rich's Markdown renderer would take longer than all the rest.
+app = Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False, rich_markup_mode=None,
+)
 
 
 def _print_version(wanted: bool) -> None:
@@ -39,5 +44,5 @@ _FILE_COMMANDS: dict[str, Callable[..., None]] = {
     "export": review.export,
 }
 for name, command in _FILE_COMMANDS.items():
-    app.command(name)(reads_files(command))
+    app.command(name, short_help=command.__doc__)(reads_files(command))
 app.command()(commands.bench)
