@@ -12,7 +12,7 @@ from jaxlogic import DataWarning, InputError, RuleClassifier, load
 from jaxlogic.nn.blueprint import assemble
 from jaxlogic.nn.encoder import _share
 from jaxlogic.nn.pretrained import load_checkpoint
-from jaxlogic.training.loop import _mean_gradient
+from jaxlogic.training.epoch import _mean_gradient
 from tests.checkpoints import write_checkpoint
 from tests.recount import check_promises
 from tests.tables import reviews

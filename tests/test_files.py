@@ -100,7 +100,7 @@ def test_ambiguity_names_the_option_that_settles_it(read, content, flag, options
         ("a,a\n1,2\n", "more than one column"),
         ("a,b\n1,2\n3,4\n5,6,7\n", "line 4 has 3 cells"),
         ('a,b\n1,2\n3,"open\n4,5\n', "line 3"),
-        (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "cut short"),
         (b"PAR1 and no more", "cut short"),
     ],
 )

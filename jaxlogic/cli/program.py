@@ -13,7 +13,8 @@ from jaxlogic.cli.options import reads_files
 app = Typer(
     add_completion=False,
     no_args_is_help=True,
-    pretty_exceptions_enable=False, rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
 )
 
 
