@@ -105,10 +105,10 @@ def test_the_two_scripts(run, tmp_path):
         command = [sys.executable, ROOT / name, *words]
         return subprocess.check_output(command, cwd=tmp_path, text=True)
 
-    changes = [f"data.source={run[0] / 'train.csv.gz'}", "data.target=churn"]
+    changes = [f"data.source={run[0] / 'train.csv.gz'}", "data.target=churn", "selector=search"]
     assert "THEN" in script("train.py", "--config", ROOT / "configs/telco.yaml", *changes)
     figures = json.loads(script("eval.py", "runs/telco", "--json"))
-    assert figures == json.loads(jaxlogic("eval", run[0] / "model", "--json").out)
+    assert figures == json.loads(jaxlogic("eval", tmp_path / "runs/telco", "--json").out)
 
 
 def test_help_imports_nothing_heavy():

@@ -88,7 +88,10 @@ def test_two_processes_fit_one_model_from_their_own_files(train, test, tmp_path)
             "--hosts=2",
             f"--host={host}",
         ]
-        words += ["--settings", json.dumps({"generator.epochs": 0, "validation_share": 0})]
+        words += [
+            "--settings",
+            json.dumps({"generator": {"epochs": 0, "teacher_epochs": 0}, "validation_share": 0}),
+        ]
         hosts.append(
             subprocess.Popen(
                 [sys.executable, script, *words],

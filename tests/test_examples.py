@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from jaxlogic import analysis, functional
+from jaxlogic import analysis, functional, load
+from jaxlogic.data.adult import TARGET, load_adult
 from tests.cli import jaxlogic
+from tests.recount import check_promises
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -43,6 +45,18 @@ def test_the_manuals_examples_run(page, folder, monkeypatch):
             exec(code, names)
         for command in re.findall(r"(?m)^\$ jaxlogic (.*)", code):
             jaxlogic(*shlex.split(command, comments=True))
+
+
+def test_promises_hold_on_every_adult_test_row(folder):
+    """Here, to share the model that the manual trains."""
+    if not (folder / "runs/adult").exists():
+        jaxlogic("train", "--out", folder / "runs/adult")
+    model, (X, X_test) = load(folder / "runs/adult"), map(load_adult().get, ("train", "test"))
+    assert (len(X), len(X_test)) == (39_073, 4_885)
+    y, y_test = X.pop(TARGET), X_test.pop(TARGET)
+    check_promises(model, X, y, X_test)
+    figures = model.evaluate(X_test, y_test)
+    assert figures["roc_auc"] > 0.92 and figures["sufficiency"] > 0.84
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -5,19 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxlogic import RuleClassifier
-from jaxlogic.data.adult import TARGET, load_adult
 from tests.recount import check_promises
-
-
-def test_promises_hold_on_every_adult_test_row():
-    train, test = (load_adult()[name] for name in ("train", "test"))
-    assert (len(train), len(test)) == (39_073, 4_885)
-    X, y, X_test, y_test = train, train.pop(TARGET), test, test.pop(TARGET)
-    model = RuleClassifier().fit(X, y)
-    check_promises(model, X, y, X_test)
-    figures = model.evaluate(X_test, y_test)
-    assert figures["roc_auc"] > 0.92
-    assert figures["sufficiency"] > 0.84
 
 
 def test_promises_hold_with_every_kind_of_column(model, train, test):

@@ -14,7 +14,10 @@ from sklearn.utils.estimator_checks import (
 from jaxlogic import RuleClassifier, RuleRegressor
 
 
-@parametrize_with_checks([RuleClassifier(), RuleRegressor(selector="search")])
+# The Gumbel stage has no part in these, and would be compiled anew for each shape of data.
+@parametrize_with_checks(
+    [RuleClassifier(settings={"generator.epochs": 0}), RuleRegressor(selector="search")]
+)
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
