@@ -7,6 +7,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from concurrent.futures import ProcessPoolExecutor
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -65,7 +66,7 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
 def load(name: str, folder: Path, seed: int) -> Split:
     """Adult and Yelp on their own splits; any other table with a seeded fifth held out."""
     if name == "adult":
-        train, test = (load_adult()[part] for part in ("train", "test"))
+        train, test = itemgetter("train", "test")(load_adult())
         return Split(
             train.drop(columns=TARGET), train[TARGET], test.drop(columns=TARGET), test[TARGET]
         )

@@ -3,9 +3,9 @@
 import functools
 import os
 import statistics
-import threading
 import time
 from collections.abc import Callable, Iterator
+from operator import itemgetter
 from typing import Any
 
 import jax
@@ -31,14 +31,14 @@ def median_seconds(work: Callable[[], Any], budget: float = 1.0) -> float:
 
 
 def _first_run(work: Callable[[], Any]) -> tuple[float, float]:
-    """The seconds of one run: in the foreground compiling or loading programs, and in all."""
+    """The seconds of one run: compiling or loading programs, and in all."""
     spans: list[tuple[float, float]] = []
 
     def listen(event: str, start_time: float, end_time: float, **more: Any) -> None:
-        if event.startswith(_COMPILING) and threading.current_thread() is caller:
+        if event.startswith(_COMPILING):
             spans.append((start_time, end_time))
 
-    caller, begun = threading.current_thread(), time.perf_counter()
+    begun = time.perf_counter()
     jax.monitoring.register_event_time_span_listener(listen)
     try:
         jax.block_until_ready(work())
@@ -80,7 +80,7 @@ def _kernels(rows: int, rules: int) -> Iterator[Timing]:
 
 
 def _jobs() -> Iterator[Timing]:
-    X, new = (load_adult()[part] for part in ("train", "test"))
+    X, new = itemgetter("train", "test")(load_adult())
     y, new, model = X.pop(TARGET), new.drop(columns=TARGET), RuleClassifier()
     yield _timing("fit Adult, once", len(X), "rows", lambda: model.fit(X, y), repeat=False)
 

@@ -38,13 +38,7 @@ def _t_test(rules: pd.DataFrame, spread: pd.Series) -> np.ndarray:
 
 def drift(study: Study) -> pd.DataFrame:
     """Tests each rule in use that is true of enough of the rows, the clearest change first."""
-    trained = [
-        record.mean
-        if record.counts is None
-        else record.counts[record.prediction] / max(record.support, 1)
-        for record in study.records
-    ]
-    usage = study.usage.assign(trained=trained)
+    usage = study.usage.assign(trained=[record._observed for record in study.records])
     usage = usage[(usage.under >= FEWEST_FOR_GAP) & (usage.support > 0)]
     rules = usage[["rule", "prediction", "used", "support", "trained", "under", "observed"]]
     if rules.empty:

@@ -49,7 +49,7 @@ def proxies(study: Study, codes: np.ndarray, names: list[str], own: Name | None)
     """The atoms of other columns than `own` that tell the groups apart, the strongest first."""
     pool = study.model._fitted.pool
     singles = np.arange(len(pool.atoms), dtype=np.int32)[:, None]
-    counts = count_under(pool.evaluate(study.table), codes, len(names), singles)
+    counts = count_under(study.truth, codes, len(names), singles)
     sizes, holding, rows = counts[0], counts.sum(axis=1, keepdims=True), len(codes)
     inside, elsewhere = counts / sizes, (holding - counts) / np.maximum(rows - sizes, 1)
     share = holding / rows

@@ -85,15 +85,7 @@ def _cards(study: Study, rows: np.ndarray) -> list[str]:
 def _contents(study: Study, clusters: int) -> dict[str, Any]:
     model, rows = study.model, len(study.table)
     shown = np.argsort(-study.used, kind="stable")[:MOST_RULES]
-    rules = [
-        line
-        | {"share": record.counts and record.counts[record.prediction] / max(record.support, 1)}
-        for line, record in zip(
-            study.usage.iloc[shown].to_dict("records"),
-            (study.records[at] for at in shown),
-            strict=True,
-        )
-    ]
+    usage = study.usage.iloc[shown].assign(trained=[study.records[at]._observed for at in shown])
     earlier = unsteered(model)
     examples = np.flatnonzero(sample_rows(np.zeros(rows, int), MOST_CARDS, 0))
     return {
@@ -110,7 +102,7 @@ def _contents(study: Study, clusters: int) -> dict[str, Any]:
         and compare_studies(Study(earlier, study.table, study.targets), study),
         "atoms": list(itertools.islice(study.atom_shares().items(), MOST_ATOMS)),
         "clusters": find_clusters(study, clusters).to_dict("records"),
-        "rules": rules,
+        "rules": usage.to_dict("records"),
         "distinct_rules": len(study.records),
         "shown_share": study.used[shown].sum() / rows,
         "weak_share": study.used[[bool(record.weak) for record in study.records]].sum() / rows,

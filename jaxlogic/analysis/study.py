@@ -46,6 +46,11 @@ class Study:
         return self.model._choose(self.table)
 
     @cached_property
+    def truth(self) -> np.ndarray:
+        """The rows' packed truths, as they are given: no ban applies to them."""
+        return self.model._fitted.pool.evaluate(self.table)
+
+    @cached_property
     def records(self) -> list[CountedRule]:
         """The distinct rules, with their training records."""
         return self.model._outcomes.count(self.choices.rules)
@@ -71,12 +76,17 @@ class Study:
         """What `evaluate` gives; nothing without targets."""
         if self.targets is None:
             return {}
-        return self.model._metrics(self.table, self.targets, self.choices)
+        return self.model._metrics(self.truth, self.targets, self.choices)
 
     @cached_property
     def usage(self) -> pd.DataFrame:
         """What `rules` gives, in the order of `records`."""
-        return self.model._usage(self.table, self.targets, self.choices, self.records)
+        usage = self.model._usage(self.choices, self.records)
+        if self.targets is None:
+            return usage
+        return usage.assign(
+            **self.model._outcomes.track_record(self.choices, self.truth, self.targets)
+        )
 
     def atom_shares(self, rows: np.ndarray | slice = slice(None)) -> dict[Atom, float]:
         """The share of these rows whose rule has each atom, the most used first."""

@@ -17,11 +17,11 @@ _STRONG_TERMS, _COMMON_TERMS = 56, 24
 
 def _terms(eligible: list[int], truth: np.ndarray, gains: np.ndarray) -> list[int]:
     """The strongest atoms, and the most evenly split: two words may matter by their order alone."""
+    if len(eligible) <= _STRONG_TERMS + _COMMON_TERMS:
+        return eligible
     share = truth.mean(axis=1)
     strong = sorted(eligible, key=lambda at: -gains[at])[:_STRONG_TERMS]
     common = sorted(eligible, key=lambda at: abs(share[at] - 0.5))[:_COMMON_TERMS]
-    if len(eligible) <= _STRONG_TERMS + _COMMON_TERMS:
-        return eligible
     return sorted({*strong, *common})
 
 

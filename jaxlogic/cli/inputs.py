@@ -49,10 +49,12 @@ def as_in_training(
     model: "RuleModel", data: str, file: dict[str, Any]
 ) -> tuple[str, dict[str, Any]]:
     """A training source's name and file options, with what `train` was told as the default."""
+    from jaxlogic.config import to_dict
     from jaxlogic.data.sources import ADULT, is_adult
+    from jaxlogic.model.sources import trained_from
 
     name = f"{ADULT}@train" if data == ADULT and is_adult(data) else data
-    return name, model._target.get("run", {}).get("file", {}) | file
+    return name, to_dict(trained_from(model).file) | file
 
 
 def check_outputs(

@@ -198,34 +198,32 @@ class RuleModel(BaseEstimator):
         """
         table = self._table(X)
         choices = self._choose(table)
-        targets = None if y is None else self._labels(y, table)
-        usage = self._usage(table, targets, choices, self._outcomes.count(choices.rules))
+        usage = self._usage(choices, self._outcomes.count(choices.rules))
+        if y is not None:
+            targets, truth = self._labels(y, table), self._fitted.pool.evaluate(table)
+            usage = usage.assign(**self._outcomes.track_record(choices, truth, targets))
         return usage.sort_values("used", ascending=False, kind="stable", ignore_index=True)
 
-    def _usage(
-        self, table: Table, targets: np.ndarray | None, choices: Choices, records: list[CountedRule]
-    ) -> pd.DataFrame:
+    def _usage(self, choices: Choices, records: list[CountedRule]) -> pd.DataFrame:
         frame = flat_frame([record.to_record() for record in records])
         frame.insert(0, "rule", frame.pop("rule") if len(frame) else [])
         frame.insert(1, "used", np.bincount(choices.given, minlength=len(records)))
-        if targets is None:
-            return frame
-        truth = self._fitted.pool.evaluate(table)
-        return frame.assign(**self._outcomes.track_record(choices, truth, targets))
+        return frame
 
     def evaluate(self, X: Any, y: Any) -> Metrics:
         """The metrics of docs/records.md. Pass rows that the fit never saw."""
         table = self._table(X)
-        return self._metrics(table, self._labels(y, table), self._choose(table))
+        targets, truth = self._labels(y, table), self._fitted.pool.evaluate(table)
+        return self._metrics(truth, targets, self._choose(table))
 
-    def _metrics(self, table: Table, targets: np.ndarray, choices: Choices) -> Metrics:
+    def _metrics(self, truth: np.ndarray, targets: np.ndarray, choices: Choices) -> Metrics:
         fitted, (rules, given, _) = self._fitted, choices
         lengths = fitted.pool.sizes[rules].sum(axis=1)[given]
         sufficiency = fitted.sufficiency(rules)[given]
         hidden = self.steering_["hidden"]
         return {
             "rows": len(given),
-            **self._outcomes.scores(choices, fitted.pool.evaluate(table), targets),
+            **self._outcomes.scores(choices, truth, targets),
             "sufficiency": mean(sufficiency[~np.isnan(sufficiency)]),
             "sufficiency_skipped": mean(np.isnan(sufficiency)),
             "mean_length": mean(lengths),

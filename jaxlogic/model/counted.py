@@ -54,6 +54,13 @@ class CountedRule:
         """The rule as text."""
         return rule_text(self.atoms)
 
+    @property
+    def _observed(self) -> float | None:
+        """The predicted class's share of the covered training rows, or their mean target."""
+        if self.counts is None:
+            return self.mean
+        return self.counts[self.prediction] / max(self.support, 1)
+
     def _outcome(self) -> str:
         """The prediction and the record behind it, in words."""
         rows, spread = f"the {self.support:,} training rows that match", self.spread or 0.0
@@ -64,8 +71,9 @@ class CountedRule:
             )
         else:
             text, (low, high) = printable(str(self.prediction)), self.interval or (0, 1)
-            share = self.counts[self.prediction] / max(self.support, 1)
-            record = f"{percent(share)} of {rows} (95% interval {low:.1%} to {high:.1%})"
+            record = (
+                f"{percent(self._observed or 0)} of {rows} (95% interval {low:.1%} to {high:.1%})"
+            )
         record = record if self.support else "no training row matches"
         if self.estimated_support is not None:
             stated = f"{self.probabilities[self.prediction]:.1%} of" if self.probabilities else "on"
