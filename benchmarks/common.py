@@ -20,7 +20,7 @@ from jaxlogic import DataWarning, RuleClassifier, RuleRegressor
 from jaxlogic.data.adult import TARGET, load_adult
 from jaxlogic.data.atomic import replacing_file
 from jaxlogic.data.files import TableFile
-from jaxlogic.metrics import Metrics, prediction_scores
+from jaxlogic.explain.metrics import Metrics, prediction_scores
 
 # File, target and columns to drop. docs/benchmarks.md says where each file comes from.
 FILES = {

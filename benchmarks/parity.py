@@ -5,13 +5,9 @@ Needs PyTorch and downloads about 1 GB, so it is no part of `make test`.
 
 import jax
 import numpy as np
-import pandas as pd
 
 from benchmarks.common import Targets
-from jaxlogic.data.schema import find_schema
-from jaxlogic.nn.blueprint import assemble
-from jaxlogic.nn.encoder import Tokeniser
-from jaxlogic.nn.pretrained import load_checkpoint
+from jaxlogic.nn import load_encoder
 
 MODELS = (
     "google-bert/bert-base-uncased",
@@ -32,21 +28,19 @@ def largest_difference(name: str) -> float:
     import torch
     from transformers import AutoModel, AutoTokenizer
 
-    blueprint, weights, definition = load_checkpoint(name)
-    frame = pd.DataFrame({"text": TEXTS})
-    ids = Tokeniser(("text",), definition, LENGTH)(
-        find_schema(frame, True, ["text"])[0].read(frame)
-    )
+    encoder = load_encoder(name)
+    ids, visible = encoder.tokenise(TEXTS, LENGTH)
     with jax.default_matmul_precision("highest"):
-        ours = assemble(blueprint, jax.device_put(weights))(np.maximum(ids - 1, 0), ids > 0)
+        ours = encoder.module()(ids, visible)
     tokenizer = AutoTokenizer.from_pretrained(name)
     batch = tokenizer(
         TEXTS, padding="max_length", truncation=True, max_length=LENGTH, return_tensors="pt"
     )
-    np.testing.assert_array_equal(ids, (batch["input_ids"] + 1) * batch["attention_mask"])
+    np.testing.assert_array_equal(ids, batch["input_ids"] * batch["attention_mask"])
+    np.testing.assert_array_equal(visible, batch["attention_mask"])
     with torch.no_grad():
         theirs = AutoModel.from_pretrained(name).eval()(**batch).last_hidden_state.numpy()
-    return float(np.abs(np.asarray(ours) - theirs)[ids > 0].max())
+    return float(np.abs(np.asarray(ours) - theirs)[visible].max())
 
 
 def main() -> None:

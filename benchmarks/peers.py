@@ -13,7 +13,8 @@ from benchmarks.common import Split, for_trees, scores, timed
 from jaxlogic import RuleClassifier
 from jaxlogic.analysis.bench import median_seconds
 from jaxlogic.analysis.recount import Recount
-from jaxlogic.metrics import Metrics
+from jaxlogic.explain.metrics import Metrics
+from jaxlogic.models.base import predictor_of, table_of
 
 SLOW_ROWS = 100  # The test rows that LIME and Anchor explain.
 # A rule's length, its training rows, the test rows under it, and the class that it predicts.
@@ -59,10 +60,10 @@ def ours(split: Split, model: RuleClassifier) -> Metrics:
     """The figures of a fitted model, with no rule counted beforehand."""
 
     def explain() -> Any:
-        model._fitted.census.forget()
+        predictor_of(model).counter.forget()
         return model.explain(split.X_test)
 
-    recount = Recount(model._table(split.X_test), model._fitted.schema, {})
+    recount = Recount(table_of(model, split.X_test), predictor_of(model).fitted.pool.schema, {})
     labels = model.classes_.tolist()
     rules = [
         (len(r.atoms), r.support, recount(r.atoms), labels.index(r.prediction)) for r in explain()

@@ -14,8 +14,9 @@ from benchmarks.common import Targets, arguments, in_new_process, markdown, reme
 from jaxlogic.analysis.bench import median_seconds
 from jaxlogic.config import read_run
 from jaxlogic.data.adult import TARGET, load_adult
-from jaxlogic.model import runs
-from jaxlogic.model.sources import Source
+from jaxlogic.models import runs
+from jaxlogic.models.base import predictor_of, table_of
+from jaxlogic.models.model_source import Source
 
 Figures = dict[str, Any]
 SIZES = (100_000, 1_000_000, 10_000_000)
@@ -43,13 +44,12 @@ def train(folder: Path, rows: int) -> Figures:
     changes = {"source": str(folder / f"{rows}.parquet"), "target": TARGET, "holdout": 0}
     run = read_run(None, {"data": changes, "out": str(folder / f"model{rows}")})
     result, seconds = timed(lambda: runs.train(run, print))
-    state, X = result.model._fitted, load_adult()["test"]
+    state, X = predictor_of(result.model), load_adult()["test"]
     y, X = X.pop(TARGET), X.assign(**{f"noise{at}": 0.0 for at in range(6)})
-    queries, weights = (
-        next(state.read(result.model._table(X))),
-        state.selector.prepare(state.generator),
-    )
-    choosing = median_seconds(lambda: state.selector.choose(state.arena, weights, queries)) / len(X)
+    rows_read = next(state.encode(table_of(result.model, X)))
+    choosing = median_seconds(
+        lambda: state.selector.choose(state.context, state.generator, rows_read)
+    ) / len(X)
     quality = result.model.evaluate(X, y)["roc_auc"]
     return {"seconds": seconds, "choose_ms": 1e3 * choosing, "roc_auc": quality}
 

@@ -26,6 +26,7 @@ from benchmarks.common import (
 from jaxlogic import RuleClassifier, analysis
 from jaxlogic.analysis.bench import median_seconds
 from jaxlogic.data.adult import TARGET, load_adult
+from jaxlogic.models.base import predictor_of
 
 
 def fit(options: Namespace, name: str) -> dict[str, float]:
@@ -52,7 +53,7 @@ def on_adult(options: Namespace) -> dict[str, Any]:
         "jaxlogic": peers.ours(split, model),
         "jaxlogic, `search`": peers.ours(split, search),
     }
-    model._fitted.census.forget()
+    predictor_of(model).counter.forget()
     singles = [split.X_test[at : at + 1] for at in range(500)]
     one_row = statistics.median(timed(lambda: model.explain(row))[1] for row in singles)  # noqa: B023
     results |= {name: peer(split) for name, peer in peers.PEERS.items()}

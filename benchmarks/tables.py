@@ -15,7 +15,7 @@ from benchmarks.common import (
     remembered,
     scores,
 )
-from jaxlogic.metrics import Metrics
+from jaxlogic.explain.metrics import Metrics
 
 RUNS = [
     ("adult", "generator"),

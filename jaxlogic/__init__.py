@@ -1,16 +1,19 @@
 """Self-explaining deep models: every prediction is a short rule's record on the training rows."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
+
+from jaxlogic.io.pickles import ReleaseModules
 
 if TYPE_CHECKING:
     from jaxlogic.atoms.custom import Connective, CustomAtom
+    from jaxlogic.backbones.own_network import CustomBackbone
     from jaxlogic.errors import DataWarning, InputError
-    from jaxlogic.model.classifier import RuleClassifier
-    from jaxlogic.model.explanations import Explanation, Explanations
-    from jaxlogic.model.loading import load
-    from jaxlogic.model.regressor import RuleRegressor
-    from jaxlogic.nn.custom import CustomBackbone
+    from jaxlogic.explain.explanations import Explanation, Explanations
+    from jaxlogic.models.classifier import RuleClassifier
+    from jaxlogic.models.loading import load
+    from jaxlogic.models.regressor import RuleRegressor
 
 __version__ = "0.1.0"
 __all__ = [
@@ -30,15 +33,17 @@ __all__ = [
 _HOMES = {
     "Connective": "atoms.custom",
     "CustomAtom": "atoms.custom",
-    "CustomBackbone": "nn.custom",
+    "CustomBackbone": "backbones.own_network",
     "DataWarning": "errors",
-    "Explanation": "model.explanations",
-    "Explanations": "model.explanations",
+    "Explanation": "explain.explanations",
+    "Explanations": "explain.explanations",
     "InputError": "errors",
-    "RuleClassifier": "model.classifier",
-    "RuleRegressor": "model.regressor",
-    "load": "model.loading",
+    "RuleClassifier": "models.classifier",
+    "RuleRegressor": "models.regressor",
+    "load": "models.loading",
 }
+
+sys.meta_path.append(ReleaseModules())
 
 
 def __getattr__(name: str) -> Any:

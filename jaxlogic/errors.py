@@ -1,6 +1,8 @@
 """The errors and warnings that users meet, and the wording of names in them."""
 
 import difflib
+import inspect
+import warnings
 from collections.abc import Iterable
 
 
@@ -10,6 +12,15 @@ class InputError(ValueError):
 
 class DataWarning(UserWarning):
     """The work went on, but something in the data deserves a look."""
+
+
+def warn_all(notes: Iterable[str]) -> None:
+    """Gives each note as a `DataWarning`, at the first line of the caller's own code."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("jaxlogic."):
+        frame, level = frame.f_back, level + 1
+    for note in notes:
+        warnings.warn(note, DataWarning, stacklevel=level)
 
 
 def printable(text: str) -> str:

@@ -1,31 +1,61 @@
 """The scripts in examples/, and the manual's own code."""
 
+import os
 import re
 import runpy
 import shlex
+import subprocess
+import sys
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
-from jaxlogic import analysis, functional, load
+from jaxlogic import analysis, atoms, functional, load, nn, training
 from jaxlogic.data.adult import TARGET, load_adult
-from tests.cli import jaxlogic
+from tests.checkpoints import write_checkpoint
+from tests.command_line import jaxlogic
 from tests.recount import check_promises
+from tests.tables import reviews
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 RUNNABLE = re.compile(r"(?ms)^```(python|console)\n(.*?)^```")
 
 
-@pytest.mark.parametrize(
-    ("name", "rule", "least"),
-    [("digits", "ink in the", 0.75), ("functional", "IF x2 >= 0 AND x5 < 0 THEN", 0.99)],
-)
-def test_example_scripts(name, rule, least, capsys):
-    runpy.run_path(f"{ROOT}/examples/{name}.py", run_name="__main__")
+def run_example(name, *words, folder):
+    """Runs a script on two devices, and returns what it prints."""
+    command = [sys.executable, ROOT / "examples" / f"{name}.py", *map(str, words)]
+    environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2"}
+    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def test_the_digits_example(capsys):
+    runpy.run_path(f"{ROOT}/examples/digits.py", run_name="__main__")
     printed = capsys.readouterr().out
-    assert rule in printed
-    assert float(re.search(r"Accuracy (\d\.\d+)", printed)[1]) > least
+    assert "ink in the" in printed
+    assert float(re.search(r"Accuracy (\d\.\d+)", printed)[1]) > 0.75
+
+
+def test_the_adult_loop_reaches_its_figure(tmp_path):
+    printed = run_example("adult_loop", "model", folder=tmp_path)
+    assert float(re.search(r"ROC AUC (\d\.\d+)", printed)[1]) >= 0.92
+    assert (
+        "training rows that match" in printed and load(tmp_path / "model").selector == "generator"
+    )
+
+
+def test_the_text_loop_fine_tunes_bert_and_explains_it(tmp_path):
+    X, y = reviews(800, 0)
+    X.assign(label=y).to_csv(tmp_path / "reviews.csv")
+    encoder = write_checkpoint(tmp_path / "bert", "bert")
+    words = "reviews.csv", "--encoder", encoder, "--rate", 0.01, "--steps", 300, "--out", "model"
+    printed = run_example("text_loop", *words, folder=tmp_path)
+    assert min(map(float, re.search(r"Accuracy (\S+); BERT alone (\S+)", printed).groups())) > 0.85
+    new = pd.DataFrame({"text": ["the waiter and the refund ."]})
+    assert load(tmp_path / "model").explain(new)[0].rule == 'text contains "refund"'
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +105,11 @@ def test_the_reference_has_every_public_name():
     import jaxlogic as package
 
     page = (ROOT / "docs/api.md").read_text()
-    names = [*package.__all__, *analysis.__all__, *functional.__all__]
+    names = [
+        name
+        for part in (package, analysis, atoms, functional, nn, training)
+        for name in part.__all__
+    ]
     for model in (package.RuleClassifier, package.RuleRegressor):
         own = [kind for kind in model.__mro__ if kind.__module__.startswith("jaxlogic")]
         names += [

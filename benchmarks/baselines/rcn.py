@@ -1,6 +1,5 @@
 """RCN with attention (Okajima and Sadamasa, 2019): a network picks one rule of a mined list."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,13 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
-from jaxlogic.nn.blocks import map_blocks
-from jaxlogic.nn.blueprint import Weights
-from jaxlogic.nn.table import unpack_bytes
-from jaxlogic.training.backbone import prediction_loss
-from jaxlogic.training.epoch import Pace
-from jaxlogic.training.loop import Trainer, shuffled
-from jaxlogic.training.relevance import atom_means
+from jaxlogic.inference.relevance import atom_means
+from jaxlogic.nn.layers import unpack_bytes
+from jaxlogic.nn.weights import Weights, WeightSpec
+from jaxlogic.runtime.blocks import map_blocks, take
+from jaxlogic.training import Stage
+from jaxlogic.training.loop import Runner
+from jaxlogic.training.objectives import prediction_loss
+from jaxlogic.training.optimizer import OptimizerConfig
+from jaxlogic.training.schedule import Schedule, epoch_shape, shuffled
 
 Rule = frozenset[tuple[int, float, bool]]  # Each test: the feature, a threshold, whether above it.
 
@@ -59,12 +60,21 @@ def _log_attention(weights: Weights, vectors: jax.Array, truth: jax.Array) -> ja
 class MixtureLoss:
     """The negative log likelihood of the attention-weighted rules."""
 
-    trainable: frozenset[str] = frozenset({"kernel", "bias"})
+    shapes: tuple[tuple[str, tuple[int, ...]], ...]
 
-    def __call__(self, weights: Weights, key: jax.Array, batch: Any, context: None) -> jax.Array:
+    @property
+    def specs(self) -> dict[str, WeightSpec]:
+        return {
+            name: WeightSpec(shape, "dense" if name in ("kernel", "bias") else None)
+            for name, shape in self.shapes
+        }
+
+    def __call__(
+        self, weights: Weights, key: jax.Array, batch: Any, context: None
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
         vectors, truth, targets = batch
         fit = jnp.log(weights["shares"]).T[targets]
-        return -jax.nn.logsumexp(_log_attention(weights, vectors, truth) + fit, axis=1).mean()
+        return -jax.nn.logsumexp(_log_attention(weights, vectors, truth) + fit, axis=1).mean(), {}
 
 
 @dataclass(frozen=True)
@@ -107,29 +117,39 @@ class Rcn:
 
     def trained(
         self,
-        trainer: Trainer,
+        runner: Runner,
         vectors: np.ndarray,
         features: np.ndarray,
         targets: np.ndarray,
         held: np.ndarray,
     ) -> "Rcn":
         """The model after Adam at its default rate, at the epoch that is best on the `held` rows."""
-        own, rows, truth = (
-            trainer.settings.backbone,
-            np.flatnonzero(~held),
-            packed_truth(self.rules, features),
+        settings, rows = runner.settings, np.flatnonzero(~held)
+        examples = vectors, packed_truth(self.rules, features), targets
+        shape = epoch_shape(
+            len(rows), max(settings.backbone.batch_size, 512), settings.max_steps, 1
         )
-        shape = trainer.epoch_shape(len(rows), max(own.batch_size, 512))
 
-        def batches(rng: np.random.Generator) -> Iterator[Any]:
-            picked = shuffled(rng, rows, shape)
-            yield vectors[picked], truth[picked], targets[picked]
+        def finish(params: Weights) -> Rcn:
+            return Rcn(self.rules, self.weights | params)
 
-        def validate(weights: Weights) -> float:
-            stated = Rcn(self.rules, weights).probabilities(vectors[held], features[held])
-            return prediction_loss(stated, targets[held])
+        def validate(params: Weights) -> float:
+            return prediction_loss(
+                finish(params).probabilities(vectors[held], features[held]), targets[held]
+            )
 
-        best = trainer.train(
-            "RCN", MixtureLoss(), self.weights, batches, Pace(1e-3), own.epochs, validate=validate
+        stage = Stage(
+            name="RCN",
+            objective=MixtureLoss(tuple((name, w.shape) for name, w in self.weights.items())),
+            weights=self.weights,
+            rows=rows,
+            batch=lambda rows: take(examples, rows),
+            finish=finish,
+            validate=validate,
         )
-        return Rcn(self.rules, best.weights)
+        schedule = Schedule(
+            draw=lambda rng, rows: [shuffled(rng, rows, shape)],
+            optimizer=OptimizerConfig(1e-3),
+            epochs=settings.backbone.epochs,
+        )
+        return runner.train(stage, schedule)

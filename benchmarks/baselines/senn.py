@@ -3,8 +3,8 @@
 The concepts are raw: a table's encoded columns, or a text's words, and a constant 1.
 """
 
+import dataclasses
 import functools
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +12,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlogic.nn.backbone import BackboneBlueprint, Inputs, take
-from jaxlogic.nn.blocks import map_blocks
-from jaxlogic.nn.blueprint import Weights, assemble, layout
-from jaxlogic.nn.table import unpack_bytes
-from jaxlogic.training.backbone import label_loss, prediction_loss
-from jaxlogic.training.epoch import Pace
-from jaxlogic.training.loop import Trainer, shuffled
+from jaxlogic.backbones.protocol import Inputs
+from jaxlogic.nn.backbone_network import BackboneConfig
+from jaxlogic.nn.layers import unpack_bytes
+from jaxlogic.nn.weights import Weights, WeightSpec, assemble, layout
+from jaxlogic.runtime.blocks import map_blocks, take
+from jaxlogic.training import Stage
+from jaxlogic.training.loop import Runner
+from jaxlogic.training.objectives import label_loss, prediction_loss
+from jaxlogic.training.optimizer import OptimizerConfig
+from jaxlogic.training.schedule import Schedule, epoch_shape, shuffled
 
 STABILITIES = (0.0, 1e-4, 1e-2, 1.0)
 
@@ -30,18 +33,16 @@ class Senn:
     Inputs are the backbone's, followed by the concepts: floats, or for text packed word truths.
     """
 
-    backbone: BackboneBlueprint
+    backbone: BackboneConfig
     text: bool
+    concept_count: int = 0
 
     @property
-    def trainable(self) -> frozenset[str]:
-        return layout(self.backbone).trainable | {"slopes", "offsets"}
-
-    def first_weights(self, backbone: Weights, inputs: Inputs) -> Weights:
-        """A backbone's first weights, and relevances that start at zero."""
-        shape = inputs[-1].shape[1] * (8 if self.text else 1) + 1, self.backbone.outputs
-        slopes = np.zeros((*shape, self.backbone.width), np.float32)
-        return backbone | {"slopes": slopes, "offsets": np.zeros(shape, np.float32)}
+    def specs(self) -> dict[str, WeightSpec]:
+        """The backbone's weights, and relevances that start at zero."""
+        shape = self.concept_count + 1, self.backbone.outputs
+        own = {"slopes": WeightSpec((*shape, self.backbone.width)), "offsets": WeightSpec(shape)}
+        return layout(self.backbone).specs | own
 
     def concepts(self, inputs: Any) -> jax.Array:
         """`h(x)`, `[rows, concepts]`."""
@@ -69,9 +70,11 @@ class Senn:
         logits = jnp.einsum("rkd,rd->rk", slopes, vectors) + concepts @ weights["offsets"]
         return logits, jnp.sqrt(jnp.square(jacobian).sum(axis=(1, 2)) + 1e-12)
 
-    def __call__(self, weights: Weights, key: jax.Array, batch: Any, stability: Any) -> jax.Array:
+    def __call__(
+        self, weights: Weights, key: jax.Array, batch: Any, stability: Any
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
         logits, instability = self.outputs(weights, batch[0], key)
-        return label_loss(logits, batch[1]) + stability * instability.mean()
+        return label_loss(logits, batch[1]) + stability * instability.mean(), {}
 
     def probabilities(self, weights: Weights, inputs: Inputs) -> np.ndarray:
         """The class probabilities of any number of rows."""
@@ -80,7 +83,7 @@ class Senn:
 
     def fit(
         self,
-        trainer: Trainer,
+        runner: Runner,
         start: Weights,
         inputs: Inputs,
         targets: np.ndarray,
@@ -88,29 +91,35 @@ class Senn:
         stability: float,
     ) -> tuple[Weights, float]:
         """Trains end to end. Returns the best epoch's weights, and their loss on the `held` rows."""
-        own, rows = trainer.settings.backbone, np.flatnonzero(~held)
-        shape = trainer.epoch_shape(len(rows), own.batch_size)
+        settings, own, rows = runner.settings, runner.settings.backbone, np.flatnonzero(~held)
+        shape = epoch_shape(len(rows), own.batch_size, settings.max_steps, 1)
 
-        def batches(rng: np.random.Generator) -> Iterator[Any]:
-            picked = shuffled(rng, rows, shape)
-            yield take(inputs, picked), targets[picked]
+        def validate(params: Weights) -> float:
+            return prediction_loss(
+                self.probabilities(start | params, take(inputs, held)), targets[held]
+            )
 
-        def validate(weights: Weights) -> float:
-            return prediction_loss(self.probabilities(weights, take(inputs, held)), targets[held])
-
-        weights, _ = trainer.train(
-            "SENN",
-            self,
-            self.first_weights(start, inputs),
-            batches,
-            Pace(
-                own.learning_rate,
-                own.weight_decay,
-                term_decay=trainer.settings.text.bag_weight_decay,
+        stage = Stage(
+            name="SENN",
+            objective=dataclasses.replace(
+                self, concept_count=inputs[-1].shape[1] * (8 if self.text else 1)
             ),
-            own.epochs,
+            weights=start,
             context=np.float32(stability),
+            rows=rows,
+            batch=lambda rows: take((inputs, targets), rows),
+            finish=lambda params: start | params,
             validate=validate,
+        )
+        decay = settings.text.bag_weight_decay
+        optimizer = OptimizerConfig(own.learning_rate, own.weight_decay, term_decay=decay)
+        weights = runner.train(
+            stage,
+            Schedule(
+                draw=lambda rng, rows: [shuffled(rng, rows, shape)],
+                optimizer=optimizer,
+                epochs=own.epochs,
+            ),
         )
         return weights, validate(weights)
 

@@ -5,7 +5,6 @@ from argparse import Namespace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.feature_selection import SelectKBest
 from sklearn.pipeline import make_pipeline
@@ -13,10 +12,11 @@ from sklearn.pipeline import make_pipeline
 from benchmarks.baselines.rcn import Rcn, mine_rules
 from benchmarks.baselines.senn import STABILITIES, Senn
 from benchmarks.common import TEXTS, fitted, load, remembered, scores
-from jaxlogic.metrics import Metrics
-from jaxlogic.training.loop import Trainer
-from jaxlogic.training.plan import split_rows
-from jaxlogic.training.readers import new_backbone, own_readers
+from jaxlogic.explain.metrics import Metrics
+from jaxlogic.models.base import predictor_of
+from jaxlogic.training import start_draft
+from jaxlogic.training.backbone_stage import network_of
+from jaxlogic.training.loop import Runner
 
 # What two cores can afford, in place of the published rate of 1e-5, batch of 16 and 10 epochs.
 SHORT = {
@@ -39,29 +39,27 @@ class Shared:
         settings = SHORT | {"probabilities": "counted", "prior.beta": 1}
         own = {"preset": "paper", "selector": "search", "settings": settings}
         self.model = fitted(options, name, seed, "plain", **own)
-        self.trainer = Trainer(self.model._fitted.settings)
-        self.targets = pd.factorize(self.split.y, sort=True)[0].astype(np.int32)
-        self.held = split_rows(self.trainer, self.targets).held
+        self.fitted = predictor_of(self.model).fitted
+        self.runner = Runner(settings=self.fitted.settings)
+        changes = settings | {"preset": "paper", "selector": "search", "random_state": seed}
+        self.draft = start_draft(self.fitted.pool, self.split.X, self.split.y, settings=changes)
+        self.targets, self.held = self.draft.rows.targets, self.draft.held
 
     @functools.cached_property
     def inputs(self) -> list[tuple[np.ndarray, ...]]:
         """For the training and the test rows: what the backbone reads, then SENN's concepts."""
-        state, both = self.model._fitted, []
-        for table in map(self.model._table, (self.split.X, self.split.X_test)):
+        state, both = self.fitted, []
+        for table in map(state.pool.read, (self.split.X, self.split.X_test)):
             truth = state.pool.evaluate(table)
-            read = state.backbone.prepare(table, truth)
+            read = state.backbone.featurize(table, truth)
             both.append((*read, truth if self.text else read[0]))
         return both
 
     def senn(self, stability: float) -> Metrics:
-        state, rng = self.model._fitted, self.trainer.rng("backbone weights")
-        starts = own_readers(
-            state.schema, self.model._table(self.split.X), state.settings, None, rng
-        )
-        start = new_backbone(starts, self.targets, state.backbone.outputs, rng)
-        senn = Senn(start.blueprint, self.text)
+        start = network_of(self.draft)
+        senn = Senn(start.config, self.text)
         weights, loss = senn.fit(
-            self.trainer, start.weights, self.inputs[0], self.targets, self.held, stability
+            self.runner, start.weights, self.inputs[0], self.targets, self.held, stability
         )
         figures = scores(self.split.y_test, senn.probabilities(weights, self.inputs[1]))
         return figures | {"validation_loss": loss}
@@ -73,10 +71,10 @@ class Shared:
             words = make_pipeline(CountVectorizer(dtype=np.float32), SelectKBest(k=1000))
             words.fit(train, self.targets)
             features = [words.transform(texts).toarray() for texts in (train, test)]
-        vectors = [self.model._fitted.backbone.run(inputs[:-1])[0] for inputs in self.inputs]
+        vectors = [self.fitted.backbone.run(inputs[:-1])[0] for inputs in self.inputs]
         seen = vectors[0][~self.held], features[0][~self.held], self.targets[~self.held]
-        rcn = Rcn.counted(mine_rules(*seen[1:], self.trainer.settings.random_state), *seen)
-        rcn = rcn.trained(self.trainer, vectors[0], features[0], self.targets, self.held)
+        rcn = Rcn.counted(mine_rules(*seen[1:], self.runner.settings.random_state), *seen)
+        rcn = rcn.trained(self.runner, vectors[0], features[0], self.targets, self.held)
         return scores(self.split.y_test, rcn.probabilities(vectors[1], features[1]))
 
 

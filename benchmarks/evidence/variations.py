@@ -9,8 +9,9 @@ from lightgbm import LGBMClassifier
 from benchmarks.common import fitted, for_trees, load, scores
 from benchmarks.evidence.table2 import paper_model
 from jaxlogic import RuleClassifier
-from jaxlogic.metrics import Metrics
-from jaxlogic.training.estimator import draw_rules
+from jaxlogic.explain.metrics import Metrics
+from jaxlogic.models.base import predictor_of, table_of
+from jaxlogic.training.estimator_stage import draw_rules
 
 # Each label under which a model is kept, with its title and its arguments.
 ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
@@ -44,14 +45,14 @@ def estimator_errors(options: Namespace, preset: str, seed: int) -> dict[int, Me
     model = (
         paper_model(options, "adult", seed) if preset == "paper" else fitted(options, "adult", seed)
     )
-    state, lengths = model._fitted, np.repeat(np.arange(1, 5), 1000)
-    truth = state.pool.evaluate(model._table(load("adult", options.data, seed).X_test))
-    rules = draw_rules(np.random.default_rng(seed), truth, state.arena, lengths, 4)
-    rules = rules[state.census.counts(rules).sum(axis=1) >= 200]
-    counts, (shares, rows) = state.census.counts(rules), state.estimate(rules)
+    state, lengths = predictor_of(model), np.repeat(np.arange(1, 5), 1000)
+    truth = state.fitted.pool.evaluate(table_of(model, load("adult", options.data, seed).X_test))
+    rules = draw_rules(np.random.default_rng(seed), truth, state.context, lengths, 4)
+    rules = rules[state.counter.counts(rules).sum(axis=1) >= 200]
+    counts, (shares, rows) = state.counter.counts(rules), state.estimate(rules)
     errors = {
         "share": np.abs(shares[:, 1] - counts[:, 1] / counts.sum(axis=1)),
-        "coverage": np.abs(rows - counts.sum(axis=1)) / state.index.size,
+        "coverage": np.abs(rows - counts.sum(axis=1)) / state.fitted.index.size,
     }
     atoms = np.count_nonzero(rules, axis=1)
     return {

@@ -4,9 +4,9 @@ from jaxlogic.analysis.auditing import Audit, audit
 from jaxlogic.analysis.clustering import clusters
 from jaxlogic.analysis.comparison import Comparison, compare
 from jaxlogic.analysis.exports import export_rules, export_table
+from jaxlogic.analysis.function_export import export_function, function_inputs
 from jaxlogic.analysis.plots import plot_atoms, plot_calibration, plot_clusters
 from jaxlogic.analysis.reporting import report
-from jaxlogic.analysis.serving import export_function, function_inputs
 
 __all__ = [
     "Audit",

@@ -10,12 +10,14 @@ import pandas as pd
 from jaxlogic.analysis import groups
 from jaxlogic.analysis.drift import drift
 from jaxlogic.analysis.recount import Recount, typed_frame
-from jaxlogic.analysis.study import Study, json_rows
+from jaxlogic.analysis.rows import rows_to_analyse
 from jaxlogic.data.reading import find_column
 from jaxlogic.data.table import Name
+from jaxlogic.data.writers import json_rows
 from jaxlogic.errors import InputError
-from jaxlogic.model.base import RuleModel
-from jaxlogic.model.counted import CountedRule
+from jaxlogic.explain.counted import CountedRule
+from jaxlogic.explain.predictions import Predictions
+from jaxlogic.models.base import RuleModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,19 +69,19 @@ def _figures(record: CountedRule, targets: np.ndarray) -> list[tuple[str, Any, A
     return figures
 
 
-def _recount(study: Study, targets: np.ndarray) -> tuple[int, pd.DataFrame]:
+def _recount(predictions: Predictions, targets: np.ndarray) -> tuple[int, pd.DataFrame]:
     """Recounts the rules in use, and each atom alone, so that any cell that matters is checked."""
-    fitted, rounding = study.model._fitted, 1e-9 * study.model._target.get("scale", 0)
+    fitted, rounding = predictions.fitted, 1e-9 * predictions.fitted.target.scale
     singles = np.zeros((len(fitted.pool.atoms), fitted.settings.max_length), np.int32)
     singles[:, 0] = np.arange(len(singles))
-    records = {r.atoms: r for r in [*study.records, *study.model._outcomes.count(singles)]}
-    recount, wrong = Recount(study.table, fitted.schema, fitted.pool.code), []
+    records = {r.atoms: r for r in [*predictions.records, *predictions.outcomes.count(singles)]}
+    recount, wrong = Recount(predictions.table, fitted.pool.schema, fitted.pool.code), []
     for at, record in enumerate(records.values()):
         covered = recount(record.atoms)
         figures = _figures(record, targets[covered])
-        if at < len(study.records):
-            true_of = int(covered[study.choices.given == at].sum())
-            figures.append(("used", int(study.used[at]), true_of))
+        if at < len(predictions.records):
+            true_of = int(covered[predictions.choices.given == at].sum())
+            figures.append(("used", int(predictions.used[at]), true_of))
         for name, stated, found in figures:
             exact = isinstance(stated, int)
             if stated != found and (
@@ -91,12 +93,12 @@ def _recount(study: Study, targets: np.ndarray) -> tuple[int, pd.DataFrame]:
     )
 
 
-def _group_values(study: Study, group: Any) -> pd.Series:
+def _group_values(predictions: Predictions, group: Any) -> pd.Series:
     if isinstance(group, Name):
-        name = find_column(group, list(study.table.frame.columns))
-        typed = typed_frame(study.table, study.model._fitted.schema)
-        return (typed if name in typed else study.table.frame)[name]
-    if np.shape(group) != (len(study.table),):
+        name = find_column(group, list(predictions.table.frame.columns))
+        typed = typed_frame(predictions.table, predictions.fitted.pool.schema)
+        return (typed if name in typed else predictions.table.frame)[name]
+    if np.shape(group) != (len(predictions.table),):
         raise InputError("group must be a column of X, or hold one value for each of its rows.")
     return pd.Series(group)
 
@@ -126,16 +128,16 @@ def audit(
         )
     if not 0 < alpha < 1:
         raise InputError(f"alpha must lie between 0 and 1, not {alpha!r}.")
-    study = Study.of(model, X, y)
+    predictions = rows_to_analyse(model, X, y)
     found: dict[str, Any] = {}
     if group is not None:
-        values = _group_values(study, group)
+        values = _group_values(predictions, group)
         codes, names = groups.as_groups(values)
-        found["groups"] = groups.outcomes_by_group(study, codes, names)
-        found["proxies"] = groups.proxies(study, codes, names, values.name)
-    if study.targets is not None and training:
-        found["tested"], found["mismatches"] = _recount(study, study.targets)
-    elif study.targets is not None:
-        tested = drift(study)
+        found["groups"] = groups.outcomes_by_group(predictions, codes, names)
+        found["proxies"] = groups.proxies(predictions, codes, names, values.name)
+    if predictions.targets is not None and training:
+        found["tested"], found["mismatches"] = _recount(predictions, predictions.targets)
+    elif predictions.targets is not None:
+        tested = drift(predictions)
         found |= {"tested": len(tested), "drifted": tested[tested.p_value < alpha]}
-    return Audit(rows=len(study.table), hidden=tuple(model.steering_["hidden"]), **found)
+    return Audit(rows=len(predictions.table), hidden=tuple(model.steering_["hidden"]), **found)

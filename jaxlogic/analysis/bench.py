@@ -13,7 +13,8 @@ import numpy as np
 
 from jaxlogic.data.adult import TARGET, load_adult
 from jaxlogic.functional import count_coverage, sample_atom
-from jaxlogic.model.classifier import RuleClassifier
+from jaxlogic.models.base import predictor_of
+from jaxlogic.models.classifier import RuleClassifier
 
 ATOMS = 352  # About as many as Adult has.
 _COMPILING = "/jax/core/compile/"
@@ -85,12 +86,12 @@ def _jobs() -> Iterator[Timing]:
     yield _timing("fit Adult, once", len(X), "rows", lambda: model.fit(X, y), repeat=False)
 
     def explain() -> None:
-        model._fitted.census.forget()  # As if no rule had been counted before.
+        predictor_of(model).counter.forget()  # As if no rule had been counted before.
         model.explain(new)
 
     yield _timing("explain a batch", len(new), "rows", explain)
     singles = iter([new[at : at + 1] for at in range(201)])
-    model._fitted.census.forget()
+    predictor_of(model).counter.forget()
     yield _timing("explain one row", 1, "rows", lambda: model.explain(next(singles)))
 
 

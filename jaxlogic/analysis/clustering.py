@@ -8,32 +8,35 @@ import numpy as np
 import pandas as pd
 from sklearn.cluster import KMeans
 
-from jaxlogic.analysis.study import Study
+from jaxlogic.analysis.rows import rows_to_analyse
 from jaxlogic.data.tokens import is_word, tokenise
 from jaxlogic.errors import InputError
-from jaxlogic.model.base import RuleModel
+from jaxlogic.explain.predictions import Predictions
+from jaxlogic.models.base import RuleModel
 
 ATOMS_SHOWN = 5
 
 
-def _assign(study: Study, count: int) -> np.ndarray:
+def _assign(predictions: Predictions, count: int) -> np.ndarray:
     """Each row's cluster, by k-means on the mean embedding of its rule's atoms."""
-    rules, vectors = study.choices.rules, study.model._fitted.relevance.vectors
+    rules, vectors = predictions.choices.rules, predictions.fitted.relevance.vectors
     sums = sum(vectors[atoms] * (atoms > 0)[:, None] for atoms in rules.T)
     embeddings = sums / np.maximum(np.count_nonzero(rules, axis=1), 1)[:, None]
     count = min(count, len(np.unique(embeddings, axis=0)))
-    means = KMeans(count, n_init=4, random_state=0).fit(embeddings, sample_weight=study.used)
-    return means.labels_[study.choices.given]
+    means = KMeans(count, n_init=4, random_state=0).fit(embeddings, sample_weight=predictions.used)
+    return means.labels_[predictions.choices.given]
 
 
-def find_clusters(study: Study, count: int) -> pd.DataFrame:
-    """`clusters`, of a study."""
+def find_clusters(predictions: Predictions, count: int) -> pd.DataFrame:
+    """`clusters`, of rules that are chosen already."""
     if not isinstance(count, numbers.Integral) or count < 1:
         raise InputError(
             f"The number of clusters must be a whole number of at least 1, not {count!r}."
         )
-    assigned, lines = _assign(study, count), []
-    texts = [study.table.columns[name].values for name in study.model._fitted.schema.texts]
+    assigned, lines = _assign(predictions, count), []
+    texts = [
+        predictions.table.columns[name].values for name in predictions.fitted.pool.schema.texts
+    ]
     words = np.sum(
         [[sum(map(is_word, tokenise(text))) for text in column] for column in texts], axis=0
     )
@@ -41,10 +44,10 @@ def find_clusters(study: Study, count: int) -> pd.DataFrame:
         (np.flatnonzero(assigned == at) for at in np.unique(assigned)), key=len, reverse=True
     )
     for number, rows in enumerate(members, 1):
-        line = {"cluster": number, **study.summary(rows)}
+        line = {"cluster": number, **predictions.summary(rows)}
         if texts:
             line["mean_words"] = words[rows].mean()
-        common = itertools.islice(study.atom_shares(rows).items(), ATOMS_SHOWN)
+        common = itertools.islice(predictions.atom_shares(rows).items(), ATOMS_SHOWN)
         lines.append(
             line | {"atoms": {str(a): share for a, share in common}, "members": rows.tolist()}
         )
@@ -58,4 +61,4 @@ def clusters(model: RuleModel, X: Any, y: Any = None, *, count: int = 10) -> pd.
     `atoms` with their shares, and the positions of its `members`. With `y` it also has the actual
     mix, and `accuracy` or `rmse`.
     """
-    return find_clusters(Study.of(model, X, y), count)
+    return find_clusters(rows_to_analyse(model, X, y), count)

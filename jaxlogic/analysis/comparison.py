@@ -7,10 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxlogic.analysis.study import Study, json_rows
+from jaxlogic.analysis.rows import rows_to_analyse
+from jaxlogic.data.writers import json_rows
 from jaxlogic.errors import InputError
-from jaxlogic.model.base import RuleModel
-from jaxlogic.training.steering import Steering
+from jaxlogic.explain.predictions import Predictions
+from jaxlogic.inference.predictor import Predictor
+from jaxlogic.inference.steering import Steering
+from jaxlogic.models.base import RuleModel
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,16 +43,17 @@ class Comparison:
         return vars(self) | tables | {"hidden": list(self.hidden)}
 
 
-def unsteered(model: RuleModel) -> RuleModel | None:
-    """The model as it was fitted, if it has been steered since."""
-    steering = model._fitted.steering
+def unsteered(predictions: Predictions) -> Predictions | None:
+    """The same rows under the model as it was fitted, if it has been steered since."""
+    steering = predictions.fitted.steering
     if not (steering.bans or steering.hidden or steering.discouraged):
         return None
-    return model._with(dataclasses.replace(model._fitted, steering=Steering()))
+    earlier = Predictor(dataclasses.replace(predictions.fitted, steering=Steering()))
+    return Predictions(earlier, predictions.table, predictions.targets)
 
 
-def compare_studies(before: Study, after: Study) -> Comparison:
-    """`compare`, of two studies."""
+def compare_predictions(before: Predictions, after: Predictions) -> Comparison:
+    """`compare`, of two models' predictions."""
     both = before, after
     numbers: dict[frozenset[Any], int] = {}
     old, new = (
@@ -62,7 +66,7 @@ def compare_studies(before: Study, after: Study) -> Comparison:
         n for n in before.metrics if n not in ("rows", "hidden") and not n.endswith("_skipped")
     ]
     metrics = [(name, before.metrics[name], after.metrics[name]) for name in names]
-    was, now = (study.atom_shares() for study in both)
+    was, now = (predictions.atom_shares() for predictions in both)
     shares = [(str(atom), was.get(atom, 0.0), now.get(atom, 0.0)) for atom in was | now]
     moved = sorted(
         (line for line in shares if line[1] != line[2]), key=lambda line: line[1] - line[2]
@@ -73,13 +77,13 @@ def compare_studies(before: Study, after: Study) -> Comparison:
         rules_changed=int((old != new).sum()),
         metrics=pd.DataFrame(metrics, columns=["metric", "before", "after"]),
         atoms=pd.DataFrame(moved, columns=["atom", "before", "after"]),
-        hidden=tuple(after.model.steering_["hidden"]),
+        hidden=tuple(after.fitted.hidden),
     )
 
 
 def compare(before: RuleModel, after: RuleModel, X: Any, y: Any = None) -> Comparison:
     """Shows the effect of steering, or of any other change, on these rows."""
-    old, new = (Study.of(model, X, y) for model in (before, after))
+    old, new = (rows_to_analyse(model, X, y) for model in (before, after))
     if old.classes != new.classes:
         raise InputError("The two models have different classes. Compare models of one target.")
-    return compare_studies(old, new)
+    return compare_predictions(old, new)

@@ -4,8 +4,9 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from jaxlogic.analysis.study import Study
-from jaxlogic.metrics import FEWEST_FOR_GAP
+from jaxlogic.explain.counted import observed
+from jaxlogic.explain.predictions import Predictions
+from jaxlogic.inference.held_out import FEWEST_FOR_GAP
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:
@@ -36,14 +37,14 @@ def _t_test(rules: pd.DataFrame, spread: pd.Series) -> np.ndarray:
     return 2 * stats.t.sf(gap / np.maximum(error, rounding), freedom)
 
 
-def drift(study: Study) -> pd.DataFrame:
+def drift(predictions: Predictions) -> pd.DataFrame:
     """Tests each rule in use that is true of enough of the rows, the clearest change first."""
-    usage = study.usage.assign(trained=[record._observed for record in study.records])
+    usage = predictions.usage.assign(trained=[observed(record) for record in predictions.records])
     usage = usage[(usage.under >= FEWEST_FOR_GAP) & (usage.support > 0)]
     rules = usage[["rule", "prediction", "used", "support", "trained", "under", "observed"]]
     if rules.empty:
         p_values = np.zeros(0)
-    elif study.classes is None:
+    elif predictions.classes is None:
         p_values = _t_test(rules, np.maximum(usage.spread, usage.observed_spread))
     else:
         p_values = _fisher(rules)

@@ -3,13 +3,12 @@
 import contextlib
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils.validation import check_is_fitted
 
 from jaxlogic import __version__
 from jaxlogic.analysis.recount import typed_frame
@@ -17,9 +16,10 @@ from jaxlogic.analysis.sql import DIALECTS, SqlWriter, identifier, spaced_words,
 from jaxlogic.data.atomic import replacing_file
 from jaxlogic.data.writers import write_frames
 from jaxlogic.errors import InputError, printable, unknown_name
-from jaxlogic.model.base import Folder, RuleModel
-from jaxlogic.model.counted import CountedRule
-from jaxlogic.model.explanations import flat_frame
+from jaxlogic.explain.counted import CountedRule
+from jaxlogic.explain.explanations import flat_frame
+from jaxlogic.explain.outcomes import outcomes_of
+from jaxlogic.models.base import Folder, RuleModel, predictions_of, predictor_of, table_of
 
 RULE_FORMATS = (".json", ".sql", ".csv", ".tsv", ".parquet")
 TABLE_FORMATS = (".sqlite", ".db", ".parquet")
@@ -32,17 +32,20 @@ def _ending(path: Path, known: tuple[str, ...]) -> str:
 
 
 def _rules_in_use(model: RuleModel, X: Any) -> list[tuple[CountedRule, int]]:
-    check_is_fitted(model)
-    fitted = model._fitted
+    predictor = predictor_of(model)
     if X is not None:
-        rules, given, _ = model._choose(model._table(X))
-    elif fitted.backbone.reads_truth_alone:
-        rules, given, _ = fitted.choose(fitted.read_stored(fitted.index.slots))
+        choices = predictions_of(model, X).choices
+    elif predictor.backbone.reads_truth_alone:
+        choices = predictor.choose(predictor.encode_stored())
     else:
         raise InputError(
             "This model reads more of a row than it stores. Pass the rows whose rules to export."
         )
-    pairs = zip(model._outcomes.count(rules), np.bincount(given).tolist(), strict=True)
+    pairs = zip(
+        outcomes_of(predictor).count(choices.rules),
+        np.bincount(choices.given).tolist(),
+        strict=True,
+    )
     return sorted(pairs, key=lambda pair: -pair[1])
 
 
@@ -79,27 +82,32 @@ def export_rules(
     if dialect not in DIALECTS:
         raise unknown_name("SQL dialect", dialect, DIALECTS)
     rules = _rules_in_use(model, X)
-    writers = {name: SqlWriter(model._fitted.schema, name) for name in DIALECTS}
-    records: list[dict[str, Any]] = [
-        rule.to_record()
-        | {"used": used, "sql": {n: w.condition(rule.atoms) for n, w in writers.items()}}
-        for rule, used in rules
-    ]
+    fitted = predictor_of(model).fitted
+    writers = {name: SqlWriter(fitted.pool.schema, name) for name in DIALECTS}
+
+    def records(sql: Callable[[CountedRule], Any]) -> list[dict[str, Any]]:
+        return [rule.to_record() | {"used": used, "sql": sql(rule)} for rule, used in rules]
+
     if ending not in (".json", ".sql"):
-        write_frames(path, [flat_frame([r | {"sql": r["sql"][dialect]} for r in records])])
+        write_frames(
+            path, [flat_frame(records(lambda rule: writers[dialect].condition(rule.atoms)))]
+        )
         return len(rules)
     with replacing_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         if ending == ".sql":
             file.writelines(_script(rules, writers[dialect], table))
         else:
-            about = {
+            contents = {
                 "version": __version__,
-                "target": model._target["name"],
-                "training_rows": model._fitted.index.size,
-                "steering": model.steering_,
-                "atoms": [atom.to_record() for atom in model._fitted.pool.atoms],
+                "target": fitted.target.name,
+                "training_rows": fitted.index.size,
+                "steering": fitted.steering_summary,
+                "atoms": [atom.to_record() for atom in fitted.pool],
+                "rules": records(
+                    lambda rule: {n: w.condition(rule.atoms) for n, w in writers.items()}
+                ),
             }
-            json.dump(about | {"rules": records}, file, ensure_ascii=False, indent=1)
+            json.dump(contents, file, ensure_ascii=False, indent=1)
     return len(rules)
 
 
@@ -117,13 +125,14 @@ def export_table(
         y: Their targets, to add as a column.
         table: The table's name in the database.
     """
-    path, schema = Path(path), model._fitted.schema
+    path, fitted = Path(path), predictor_of(model).fitted
+    schema = fitted.pool.schema
     ending = _ending(path, TABLE_FORMATS)
     if ending != ".parquet" and path.exists():
         raise InputError(
             f"{path} exists, and may hold other tables. Delete it, or choose another name."
         )
-    frame = typed_frame(model._table(X), schema).rename(columns=str)
+    frame = typed_frame(table_of(model, X), schema).rename(columns=str)
     frame = frame.astype(
         {str(column.name): column.dtype for column in schema.columns if column.dtype}
     )
@@ -132,7 +141,7 @@ def export_table(
     for name in map(str, schema.texts):
         frame[words_column(name)] = frame[name].fillna("").map(spaced_words).astype("string")
     if y is not None:
-        name = str(model._target["name"] or "target")
+        name = str(fitted.target.name or "target")
         frame[f"{name}:target" if name in frame else name] = np.asarray(y)
     for name in frame.columns[frame.dtypes == "object"]:
         if pd.api.types.infer_dtype(frame[name]) not in ("mixed", "mixed-integer"):

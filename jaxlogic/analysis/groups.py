@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from jaxlogic.analysis.study import Study
 from jaxlogic.atoms.atom import WORD_OPS
 from jaxlogic.data.table import Name
-from jaxlogic.metrics import count_under, mean
+from jaxlogic.explain.predictions import Predictions
+from jaxlogic.inference.held_out import count_under, mean
 
 MOST_GROUPS = 20
 WEAKEST_PROXY = 0.1  # Cramér's V.
@@ -31,32 +31,38 @@ def as_groups(values: pd.Series) -> tuple[np.ndarray, list[str]]:
     return codes, [[*names, "(other)", "(missing)"][at] for at in present]
 
 
-def outcomes_by_group(study: Study, codes: np.ndarray, names: list[str]) -> pd.DataFrame:
+def outcomes_by_group(
+    predictions: Predictions, codes: np.ndarray, names: list[str]
+) -> pd.DataFrame:
     """One line for each group. With two classes, the later one is the positive one."""
-    weak = np.array([bool(record.weak) for record in study.records])[study.choices.given]
+    weak = np.array([bool(record.weak) for record in predictions.records])[
+        predictions.choices.given
+    ]
     lines = []
     for code, name in enumerate(names):
         rows = np.flatnonzero(codes == code)
-        line = {"group": name, **study.summary(rows)}
-        if study.targets is not None and len(study.classes or ()) == 2:
+        line = {"group": name, **predictions.summary(rows)}
+        if predictions.targets is not None and len(predictions.classes or ()) == 2:
             for rate, actual in (("true_positive_rate", 1), ("false_positive_rate", 0)):
-                line[rate] = mean(study.predicted[rows][study.targets[rows] == actual])
+                line[rate] = mean(predictions.predicted[rows][predictions.targets[rows] == actual])
         lines.append(line | {"weak_share": weak[rows].mean()})
     return pd.DataFrame(lines)
 
 
-def proxies(study: Study, codes: np.ndarray, names: list[str], own: Name | None) -> pd.DataFrame:
+def proxies(
+    predictions: Predictions, codes: np.ndarray, names: list[str], own: Name | None
+) -> pd.DataFrame:
     """The atoms of other columns than `own` that tell the groups apart, the strongest first."""
-    pool = study.model._fitted.pool
+    pool = predictions.fitted.pool
     singles = np.arange(len(pool.atoms), dtype=np.int32)[:, None]
-    counts = count_under(study.truth, codes, len(names), singles)
+    counts = count_under(predictions.truth, codes, len(names), singles)
     sizes, holding, rows = counts[0], counts.sum(axis=1, keepdims=True), len(codes)
     inside, elsewhere = counts / sizes, (holding - counts) / np.maximum(rows - sizes, 1)
     share = holding / rows
     chi_square = (sizes * np.square(inside - share) / np.maximum(share * (1 - share), 1e-12)).sum(1)
     strength = np.sqrt(chi_square / rows)
     certain = stats.chi2.sf(chi_square, max(len(names) - 1, 1)) * len(counts) < 0.05
-    used, lines = study.atom_shares(), []
+    used, lines = predictions.atom_shares(), []
     for at in np.flatnonzero(certain & (strength >= WEAKEST_PROXY)):
         atom, top = pool.atoms[at], ((inside - elsewhere)[at] * np.sqrt(sizes)).argmax()
         if own is None or all(leaf.column != own for leaf in atom.leaves()):

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxlogic.analysis.clustering import find_clusters
-from jaxlogic.analysis.study import Study
+from jaxlogic.analysis.rows import rows_to_analyse
 from jaxlogic.errors import InputError, printable
-from jaxlogic.model.base import RuleModel
-from jaxlogic.model.outcomes import Numbers
+from jaxlogic.explain.predictions import Predictions
+from jaxlogic.models.base import RuleModel
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,13 +19,13 @@ _RULES, _BACKBONE = "#1f5fa8", "#c2701d"
 _BINS = 10
 
 
-def _figure(study: Study, width: float, height: float) -> tuple["Figure", Any]:
+def _figure(predictions: Predictions, width: float, height: float) -> tuple["Figure", Any]:
     from matplotlib.figure import Figure
 
     figure = Figure((width, height), layout="constrained")
     axes = figure.subplots()
     axes.spines[["top", "right"]].set_visible(False)
-    if hidden := study.model.steering_["hidden"]:
+    if hidden := predictions.fitted.hidden:
         note = (
             f"Hidden from the rules, but still read by the network: {printable(', '.join(hidden))}"
         )
@@ -42,23 +42,27 @@ def _binned(stated: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, np.ndar
     )
 
 
-def calibration_figure(study: Study) -> "Figure":
-    """`plot_calibration`, of a study."""
-    if study.targets is None:
+def calibration_figure(predictions: Predictions) -> "Figure":
+    """`plot_calibration`, of rules that are chosen already."""
+    if predictions.targets is None:
         raise InputError("A calibration plot needs the rows' targets. Pass y.")
-    figure, axes = _figure(study, 4.8, 4.0)
-    outcomes, beliefs, classes = study.model._outcomes, study.choices.beliefs, study.classes or []
-    if isinstance(outcomes, Numbers):
-        beliefs, labels = outcomes.in_units(beliefs), ("Predicted value", "Mean actual value")
+    figure, axes = _figure(predictions, 4.8, 4.0)
+    target, beliefs, classes = (
+        predictions.fitted.target,
+        predictions.choices.beliefs,
+        predictions.classes or [],
+    )
+    if not classes:
+        beliefs, labels = target.in_units(beliefs), ("Predicted value", "Mean actual value")
     else:
         what = printable(str(classes[1]))[:30] if len(classes) == 2 else "the likeliest class"
         labels = f"Stated probability of {what}", "Observed share"
     for name, stated, style in (
         ("backbone", beliefs, {"color": _BACKBONE, "marker": "s", "linestyle": "--"}),
-        ("rules", study.stated, {"color": _RULES, "marker": "o"}),
+        ("rules", predictions.stated, {"color": _RULES, "marker": "o"}),
     ):
         at = stated.argmax(axis=1) if len(classes) != 2 else np.ones(len(stated), int)
-        actual = study.targets == at if classes else study.targets
+        actual = predictions.targets == at if classes else predictions.targets
         x, y = _binned(stated[np.arange(len(at)), at], actual)
         axes.plot(x, y, label=name, markersize=4, **style)
     axes.axline((x[0], x[0]), slope=1, color="#999999", linewidth=0.8, zorder=0)
@@ -68,8 +72,10 @@ def calibration_figure(study: Study) -> "Figure":
     return figure
 
 
-def _bars(study: Study, names: list[str], values: Any, label: str) -> tuple["Figure", Any]:
-    figure, axes = _figure(study, 7.5, 1 + 0.3 * len(names))
+def _bars(
+    predictions: Predictions, names: list[str], values: Any, label: str
+) -> tuple["Figure", Any]:
+    figure, axes = _figure(predictions, 7.5, 1 + 0.3 * len(names))
     bars = axes.barh(range(len(names)), values, color=_RULES)
     shown = [name if len(name) <= 50 else f"{name[:49]}\u2026" for name in names]
     axes.set_yticks(range(len(names)), shown, parse_math=False)
@@ -80,24 +86,24 @@ def _bars(study: Study, names: list[str], values: Any, label: str) -> tuple["Fig
 
 def plot_calibration(model: RuleModel, X: Any, y: Any) -> "Figure":
     """What the rules and the backbone state against what happened, in ten bins of equal size."""
-    return calibration_figure(Study.of(model, X, y))
+    return calibration_figure(rows_to_analyse(model, X, y))
 
 
 def plot_atoms(model: RuleModel, X: Any, *, count: int = 20) -> "Figure":
     """The atoms that these rows' rules use most."""
-    study = Study.of(model, X)
-    shares = dict(itertools.islice(study.atom_shares().items(), count))
-    return _bars(study, [*map(str, shares)], [*shares.values()], "Share of rows whose rule has it")[
-        0
-    ]
+    predictions = rows_to_analyse(model, X)
+    shares = dict(itertools.islice(predictions.atom_shares().items(), count))
+    return _bars(
+        predictions, [*map(str, shares)], [*shares.values()], "Share of rows whose rule has it"
+    )[0]
 
 
 def plot_clusters(model: RuleModel, X: Any, y: Any = None, *, count: int = 10) -> "Figure":
     """Each cluster's size and its two most frequent atoms; with `y`, its accuracy or error."""
-    study = Study.of(model, X, y)
-    found = find_clusters(study, count)
+    predictions = rows_to_analyse(model, X, y)
+    found = find_clusters(predictions, count)
     names = [", ".join(itertools.islice(atoms, 2)) or "(no rule)" for atoms in found.atoms]
-    figure, bars = _bars(study, names, found.rows, "Rows")
+    figure, bars = _bars(predictions, names, found.rows, "Rows")
     for name in {"accuracy", "rmse"} & set(found):
         figure.axes[0].bar_label(bars, [f"{name} {value:.3g}" for value in found[name]], padding=3)
         figure.axes[0].margins(x=0.3)

@@ -13,16 +13,17 @@ import numpy as np
 
 from jaxlogic import __version__
 from jaxlogic.analysis.clustering import find_clusters
-from jaxlogic.analysis.comparison import compare_studies, unsteered
+from jaxlogic.analysis.comparison import compare_predictions, unsteered
 from jaxlogic.analysis.plots import calibration_figure
-from jaxlogic.analysis.study import Study
+from jaxlogic.analysis.rows import rows_to_analyse
 from jaxlogic.data.atomic import replacing_file
 from jaxlogic.data.splits import sample_rows
 from jaxlogic.errors import printable
-from jaxlogic.metrics import beside_backbone
-from jaxlogic.model import markup
-from jaxlogic.model.base import Folder, RuleModel
-from jaxlogic.model.counted import figure, percent
+from jaxlogic.explain.counted import figure, observed, percent
+from jaxlogic.explain.explanations import card
+from jaxlogic.explain.metrics import beside_backbone
+from jaxlogic.explain.predictions import Predictions
+from jaxlogic.models.base import Folder, RuleModel
 
 MOST_ROWS, MOST_RULES, MOST_ATOMS, MOST_CARDS = 100_000, 1000, 15, 12
 
@@ -37,7 +38,7 @@ def _number(value: Any, share: bool = False) -> str:
     return f"{value:.3f}" if 0.001 <= abs(value) < 100 else figure(value)
 
 
-def _calibration(study: Study) -> str:
+def _calibration(predictions: Predictions) -> str:
     """The plot as the address of an image, in which no script can run."""
     import matplotlib
 
@@ -45,69 +46,71 @@ def _calibration(study: Study) -> str:
     options: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxlogic"}
     # The browser draws the letters, so those that Matplotlib's font lacks do not matter.
     with matplotlib.rc_context(options), warnings.catch_warnings(action="ignore"):
-        calibration_figure(study).savefig(drawn, format="svg", metadata={"Date": None})
+        calibration_figure(predictions).savefig(drawn, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(drawn.getvalue()).decode()
 
 
-def _mistakes(study: Study) -> np.ndarray:
+def _mistakes(predictions: Predictions) -> np.ndarray:
     """The surest wrong predictions, or the largest errors; one row for each rule."""
-    if study.targets is None:
+    if predictions.targets is None:
         return np.zeros(0, int)
-    if study.classes is None:
-        badness = np.abs(study.predicted - study.targets)
+    if predictions.classes is None:
+        badness = np.abs(predictions.predicted - predictions.targets)
     else:
-        stated = study.stated[np.arange(len(study.table)), study.predicted]
-        badness = stated * (study.predicted != study.targets)
+        stated = predictions.stated[np.arange(len(predictions.table)), predictions.predicted]
+        badness = stated * (predictions.predicted != predictions.targets)
     worst = np.argsort(-badness, kind="stable")[: np.count_nonzero(badness)]
-    firsts = np.unique(study.choices.given[worst], return_index=True)[1]
+    firsts = np.unique(predictions.choices.given[worst], return_index=True)[1]
     return worst[np.sort(firsts)[:MOST_CARDS]]
 
 
-def _cards(study: Study, rows: np.ndarray) -> list[str]:
-    frame, cards = study.table.frame.iloc[rows], []
-    reasons = study.model.explain(frame, details=["without"])
+def _cards(predictions: Predictions, rows: np.ndarray) -> list[str]:
+    texts, frame, cards = (
+        predictions.fitted.pool.schema.texts,
+        predictions.table.frame.iloc[rows],
+        [],
+    )
+    reasons = predictions.take(rows).explain(details=["without"])
     for at, (row, reason) in enumerate(zip(rows, reasons, strict=True)):
         title = f"Row {frame.index[at]}"
-        if study.targets is not None:
-            actual = study.targets[row]
-            title += (
-                f", actually {figure(actual) if study.classes is None else study.classes[actual]}"
-            )
+        if predictions.targets is not None:
+            actual, classes = predictions.targets[row], predictions.classes
+            title += f", actually {classes[actual] if classes else figure(actual)}"
         read = dict.fromkeys(leaf.column for atom in reason.atoms for leaf in atom.leaves())
-        cells = [
-            f"{n} = {frame[n].iloc[at]}" for n in read if n is not None and n not in reason._texts
-        ]
-        lines = [("Input", printable("; ".join(cells)))] * bool(cells) + reason._lines()
-        cards.append(markup.card(printable(title), lines, reason._texts, reason.spans or []))
+        cells = [f"{n} = {frame[n].iloc[at]}" for n in read if n is not None and n not in texts]
+        lines = [("Input", printable("; ".join(cells)))] if cells else []
+        cards.append(card(reason, printable(title), lines))
     return cards
 
 
-def _contents(study: Study, clusters: int) -> dict[str, Any]:
-    model, rows = study.model, len(study.table)
-    shown = np.argsort(-study.used, kind="stable")[:MOST_RULES]
-    usage = study.usage.iloc[shown].assign(trained=[study.records[at]._observed for at in shown])
-    earlier = unsteered(model)
+def _contents(predictions: Predictions, clusters: int) -> dict[str, Any]:
+    fitted, rows = predictions.fitted, len(predictions.table)
+    shown = np.argsort(-predictions.used, kind="stable")[:MOST_RULES]
+    usage = predictions.usage.iloc[shown].assign(
+        trained=[observed(predictions.records[at]) for at in shown]
+    )
+    earlier = unsteered(predictions)
     examples = np.flatnonzero(sample_rows(np.zeros(rows, int), MOST_CARDS, 0))
     return {
         "rows": rows,
-        "training_rows": model._fitted.index.size,
-        "target": model._target["name"],
-        "classes": study.classes,
-        "labelled": study.targets is not None,
-        "estimated": model._outcomes.estimated,
-        "steering": model.steering_,
-        "metrics": beside_backbone(study.metrics),
-        "calibration": study.targets is not None and _calibration(study),
-        "comparison": earlier
-        and compare_studies(Study(earlier, study.table, study.targets), study),
-        "atoms": list(itertools.islice(study.atom_shares().items(), MOST_ATOMS)),
-        "clusters": find_clusters(study, clusters).to_dict("records"),
+        "training_rows": fitted.index.size,
+        "target": fitted.target.name,
+        "classes": predictions.classes,
+        "labelled": predictions.targets is not None,
+        "estimated": predictions.outcomes.estimated,
+        "steering": fitted.steering_summary,
+        "metrics": beside_backbone(predictions.metrics),
+        "calibration": predictions.targets is not None and _calibration(predictions),
+        "comparison": earlier and compare_predictions(earlier, predictions),
+        "atoms": list(itertools.islice(predictions.atom_shares().items(), MOST_ATOMS)),
+        "clusters": find_clusters(predictions, clusters).to_dict("records"),
         "rules": usage.to_dict("records"),
-        "distinct_rules": len(study.records),
-        "shown_share": study.used[shown].sum() / rows,
-        "weak_share": study.used[[bool(record.weak) for record in study.records]].sum() / rows,
-        "mistakes": _cards(study, _mistakes(study)),
-        "examples": _cards(study, examples),
+        "distinct_rules": len(predictions.records),
+        "shown_share": predictions.used[shown].sum() / rows,
+        "weak_share": predictions.used[[bool(record.weak) for record in predictions.records]].sum()
+        / rows,
+        "mistakes": _cards(predictions, _mistakes(predictions)),
+        "examples": _cards(predictions, examples),
     }
 
 
@@ -126,12 +129,10 @@ def report(
     """
     import jinja2
 
-    study = Study.of(model, X, y)
-    given = len(study.table)
+    predictions = rows_to_analyse(model, X, y)
+    given = len(predictions.table)
     kept = np.flatnonzero(sample_rows(np.zeros(given, int), MOST_ROWS, 0))
-    study = Study(
-        model, study.table.take(kept), None if study.targets is None else study.targets[kept]
-    )
+    predictions = predictions.take(kept)
     files = resources.files(__package__) / "page"
     page, style, script = (
         (files / name).read_text("utf-8") for name in ("report.html", "report.css", "report.js")
@@ -139,7 +140,7 @@ def report(
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"number": _number, "percent": lambda value: _number(value, True)}
     html = environment.from_string(page).render(
-        _contents(study, clusters),
+        _contents(predictions, clusters),
         title=title,
         given_rows=given,
         version=__version__,

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from jaxlogic.data.splits import shuffle_keys
+
 CHUNK_CELLS = 1 << 24  # Truths that are unpacked at once.
 
 
@@ -82,3 +84,11 @@ def in_order(truth: np.ndarray) -> np.ndarray:
     return to_atom_bits(
         truth, np.pad(np.arange(len(truth)), (0, -len(truth) % 32), constant_values=-1)
     )
+
+
+def row_keys(truth: np.ndarray) -> np.ndarray:
+    """A 64-bit hash of each row of packed truths, by which rows can be matched in any order."""
+    keys = np.zeros(len(truth), np.uint64)
+    for column in np.ascontiguousarray(truth).view(np.uint64).T:
+        keys = shuffle_keys(keys ^ column, 0)
+    return keys

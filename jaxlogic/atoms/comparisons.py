@@ -39,8 +39,7 @@ def _compare(operator: np.ufunc, cells: Cells, values: list[Any]) -> np.ndarray:
     if own.kind == "M":
         values = [value.removesuffix("+00:00") for value in values]
     elif cells.labels or isinstance(values[0], str):
-        codes = {label: code for code, label in enumerate(cells.labels)}
-        values = [codes.get(value, -2) for value in values]
+        values = cells.codes(values)
     elif own.kind != "f":
         try:
             exact = np.array(values, own).tolist() == values

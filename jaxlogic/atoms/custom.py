@@ -9,6 +9,7 @@ import pandas as pd
 
 from jaxlogic.data.table import Name
 from jaxlogic.errors import InputError
+from jaxlogic.naming import public
 
 
 def _truths(result: Any, rows: int, name: str) -> np.ndarray:
@@ -22,6 +23,7 @@ def _truths(result: Any, rows: int, name: str) -> np.ndarray:
     return truths
 
 
+@public
 @dataclass(frozen=True)
 class CustomAtom:
     """A test of your own.
@@ -42,6 +44,7 @@ class CustomAtom:
         return _truths(self.holds(frame), len(frame), self.name)
 
 
+@public
 @dataclass(frozen=True)
 class Connective:
     """A way to join atoms, such as `Connective("XOR", numpy.logical_xor)`.

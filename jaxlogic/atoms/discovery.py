@@ -1,6 +1,6 @@
 """Gathering a model's atoms: from the columns, from the user, and by joining them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,22 +14,68 @@ from jaxlogic.atoms.gain import as_columns, gain, strongest
 from jaxlogic.atoms.parsing import parse_rule
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.atoms.words import find_words
-from jaxlogic.config import Settings
-from jaxlogic.data.schema import Schema
-from jaxlogic.data.table import Table
-from jaxlogic.errors import unknown_name
+from jaxlogic.config import Settings, make_settings
+from jaxlogic.data.corpus import InMemory
+from jaxlogic.data.frames import as_frame, text_names
+from jaxlogic.data.schema import Schema, left_out_notes
+from jaxlogic.data.table import Name, Table
+from jaxlogic.data.targets import Task, as_targets, learn_target
+from jaxlogic.data.tokens import tokenise
+from jaxlogic.data.training_set import TrainingSet, learn_schema, split_rows
+from jaxlogic.errors import InputError, unknown_name, warn_all
 
 
 def find_atoms(
-    schema: Schema,
-    table: Table,
-    targets: np.ndarray,
-    labelled: np.ndarray,
-    settings: Settings,
-    min_support: int,
-    code: Mapping[str, Any],
+    X: Any,
+    y: Any,
+    *,
+    text_columns: Sequence[Name] | Name | None = None,
+    task: Task | None = None,
+    settings: Mapping[str, Any] | None = None,
 ) -> AtomPool:
-    """Finds the atoms of a training table. Only the `labelled` rows' targets guide the choice."""
+    """Finds the atoms that a model with these settings would find in these rows.
+
+    Args:
+        X: A pandas, Polars or Arrow table as it comes, a 2D array, or a list of texts.
+        y: One target for each row. Those of the validation rows guide no cut.
+        text_columns: The columns of free text. Undeclared ones are detected, with a warning.
+        task: `"classification"` or `"regression"`. By default, fractions in `y` mean regression.
+        settings: By name, such as `{"atoms.max_bins": 8, "min_support": 50}`.
+
+    >>> atoms = find_atoms([[1], [2], [3], [4]], ["low", "low", "high", "high"])
+    >>> atoms.text([1, 0]), atoms.truth([[4]]).tolist()
+    ('x0 >= 3', [[True, True, False]])
+    """
+    (frame, named), resolved = as_frame(X), make_settings(settings or {})
+    corpus, values = InMemory(frame), as_targets(y, len(frame), "find_atoms")
+    schema, notes = learn_schema(corpus, named, text_names(X, named, text_columns))
+    data = split_rows(corpus, schema, learn_target(values, task, None), values, resolved)
+    warn_all([*notes, *left_out_notes(schema.left_out)])
+    return discover_atoms(data, resolved, {})
+
+
+def find_min_support(data: TrainingSet, settings: Settings) -> int:
+    """The fewest rows under a rule."""
+    rows = len(data.sampled)
+    if settings.min_support == "auto":
+        support = rows**0.5 / 2
+        if data.schema.texts:  # The fewer words there are in all, the rarer the telling ones.
+            texts = (data.sampled.columns[n].values[:: 1 + rows // 500] for n in data.schema.texts)
+            words = sum(np.mean([len(tokenise(text)) for text in column]) for column in texts)
+            support = min(support, max(rows * words / 25_000, 5))
+        return int(np.clip(round(support), 1, 30))
+    if settings.min_support > rows:
+        raise InputError(
+            f"min_support is {settings.min_support:,}, but rules are chosen on {rows:,} rows. "
+            "Lower it, or leave it at 'auto'."
+        )
+    return settings.min_support
+
+
+def discover_atoms(data: TrainingSet, settings: Settings, code: Mapping[str, Any]) -> AtomPool:
+    """Finds atoms on the sample, and adds the user's own. Validation targets guide nothing."""
+    schema, table, min_support = data.schema, data.sampled, find_min_support(data, settings)
+    targets, labelled = data.targets[data.sample], ~data.held[data.sample]
     own = settings.atoms
     known = [AND, *ARITIES, *(name for name, item in code.items() if isinstance(item, Connective))]
     for name in own.connectives:
@@ -47,14 +93,14 @@ def find_atoms(
         for column in schema.texts:
             cells, values = table.columns[column], as_columns(targets)
             atoms += find_words(column, cells, values, labelled, settings.text, min_support)
-    simple = AtomPool.of(atoms, code)
+    simple = AtomPool.of(atoms, schema, code)
     guide = np.flatnonzero(labelled)[: compounds.ROWS]
     for name in dict.fromkeys(own.connectives):
         if name != AND:
             atoms += compounds.find_compounds(
                 simple, table.take(guide), targets[guide], name, own.max_compounds, min_support
             )
-    return AtomPool.of(atoms, code)
+    return AtomPool.of(atoms, schema, code)
 
 
 def _table_atoms(

@@ -7,7 +7,6 @@ import numpy as np
 
 from jaxlogic.atoms.atom import CUSTOM, WORD_OPS, Atom
 from jaxlogic.atoms.pool import AtomPool
-from jaxlogic.data.schema import Schema
 from jaxlogic.data.spelling import fold
 from jaxlogic.data.table import Name
 from jaxlogic.data.tokens import has_words, join, tokenise
@@ -22,12 +21,12 @@ class Meaning(NamedTuple):
     atoms: np.ndarray
 
 
-def interpret(name: object, pool: AtomPool, schema: Schema) -> Meaning:
+def interpret(name: object, pool: AtomPool) -> Meaning:
     """Reads a name as a column, else as an atom's text, else as a word or phrase.
 
     In double quotes it is always a word.
     """
-    text = str(name)
+    text, schema = str(name), pool.schema
     for spelling in (str, fold):
         for column in schema.names:
             if spelling(column) == spelling(text):
@@ -55,13 +54,13 @@ def _reads(atom: Atom, column: Name, pool: AtomPool) -> bool:
     return atom.column == column
 
 
-def select(names: Iterable[object], pool: AtomPool, schema: Schema) -> np.ndarray:
+def select(names: Iterable[object], pool: AtomPool) -> np.ndarray:
     """Marks the atoms that any of the names takes in. A word without an atom is an error."""
     marks = np.zeros(pool.width, bool)
     for name in names:
-        meaning = interpret(name, pool, schema)
+        meaning = interpret(name, pool)
         if meaning.kind == "word" and not meaning.atoms.any():
             words = [atom.value for atom in pool.atoms if atom.op in WORD_OPS]
-            raise unknown_name("column or word with an atom", name, [*schema.names, *words])
+            raise unknown_name("column or word with an atom", name, [*pool.schema.names, *words])
         marks |= meaning.atoms
     return marks

@@ -1,7 +1,7 @@
 """A model's atoms, in the order that rules index them, and their truth on a table."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,30 +9,68 @@ from typing import Any
 import numpy as np
 
 from jaxlogic.atoms import bits
-from jaxlogic.atoms.atom import CUSTOM, FIXED, NULL, WORD_OPS, Atom
+from jaxlogic.atoms.atom import CUSTOM, FIXED, NULL, WORD_OPS, Atom, rule_text
 from jaxlogic.atoms.comparisons import Comparer
 from jaxlogic.atoms.connectives import Joiner
 from jaxlogic.atoms.words import WordMatcher
+from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Cells, Name, Table
 
+_SHOWN = 12
 
-@dataclass(frozen=True)
+
+@dataclass(frozen=True, repr=False)
 class AtomPool:
-    """The atoms of one model.
+    """The atoms of one model, in the order in which rules index them.
+
+    It has a length, and `pool[index]` is an `Atom`. Atom 0 holds on every row, and pads rules.
 
     Attributes:
         atoms: NULL first, and each compound after its terms.
+        schema: The columns that they read.
         code: The user's own atoms and connectives, by name.
     """
 
     atoms: tuple[Atom, ...]
+    schema: Schema
     code: Mapping[str, Any]
 
     @classmethod
-    def of(cls, atoms: Iterable[Atom], code: Mapping[str, Any]) -> "AtomPool":
+    def of(cls, atoms: Iterable[Atom], schema: Schema, code: Mapping[str, Any]) -> "AtomPool":
         """A pool of these atoms and their parts, each once."""
         parts = (part for atom in atoms for part in atom.parts())
-        return cls(tuple(dict.fromkeys([NULL, *parts])), code)
+        return cls(tuple(dict.fromkeys([NULL, *parts])), schema, code)
+
+    def __len__(self) -> int:
+        return len(self.atoms)
+
+    def __getitem__(self, index: int) -> Atom:
+        return self.atoms[index]
+
+    def __iter__(self) -> Iterator[Atom]:
+        return iter(self.atoms)
+
+    def __repr__(self) -> str:
+        shown = [f"{at:>4}  {atom}" for at, atom in enumerate(self.atoms[:_SHOWN]) if at]
+        rest = [f"      ... and {len(self) - _SHOWN:,} more"] if len(self) > _SHOWN else []
+        return "\n".join(
+            [f"{len(self) - 1:,} atoms, after atom 0, which always holds:", *shown, *rest]
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"atoms": self.atoms, "schema": self.schema, "code": self.code}
+
+    def truth(self, X: Any) -> np.ndarray:
+        """Which atoms hold on rows like those that they were found on: `[rows, atoms]` Booleans."""
+        return bits.unpack(self.evaluate(self.read(X)))[:, : len(self)]
+
+    def text(self, rule: Iterable[int]) -> str:
+        """A rule of atom indices as users read it."""
+        return rule_text(self.rule(rule))
+
+    def read(self, X: Any, owner: str = "the pool of atoms") -> Table:
+        """Checks the columns of `X`, and types them as they were at training."""
+        return self.schema.read(self.schema.frame(X, owner))
 
     @property
     def width(self) -> int:

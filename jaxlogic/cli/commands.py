@@ -18,7 +18,7 @@ def run_training(config: Path | None, changes: dict[str, Any]) -> None:
 
     run = read_run(config, changes)
     try:
-        from jaxlogic.model import runs
+        from jaxlogic.models import runs
 
         display.outcome(runs.train(run, display.note))
     except KeyboardInterrupt:
@@ -93,8 +93,8 @@ def evaluate(
 ) -> None:
     """Print a model's metrics on rows that it was not trained on."""
     loaded = jaxlogic.load(model)
-    figures = loaded.evaluate(*read_rows(loaded, data, file, target, True))
-    (display.as_json if as_json else display.metrics)(figures)
+    X, y, _ = read_rows(loaded, data, file, target, True)
+    (display.as_json if as_json else display.metrics)(loaded.evaluate(X, y))
 
 
 def explain(
@@ -112,7 +112,7 @@ def explain(
     file: dict[str, Any],
 ) -> None:
     """Give each row of a file its prediction, with the rule and the counts behind it."""
-    from jaxlogic.model import runs
+    from jaxlogic.models import runs
 
     loaded = jaxlogic.load(model)
     check_outputs([out], model, loaded, data)

@@ -10,8 +10,8 @@ from jaxlogic.errors import printable
 if TYPE_CHECKING:
     from rich.text import Text
 
-    from jaxlogic.model.explanations import Explanations
-    from jaxlogic.model.runs import Run
+    from jaxlogic.explain.explanations import Explanations
+    from jaxlogic.models.runs import Run
 
 _RULES_SHOWN = 4
 
@@ -92,7 +92,7 @@ def hidden(names: Sequence[str]) -> None:
 
 def metrics(figures: dict[str, Any], title: str = "Metrics") -> None:
     """Prints the rules' metrics beside the backbone's."""
-    from jaxlogic.metrics import beside_backbone
+    from jaxlogic.explain.metrics import beside_backbone
 
     table(
         f"{title} on {figures['rows']:,} rows", ["", "rules", "backbone"], beside_backbone(figures)

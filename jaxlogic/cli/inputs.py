@@ -8,50 +8,63 @@ from jaxlogic.cli import display
 from jaxlogic.errors import InputError
 
 if TYPE_CHECKING:
-    from jaxlogic.model.base import RuleModel
-    from jaxlogic.model.sources import Source
+    from jaxlogic.models.base import RuleModel
+    from jaxlogic.models.model_source import Source, SourceRows
 
 
 def open_source(data: str, file: dict[str, Any]) -> "Source":
     """A data source with the user's file options."""
     from jaxlogic.config import FileSettings, update
-    from jaxlogic.model.sources import Source
+    from jaxlogic.models.model_source import Source
 
     return Source(data, update(FileSettings(), file))
 
 
 def read_rows(
-    model: "RuleModel", data: str | None, file: dict[str, Any], target: str | None, needed: bool
-) -> tuple[Any, Any]:
+    model: "RuleModel",
+    data: str | None,
+    file: dict[str, Any],
+    target: str | None,
+    needed: bool,
+    group: str | None = None,
+) -> "SourceRows":
     """A source's rows, or else the held-out ones, with their targets if it has or must have any."""
-    from jaxlogic.model.sources import held_out_rows
+    from jaxlogic.models.model_source import held_out_rows
 
     if not data and (target or file):
         raise InputError("--target and the options on a file's form need a data file. Name one.")
     source = open_source(data or "", file)
-    rows = source.labelled(model, target, needed) if data else held_out_rows(model, source.notes)
+    rows = (
+        source.labelled(model, target, needed, group)
+        if data
+        else held_out_rows(model, source.notes)
+    )
     display.notes(source.notes)
     return rows
 
 
 def training_rows(
-    model: "RuleModel", data: str, file: dict[str, Any], target: str | None
-) -> tuple[Any, Any]:
+    model: "RuleModel",
+    data: str,
+    file: dict[str, Any],
+    target: str | None,
+    group: str | None = None,
+) -> "SourceRows":
     """The rows of a training source that the fit saw, read as they were then."""
-    from jaxlogic.model.sources import training_positions
+    from jaxlogic.models.model_source import training_positions
 
-    X, y = read_rows(model, *as_in_training(model, data, file), target, True)
-    seen = training_positions(model, X)
-    return X[seen], y[seen]
+    name, options = _as_in_training(model, data, file)
+    rows = read_rows(model, name, options, target, True, group)
+    return rows.where(training_positions(model, rows.X))
 
 
-def as_in_training(
+def _as_in_training(
     model: "RuleModel", data: str, file: dict[str, Any]
 ) -> tuple[str, dict[str, Any]]:
     """A training source's name and file options, with what `train` was told as the default."""
     from jaxlogic.config import to_dict
     from jaxlogic.data.sources import ADULT, is_adult
-    from jaxlogic.model.sources import trained_from
+    from jaxlogic.models.model_source import trained_from
 
     name = f"{ADULT}@train" if data == ADULT and is_adult(data) else data
     return name, to_dict(trained_from(model).file) | file
@@ -61,7 +74,7 @@ def check_outputs(
     outputs: Sequence[Path | None], folder: Path, model: "RuleModel", data: str | None
 ) -> None:
     """Raises if writing the outputs would harm each other, the model, or any of its data."""
-    from jaxlogic.model.sources import trained_from
+    from jaxlogic.models.model_source import trained_from
 
     run, paths = trained_from(model), [path for path in outputs if path]
     sources = [Path(name) for name in (data, run.source, run.test) if name and Path(name).exists()]

@@ -23,12 +23,12 @@ def rules(
     file: dict[str, Any],
 ) -> None:
     """List the rules that a file's rows get, with their record on those rows."""
-    from jaxlogic.analysis.study import json_rows
-    from jaxlogic.data.writers import output_format, write_frames, write_records
+    from jaxlogic.data.writers import json_rows, output_format, write_frames, write_records
 
     loaded = jaxlogic.load(model)
     inputs.check_outputs([out], model, loaded, data)
-    found = loaded.rules(*inputs.read_rows(loaded, data, file, target, False))
+    X, y, _ = inputs.read_rows(loaded, data, file, target, False)
+    found = loaded.rules(X, y)
     if out is None:
         fields = ["used", "support", "sufficiency", "under", "observed"]
         findings.rules(f"{len(found):,} rules in use", json_rows(found), fields)
@@ -52,10 +52,10 @@ def clusters(
 ) -> None:
     """Group the rows whose rules are alike, to find shortcuts and blind spots."""
     from jaxlogic import analysis
-    from jaxlogic.analysis.study import json_rows
+    from jaxlogic.data.writers import json_rows
 
     loaded = jaxlogic.load(model)
-    X, y = inputs.read_rows(loaded, data, file, target, False)
+    X, y, _ = inputs.read_rows(loaded, data, file, target, False)
     found = analysis.clusters(loaded, X, y, count=count)
     lines = json_rows(found.assign(members=[X.index[rows].tolist() for rows in found.members]))
     if as_json:
@@ -79,7 +79,7 @@ def report(
 
     loaded = jaxlogic.load(model)
     inputs.check_outputs([out], model, loaded, data)
-    X, y = inputs.read_rows(loaded, data, file, target, False)
+    X, y, _ = inputs.read_rows(loaded, data, file, target, False)
     title = f"{model.resolve().name} on {Path(data).name if data else 'its held-out rows'}"
     analysis.report(loaded, X, y, out, title=title, clusters=clusters)
     display.say(f"Wrote {out}", aside=True)
@@ -106,11 +106,9 @@ def audit(
 
     loaded = jaxlogic.load(model)
     if training:
-        data, file = inputs.as_in_training(loaded, data, file)
-        X, y = inputs.training_rows(loaded, data, file, target)
+        X, y, values = inputs.training_rows(loaded, data, file, target, group)
     else:
-        X, y = inputs.read_rows(loaded, data, file, target, group is None)
-    values = group and inputs.open_source(data, file).column(loaded, group).loc[X.index]
+        X, y, values = inputs.read_rows(loaded, data, file, target, group is None, group)
     found = analysis.audit(loaded, X, y, training=training, group=values, alpha=alpha)
     if as_json:
         display.as_json(found.to_record())
@@ -154,10 +152,10 @@ def steer(
         if data:
             raise
         display.note(f"The effect is not shown. {error}")
-    seen = inputs.training_rows(loaded, training, file, target)[0] if training else None
+    seen = inputs.training_rows(loaded, training, file, target).X if training else None
     costs = discourage or () if cost is None else dict.fromkeys(discourage or (), cost)
     steered = loaded.steer(ban or (), hide or (), costs, data=seen)
-    effect = rows and analysis.compare(loaded, steered, *rows).to_record()
+    effect = analysis.compare(loaded, steered, rows.X, rows.y).to_record() if rows else None
     steered.save(out)
     if as_json:
         display.as_json(effect)
@@ -186,7 +184,7 @@ def export(
 ) -> None:
     """Write the rules as JSON or SQL, the table that the SQL counts in, or a function to serve."""
     from jaxlogic import analysis
-    from jaxlogic.model.sources import are_training_rows
+    from jaxlogic.models.model_source import are_training_rows
 
     if not (out or table or function):
         raise jaxlogic.InputError("Name what to write, with --out, --table or --function.")
@@ -195,7 +193,7 @@ def export(
     loaded, X = jaxlogic.load(model), None
     inputs.check_outputs([out, table, function], model, loaded, data)
     if table and data:
-        X, y = inputs.training_rows(loaded, data, file, target)
+        X, y, _ = inputs.training_rows(loaded, data, file, target)
         if not are_training_rows(loaded, X):
             raise jaxlogic.InputError(
                 f"{data} is not the training file as it was, so the SQL would not return the stated "

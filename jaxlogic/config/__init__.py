@@ -2,7 +2,6 @@
 
 from jaxlogic.config.changes import flatten, to_dict, update
 from jaxlogic.config.presets import make_settings
-from jaxlogic.config.reading import parse_overrides, read_run
 from jaxlogic.config.settings import (
     BackboneSettings,
     DataSettings,
@@ -13,6 +12,7 @@ from jaxlogic.config.settings import (
     Settings,
     TextSettings,
 )
+from jaxlogic.config.yaml_files import parse_overrides, read_run
 
 __all__ = [
     "BackboneSettings",

@@ -73,9 +73,11 @@ class TextSettings:
     max_tokens: Annotated[int, Range(8)] = 128
     fine_tune: bool | Auto = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
+    prediction_precision: Literal["float32", "bfloat16"] = "float32"
     learning_rate: Positive | Auto = "auto"
     batch_size: Count = 32
     accumulate: Count = 1
+    max_steps: Count | None = None
     epochs: Count = 3
 
 

@@ -99,27 +99,29 @@ class TableSource:
             values = values.map(changes).fillna(values).astype("string")
         return values.astype("category")
 
-    def column(self, name: str) -> pd.Series:
-        """Reads one column alone, with the kind that its values suggest."""
-        parts = [raw[[find_column(name, raw.columns)]] for raw in self._raw_batches([name])]
-        values = concat_frames(parts).iloc[:, 0]
-        if not self._typed:
-            values = self._spelling.read(
-                values, Column(name, self._spelling.guess(values)), fitted=False
-            )
-        return values.reset_index(drop=True)
+    def typed(self, values: pd.Series) -> pd.Series:
+        """A whole column as `batches` left it written, in the kind that its values suggest."""
+        if self._typed or not is_written(values):
+            return values
+        column = Column(values.name, self._spelling.guess(values))
+        return self._spelling.read(values, column, fitted=False)
 
     def batches(
-        self, columns: Mapping[Name, Column | None], optional: Collection[Name] = ()
+        self,
+        columns: Mapping[Name, Column | None],
+        optional: Collection[Name] = (),
+        asked: Collection[Name] = (),
     ) -> Iterator[pd.DataFrame]:
         """Yields the named columns, matched by header and read by their kinds at training.
 
         A column without a kind stays as it is written. An `optional` one may be absent, and is
-        then all gaps.
+        then all gaps. An `asked` one is the user's choice, so its absence is not blamed on the model.
         """
         sources: dict[Name, Name] | None = None
         for raw in self._raw_batches(columns):
             if sources is None:
+                for name in asked:
+                    find_column(name, raw.columns)
                 sources = self._match(list(raw.columns), columns, optional)
                 self._spelling.survey(raw[n] for n in sources.values() if is_written(raw[n]))
             typed = {}

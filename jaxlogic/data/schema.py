@@ -1,6 +1,6 @@
 """The columns that a model was fitted on, and the reading of any later frame by them."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,13 +70,6 @@ class Schema:
             {column.name: _cells(frame[column.name], column) for column in self.columns}, frame
         )
 
-    @classmethod
-    def from_json(cls, saved: Mapping[str, Any]) -> "Schema":
-        """Undoes `dataclasses.asdict`."""
-        columns = (Column(**c | {"categories": tuple(c["categories"])}) for c in saved["columns"])
-        left_out = tuple(map(tuple, saved["left_out"]))
-        return cls(tuple(saved["names"]), tuple(columns), left_out, saved["named"])
-
 
 def find_schema(
     frame: pd.DataFrame, named: bool, text_columns: Collection[Name] = ()
@@ -103,6 +96,11 @@ def find_schema(
             left_out.append((plain(name), str(reason)))
     names = tuple(map(plain, frame.columns))
     return Schema(names, tuple(columns), tuple(left_out), named), spelling.notes
+
+
+def left_out_notes(left_out: Iterable[tuple[Name, str]]) -> list[str]:
+    """Tells which columns are left out, and why."""
+    return [f"Column {name!r} is left out: {reason}." for name, reason in left_out]
 
 
 def _cells(values: pd.Series, column: Column) -> Cells:

@@ -11,10 +11,11 @@ from jaxlogic.config import DataSettings, FileSettings
 from jaxlogic.data import adult, tfds
 from jaxlogic.data.corpus import Corpus, InMemory, Streamed, concat_frames, spread_rows
 from jaxlogic.data.files import TableFile, parquet_batches
+from jaxlogic.data.labels import has_label, infer_task, unify_labels
 from jaxlogic.data.reading import FrameSource, TableSource, find_column
 from jaxlogic.data.splits import hold_out, value_strata
 from jaxlogic.data.table import Name
-from jaxlogic.data.targets import has_label, infer_task, unify_labels
+from jaxlogic.data.targets import Task
 from jaxlogic.errors import InputError, listing, unknown_name
 
 ADULT = "adult"
@@ -46,7 +47,7 @@ class Dataset:
     held_y: pd.Series
     held_out: int
     length: int
-    task: str
+    task: Task
     text_columns: list[Name]
     notes: list[str]
 

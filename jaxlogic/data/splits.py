@@ -45,3 +45,9 @@ def value_strata(values: np.ndarray) -> np.ndarray:
     bins = int(np.clip(len(values) // 500, 2, 32))
     edges = np.unique(np.quantile(values, np.arange(1, bins) / bins))
     return np.searchsorted(edges, values).astype(np.int32)
+
+
+def deal_folds(strata: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """Each row's fold, with every stratum dealt out evenly; -1 for a stratum's only row."""
+    order = np.lexsort((shuffle_keys(np.arange(len(strata)), seed), strata))
+    return np.where(np.bincount(strata)[strata] > 1, np.argsort(order) % folds, -1)

@@ -1,6 +1,6 @@
 """Typed columns: what a model knows of each, and their values in the form that atoms test."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
@@ -55,6 +55,11 @@ class Cells(NamedTuple):
     missing: np.ndarray
     labels: tuple[Any, ...] = ()
 
+    def codes(self, labels: Iterable[Any]) -> list[int]:
+        """The value that stands for each of these labels; -2, which no cell has, for unseen ones."""
+        known = {label: code for code, label in enumerate(self.labels)}
+        return [known.get(label, -2) for label in labels]
+
 
 @dataclass(frozen=True)
 class Table:
@@ -62,6 +67,11 @@ class Table:
 
     columns: Mapping[Name, Cells]
     frame: pd.DataFrame
+
+    @classmethod
+    def empty(cls) -> "Table":
+        """A table without rows or columns."""
+        return cls({}, pd.DataFrame())
 
     def __len__(self) -> int:
         return len(self.frame)

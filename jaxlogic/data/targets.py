@@ -1,81 +1,173 @@
-"""A file's target column: one spelling for each label, and no rows without one."""
+"""What a model predicts: the checks that any `y` passes, and its classes or its scale."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from sklearn.utils.validation import column_or_1d
 
-from jaxlogic.data.numerals import parse_number
-from jaxlogic.data.spelling import GAPS, LOOSE_TRUTHS, TYPED_GAPS, commonest_spellings, fold
-from jaxlogic.data.table import plain
-from jaxlogic.errors import InputError
+from jaxlogic.data.limits import MAX_CLASSES
+from jaxlogic.data.table import Name, plain
+from jaxlogic.errors import InputError, listing, unknown_name
 
-MOST_NUMBERED_CLASSES = 20
-
-
-def _label_form(label: object) -> str:
-    return fold(label).removesuffix(".")
+Task = Literal["classification", "regression"]
+ClassWeight = str | Mapping[Any, float] | None
 
 
-def unify_labels(labels: pd.Series, notes: list[str]) -> pd.Series:
-    """Gives labels that differ only in case, spaces or a full stop their commonest spelling."""
-    changes = commonest_spellings(labels.value_counts(), _label_form)
-    notes += [f"The label {label!r} is read as {common!r}." for label, common in changes.items()]
-    return labels.astype(object).replace(changes) if changes else labels
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """The predicted column. Inside a model, classes are indices and numbers are standardised.
+
+    Attributes:
+        name: The column's name, if `y` had one.
+        classes: The labels as plain values, sorted; empty in regression.
+        dtype: The NumPy type in which the labels were given.
+        class_weights: Multiplied into probabilities to reach a decision.
+        balanced: Whether those weights came from `class_weight="balanced"`.
+        mean: Of a numeric target.
+        scale: Its standard deviation, or 1 if it has none.
+    """
+
+    name: Name | None = None
+    classes: tuple[Any, ...] = ()
+    dtype: str = "O"
+    class_weights: tuple[float, ...] | None = None
+    balanced: bool = False
+    mean: float = 0.0
+    scale: float = 1.0
+
+    @property
+    def task(self) -> Task:
+        """Whether classes or numbers are predicted."""
+        return "classification" if self.classes else "regression"
+
+    @property
+    def outputs(self) -> int:
+        """The entries of a belief: one for each class, or a single one."""
+        return len(self.classes) or 1
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The classes, in the type that they were given in."""
+        return np.array(self.classes, dtype=self.dtype)
+
+    def read(self, y: np.ndarray) -> np.ndarray:
+        """Labels as class indices, or a numeric target as floats in its own units."""
+        if not self.classes:
+            return _as_numbers(y)
+        given, distinct = pd.factorize(y)
+        codes = pd.Index(self.labels, dtype=object).get_indexer(pd.Index(distinct, dtype=object))
+        if (codes < 0).any():
+            raise InputError(
+                f"The labels {listing(map(plain, distinct[codes < 0]))} are not among the model's "
+                f"classes, {listing(self.classes)}. Correct them, or leave those rows out."
+            )
+        return codes.astype(np.int32)[given]
+
+    def encode(self, y: np.ndarray) -> np.ndarray:
+        """What the networks learn: class indices, or standardised float64 values."""
+        return self.read(y) if self.classes else (self.read(y) - self.mean) / self.scale
+
+    def in_units(self, standardised: np.ndarray) -> np.ndarray:
+        """Undoes the standardising of a numeric target."""
+        return self.mean + self.scale * standardised.astype(np.float64)
 
 
-def match_labels(
-    labels: pd.Series, classes: Sequence[Any], missing: Sequence[str] = ()
-) -> pd.Series:
-    """Reads a file's labels as a model's classes, whatever their case and type. Others stay."""
-    known = {plain(label): label for label in classes}
-    folded = {_label_form(label): label for label in classes}
-    numbers = {parse_number(name, "."): name for name in classes if isinstance(name, str)} | known
-    numbers.pop(None, None)
-    worded = any(isinstance(name, str) and parse_number(name, ".") is None for name in classes)
-    gaps = (GAPS if worded else TYPED_GAPS) | {*map(fold, missing)}
-
-    def match(label: Any) -> Any:
-        if label in known:
-            return known[label]
-        text = _label_form(label)
-        if text in folded:
-            return folded[text]
-        if fold(label) in gaps:
-            return None
-        readings = parse_number(text, "."), parse_number(text, ","), LOOSE_TRUTHS.get(text)
-        return next((numbers[typed] for typed in readings if typed in numbers), label)
-
-    codes, distinct = pd.factorize(labels)
-    matched = np.array([*map(match, distinct), None], dtype=object)
-    return pd.Series(matched[codes], labels.index, object, labels.name)
-
-
-def infer_task(labels: pd.Series, notes: list[str]) -> str:
-    """Regression for fractions, or for more than `MOST_NUMBERED_CLASSES` distinct whole numbers."""
-    if labels.dtype.kind not in "iuf":
-        return "classification"
-    distinct = labels.unique()
-    numeric = len(distinct) > MOST_NUMBERED_CLASSES or (np.asarray(distinct, float) % 1 != 0).any()
-    task, other = ("regression", "classification") if numeric else ("classification", "regression")
-    if len(distinct) > 2:
-        notes.append(
-            f"{labels.name!r} holds {len(distinct):,} distinct numbers, so the task is {task}. "
-            f"Pass --task {other} to change that."
-        )
-    return task
-
-
-def has_label(labels: pd.Series, notes: list[str]) -> np.ndarray:
-    """Marks the rows with a label, and says how many have none."""
-    lacking = labels.isna().to_numpy()
-    if lacking.all():
+def as_targets(y: Any, rows: int, owner: str) -> np.ndarray:
+    """`y` as one value for each row, without gaps."""
+    if y is None:
+        raise InputError(f"{owner} requires y to be passed, but the target y is None.")
+    values = np.asarray(y)
+    if values.ndim == 1 and isinstance(y, list | tuple) and values.dtype.kind == "U":
+        values = values if all(isinstance(label, str) for label in y) else np.array(y, object)
+    values = column_or_1d(values, warn=True)
+    if len(values) != rows:
         raise InputError(
-            f"No row has a value in the target column {labels.name!r}. Check the file."
+            f"Found inconsistent numbers of samples: X has {rows:,} rows, and y has "
+            f"{len(values):,}. Pass one target for each row."
         )
-    if lacking.any():
-        notes.append(
-            f"{lacking.sum():,} row(s) have no value for {labels.name!r} and are left out."
+    if not rows:
+        raise InputError("X has 0 sample(s). Pass at least one row.")
+    if gaps := int(pd.isna(values).sum()):
+        raise InputError(f"y is missing (NaN) in {gaps:,} row(s). Leave those rows out of X and y.")
+    if values.dtype == object and not isinstance(values[0], str):
+        values = pd.Series(values, dtype=object).infer_objects().to_numpy()
+    if values.dtype.kind == "f" and np.isinf(values).any():
+        raise InputError("y contains infinity. Leave those rows out of X and y.")
+    return values
+
+
+def name_of(y: Any) -> Name | None:
+    """The name of a Series, where a saved model can hold it."""
+    name = getattr(y, "name", None)
+    return name if isinstance(name, str | int) else None
+
+
+def learn_target(
+    y: np.ndarray, task: Task | None, name: Name | None, class_weight: ClassWeight = None
+) -> Target:
+    """Finds the classes or the scale of checked targets. Without a task, fractions mean regression."""
+    if task not in (None, "classification", "regression"):
+        raise unknown_name("task", task, ["classification", "regression"])
+    has_fractions = y.dtype.kind == "f" and (y != np.round(y)).any()
+    if task == "regression" or (task is None and has_fractions):
+        values = _as_numbers(y)
+        return Target(name=name, mean=float(values.mean()), scale=float(values.std()) or 1.0)
+    if has_fractions:
+        raise InputError(
+            "Unknown label type: continuous. Use RuleRegressor for numbers, or pass the "
+            "classes as strings."
         )
-    return ~lacking
+    if y.dtype.kind not in "biufU" and pd.api.types.infer_dtype(y) != "string":
+        types = {type(label).__name__ for label in y}
+        raise InputError(
+            f"Unknown label type: y holds {listing(sorted(types))}. Pass all strings or all numbers."
+        )
+    codes, distinct = pd.factorize(y, sort=True)
+    classes = tuple(plain(label) for label in np.asarray(distinct, y.dtype))
+    if len(classes) == 1:
+        raise InputError(f"y has one class, {classes[0]!r}. Pass rows of at least two.")
+    if len(classes) > MAX_CLASSES:
+        raise InputError(
+            f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}. Check that it "
+            "is the target column, merge rare classes, or use RuleRegressor for numbers."
+        )
+    return Target(
+        name=name,
+        classes=classes,
+        dtype=y.dtype.str,
+        class_weights=_class_weights(class_weight, classes, np.bincount(codes)),
+        balanced=class_weight == "balanced",
+    )
+
+
+def _class_weights(
+    given: ClassWeight, classes: tuple[Any, ...], counts: np.ndarray
+) -> tuple[float, ...] | None:
+    if given is None:
+        return None
+    if given == "balanced":
+        return tuple((counts.mean() / counts).tolist())
+    if not isinstance(given, Mapping):
+        raise InputError(f"class_weight must be 'balanced' or {{label: weight}}, not {given!r}.")
+    for label, weight in given.items():
+        if label not in classes:
+            raise unknown_name("class in class_weight", label, classes)
+        if not (isinstance(plain(weight), int | float) and 0 < weight < np.inf):
+            raise InputError(f"The class_weight of {label!r} must be above 0, not {weight!r}.")
+    return tuple(float(given.get(label, 1)) for label in classes)
+
+
+def _as_numbers(y: np.ndarray) -> np.ndarray:
+    try:
+        numbers = y.astype(np.float64) if y.dtype.kind in "biufOU" else None
+    except (TypeError, ValueError):
+        numbers = None
+    if numbers is None or not np.isfinite(numbers).all():
+        raise InputError(
+            f"Unknown label type: y must hold numbers, but has {listing(map(plain, pd.unique(y)[:4]))}. "
+            "Convert it, or use RuleClassifier (--task classification) for labels."
+        )
+    return numbers

@@ -17,7 +17,7 @@ def _builder(name: str) -> Any:
     import tensorflow_datasets as tfds
 
     # No look-ups in Google's cloud: neither for prepared copies nor for community datasets.
-    tfds.core.utils.gcs_utils._is_gcs_disabled = True
+    tfds.core.utils.gcs_utils._is_gcs_disabled = True  # noqa: SLF001
     visibility = tfds.core.visibility
     visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
     if (

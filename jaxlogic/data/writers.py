@@ -78,3 +78,8 @@ def write_frames(path: Path, frames: Iterable[pd.DataFrame]) -> None:
             writer.write_table(first)
             for table in tables:
                 writer.write_table(table.cast(first.schema))
+
+
+def json_rows(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """A frame's lines as plain JSON values, with null for NaN."""
+    return json.loads(frame.to_json(orient="records", double_precision=15, date_format="iso"))

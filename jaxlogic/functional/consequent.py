@@ -1,33 +1,63 @@
 """What a rule predicts, as a function of its record alone.
 
-These use operators only. Given NumPy arrays they compute in NumPy, so that the figures which users
-see are in float64 while the very same formulas run under `jit` and `grad`.
+These use operators only. Given numbers, lists or NumPy arrays they compute in NumPy, so that the
+figures which users see are in float64 while the very same formulas run under `jit` and `grad`.
 """
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol, runtime_checkable
+
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxlogic.functional.checks import as_array
 
 Z_95 = 1.959963984540054
 
 
-def smooth_counts(counts: Any, beta: Any) -> Any:
+@runtime_checkable
+class HasArray(Protocol):
+    """Whatever NumPy can read as an array, such as a pandas Series."""
+
+    def __array__(self) -> np.ndarray: ...
+
+
+Numbers = ArrayLike | Sequence[Any] | HasArray
+
+
+def _operand(value: Any) -> Any:
+    """Numbers and lists become arrays. An array of any library, or a Series, is kept."""
+    return value if hasattr(value, "clip") else np.asarray(value)
+
+
+def smooth_counts(counts: Numbers, beta: ArrayLike) -> Any:
     """Class probabilities `(n_y + beta) / (n + K beta)` from counts of shape `[..., K]`.
 
-    >>> import numpy as np
-    >>> smooth_counts(np.array([7, 1]), 1.0).tolist()
+    >>> smooth_counts([7, 1], 1).tolist()
     [0.8, 0.2]
     """
-    padded = counts + beta
+    padded = as_array(counts) + beta
+    if not padded.ndim:
+        raise ValueError(
+            "smooth_counts: counts must have one entry for each class, not be one number."
+        )
     return padded / padded.sum(axis=-1, keepdims=True)
 
 
-def shrink_mean(mean: Any, rows: Any, beta: Any, overall: Any = 0.0) -> Any:
+def shrink_mean(mean: Numbers, rows: Numbers, beta: ArrayLike, overall: ArrayLike = 0.0) -> Any:
     """The mean of `rows` targets, with `beta` pseudo-rows at the overall mean."""
-    return overall + (mean - overall) * (rows / (rows + beta))
+    return overall + (_operand(mean) - overall) * (_operand(rows) / (_operand(rows) + beta))
 
 
-def wilson_interval(hits: Any, rows: Any, z: float = Z_95) -> tuple[Any, Any]:
-    """The Wilson score interval of the share `hits / rows`, 95% by default; (0, 1) for no rows."""
-    centre = hits + z**2 / 2
-    half = z * (hits * (rows - hits) / (rows + (rows == 0)) + z**2 / 4) ** 0.5
-    low, high = (centre - half) / (rows + z**2), (centre + half) / (rows + z**2)
+def wilson_interval(hits: Numbers, rows: Numbers, z: float = Z_95) -> tuple[Any, Any]:
+    """The Wilson score interval of the share `hits / rows`, 95% by default; (0, 1) for no rows.
+
+    >>> [round(float(end), 3) for end in wilson_interval(3, 10)]
+    [0.108, 0.603]
+    """
+    # As floats, since the product of two int32 counts overflows from 92,682 rows on.
+    found, total = _operand(hits) * 1.0, _operand(rows) * 1.0
+    centre = found + z**2 / 2
+    half = z * (found * (total - found) / total.clip(1e-30) + z**2 / 4) ** 0.5
+    low, high = (centre - half) / (total + z**2), (centre + half) / (total + z**2)
     return low.clip(0, 1), high.clip(0, 1)

@@ -1,13 +1,14 @@
 """The consequent estimator's multi-task loss."""
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float
+from jaxtyping import Array, Float, Real
+
+from jaxlogic.functional.checks import kernel
 
 
-@jax.jit
+@kernel()
 def uncertainty_weighted_loss(
-    errors: Float[Array, "*batch tasks"], log_sigmas: Float[Array, " tasks"]
+    errors: Real[Array, "*batch tasks"], log_sigmas: Real[Array, "*#batch #tasks"]
 ) -> Float[Array, " *batch"]:
     """Computes `sum_t error_t**2 / (2 sigma_t**2) + log sigma_t`, one value per example.
 

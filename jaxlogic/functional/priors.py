@@ -3,16 +3,24 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int, Integer
 
+from jaxlogic.functional.checks import kernel
 from jaxlogic.functional.consequent import shrink_mean, smooth_counts
 from jaxlogic.functional.statistics import TINY, RuleStats, decide
+
+# A rule whose own decision is not the input's pays this many times the weight of dissent.
+_OTHER_DECISION = 4.0
+# Added to each class's rows before balancing, so that the very rarest do not take over.
+_DAMPING_ROWS = 30
 
 
 class Priors(NamedTuple):
     """What makes a rule a good reason. All numbers are traced: changing one does not recompile.
+
+    The defaults are a model's, before it fits `pseudo_rows`, `beta` and `min_support` to its data.
 
     Attributes:
         gamma: Weight of the leak.
@@ -25,7 +33,8 @@ class Priors(NamedTuple):
         dissent_cost: Weight of the share of a rule's rows that the network decides otherwise than
             this input. A rule whose own decision differs pays four times this weight more.
         balance: From 0 to 1, the share of the divergence that is taken as if all classes were
-            equally common, so that rules also follow the belief in a rare class.
+            equally common, so that rules also follow the belief in a rare class. None
+            stands for 0.3 with two classes, and 0.7 with more.
         class_weights: `[classes]`, multiplied into probabilities to reach a decision.
         atom_costs: `[atoms, outputs]`, the cost of using an atom, by the belief's top class.
         atom_sizes: `[atoms]`, how much of a rule's length each atom takes. Entry 0 is 0.
@@ -33,18 +42,26 @@ class Priors(NamedTuple):
             `total(values)` sums a value per atom over the rule.
     """
 
-    gamma: Any = 1.0
-    length_cost: Any = 0.001
-    support_bonus: Any = 0.002
-    pseudo_rows: Any = 0.0
-    beta: Any = 1.0
-    min_support: Any = 30.0
-    dissent_cost: Any = 0.0
-    balance: Any = 0.0
-    class_weights: Any = None
-    atom_costs: Any = None
-    atom_sizes: Any = None
-    soft_prior: Any = None
+    gamma: ArrayLike = 0.8
+    length_cost: ArrayLike = 0.001
+    support_bonus: ArrayLike = 0.002
+    pseudo_rows: ArrayLike = 0.0
+    beta: ArrayLike = 1.0
+    min_support: ArrayLike = 30.0
+    dissent_cost: ArrayLike = 0.15
+    balance: ArrayLike | None = None
+    class_weights: Float[Array, " classes"] | None = None
+    atom_costs: Float[Array, "atoms outputs"] | None = None
+    atom_sizes: Int[Array, " atoms"] | None = None
+    soft_prior: Callable[[Callable[[Array], Array], RuleStats], Array] | None = None
+
+
+def check_belief(owner: str, belief: Array, outputs: int) -> None:
+    """Raises unless the belief is over the classes that were counted."""
+    if belief.size != outputs:
+        raise ValueError(
+            f"{owner}: belief has {belief.size} entries, but the rows were counted with {outputs}."
+        )
 
 
 def stated(outcome: Any, rows: Any, beta: Any) -> Any:
@@ -68,7 +85,7 @@ def divergence(belief: Array, prediction: Array) -> Array:
 
 
 def _balanced(probabilities: Array, base: RuleStats) -> Array:
-    evened = probabilities / (base.outcome + 30 / base.rows)  # 30 rows damp the very rarest.
+    evened = probabilities / (base.outcome + _DAMPING_ROWS / base.rows)
     return evened / evened.sum()
 
 
@@ -85,7 +102,7 @@ def form_cost(
     total: Callable[[Array], Array],
 ) -> Array:
     """The soft priors on one rule's form: its length, its atoms and the user's function."""
-    cost = priors.length_cost * length
+    cost = length * priors.length_cost
     if priors.atom_costs is not None:
         cost += total(priors.atom_costs)[jnp.argmax(belief)]
     if priors.soft_prior is not None:
@@ -113,11 +130,12 @@ def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats
     share = jnp.maximum(stats.rows, 1) / base.rows
     decision = decide(belief, priors.class_weights)
     differs = decide(prediction, priors.class_weights) != decision
-    dissent = 4 * differs.astype(belief.dtype) + 1 - stats.votes[decision]
+    dissent = jnp.where(differs, _OTHER_DECISION, 0) + 1 - stats.votes[decision]
     distance = divergence(belief, prediction)
     if belief.size > 1:
         evened = divergence(_balanced(belief, base), _balanced(prediction, base))
-        distance += priors.balance * (evened - distance)
+        usual = 0.7 if belief.size > 2 else 0.3
+        distance += (usual if priors.balance is None else priors.balance) * (evened - distance)
     return (
         distance
         + priors.gamma * leak
@@ -126,11 +144,11 @@ def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats
     )
 
 
-@jax.jit
+@kernel()
 def rule_cost(
     priors: Priors,
     belief: Float[Array, " outputs"],
-    rule: Int[Array, " length"],
+    rule: Integer[Array, " length"],
     stats: RuleStats,
     base: RuleStats,
 ) -> Float[Array, ""]:
@@ -146,5 +164,6 @@ def rule_cost(
         stats: The rule's `rule_stats`.
         base: The empty rule's `rule_stats`.
     """
+    check_belief("rule_cost", belief, stats.outcome.shape[-1])
     cost = record_cost(priors, belief, stats, base) + rule_form_cost(priors, belief, rule, stats)
     return jnp.where((stats.support >= priors.min_support) | ~rule.any(), cost, jnp.inf)

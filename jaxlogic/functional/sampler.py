@@ -2,29 +2,54 @@
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, ArrayLike, Bool, Float, PRNGKeyArray, Real
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, Real
+
+from jaxlogic.functional.checks import kernel
 
 
-@jax.jit
+def straight_through(value: Array, surrogate: Array) -> Array:
+    """`value`, with the gradient of `surrogate`."""
+    # The bracket is exactly zero, so the result carries no rounding residue.
+    return value + (surrogate - jax.lax.stop_gradient(surrogate))
+
+
+def relaxed_argmax(scores: Array, allowed: Array, temperature: Array) -> Array:
+    """The one-hot of the best allowed score, with the gradient of the softmax at `temperature`."""
+    winner = jnp.argmax(jnp.where(allowed, scores, -jnp.inf), axis=-1)
+    relaxed = jax.nn.softmax(jnp.where(allowed, scores, 0) / temperature, axis=-1, where=allowed)
+    return straight_through(jax.nn.one_hot(winner, scores.shape[-1], dtype=scores.dtype), relaxed)
+
+
+@kernel()
 def sample_atom(
     key: PRNGKeyArray,
-    logits: Float[Array, "*batch atoms"],
-    allowed: Bool[Array, "*batch atoms"],
+    logits: Real[Array, "*#batch #atoms"],
+    allowed: Bool[Array, "..."],
     *,
-    temperature: Real[ArrayLike, ""] = 1.0,
-) -> Float[Array, "*batch atoms"]:
+    temperature: Real[Array, "..."] = 1.0,  # type: ignore[assignment]
+) -> Float[Array, "... _"]:
     """Draws an exactly one-hot atom whose gradient is that of the Gumbel-softmax relaxation.
+
+    `logits` and `allowed` broadcast against each other, and every row of the result is a draw of
+    its own.
 
     Args:
         key: Used once.
-        logits: The draw follows their softmax over the allowed atoms.
-        allowed: At least one atom must be allowed.
+        logits: The draw follows their softmax over the allowed atoms, in any float type.
+        allowed: At least one atom of each row must be allowed.
         temperature: Shapes the gradient alone. It is traced, so annealing does not recompile.
     """
-    noisy = jnp.where(
-        allowed, logits + jax.random.gumbel(key, logits.shape, logits.dtype), -jnp.inf
+    try:
+        shape = jnp.broadcast_shapes(logits.shape, allowed.shape)
+    except ValueError:
+        raise ValueError(
+            f"sample_atom: allowed has the shape {allowed.shape}, which does not broadcast against "
+            f"that of logits, {logits.shape}."
+        ) from None
+    # In half precision, Gumbel noise is too coarse in its tail to draw fairly among many atoms.
+    wide = jnp.float64 if logits.dtype == jnp.float64 else jnp.float32
+    scores = jnp.broadcast_to(logits.astype(wide), shape) + jax.random.gumbel(key, shape, wide)
+    one_hot = relaxed_argmax(
+        scores, jnp.broadcast_to(allowed, shape), jnp.asarray(temperature, wide)
     )
-    hard = jax.nn.one_hot(jnp.argmax(noisy, axis=-1), logits.shape[-1], dtype=logits.dtype)
-    soft = jax.nn.softmax(jnp.where(allowed, noisy, 0) / temperature, axis=-1, where=allowed)
-    # The bracket is exactly zero, so the value carries no rounding residue.
-    return hard + (soft - jax.lax.stop_gradient(soft))
+    return one_hot.astype(logits.dtype) if jnp.issubdtype(logits.dtype, jnp.floating) else one_hot

@@ -6,10 +6,11 @@ import itertools
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Bool, Float, Int, Integer
 
+from jaxlogic.functional.checks import kernel
 from jaxlogic.functional.kernels import cover
-from jaxlogic.functional.priors import Priors, atom_sizes, rule_cost
+from jaxlogic.functional.priors import Priors, atom_sizes, check_belief, rule_cost
 from jaxlogic.functional.statistics import (
     CountTable,
     empty_rule_stats,
@@ -36,18 +37,19 @@ def subset_masks(length: int) -> np.ndarray:
     return np.array([[at in kept for at in range(length)] for kept in ordered])
 
 
-@jax.jit
+@kernel()
 def best_subset(
     table: CountTable,
     priors: Priors,
     belief: Float[Array, " outputs"],
-    proposals: Int[Array, "rules length"],
+    proposals: Integer[Array, "rules length"],
 ) -> tuple[Int[Array, " length"], Float[Array, ""]]:
     """Counts proposed rules and their subsets, and returns the cheapest with its cost.
 
     The empty rule is among the subsets, so the result always has enough support. Ties go to the
     shorter rule, then to the earlier proposal. Atoms keep their order, and the padding comes last.
     """
+    check_belief("best_subset", belief, table.outputs)
     length = proposals.shape[1]
     subsets = jnp.where(subset_masks(length)[:, None, :], proposals[None], 0).reshape(-1, length)
     costs = _costs(priors, belief, subsets, rule_stats(table, subsets), empty_rule_stats(table))
@@ -56,13 +58,13 @@ def best_subset(
     return rule[jnp.argsort(rule == 0, stable=True)], costs[best]
 
 
-@functools.partial(jax.jit, static_argnames=("max_length", "beam_width"))
+@kernel("max_length", "beam_width")
 def search_rule(
     table: CountTable,
     priors: Priors,
     belief: Float[Array, " outputs"],
     allowed: Bool[Array, " candidates"],
-    candidates: Int[Array, " candidates"] | None = None,
+    candidates: Integer[Array, " candidates"] | None = None,
     *,
     max_length: int = 4,
     beam_width: int = 1,
@@ -79,6 +81,12 @@ def search_rule(
         max_length: The most atoms in the rule.
         beam_width: Partial rules kept at each step. 1 is greedy.
     """
+    check_belief("search_rule", belief, table.outputs)
+    if candidates is None and len(allowed) != len(table.atom_bits):
+        raise ValueError(
+            f"search_rule: allowed has {len(allowed)} entries, but the table has "
+            f"{len(table.atom_bits)} atoms. Give one for each atom, or name the candidates."
+        )
     bits = table.atom_bits if candidates is None else table.atom_bits[candidates]
     atoms = jnp.arange(len(bits), dtype=jnp.int32) if candidates is None else candidates
     base = empty_rule_stats(table)

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Float, Int, UInt32
+from jaxtyping import Array, Float, Integer, Real, Shaped, UInt32
 
-from jaxlogic.functional.coverage import pack_truth
+from jaxlogic.functional.checks import kernel
+from jaxlogic.functional.coverage import known_rules, pack_truth
 from jaxlogic.functional.kernels import WORD, cover, map_rules
+from jaxlogic.functional.sharding import with_automatic_axes
 
 TINY = 1e-12
 
@@ -27,8 +29,13 @@ class CountTable(NamedTuple):
             the impurity, the target, the belief and the belief's one-hot decision.
     """
 
-    atom_bits: Array
-    group_values: Array
+    atom_bits: UInt32[Array, "atoms depth groups"]
+    group_values: Float[Array, "groups values"]
+
+    @property
+    def outputs(self) -> int:
+        """The number of classes; 1 in regression."""
+        return self.group_values.shape[1] // 3 - 1
 
 
 class RuleStats(NamedTuple):
@@ -42,11 +49,11 @@ class RuleStats(NamedTuple):
         votes: `[..., outputs]`, the share of the rows that the network puts in each class.
     """
 
-    support: Array
-    rows: Array
-    outcome: Array
-    leak: Array
-    votes: Array
+    support: Float[Array, " *rules"]
+    rows: Float[Array, " *rules"]
+    outcome: Float[Array, "*rules outputs"]
+    leak: Float[Array, " *rules"]
+    votes: Float[Array, "*rules outputs"]
 
 
 def impurity(belief: Float[Array, "*batch outputs"]) -> Float[Array, " *batch"]:
@@ -59,18 +66,18 @@ def impurity(belief: Float[Array, "*batch outputs"]) -> Float[Array, " *batch"]:
 def decide(probabilities: Array, class_weights: Array | None) -> Array:
     """The index of the class with the largest weighted probability."""
     if class_weights is not None:
-        probabilities *= jnp.broadcast_to(class_weights, probabilities.shape)
+        probabilities = probabilities * jnp.broadcast_to(class_weights, probabilities.shape)
     return jnp.argmax(probabilities, axis=-1)
 
 
-@functools.partial(jax.jit, static_argnames="depth")
+@kernel("depth")
 def count_table(
     atom_bits: UInt32[Array, "atoms words"],
-    targets: Float[Array, "rows outputs"],
+    targets: Shaped[Array, "rows outputs"],
     beliefs: Float[Array, "rows outputs"],
-    weights: Float[Array, " rows"] | None = None,
+    weights: Shaped[Array, " rows"] | None = None,
     *,
-    class_weights: Float[Array, " outputs"] | None = None,
+    class_weights: Real[Array, " outputs"] | None = None,
     depth: int = 1,
 ) -> CountTable:
     """Builds a `CountTable`, keeping the order of the rows.
@@ -85,8 +92,14 @@ def count_table(
         depth: Words to a group. Deeper groups are faster, and estimate the leak more coarsely.
     """
     atoms, words = atom_bits.shape
+    if words != -(-len(targets) // WORD):
+        raise ValueError(
+            f"count_table: atom_bits has {words} words of 32 rows, but targets has {len(targets)} "
+            "rows. Pack the truths of the same rows."
+        )
     groups = -(-words // depth)
-    weights = jnp.ones(len(targets), targets.dtype) if weights is None else weights
+    targets = targets.astype(beliefs.dtype)
+    weights = jnp.ones_like(beliefs[:, 0]) if weights is None else weights.astype(beliefs.dtype)
     votes = jax.nn.one_hot(decide(beliefs, class_weights), beliefs.shape[1], dtype=beliefs.dtype)
     plain = [jnp.ones_like(weights)[:, None], impurity(beliefs)[:, None], targets, beliefs, votes]
     counted = (weights > 0)[:, None].astype(weights.dtype)
@@ -113,16 +126,21 @@ def summarise(totals: Array) -> RuleStats:
     return RuleStats(totals[..., 0], totals[..., 1], outcome, leak, votes)
 
 
-@jax.jit
-def rule_stats(table: CountTable, rules: Int[Array, "*rules length"]) -> RuleStats:
-    """Counts rules of any batch shape on the table."""
-    _, depth, groups = table.atom_bits.shape
+@kernel()
+def rule_stats(table: CountTable, rules: Integer[Array, "*rules length"]) -> RuleStats:
+    """Counts rules of any batch shape on the table. An index out of range holds on no row."""
 
-    def total_one(rule: Array) -> Array:
-        return total_values(table, [cover(table.atom_bits[:, at], rule) for at in range(depth)])
+    def count(table: CountTable, rules: Array) -> RuleStats:
+        atoms, depth, groups = table.atom_bits.shape
 
-    totals = map_rules(total_one, rules.reshape(-1, rules.shape[-1]), groups)
-    return summarise(totals.reshape(*rules.shape[:-1], table.group_values.shape[1]))
+        def total_one(rule: Array) -> Array:
+            return total_values(table, [cover(table.atom_bits[:, at], rule) for at in range(depth)])
+
+        flat, known = known_rules(rules.reshape(-1, rules.shape[-1]), atoms)
+        totals = jnp.where(known[:, None], map_rules(total_one, flat, groups), 0)
+        return summarise(totals.reshape(*rules.shape[:-1], table.group_values.shape[1]))
+
+    return with_automatic_axes(count, table, rules)
 
 
 def empty_rule_stats(table: CountTable) -> RuleStats:
@@ -130,8 +148,8 @@ def empty_rule_stats(table: CountTable) -> RuleStats:
     return summarise(total_values(table, list(table.atom_bits[0])))
 
 
-@jax.jit
-def sufficiency(leak: Float[Array, " *rules"], base_leak: Float[Array, ""]) -> Array:
+@kernel()
+def sufficiency(leak: Real[Array, " *#rules"], base_leak: Real[Array, " *#rules"]) -> Array:
     """`1 - leak / base_leak`: 1 if the rule says all that the network knows, 0 if nothing.
 
     `base_leak` is the empty rule's leak. Where it is 0, every rule is sufficient.

@@ -1,10 +1,10 @@
 """Atom embeddings, from the mean `z` of the training rows that satisfy each atom."""
 
-import jax
 import jax.numpy as jnp
 from flax import nnx
+from jaxtyping import Array, Float
 
-from jaxlogic.nn.blueprint import Constant
+from jaxlogic.nn.weights import Constant
 
 
 class AtomEmbedding(nnx.Module):
@@ -15,6 +15,6 @@ class AtomEmbedding(nnx.Module):
         self.project = nnx.Linear(features, width, use_bias=False, rngs=rngs)
         self.correction = nnx.Embed(atoms, width, rngs=rngs)
 
-    def __call__(self) -> jax.Array:
-        """The embeddings of all atoms, `[atoms, width]`."""
+    def __call__(self) -> Float[Array, "atoms width"]:
+        """The embeddings of all atoms."""
         return self.project(self.vectors[...]) + self.correction.embedding[...]

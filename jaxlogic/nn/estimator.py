@@ -1,93 +1,110 @@
 """The consequent estimator: a differentiable guess at a rule's record from its atoms."""
 
-import functools
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
+from jaxtyping import Array, Float
 
 from jaxlogic.functional import RuleStats, uncertainty_weighted_loss
 from jaxlogic.functional.statistics import TINY
-from jaxlogic.nn.backbone import to_belief
-from jaxlogic.nn.bert import LayerShape, TransformerStack
-from jaxlogic.nn.blueprint import Weights, assemble
 from jaxlogic.nn.embedding import AtomEmbedding
-from jaxlogic.nn.table import Perceptron
+from jaxlogic.nn.layers import Perceptron, to_belief
+from jaxlogic.nn.transformer import LayerConfig, TransformerStack
+
+TASKS = ("outcome", "coverage", "leak")
+
+
+@dataclass(frozen=True, kw_only=True)
+class EstimatorConfig:
+    """The shape of a `ConsequentEstimator`.
+
+    Attributes:
+        atoms: The atoms, atom 0 included.
+        features: The size of each atom's fixed vector.
+        outputs: The classes; 1 in regression.
+        width: The size of the atoms' embeddings.
+        kind: What reads them.
+        depth: The Transformer's layers.
+        heads: Its attention heads.
+        learns_leak: Whether the leak is a third task, beside the outcome and the coverage.
+    """
+
+    atoms: int
+    features: int
+    outputs: int
+    width: int = 64
+    kind: Literal["perceptron", "transformer"] = "perceptron"
+    depth: int = 6
+    heads: int = 8
+    learns_leak: bool = True
+
+    def build(self, rngs: nnx.Rngs) -> "ConsequentEstimator":
+        """Makes the module."""
+        return ConsequentEstimator(self, rngs)
 
 
 class Estimate(NamedTuple):
     """One rule's class shares or mean target, share of the rows, and share of the base leak."""
 
-    outcome: jax.Array
-    log_coverage: jax.Array
-    leak_share: jax.Array
+    outcome: Float[Array, "*rules outputs"]
+    log_coverage: Float[Array, " *rules"]
+    leak_share: Float[Array, " *rules"]
 
     def to_stats(self, base: RuleStats) -> RuleStats:
-        """The estimate on the scale of exact statistics."""
+        """The estimate on the scale of exact statistics, given those of the empty rule."""
         share = jnp.exp(self.log_coverage)
-        leak = self.leak_share * base.leak
-        # The votes are not estimated, but they rise and fall with the class shares.
-        return RuleStats(share * base.support, share * base.rows, self.outcome, leak, self.outcome)
-
-
-class Estimator(nnx.Module):
-    """A perceptron on the sum of a rule's atom embeddings, or a mean-pooled Transformer on them."""
-
-    def __init__(self, blueprint: "EstimatorBlueprint", rngs: nnx.Rngs) -> None:
-        self.blueprint, width = blueprint, blueprint.width
-        self.embed = AtomEmbedding(blueprint.atoms, blueprint.features, width, rngs)
-        if blueprint.kind == "transformer":
-            shape = LayerShape(width, blueprint.heads, 4 * width, epsilon=1e-5)
-            self.stack = TransformerStack(shape, blueprint.depth, rngs)
-        else:
-            self.body = Perceptron(width, 2 * width, 2, 0.0, rngs)
-            width *= 2
-        self.head = nnx.Linear(width, blueprint.outputs + 2, rngs=rngs)
-        self.log_sigmas = nnx.Param(jnp.zeros(2 + blueprint.learns_leak))
-
-    def __call__(self, embedded: jax.Array) -> Estimate:
-        """Estimates one rule's record from its atoms' embeddings, `[length, width]`."""
-        if self.blueprint.kind == "transformer":
-            pooled = self.stack(embedded, jnp.ones(len(embedded), bool), None).mean(axis=0)
-        else:
-            pooled = self.body(embedded.sum(axis=0), None)
-        out = self.head(pooled)
-        return Estimate(to_belief(out[2:]), jax.nn.log_sigmoid(out[0]), jax.nn.softplus(out[1]))
-
-    def loss(self, estimate: Estimate, exact: RuleStats, base: RuleStats) -> jax.Array:
-        """The uncertainty-weighted loss of one rule, over outcome, coverage and leak."""
-        known = exact.support > 0  # A rule without rows has a coverage, but no outcome or leak.
-        errors = [
-            known * jnp.sqrt(jnp.square(estimate.outcome - exact.outcome).mean() + TINY),
-            estimate.log_coverage - jnp.log(jnp.maximum(exact.rows, 1) / base.rows),
-            known * (estimate.leak_share - exact.leak / jnp.maximum(base.leak, 1e-6)),
-        ]
-        return uncertainty_weighted_loss(
-            jnp.stack(errors[: 2 + self.blueprint.learns_leak]), self.log_sigmas[...]
+        return RuleStats(
+            support=share * base.support,
+            rows=share * base.rows,
+            outcome=self.outcome,
+            leak=self.leak_share * base.leak,
+            votes=self.outcome,  # They are not estimated, but rise and fall with the class shares.
         )
 
 
-@dataclass(frozen=True)
-class EstimatorBlueprint:
-    """The shape of an `Estimator`."""
+class ConsequentEstimator(nnx.Module):
+    """A perceptron on the sum of a rule's atom embeddings, or a mean-pooled Transformer on them.
 
-    atoms: int
-    features: int
-    outputs: int
-    width: int
-    kind: str
-    depth: int
-    heads: int
-    learns_leak: bool
+    `embed()` gives the embeddings of all atoms. The other methods take one rule, so `vmap` them.
+    """
 
-    def build(self, rngs: nnx.Rngs) -> Estimator:
-        return Estimator(self, rngs)
+    def __init__(self, config: EstimatorConfig, rngs: nnx.Rngs) -> None:
+        self.config, width = config, config.width
+        self.embed = AtomEmbedding(config.atoms, config.features, width, rngs)
+        if config.kind == "transformer":
+            layer = LayerConfig(width=width, heads=config.heads, inner=4 * width, epsilon=1e-5)
+            self.stack = TransformerStack(layer, config.depth, rngs)
+        else:
+            self.body = Perceptron(inputs=width, width=2 * width, depth=2, rngs=rngs)
+            width *= 2
+        self.head = nnx.Linear(width, config.outputs + 2, rngs=rngs)
+        self.log_sigmas = nnx.Param(jnp.zeros(3 if config.learns_leak else 2))
 
+    def __call__(self, embedded: Float[Array, "length width"]) -> Estimate:
+        """Estimates one rule's record from its atoms' embeddings."""
+        if self.config.kind == "transformer":
+            pooled = self.stack(embedded, jnp.ones(len(embedded), bool), None).mean(axis=0)
+        else:
+            pooled = self.body(embedded.sum(axis=0))
+        out = self.head(pooled)
+        return Estimate(to_belief(out[2:]), jax.nn.log_sigmoid(out[0]), jax.nn.softplus(out[1]))
 
-@functools.partial(jax.jit, static_argnums=0)
-def estimate_block(blueprint: EstimatorBlueprint, weights: Weights, rules: jax.Array) -> Estimate:
-    """The estimates of `[rules, length]` rules."""
-    estimator = assemble(blueprint, weights)
-    return jax.vmap(estimator)(estimator.embed()[rules])
+    def loss(self, estimate: Estimate, exact: RuleStats, base: RuleStats) -> Float[Array, ""]:
+        """The uncertainty-weighted loss of one rule, given its counts and the empty rule's."""
+        outcome = jnp.sqrt(jnp.square(estimate.outcome - exact.outcome).mean() + TINY)
+        coverage = estimate.log_coverage - jnp.log(jnp.maximum(exact.rows, 1) / base.rows)
+        leak = estimate.leak_share - exact.leak / jnp.maximum(base.leak, 1e-6)
+        has_rows = exact.support > 0  # A rule without rows has a coverage, but no outcome or leak.
+        errors = jnp.stack(
+            [jnp.where(has_rows, outcome, 0), coverage, jnp.where(has_rows, leak, 0)]
+        )
+        log_sigmas = self.log_sigmas[...]
+        return uncertainty_weighted_loss(errors[: len(log_sigmas)], log_sigmas)
+
+    def uncertainties(self) -> dict[str, Float[Array, ""]]:
+        """Each task's learned sigma, which tends to the root mean square of its errors."""
+        sigmas = jnp.exp(self.log_sigmas[...])
+        return {f"sigma_{task}": sigma for task, sigma in zip(TASKS, sigmas, strict=False)}

@@ -1,15 +1,19 @@
-"""Hugging Face checkpoints as blueprints, weights and tokenisers."""
+"""Hugging Face checkpoints as configurations, weights and tokenisers."""
 
 import json
 import os
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
+import jax
 import numpy as np
 
 from jaxlogic.errors import InputError, listing
-from jaxlogic.nn.bert import ACTIVATIONS, BertBlueprint, LayerShape
-from jaxlogic.nn.blueprint import Weights, layout
+from jaxlogic.nn.token_ids import TokenPacker
+from jaxlogic.nn.transformer import ACTIVATIONS, BertConfig, BertEncoder, LayerConfig
+from jaxlogic.nn.weights import Weights, assemble, layout
 
 ARCHITECTURES = ("bert", "roberta", "xlm-roberta")
 _LAYER_NAMES = {
@@ -24,12 +28,38 @@ _LAYER_NAMES = {
 }
 
 
-class Checkpoint(NamedTuple):
-    """A pretrained encoder. `tokenizer` is the JSON form of the `tokenizers` library."""
+@dataclass(frozen=True, repr=False, eq=False)
+class PretrainedEncoder:
+    """A BERT or RoBERTa checkpoint. Models and `start_draft` take one as their `backbone`.
 
-    blueprint: BertBlueprint
+    Attributes:
+        name: The hub name or folder that it came from.
+        config: The shape of the network.
+        weights: Its arrays, by path.
+        tokenizer_json: The tokeniser, in the form of the `tokenizers` library.
+    """
+
+    name: str
+    config: BertConfig
     weights: Weights
-    tokenizer: str
+    tokenizer_json: str
+
+    def __repr__(self) -> str:
+        return f"load_encoder({self.name!r})"
+
+    def module(self) -> BertEncoder:
+        """The Flax module with these weights."""
+        return assemble(self.config, jax.device_put(self.weights))
+
+    def tokenise(
+        self, texts: Sequence[str], max_tokens: int = 128
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The module's `ids` and `visible`, each `[texts, max_tokens]`. Longer texts are cut."""
+        most = self.config.positions - self.config.first_position
+        if isinstance(texts, str) or not 2 <= max_tokens <= most:
+            raise InputError(f"Pass a list of texts, and a max_tokens from 2 to {most}.")
+        ids, _ = TokenPacker(self.tokenizer_json)([list(texts)], max_tokens)
+        return np.maximum(ids - 1, 0), ids > 0
 
 
 def _fetch(name: str, file: str) -> Path | None:
@@ -50,7 +80,7 @@ def _fetch(name: str, file: str) -> Path | None:
         ) from None
 
 
-def _blueprint(name: str) -> BertBlueprint:
+def _config(name: str) -> BertConfig:
     from transformers import AutoConfig
 
     path = _fetch(name, "config.json")
@@ -68,17 +98,21 @@ def _blueprint(name: str) -> BertBlueprint:
                 f"model with {listing(known)}, such as google-bert/bert-base-uncased."
             )
     config = AutoConfig.for_model(**written)
-    layer = LayerShape(
-        config.hidden_size,
-        config.num_attention_heads,
-        config.intermediate_size,
-        config.hidden_act,
-        config.layer_norm_eps,
-        config.hidden_dropout_prob,
+    layer = LayerConfig(
+        width=config.hidden_size,
+        heads=config.num_attention_heads,
+        inner=config.intermediate_size,
+        activation=config.hidden_act,
+        epsilon=config.layer_norm_eps,
+        dropout=config.hidden_dropout_prob,
     )
     first = 0 if config.model_type == "bert" else config.pad_token_id + 1
-    return BertBlueprint(
-        layer, config.num_hidden_layers, config.vocab_size, config.max_position_embeddings, first
+    return BertConfig(
+        layer=layer,
+        depth=config.num_hidden_layers,
+        vocabulary=config.vocab_size,
+        positions=config.max_position_embeddings,
+        first_position=first,
     )
 
 
@@ -110,9 +144,9 @@ def _tensors(name: str) -> dict[str, np.ndarray]:
     }
 
 
-def _weights(name: str, blueprint: BertBlueprint) -> Weights:
+def _weights(name: str, config: BertConfig) -> Weights:
     tensors = _tensors(name)
-    shapes = layout(blueprint).shapes
+    shapes = {name: spec.shape for name, spec in layout(config).specs.items()}
     faults = []
 
     def take(key: str, shape: tuple[int, ...], change: Any = np.asarray) -> np.ndarray:
@@ -139,7 +173,7 @@ def _weights(name: str, blueprint: BertBlueprint) -> Weights:
         # PyTorch stores a dense layer as (out, in).
         layers = [
             take(f"encoder.layer.{n}.{theirs}", shapes[ours][1:], np.transpose)
-            for n in range(blueprint.depth)
+            for n in range(config.depth)
         ]
         weights[ours] = np.ascontiguousarray(np.stack(layers))
     if faults:
@@ -164,9 +198,9 @@ def _tokenizer(name: str) -> str:
         ) from None
 
 
-def load_checkpoint(name: str) -> Checkpoint:
+def load_encoder(name: str | os.PathLike[str]) -> PretrainedEncoder:
     """Reads a BERT or RoBERTa model from a local folder, or by its name on the Hugging Face hub."""
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # PyTorch is not missed here.
     name = os.path.expanduser(name)
-    blueprint = _blueprint(name)
-    return Checkpoint(blueprint, _weights(name, blueprint), _tokenizer(name))
+    config = _config(name)
+    return PretrainedEncoder(name, config, _weights(name, config), _tokenizer(name))

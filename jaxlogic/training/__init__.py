@@ -1,1 +1,27 @@
-"""The stages of a fit, and the compiled loop that they share."""
+"""The parts that `fit` is made of, for a training script of your own.
+
+`start_draft` encodes the rows. Each stage of the method is a function from a `Draft` to a `Stage`,
+which `build_trainer` turns into a pure `init` and `step`; `stage.finish(params)` gives the next
+draft. `RuleClassifier.from_draft` wraps the last one as a model.
+"""
+
+from jaxlogic.training.backbone_stage import backbone_stage
+from jaxlogic.training.calibration import calibrate
+from jaxlogic.training.draft import Draft, index_rows, start_draft
+from jaxlogic.training.estimator_stage import estimator_stage
+from jaxlogic.training.generator_stages import gumbel_stage, imitation_stage
+from jaxlogic.training.trainer import Stage, TrainState, build_trainer
+
+__all__ = [
+    "Draft",
+    "Stage",
+    "TrainState",
+    "backbone_stage",
+    "build_trainer",
+    "calibrate",
+    "estimator_stage",
+    "gumbel_stage",
+    "imitation_stage",
+    "index_rows",
+    "start_draft",
+]

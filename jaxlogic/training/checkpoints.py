@@ -1,23 +1,30 @@
 """Checkpoints of a fit. All else is a function of the data and the seed, and is computed again."""
 
-import re
 import shutil
 import time
-import warnings
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
-from jaxlogic.data.atomic import replacing_file, replacing_folder
-from jaxlogic.errors import DataWarning, InputError
-from jaxlogic.nn.blueprint import Weights
-from jaxlogic.training.arrays import read_arrays, write_arrays
+import jax
+import numpy as np
+
+from jaxlogic.data.atomic import replacing_file
+from jaxlogic.errors import InputError, warn_all
 
 INTERVAL = 5.0  # The fewest seconds between two checkpoints.
 _STAMP = "jaxlogic-checkpoint"
 
 
+class Snapshot(NamedTuple):
+    """A stage after some epochs: the figures of each, and the leaves of its state."""
+
+    history: list[dict[str, Any]]
+    arrays: list[np.ndarray]
+
+
 class Checkpoints:
-    """A folder with the latest state of each stage.
+    """A folder with the latest state of each stage. Of several hosts, the first alone uses it.
 
     Args:
         folder: It must be new, empty, or hold checkpoints alone.
@@ -27,7 +34,7 @@ class Checkpoints:
     def __init__(self, folder: Path, replace: bool = False) -> None:
         self.folder, self._replace = folder, replace
         self._fingerprint, self._written = "", time.monotonic()
-        self._waiting: dict[str, Callable[[], Weights]] = {}
+        self._waiting: dict[str, Callable[[], Snapshot]] = {}
         foreign = folder.is_dir() and any(_STAMP not in path.name for path in folder.iterdir())
         if folder.is_file() or (foreign and not self.exist):
             raise InputError(
@@ -45,11 +52,9 @@ class Checkpoints:
         if not self.exist:
             return
         if (self.folder / _STAMP).read_text() == fingerprint:
-            warnings.warn(f"Resuming from {self.folder}.", DataWarning, stacklevel=2)
+            warn_all([f"Resuming from {self.folder}."])
         elif self._replace:
-            warnings.warn(
-                f"{self.folder} was another fit's, and is replaced.", DataWarning, stacklevel=2
-            )
+            warn_all([f"{self.folder} was another fit's, and is replaced."])
             self.clear()
         else:
             raise InputError(
@@ -58,24 +63,66 @@ class Checkpoints:
             )
 
     def _path(self, stage: str) -> Path:
-        return self.folder / ("stage-" + re.sub(r"\W+", "-", stage))
+        return self.folder.resolve() / f"stage-{stage}"
 
-    def read(self, stage: str) -> Weights | None:
+    def _manager(self, stage: str) -> Any:
+        import orbax.checkpoint as ocp
+
+        me = jax.process_index()
+        options = ocp.CheckpointManagerOptions(
+            max_to_keep=1,
+            create=False,
+            cleanup_tmp_directories=True,
+            enable_async_checkpointing=False,
+            multiprocessing_options=ocp.options.MultiprocessingOptions(
+                primary_host=me, active_processes={me}
+            ),
+        )
+        return ocp.CheckpointManager(self._path(stage), options=options)
+
+    def read(self, stage: str) -> Snapshot | None:
         """The stage's latest state."""
-        return read_arrays(self._path(stage)) if self._path(stage).is_dir() else None
+        if not self._path(stage).is_dir():
+            return None
+        import orbax.checkpoint as ocp
 
-    def offer(self, stage: str, state: Callable[[], Weights]) -> None:
+        with self._manager(stage) as manager:
+            if (epoch := manager.latest_step()) is None:
+                return None
+            wanted = ocp.args.Composite(
+                arrays=ocp.args.PyTreeRestore(), history=ocp.args.JsonRestore()
+            )
+            saved = manager.restore(epoch, args=wanted)
+        return Snapshot(saved.history, [np.asarray(array) for array in saved.arrays["leaves"]])
+
+    def offer(self, stage: str, snapshot: Callable[[], Snapshot]) -> None:
         """Notes a stage's latest state, and writes what is waiting if enough time has passed."""
-        self._waiting[stage] = state
+        self._waiting[stage] = snapshot
         if time.monotonic() - self._written < INTERVAL:
             return
         with replacing_file(self.folder / _STAMP) as stamp:
             stamp.write_text(self._fingerprint)
-        for name, arrays in self._waiting.items():
-            with replacing_folder(self._path(name)) as draft:
-                draft.rmdir()  # Orbax makes the folder itself.
-                write_arrays(draft, arrays())
+        for name, waiting in self._waiting.items():
+            self._write(name, waiting())
         self._waiting, self._written = {}, time.monotonic()
+
+    def _write(self, stage: str, snapshot: Snapshot) -> None:
+        import orbax.checkpoint as ocp
+
+        self._path(stage).mkdir(exist_ok=True)
+        items = ocp.args.Composite(
+            arrays=ocp.args.PyTreeSave(
+                {"leaves": [np.asarray(array) for array in snapshot.arrays]}
+            ),
+            history=ocp.args.JsonSave(snapshot.history),
+        )
+        try:
+            with self._manager(stage) as manager:
+                manager.save(len(snapshot.history), args=items)
+        except ValueError as error:  # TensorStore's way to report a full disk.
+            raise OSError(
+                f"Could not write {self.folder}: {str(error).partition(' [')[0]}"
+            ) from error
 
     def clear(self) -> None:
         """Deletes the checkpoints, and the folder unless something else has been put there."""

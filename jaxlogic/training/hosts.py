@@ -1,8 +1,8 @@
 """Several hosts, each with its own part of the rows. They exchange samples and packed rows."""
 
 import pickle
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from jax.experimental.multihost_utils import process_allgather
 from jaxlogic.data.corpus import PREVIEW_ROWS, Corpus, concat_frames, spread_rows
 from jaxlogic.errors import InputError, listing
 
+Result = TypeVar("Result")
 _PIECE = 1 << 26  # Bytes that a host sends at once.
 
 
@@ -23,6 +24,20 @@ def gather(value: Any) -> list[Any]:
     padded = np.pad(own, (0, sizes.max() - len(own)))
     pieces = [process_allgather(padded[at : at + _PIECE]) for at in range(0, len(padded), _PIECE)]
     return [pickle.loads(data[:size]) for data, size in zip(np.hstack(pieces), sizes, strict=True)]
+
+
+def on_first_host(work: Callable[[], Result]) -> Result:
+    """Runs `work` on the first host alone. Every host gets its result, or raises its error."""
+    result, failure = None, None
+    if jax.process_index() == 0:
+        try:
+            result = work()
+        except (InputError, OSError) as error:
+            failure = error
+    result, failure = gather((result, failure))[0]
+    if failure:
+        raise failure
+    return result
 
 
 class SharedCorpus:

@@ -1,75 +1,69 @@
-"""The one training loop: epochs on one device or a mesh, early stopping and checkpoints."""
+"""The one training loop: epochs on one device or a mesh, early stopping, history and checkpoints."""
 
 import functools
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import jax
 import numpy as np
 from jax.sharding import Mesh
+from jaxtyping import PyTree
 
-from jaxlogic.atoms.bits import bucket
 from jaxlogic.config import Settings
+from jaxlogic.data.training_set import named_rng
 from jaxlogic.errors import InputError
-from jaxlogic.nn.blueprint import Weights
-from jaxlogic.selection.shards import AXIS, make_mesh, place
-from jaxlogic.training.checkpoints import Checkpoints
-from jaxlogic.training.epoch import Objective, Pace, TrainState, first_state, run_epoch
-from jaxlogic.training.hosts import gather
-from jaxlogic.training.progress import stage
+from jaxlogic.nn.weights import Weights
+from jaxlogic.runtime.meshes import AXIS, make_mesh, place
+from jaxlogic.training.checkpoints import Checkpoints, Snapshot
+from jaxlogic.training.epoch import Progress, run_epoch
+from jaxlogic.training.hosts import on_first_host
+from jaxlogic.training.optimizer import OptimizerConfig, make_optimizer
+from jaxlogic.training.progress_bars import progress_bar
+from jaxlogic.training.schedule import Schedule
+from jaxlogic.training.trainer import Result, Stage, build_trainer
 
-MIN_STEPS = 16
-
-
-class Trained(NamedTuple):
-    """The weights that validated best, and the epochs behind them."""
-
-    weights: Weights
-    epochs: int
-
-
-class _Standing(NamedTuple):
-    """A stage after some epoch. Once it is over, it has no state."""
-
-    epoch: int
-    best_epoch: int
-    best_score: float
-    best: Weights
-    state: TrainState | None
-
-    def to_arrays(self) -> Weights:
-        leaves = jax.tree.leaves((self.best, self.state))
-        return {"numbers": np.array(self[:3]), **{str(at): leaf for at, leaf in enumerate(leaves)}}
-
-    def restored(self, arrays: Weights) -> "_Standing":
-        leaves = [arrays[str(at)] for at in range(len(arrays) - 1)]
-        shape = self.best, (self.state if len(leaves) > len(self.best) else None)
-        epoch, best_epoch, score = arrays["numbers"].tolist()
-        return _Standing(
-            int(epoch),
-            int(best_epoch),
-            score,
-            *jax.tree.unflatten(jax.tree.structure(shape), leaves),
-        )
-
-
-def shuffled(rng: np.random.Generator, rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    """Fills `shape` with the rows in random order, using each about equally often."""
-    needed = int(np.prod(shape))
-    if needed <= len(rows):
-        return rng.choice(rows, shape, replace=False)
-    passes = [rng.permutation(rows) for _ in range(-(-needed // len(rows)))]
-    return np.concatenate(passes)[:needed].reshape(shape)
+Callback = Callable[[dict[str, Any]], object]
 
 
 @dataclass(frozen=True)
-class Trainer:
-    """What all stages of one fit share."""
+class _Standing:
+    """A stage after some epochs.
+
+    Attributes:
+        history: The figures of each.
+        best: The weights of the best one.
+        progress: Where training goes on from; None once the stage is over.
+    """
+
+    history: list[dict[str, Any]]
+    best: Weights
+    progress: Progress | None
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.history, jax.tree.leaves((self.best, self.progress)))
+
+    def restored(self, saved: Snapshot) -> "_Standing":
+        is_over = len(saved.arrays) == len(self.best)
+        structure = jax.tree.structure((self.best, None if is_over else self.progress))
+        best, progress = jax.tree.unflatten(structure, saved.arrays)
+        return _Standing(saved.history, best, progress)
+
+
+def best_epoch(history: list[dict[str, Any]]) -> int:
+    """Of one stage's epochs, the first with the least validation loss; without any, the last."""
+    return min(history, key=lambda line: line.get("validation_loss", -line["epoch"]))["epoch"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Runner:
+    """Trains the stages of one fit. `history` gains a line for each epoch."""
 
     settings: Settings
     verbose: bool = False
     checkpoints: Checkpoints | None = None
+    callbacks: tuple[Callback, ...] = ()
+    history: list[dict[str, Any]] = field(default_factory=list)
 
     @functools.cached_property
     def mesh(self) -> Mesh | None:
@@ -83,100 +77,110 @@ class Trainer:
         return make_mesh(jax.devices() if wanted == "all" else jax.local_devices(), wanted)
 
     @property
+    def devices(self) -> int:
+        """How many devices share each batch."""
+        return self.mesh.size if self.mesh else 1
+
+    @property
     def spans_hosts(self) -> bool:
         """Whether other processes take part, each with its own rows."""
         return self.mesh is not None and self.mesh.is_multi_process
 
-    def rng(self, name: str, epoch: int = 0) -> np.random.Generator:
-        """The random numbers of one stage and epoch, whatever ran before."""
-        return np.random.default_rng([self.settings.random_state, epoch, *name.encode()])
+    def agreed(self, decide: Callable[[], Result]) -> Result:
+        """The result of `decide`. Among several hosts the first alone calls it, and tells the rest."""
+        return on_first_host(decide) if self.spans_hosts else decide()
 
-    def batch_size(self, wanted: int) -> int:
-        """Rounds up, so that each device gets an equal part."""
-        return wanted + -wanted % (self.mesh.size if self.mesh else 1)
+    def put(self, tree: PyTree, *axes: str | None) -> PyTree:
+        """Places arrays on the fit's devices."""
+        return jax.tree.map(lambda leaf: place(leaf, self.mesh, *axes), tree)
 
-    def epoch_shape(self, rows: int, batch_size: int) -> tuple[int, int]:
-        """Steps and batch size of an epoch: about one pass, more on small and less on large data."""
-        size = self.batch_size(min(batch_size, max(32, 1 << (rows // 32).bit_length())))
-        steps = bucket(rows // size, MIN_STEPS)
-        return min(steps, self.settings.max_steps or steps), size
+    def start(self, stage: Stage[Result], schedule: Schedule) -> tuple[Progress, PyTree]:
+        """A stage before its first step, and its constants."""
+        optimizer = make_optimizer(schedule.optimizer, stage.objective.specs, schedule.accumulate)
+        key = jax.random.wrap_key_data(
+            self._rng(stage).integers(2**32, size=2, dtype=np.uint32), impl="threefry2x32"
+        )
+        state = build_trainer(stage, optimizer).init(key)
+        average = state.params if self._numbers(schedule, 1).memory else None
+        return Progress(state.params, state.opt_state, state.step, average), self.put(
+            state.constants
+        )
 
-    def _put(self, tree: Any, *axes: str | None) -> Any:
-        if (mesh := self.mesh) is None:
-            return jax.device_put(tree)
-        return jax.tree.map(lambda leaf: place(leaf, mesh, *axes), tree)
+    def train(self, stage: Stage[Result], schedule: Schedule) -> Result:
+        """Trains a stage, and finishes it with the weights that validated best."""
+        first, constants = self.start(stage, schedule)
+        now, checkpoints = _Standing([], first.params, first), self.checkpoints
+        if checkpoints and (saved := self.agreed(lambda: checkpoints.read(stage.name))):
+            now = now.restored(saved)
+        # Copies, as an epoch takes over these buffers, and a CPU array may share NumPy's memory.
+        now = replace(now, progress=self.put(jax.tree.map(np.array, now.progress)))
+        with progress_bar(stage.name, schedule.epochs, self.verbose, len(now.history)) as advance:
+            while now.progress is not None:
+                now = self._epoch(stage, schedule, now, constants)
+                line = now.history[-1]
+                shown = "validation_loss" if stage.validate else "loss"
+                advance(f"{shown.replace('_', ' ')} {line[shown]:.4f}")
+                if checkpoints:
+                    self.agreed(functools.partial(checkpoints.offer, stage.name, now.snapshot))
+                for callback in self.callbacks:
+                    callback(dict(line))
+        self.history.extend(now.history)
+        return stage.finish(now.best)
 
-    def _recall(self, name: str, standing: _Standing) -> _Standing:
-        saved = self.checkpoints.read(name) if self.checkpoints else None
-        saved = gather(saved)[0] if self.spans_hosts else saved
-        return standing.restored(saved) if saved else standing
-
-    def train(
+    def run(
         self,
-        name: str,
-        objective: Objective,
-        weights: Weights,
-        batches: Callable[[np.random.Generator], Iterable[Any]],
-        pace: Pace,
-        epochs: int,
-        *,
-        context: Any = None,
-        validate: Callable[[Weights], float] | None = None,
-        patience: int | None = None,
-        accumulate: int = 1,
-    ) -> Trained:
-        """Trains, and returns the weights that validated best.
+        stage: Stage[Result],
+        schedule: Schedule,
+        epoch: int,
+        progress: Progress,
+        constants: PyTree,
+    ) -> tuple[Progress, dict[str, float]]:
+        """The steps of one epoch, and the means of their metrics."""
+        seed, metrics = np.int32(self._rng(stage).integers(2**31)), []
+        numbers = self._numbers(schedule, epoch)
+        for rows in schedule.draw(self._rng(stage, epoch), stage.rows):
+            batches = self.put(stage.batch(rows), None, AXIS)
+            progress, figures = run_epoch(
+                stage.objective, schedule.accumulate, progress, constants, numbers, seed, batches
+            )
+            metrics.append(figures)
+        metrics = jax.device_get(metrics)
+        names = sorted(metrics[0], key=lambda name: name != "loss")
+        return progress, {
+            name: float(np.mean([chunk[name] for chunk in metrics])) for name in names
+        }
 
-        Args:
-            name: The stage, for progress, checkpoints and errors.
-            objective: The loss.
-            weights: Where to start.
-            batches: Gives one epoch's pytrees of `[steps, batch, ...]` arrays.
-            pace: The optimiser's numbers.
-            epochs: The most epochs.
-            context: Passed to the objective.
-            validate: Scores weights, the lower the better. Without it, the last weights win.
-            patience: Epochs without a better score after which to stop.
-            accumulate: The parts in which a batch is differentiated.
-        """
-        params = {key: np.asarray(weights[key]) for key in sorted(objective.trainable)}
-        fixed = self._put(({k: v for k, v in weights.items() if k not in params}, context))
-        seed = np.int32(self.rng(name).integers(2**31))
-        now = self._recall(name, _Standing(0, 0, np.inf, params, first_state(params)))
-        # Copies, as the epoch takes over these buffers, and a CPU array may share NumPy's memory.
-        state = self._put(jax.tree.map(np.copy, now.state))
-        with stage(name, epochs, self.verbose, now.epoch) as advance:
-            while now.state is not None:
-                epoch, losses = now.epoch + 1, []
-                for chunk in batches(self.rng(name, epoch)):
-                    steps = self._put(chunk, None, AXIS)
-                    state, loss = run_epoch(
-                        objective, state, seed, steps, *fixed, self._pace(pace, epoch), accumulate
-                    )
-                    losses.append(loss)
-                mean_loss = _finite(float(np.mean(jax.device_get(losses))), name, epoch)
-                average = jax.tree.map(np.array, state.average)
-                score = _finite(validate(weights | average), name, epoch) if validate else -epoch
-                if score < now.best_score:
-                    now = now._replace(best=average, best_score=score, best_epoch=epoch)
-                over = epoch == epochs or epoch - now.best_epoch >= (patience or epochs)
-                now = now._replace(epoch=epoch, state=None if over else state)
-                advance(f"validation {now.best_score:.4f}" if validate else f"loss {mean_loss:.4f}")
-                if self.checkpoints:
-                    self.checkpoints.offer(name, now.to_arrays)
-        return Trained(weights | now.best, now.best_epoch)
+    def _epoch(
+        self, stage: Stage[Result], schedule: Schedule, now: _Standing, constants: PyTree
+    ) -> _Standing:
+        assert now.progress is not None
+        epoch, validate = len(now.history) + 1, stage.validate
+        progress, figures = self.run(stage, schedule, epoch, now.progress, constants)
+        _check_finite(figures["loss"], stage.name, epoch)
+        weights = jax.tree.map(np.array, progress.average or progress.params)
+        if validate:
+            # Hosts that rounded this otherwise would stop in different epochs, and wait for ever.
+            figures["validation_loss"] = self.agreed(lambda: validate(weights))
+            _check_finite(figures["validation_loss"], stage.name, epoch)
+        history = [*now.history, {"stage": stage.name, "epoch": epoch, **figures}]
+        waited = epoch - best_epoch(history)
+        is_over = epoch == schedule.epochs or waited >= (schedule.patience or schedule.epochs)
+        return _Standing(history, now.best if waited else weights, None if is_over else progress)
 
-    def _pace(self, pace: Pace, epoch: int) -> Pace:
+    def _rng(self, stage: Stage[Result], epoch: int = 0) -> np.random.Generator:
+        return named_rng(self.settings.random_state, stage.name, epoch)
+
+    def _numbers(self, schedule: Schedule, epoch: int) -> OptimizerConfig:
+        numbers = schedule.optimizer
         if decay := self.settings.epoch_decay:
-            rate = pace.learning_rate * decay ** (epoch - 1)
-            pace = pace._replace(learning_rate=rate, decay_steps=np.inf, memory=0.0)
-        return Pace(*map(float, pace))
+            rate = numbers.learning_rate * decay ** (epoch - 1)
+            numbers = numbers._replace(learning_rate=rate, decay_steps=np.inf, memory=0.0)
+        return OptimizerConfig._make(map(float, numbers))
 
 
-def _finite(loss: float, name: str, epoch: int) -> float:
+def _check_finite(loss: float, name: str, epoch: int) -> None:
     if not np.isfinite(loss):
         raise InputError(
             f"The loss of the stage {name!r} became {loss} in epoch {epoch}. Lower that stage's "
             "learning_rate, and check any soft prior or backbone of your own for NaN."
         )
-    return loss

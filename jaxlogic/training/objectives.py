@@ -1,52 +1,138 @@
-"""The generator's losses: imitating the search, and its Gumbel draws' cost or likelihood."""
+"""The loss of each stage. Each is a hashable `Objective` that holds only the networks' shapes."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxlogic.functional import Priors, RuleStats, rule_stats
 from jaxlogic.functional.priors import consequent, form_cost, record_cost
+from jaxlogic.functional.sampler import straight_through
 from jaxlogic.functional.statistics import empty_rule_stats
-from jaxlogic.nn.backbone import BackboneBlueprint, to_belief
-from jaxlogic.nn.blueprint import Blueprint, Weights, assemble, layout, under
-from jaxlogic.nn.estimator import EstimatorBlueprint
-from jaxlogic.nn.generator import GeneratorBlueprint
-from jaxlogic.selection.candidates import Arena, Candidates, find_candidates
-from jaxlogic.selection.decoding import Walk
-from jaxlogic.selection.selectors import Queries
-from jaxlogic.training.backbone import label_loss
+from jaxlogic.inference.candidates import Candidates, SelectionContext, find_candidates
+from jaxlogic.inference.decoding import RuleDecoder
+from jaxlogic.inference.selectors import EncodedRows
+from jaxlogic.nn import EstimatorConfig, GeneratorConfig
+from jaxlogic.nn.backbone_network import BackboneConfig
+from jaxlogic.nn.layers import to_belief
+from jaxlogic.nn.weights import (
+    NetworkConfig,
+    Weights,
+    WeightSpec,
+    assemble,
+    layout,
+    prefixed,
+    under,
+)
+from jaxlogic.training.trainer import StepMetrics
 
 # The cost of each factor of e by which a draw falls short of the minimum support.
 SUPPORT_PENALTY = 0.1
+Loss = tuple[Float[Array, ""], StepMetrics]
+
+
+def label_loss(logits: Float[Array, "rows outputs"], targets: Array) -> Float[Array, ""]:
+    """The mean cross-entropy, or half the mean squared error."""
+    if logits.shape[1] == 1:
+        return optax.losses.l2_loss(logits[:, 0], targets).mean()
+    return optax.losses.softmax_cross_entropy(
+        logits, jax.nn.one_hot(targets, logits.shape[1])
+    ).mean()
+
+
+def prediction_loss(predictions: np.ndarray, targets: np.ndarray) -> float:
+    """The mean log loss of `[rows, classes]` probabilities, or the mean squared error."""
+    if predictions.shape[1] == 1:
+        return float(np.square(predictions[:, 0] - targets).mean())
+    return float(-np.log(np.maximum(predictions[np.arange(len(targets)), targets], 1e-12)).mean())
+
+
+def _specs(**networks: NetworkConfig) -> dict[str, WeightSpec]:
+    return {
+        name: spec
+        for prefix, config in networks.items()
+        for name, spec in prefixed(prefix, layout(config).specs).items()
+    }
 
 
 @dataclass(frozen=True)
-class TeacherLoss:
+class LabelLoss:
+    """The loss of the backbone's own output, on a batch of its inputs and their targets."""
+
+    backbone: BackboneConfig
+
+    @property
+    def specs(self) -> dict[str, WeightSpec]:
+        return layout(self.backbone).specs
+
+    def __call__(self, weights: Weights, key: PRNGKeyArray, batch: PyTree, context: None) -> Loss:
+        inputs, targets = batch
+        return label_loss(assemble(self.backbone, weights)(inputs, key)[1], targets), {}
+
+
+@dataclass(frozen=True)
+class EstimatorLoss:
+    """The uncertainty-weighted loss, on a batch of rules and their exact statistics."""
+
+    estimator: EstimatorConfig
+
+    @property
+    def specs(self) -> dict[str, WeightSpec]:
+        return layout(self.estimator).specs
+
+    def __call__(self, weights: Weights, key: PRNGKeyArray, batch: PyTree, base: RuleStats) -> Loss:
+        (rules, exact), estimator = batch, assemble(self.estimator, weights)
+        estimates = jax.vmap(estimator)(estimator.embed()[rules])
+        losses = jax.vmap(estimator.loss, in_axes=(0, 0, None))(estimates, exact, base)
+        return losses.mean(), estimator.uncertainties()
+
+
+class GeneratorContext(NamedTuple):
+    """What every step of a generator's stage reads.
+
+    Attributes:
+        selection: The table and the priors.
+        temperature: Of the Gumbel-softmax gradient.
+        imitation: The weight of the teacher's rules beside the cost of the draws.
+    """
+
+    selection: SelectionContext
+    temperature: Float[Array, ""]
+    imitation: Float[Array, ""]
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImitationLoss:
     """Cross-entropy on the rules that the search found."""
 
-    generator: GeneratorBlueprint
+    generator: GeneratorConfig
     max_candidates: int | None
 
     @property
-    def trainable(self) -> frozenset[str]:
-        return layout(self.generator).trainable
+    def specs(self) -> dict[str, WeightSpec]:
+        return layout(self.generator).specs
 
-    def __call__(self, weights: Weights, key: jax.Array, batch: Any, arena: Arena) -> jax.Array:
+    def __call__(
+        self, weights: Weights, key: PRNGKeyArray, batch: PyTree, context: SelectionContext
+    ) -> Loss:
         generator = assemble(self.generator, weights)
         embeddings = generator.embed()
 
-        def loss(truth: jax.Array, z: jax.Array, belief: jax.Array, rule: jax.Array) -> jax.Array:
-            candidates = find_candidates(arena, truth, self.max_candidates)
-            walk = Walk.begin(generator, embeddings, arena, candidates, z, belief)
-            return -walk.log_probability(candidates.to_picks(rule))
+        def loss(row: EncodedRows, rule: Int[Array, " length"]) -> Array:
+            truth, z, belief = map(jnp.asarray, row)
+            candidates = find_candidates(context, truth, self.max_candidates)
+            decoder = RuleDecoder.begin(generator, embeddings, context, candidates, z, belief)
+            return -decoder.log_probability(candidates.to_picks(rule))
 
-        queries, rules = batch
-        return jax.vmap(loss)(queries.truth, queries.z, queries.beliefs, rules).mean()
+        rows, rules = batch
+        return jax.vmap(loss)(rows, rules).mean(), {}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class GumbelLoss:
     """The cost of a sampled rule: exact counts forward, the estimator's gradient backward.
 
@@ -55,55 +141,65 @@ class GumbelLoss:
     the loss: on the cost alone the generator narrows to one rule, and its beam gets worse.
     """
 
-    generator: GeneratorBlueprint
-    estimator: EstimatorBlueprint
+    generator: GeneratorConfig
+    estimator: EstimatorConfig
     samples: int
     max_candidates: int | None
 
     @property
-    def trainable(self) -> frozenset[str]:
-        return _trainable(generator=self.generator, estimator=self.estimator)
+    def specs(self) -> dict[str, WeightSpec]:
+        return _specs(generator=self.generator, estimator=self.estimator)
 
-    def __call__(self, weights: Weights, key: jax.Array, batch: Any, context: Any) -> jax.Array:
-        arena, temperature, imitation = context
-        priors, base = arena.priors, empty_rule_stats(arena.table)
+    def __call__(
+        self, weights: Weights, key: PRNGKeyArray, batch: PyTree, context: GeneratorContext
+    ) -> Loss:
+        selection = context.selection
+        priors, base = selection.priors, empty_rule_stats(selection.table)
         generator = assemble(self.generator, under("generator", weights))
         learner = assemble(self.estimator, under("estimator", weights))
         judge = assemble(self.estimator, jax.lax.stop_gradient(under("estimator", weights)))
         embeddings, learner_embeddings = generator.embed(), learner.embed()
 
-        def draw(key: jax.Array, walk: Walk, candidates: Candidates, belief: jax.Array) -> Any:
-            picks, one_hots = walk.sample(key, temperature)
+        def draw(
+            key: PRNGKeyArray, decoder: RuleDecoder, candidates: Candidates, belief: Array
+        ) -> tuple[Array, Array]:
+            picks, one_hots = decoder.sample(key, context.temperature)
             rule = candidates.to_atoms(picks)
-            exact = rule_stats(arena.table, rule)
+            exact = rule_stats(selection.table, rule)
             estimate = judge(
                 one_hots @ candidates.gather(jax.lax.stop_gradient(learner_embeddings))
             )
-            stats = jax.tree.map(_straight_through, exact, estimate.to_stats(base))
-
+            stats = jax.tree.map(straight_through, exact, estimate.to_stats(base))
             cost = record_cost(priors, belief, stats, base)
             cost += _drawn_form_cost(priors, belief, stats, one_hots, candidates)
-            lack = _straight_through(
+            lack = straight_through(
                 jnp.log(priors.min_support / (exact.support + 0.5)), -estimate.log_coverage
             )
             cost += SUPPORT_PENALTY * jnp.where(exact.support < priors.min_support, lack, 0)
-            return cost + learner.loss(learner(learner_embeddings[rule]), exact, base)
+            return cost, learner.loss(learner(learner_embeddings[rule]), exact, base)
 
-        def loss(key: jax.Array, query: Queries, taught: jax.Array | None) -> jax.Array:
-            truth, z, belief = query
-            candidates = find_candidates(arena, truth, self.max_candidates)
-            walk = Walk.begin(generator, embeddings, arena, candidates, z, belief)
+        def losses(key: PRNGKeyArray, row: EncodedRows, taught: Array | None) -> StepMetrics:
+            truth, z, belief = map(jnp.asarray, row)
+            candidates = find_candidates(selection, truth, self.max_candidates)
+            decoder = RuleDecoder.begin(generator, embeddings, selection, candidates, z, belief)
             keys = jax.random.split(key, self.samples)
-            cost = jax.vmap(lambda key: draw(key, walk, candidates, belief))(keys).mean()
-            if taught is None:
-                return cost
-            return cost - imitation * walk.log_probability(candidates.to_picks(taught))
+            cost, fit = jax.vmap(lambda key: draw(key, decoder, candidates, belief))(keys)
+            miss = (
+                jnp.zeros(())
+                if taught is None
+                else -decoder.log_probability(candidates.to_picks(taught))
+            )
+            return {"cost": cost, "estimator_loss": fit, "imitation_loss": miss}
 
-        queries, rules = batch
-        return jax.vmap(loss)(jax.random.split(key, len(queries.truth)), queries, rules).mean()
+        rows, rules = batch
+        means = jax.tree.map(
+            jnp.mean, jax.vmap(losses)(jax.random.split(key, len(rows.truth)), rows, rules)
+        )
+        loss = means["cost"] + means["estimator_loss"] + context.imitation * means["imitation_loss"]
+        return loss, means | learner.uncertainties()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class LikelihoodLoss:
     """The paper's loss, `-log mean_s exp(-L_b(a_s)) p(y | a_s)`, through the frozen estimator.
 
@@ -111,65 +207,64 @@ class LikelihoodLoss:
     own beliefs stay meaningful.
     """
 
-    backbone: BackboneBlueprint
-    generator: GeneratorBlueprint
-    estimator: EstimatorBlueprint
+    backbone: BackboneConfig
+    generator: GeneratorConfig
+    estimator: EstimatorConfig
     samples: int
     max_candidates: int | None
     learns_beta: bool
 
     @property
-    def trainable(self) -> frozenset[str]:
-        networks = _trainable(generator=self.generator, backbone=self.backbone)
-        return networks | {"log_beta"} if self.learns_beta else networks
+    def specs(self) -> dict[str, WeightSpec]:
+        frozen = {
+            name: spec._replace(group=None)
+            for name, spec in _specs(estimator=self.estimator).items()
+        }
+        beta = WeightSpec((), "dense" if self.learns_beta else None)
+        return (
+            _specs(generator=self.generator, backbone=self.backbone) | frozen | {"log_beta": beta}
+        )
 
-    def __call__(self, weights: Weights, key: jax.Array, batch: Any, context: Any) -> jax.Array:
-        (arena, temperature), (inputs, truths, targets) = context, batch
+    def __call__(
+        self, weights: Weights, key: PRNGKeyArray, batch: PyTree, context: GeneratorContext
+    ) -> Loss:
+        selection = context.selection
         backbone = assemble(self.backbone, under("backbone", weights))
         generator = assemble(self.generator, under("generator", weights))
         estimator = assemble(self.estimator, under("estimator", weights))
         embeddings, judged = generator.embed(), estimator.embed()
-        base, beta = empty_rule_stats(arena.table), jnp.exp(weights["log_beta"])
+        base, beta = empty_rule_stats(selection.table), jnp.exp(weights["log_beta"])
 
-        def loss(key: jax.Array, query: Queries, target: jax.Array) -> jax.Array:
-            truth, z, belief = query
-            candidates = find_candidates(arena, truth, self.max_candidates)
-            walk = Walk.begin(generator, embeddings, arena, candidates, z, belief)
+        def loss(key: PRNGKeyArray, truth: Array, z: Array, belief: Array, target: Array) -> Array:
+            candidates = find_candidates(selection, truth, self.max_candidates)
+            decoder = RuleDecoder.begin(generator, embeddings, selection, candidates, z, belief)
 
-            def draw(key: jax.Array) -> jax.Array:
-                _, one_hots = walk.sample(key, temperature)
+            def draw(key: PRNGKeyArray) -> Array:
+                _, one_hots = decoder.sample(key, context.temperature)
                 stats = estimator(one_hots @ candidates.gather(judged)).to_stats(base)
                 guess = consequent(stats, beta)
                 fit = jnp.log(guess[target]) if guess.size > 1 else -jnp.square(guess[0] - target)
-                return fit - _drawn_form_cost(arena.priors, belief, stats, one_hots, candidates)
+                return fit - _drawn_form_cost(selection.priors, belief, stats, one_hots, candidates)
 
             draws = jax.vmap(draw)(jax.random.split(key, self.samples))
             return jnp.log(self.samples) - jax.nn.logsumexp(draws)
 
         dropout_key, draw_key = jax.random.split(key)
-        z, _ = backbone(inputs, dropout_key)
+        z, _ = backbone(batch.inputs, dropout_key)
         logits = backbone.head(jax.lax.stop_gradient(z))
-        queries = Queries(truths, z, jax.lax.stop_gradient(to_belief(logits)))
-        losses = jax.vmap(loss)(jax.random.split(draw_key, len(z)), queries, targets)
-        return losses.mean() + label_loss(logits, targets)
-
-
-def _trainable(**networks: Blueprint) -> frozenset[str]:
-    return frozenset(
-        f"{at}/{name}" for at, net in networks.items() for name in layout(net).trainable
-    )
+        beliefs, keys = jax.lax.stop_gradient(to_belief(logits)), jax.random.split(draw_key, len(z))
+        rules_loss = jax.vmap(loss)(keys, batch.truth, z, beliefs, batch.targets).mean()
+        metrics = {"rules_loss": rules_loss, "beta": beta, **estimator.uncertainties()}
+        return rules_loss + label_loss(logits, batch.targets), metrics
 
 
 def _drawn_form_cost(
-    priors: Priors, belief: jax.Array, stats: RuleStats, one_hots: jax.Array, candidates: Candidates
-) -> jax.Array:
+    priors: Priors, belief: Array, stats: RuleStats, one_hots: Array, candidates: Candidates
+) -> Array:
     """`form_cost` of a drawn rule, with a gradient for the draws."""
 
-    def total(values: jax.Array) -> jax.Array:
+    def total(values: Array) -> Array:
         return one_hots[:, 1:].sum(axis=0) @ candidates.gather(values)[1:].astype(jnp.float32)
 
+    assert priors.atom_sizes is not None
     return form_cost(priors, belief, stats, total(priors.atom_sizes), total)
-
-
-def _straight_through(value: jax.Array, surrogate: jax.Array) -> jax.Array:
-    return value + (surrogate - jax.lax.stop_gradient(surrogate))

@@ -1,201 +1,162 @@
-"""A whole fit, stage by stage: atoms, backbone, calibration, index and generator."""
+"""A whole fit, stage by stage, from the parts that `jaxlogic.training` exports."""
 
-import dataclasses
-import functools
 import hashlib
-import warnings
+from dataclasses import replace
 
+import jax
 import numpy as np
 
 from jaxlogic import __version__
-from jaxlogic.atoms.discovery import find_atoms
-from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.atoms import bits
+from jaxlogic.atoms.discovery import discover_atoms
+from jaxlogic.backbones.building import checked_backbone
+from jaxlogic.backbones.neural import NeuralBackbone
 from jaxlogic.data.corpus import Corpus
-from jaxlogic.data.schema import Schema
-from jaxlogic.data.splits import value_strata
-from jaxlogic.errors import DataWarning, InputError
-from jaxlogic.nn.backbone import Backbone, Inputs, take
-from jaxlogic.nn.table import TableReader
-from jaxlogic.selection.index import RowIndex, Rows, make_count_table
-from jaxlogic.selection.selectors import Queries, Selector
-from jaxlogic.selection.soft_prior import BoundPrior
-from jaxlogic.training import plan
-from jaxlogic.training.arena import Tuning, preference_costs, usable_atoms
-from jaxlogic.training.backbone import fit_backbone, fit_sharpness, sharpen, sharpened
-from jaxlogic.training.cache import use_compilation_cache
+from jaxlogic.data.training_set import TrainingSet, named_rng
+from jaxlogic.errors import InputError
+from jaxlogic.inference.fitted import Code, Fitted
+from jaxlogic.nn.weights import draw_weights, layout
+from jaxlogic.training.backbone_stage import backbone_stage, network_of
 from jaxlogic.training.calibration import calibrate
-from jaxlogic.training.fitted import Fitted
-from jaxlogic.training.generator import fit_generator, fit_likelihood
-from jaxlogic.training.inspection import inspect_atoms
-from jaxlogic.training.loop import Trainer
-from jaxlogic.training.progress import stage
-from jaxlogic.training.readers import new_backbone, own_readers, standardised, table_reader
-from jaxlogic.training.relevance import find_relevance
+from jaxlogic.training.draft import Draft, index_rows, new_draft
+from jaxlogic.training.estimator_stage import estimator_stage
+from jaxlogic.training.generator_stages import generator_weights, gumbel_stage, imitation_stage
+from jaxlogic.training.loop import Runner, best_epoch
+from jaxlogic.training.progress_bars import progress_bar
+from jaxlogic.training.schedule import backbone_schedule, cosine_schedule, epoch_shape
 
-
-def _encode(
-    corpus: Corpus, schema: Schema, pool: AtomPool, backbone: Backbone
-) -> tuple[np.ndarray, Inputs]:
-    """One pass over all rows, for their packed truths and what the backbone reads of them."""
-    others = [reader for reader in backbone.readers if not isinstance(reader, TableReader)]
-    batches = []
-    for table in map(schema.read, corpus.frames()):
-        truth = pool.evaluate(table)
-        batches.append([truth, *(reader.prepare(table, truth) for reader in others)])
-    truth, *inputs = (corpus.join(np.concatenate(parts)) for parts in zip(*batches, strict=True))
-    # The table network comes last, and reads a view of the truths.
-    return truth, (
-        *inputs,
-        *(reader.prepare(None, truth) for reader in backbone.readers[len(others) :]),
-    )
-
-
-def _fingerprint(trainer: Trainer, task: plan.Task, *arrays: np.ndarray) -> str:
-    digest = hashlib.sha256(repr((__version__, trainer.settings, task.class_weights)).encode())
-    for array in (task.targets, *arrays):
-        for chunk in np.array_split(array, 1 + array.size // 2**24):
-            digest.update(chunk.tobytes())
-    return digest.hexdigest()
-
-
-def _read_all(
-    backbone: Backbone, inputs: Inputs, sample: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """`z` of the sample and the beliefs of all rows, with each row read once."""
-    beliefs = np.empty((len(inputs[0]), backbone.outputs), np.float32)
-    z, beliefs[sample] = backbone.run(take(inputs, sample))
-    rest = np.ones(len(beliefs), bool)
-    rest[sample] = False
-    for rows in np.array_split(np.flatnonzero(rest), 1 + rest.sum() // 65_536):
-        beliefs[rows] = backbone.run(take(inputs, rows))[1]
-    return z, beliefs
-
-
-def _calibrated(
-    draft: Fitted, counted: Rows, held: Rows, totals: np.ndarray, capacity: int, verbose: bool
-) -> Tuning:
-    """Fits `beta` and the pseudo-rows on the `held` rows, counting on rows that leave them out."""
-    tuning, settings = draft.tuning, draft.settings
-    arena = draft.arena_on(make_count_table(counted, totals, capacity, tuning.class_weights))
-    queries = Queries(held.truth, held.beliefs[:, :0], held.beliefs)
-    search = Selector(settings.max_length, 1, tuning.max_candidates)
-    priors = calibrate(arena, search, queries, held.targets, settings.prior, verbose).priors
-    return dataclasses.replace(
-        tuning, beta=float(priors.beta), pseudo_rows=float(priors.pseudo_rows)
-    )
-
-
-def _check_donor(donor: Fitted, truth: np.ndarray, targets: np.ndarray, sample: np.ndarray) -> None:
-    if donor.index.size == len(targets):
-        theirs = donor.index.rows(donor.index.slots[sample])
-        if np.array_equal(theirs.truth, truth[sample]) and np.allclose(
-            theirs.targets, targets[sample]
-        ):
-            return
-    raise InputError(
-        "The estimator of estimator.reuse was fitted on other rows. Pass the same rows in the same "
-        "order (with `jaxlogic train`, use --test or the same seed), or fit a new estimator."
-    )
+EPOCHS_WITHOUT_VALIDATION = 8
 
 
 def fit(
-    trainer: Trainer,
-    schema: Schema,
-    corpus: Corpus,
-    task: plan.Task,
-    code: plan.Code,
-    donor: Fitted | None,
+    runner: Runner,
+    data: TrainingSet,
+    code: Code,
+    validation: tuple[Corpus, np.ndarray] | None = None,
+    donor: Fitted | None = None,
 ) -> Fitted:
     """Runs every stage. Validation rows stay out of cuts, counts and leak until tuning is over.
 
     A `donor` lends its atoms and its estimator.
     """
-    use_compilation_cache()
-    settings, targets, prior = trainer.settings, task.targets, trainer.settings.prior
-    strata = targets if task.outputs > 1 else value_strata(targets)
-    held, validation, sample = plan.split_rows(trainer, strata)
-    rng, sampled = trainer.rng("backbone weights"), schema.read(corpus.take(sample))
-    support = plan.min_support(settings, schema, sampled)
-    starts = own_readers(schema, sampled, settings, code.backbone, rng)  # A wrong name fails fast.
-
-    with stage("atoms", 2, trainer.verbose) as advance:
+    settings = runner.settings
+    backbone = checked_backbone(code.backbone, data, settings)
+    with progress_bar("atoms", 2, runner.verbose) as advance:
         pool = (
-            donor.pool
+            replace(donor.pool, schema=data.schema)
             if donor
-            else find_atoms(
-                schema, sampled, targets[sample], ~held[sample], settings, support, code.atoms
-            )
+            else discover_atoms(data, settings, code.atoms)
         )
-        usable_atoms(pool, schema, settings), preference_costs(pool, schema, settings)  # Likewise.
-        advance(found := f"{len(pool.atoms) - 1:,} found")
-        reads_atoms = settings.backbone.reads == "atoms" and not code.backbone
-        if not starts or (reads_atoms and pool.tabular.any()):
-            starts.append(table_reader(pool, settings))
-        backbone = new_backbone(starts, targets, task.outputs, rng)
-        truth, inputs = _encode(corpus, schema, pool, backbone)
+        advance(found := f"{len(pool) - 1:,} found")
+        draft = new_draft(
+            data,
+            pool,
+            settings,
+            backbone=backbone,
+            soft_prior=code.soft_prior,
+            validation=validation,
+        )
         advance(found)
-    for note in inspect_atoms(schema, pool, sampled, truth[sample], targets[sample], support):
-        warnings.warn(note, DataWarning, stacklevel=4)
     if donor:
-        _check_donor(donor, truth, targets, sample)
-    if trainer.checkpoints:
-        trainer.checkpoints.open(_fingerprint(trainer, task, truth, *inputs))
+        _check_donor(donor, draft)
+    if checkpoints := runner.checkpoints:
+        runner.agreed(lambda: checkpoints.open(_fingerprint(draft)))
 
-    train = functools.partial(fit_backbone, trainer, inputs, targets)
-    backbone, epochs = train(
-        standardised(backbone, take(inputs, sample)), np.flatnonzero(~held), validation
-    )
-    held_beliefs = backbone.run(take(inputs, validation))[1]
-    sharpness = fit_sharpness(held_beliefs, targets[validation])
-    tuning = Tuning(
-        support,
-        1.0 if prior.beta == "auto" else prior.beta,
-        0.0 if prior.pseudo_rows == "auto" else prior.pseudo_rows,
-        plan.max_candidates(settings, truth[sample]),
-        task.class_weights,
-    )
-    soft_prior = BoundPrior(code.soft_prior, pool, schema) if code.soft_prior else None
-
-    def some(at: np.ndarray, beliefs: np.ndarray) -> Rows:
-        return Rows(truth[at], targets[at], strata[at], sharpen(beliefs, sharpness))
-
-    def assemble(rows: Rows, part: Rows, z: np.ndarray) -> Fitted:
-        relevance = find_relevance(pool, part, z)
-        return Fitted(
-            settings, schema, pool, relevance, backbone, tuning, RowIndex.of(rows), soft_prior
+    if isinstance(draft.backbone, NeuralBackbone):
+        draft = _train_backbone(runner, draft)
+    with progress_bar("calibration", 1, runner.verbose):
+        draft = calibrate(draft)
+    if isinstance(draft.backbone, NeuralBackbone):
+        draft = _refit_backbone(runner, draft)
+    draft = index_rows(draft)
+    if settings.selector == "generator":
+        draft = _train_generator(
+            runner, draft.with_networks(estimator=donor.estimator if donor else None)
         )
+    return replace(draft.finished(), history=tuple(runner.history))
 
-    counts_pick = settings.selector == "search" or settings.generator.prune
-    if held.any() and counts_pick and "auto" in (prior.beta, prior.pseudo_rows):
-        kept = sample[~held[sample]]
-        z, beliefs = backbone.run(take(inputs, kept))
-        counted, totals = (
-            some(kept, beliefs),
-            np.bincount(strata[~held], minlength=strata.max() + 1),
-        )
-        draft = assemble(counted, counted, z)
-        tuning = _calibrated(
-            draft, counted, some(validation, held_beliefs), totals, len(sample), trainer.verbose
-        )
+
+def _train_backbone(runner: Runner, draft: Draft) -> Draft:
+    settings, stage = draft.settings, backbone_stage(draft)
+    schedule = backbone_schedule(draft, settings.backbone, settings.text, runner.devices)
+    if stage.validate is None:
+        schedule = replace(schedule, epochs=min(schedule.epochs, EPOCHS_WITHOUT_VALIDATION))
+    return runner.train(stage, schedule)
+
+
+def _refit_backbone(runner: Runner, draft: Draft) -> Draft:
+    """A few more epochs, now that tuning is over, on all rows."""
+    settings = draft.settings
+    epochs = min(settings.backbone.final_epochs, max(best_epoch(runner.history) // 3, 1))
     # A fine-tuned encoder has come to the end of its schedule.
-    final = min(settings.backbone.final_epochs, max(epochs // 3, 1)) * (backbone.ragged is None)
-    if held.any() and final:
-        backbone, _ = train(
-            backbone, np.arange(len(targets)), sample[:0], final, "backbone, all rows"
-        )
-
-    backbone = sharpened(backbone, sharpness)
-    z, beliefs = _read_all(backbone, inputs, sample)
-    rows = Rows(truth, targets, strata, beliefs)
-    fitted = assemble(rows, rows.take(sample), z)
-    if settings.selector == "search":
-        return fitted
-    fitted = dataclasses.replace(fitted, estimator=donor.estimator if donor else {})
-    fitted = fit_generator(trainer, fitted, Queries(truth[sample], z, beliefs[sample]))
-    if settings.generator.objective == "cost" or not settings.generator.epochs:
-        return fitted
-    fitted = fit_likelihood(trainer, fitted, inputs, truth, targets, held)
-    beliefs = _read_all(fitted.backbone, inputs, sample)[1]
-    return dataclasses.replace(
-        fitted, index=RowIndex.of(dataclasses.replace(rows, beliefs=beliefs))
+    if not (epochs and draft.held.any()) or network_of(draft).fine_tunes:
+        return draft
+    stage = replace(
+        backbone_stage(draft), name="refit", rows=np.arange(len(draft.held)), validate=None
     )
+    schedule = backbone_schedule(draft, settings.backbone, settings.text, runner.devices)
+    return runner.train(stage, replace(schedule, epochs=min(epochs, schedule.epochs)))
+
+
+def _train_generator(runner: Runner, draft: Draft) -> Draft:
+    settings, own = draft.settings, draft.settings.generator
+
+    def shape(rows: np.ndarray, batch_size: int) -> tuple[int, int]:
+        return epoch_shape(len(rows), batch_size, settings.max_steps, runner.devices)
+
+    if own.teacher_epochs:
+        with progress_bar("search as teacher", 1, runner.verbose):
+            stage = imitation_stage(draft)
+        size = shape(stage.rows, own.batch_size)
+        draft = runner.train(
+            stage, cosine_schedule(size, own.teacher_epochs, own.teacher_learning_rate, 0.05)
+        )
+    if not own.epochs:
+        specs = layout(draft.indexed()[0].fitted.generator_config).specs
+        return draft.with_networks(
+            draw_weights(specs, named_rng(settings.random_state, "generator"))
+            | generator_weights(draft)
+        )
+    if not draft.indexed()[0].fitted.estimator:
+        stage, fitting = estimator_stage(draft), settings.estimator
+        draft = runner.train(
+            stage,
+            cosine_schedule(
+                shape(stage.rows, fitting.batch_size), fitting.epochs, fitting.learning_rate
+            ),
+        )
+    stage = gumbel_stage(draft)
+    if own.objective == "cost":
+        stage = stage if own.epochs > 1 else replace(stage, validate=None)
+        return runner.train(
+            stage, cosine_schedule(shape(stage.rows, own.batch_size), own.epochs, own.learning_rate)
+        )
+    paced = replace(
+        settings.backbone,
+        learning_rate=own.learning_rate,
+        batch_size=own.batch_size,
+        epochs=own.epochs,
+    )
+    schedule = backbone_schedule(
+        draft, paced, replace(settings.text, epochs=own.epochs), runner.devices
+    )
+    return runner.train(stage, replace(schedule, patience=None))
+
+
+def _fingerprint(draft: Draft) -> str:
+    """Changes with whatever would change the fit."""
+    digest = hashlib.sha256(
+        repr((__version__, draft.settings, draft.target.class_weights)).encode()
+    )
+    for array in jax.tree.leaves((draft.rows, draft.validation)):
+        for chunk in np.array_split(array, 1 + array.size // 2**24):
+            digest.update(chunk.tobytes())
+    return digest.hexdigest()
+
+
+def _check_donor(donor: Fitted, draft: Draft) -> None:
+    if donor.index.find_rows(bits.row_keys(draft.rows.truth), draft.rows.targets) is None:
+        raise InputError(
+            "The estimator of estimator.reuse was fitted on other rows. Pass the same rows (with "
+            "`jaxlogic train`, use --test or the same seed), or fit a new estimator."
+        )

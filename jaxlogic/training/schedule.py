@@ -1,81 +1,120 @@
-"""The batches and the pace at which a backbone learns, alone or under the generator."""
+"""The batches, epochs and learning rates with which `fit` trains a stage."""
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
 
+from jaxlogic.atoms.bits import bucket
+from jaxlogic.backbones.encoder import length_buckets
+from jaxlogic.backbones.neural import NeuralBackbone
 from jaxlogic.config import BackboneSettings, TextSettings
-from jaxlogic.nn.backbone import Backbone, Inputs, take
-from jaxlogic.nn.blocks import length_buckets, trimmed
-from jaxlogic.training.epoch import Pace
-from jaxlogic.training.loop import Trainer, shuffled
+from jaxlogic.training.draft import Draft
+from jaxlogic.training.optimizer import OptimizerConfig
 
-SCAN_STEPS = 2  # Steps of one length in a row, when an encoder is fine-tuned.
+MIN_STEPS = 16
+SCAN_STEPS = 2  # Updates on texts of one length in a row, when an encoder is fine-tuned.
 
 
-def bucketed_rows(
-    rng: np.random.Generator, rows: np.ndarray, lengths: np.ndarray, chunks: int, size: int
-) -> list[tuple[np.ndarray, int]]:
-    """One epoch as shuffled `[SCAN_STEPS, size]` chunks of rows, each with the length that it needs.
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """How a stage is trained.
 
-    `lengths` holds every row's bucket. Rows that do not fill a chunk move up to the next bucket.
+    Attributes:
+        draw: Gives one epoch of the stage's rows, as chunks of `[steps, batch]` positions.
+        optimizer: The optimiser's numbers.
+        epochs: The most epochs.
+        patience: The epochs without a better validation loss after which to stop.
+        accumulate: The batches whose gradients make one update.
     """
-    picked = shuffled(rng, rows, (chunks * SCAN_STEPS * size,))
-    ordered = picked[np.argsort(lengths[picked], kind="stable")].reshape(chunks, SCAN_STEPS, size)
-    return [(chunk, int(lengths[chunk].max())) for chunk in rng.permutation(ordered)]
 
-
-class Schedule(NamedTuple):
-    """How a backbone is trained; `rows` gives an epoch's chunks of rows, each with its length."""
-
-    rows: Callable[[np.random.Generator], list[tuple[np.ndarray, int]]]
-    pace: Pace
+    draw: Callable[[np.random.Generator, np.ndarray], list[np.ndarray]]
+    optimizer: OptimizerConfig
     epochs: int
+    patience: int | None = None
     accumulate: int = 1
 
-    def batches(
-        self, rng: np.random.Generator, backbone: Backbone, inputs: Inputs
-    ) -> Iterator[tuple[Inputs, np.ndarray]]:
-        """One epoch's inputs, with the rows that they come from."""
-        for rows, length in self.rows(rng):
-            chunk = take(inputs, rows)
-            yield (
-                chunk if backbone.ragged is None else trimmed(chunk, backbone.ragged, length),
-                rows,
-            )
+
+def shuffled(rng: np.random.Generator, rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """Fills `shape` with the rows in random order, using each about equally often."""
+    needed = int(np.prod(shape))
+    if needed <= len(rows):
+        return rng.choice(rows, shape, replace=False)
+    passes = [rng.permutation(rows) for _ in range(-(-needed // len(rows)))]
+    return np.concatenate(passes)[:needed].reshape(shape)
 
 
-def make_schedule(
-    trainer: Trainer,
-    backbone: Backbone,
-    inputs: Inputs,
-    rows: np.ndarray,
-    own: BackboneSettings,
-    text: TextSettings,
+def epoch_shape(rows: int, batch_size: int, max_steps: int | None, devices: int) -> tuple[int, int]:
+    """Steps and batch size of an epoch: about one pass, more on small and less on large data."""
+    size = min(batch_size, max(32, 1 << (rows // 32).bit_length()))
+    size += -size % devices
+    steps = bucket(rows // size, MIN_STEPS)
+    return min(steps, max_steps or steps), size
+
+
+def cosine_schedule(
+    shape: tuple[int, int], epochs: int, learning_rate: float, weight_decay: float = 0.0
 ) -> Schedule:
-    """The schedule over some rows: by `text` if an encoder is fine-tuned, and otherwise by `own`."""
-    if backbone.ragged is None:
-        # The shape follows from all rows, so that training on them all later compiles nothing.
-        shape = trainer.epoch_shape(len(inputs[0]), own.batch_size)
-        # Averaging the weights does the work of a decaying rate, without knowing when to end.
-        memory = 1 - 0.5 / shape[0]
-        pace = Pace(
-            own.learning_rate, own.weight_decay, memory=memory, term_decay=text.bag_weight_decay
-        )
-        return Schedule(lambda rng: [(shuffled(rng, rows, shape), 0)], pace, own.epochs)
-    lengths = length_buckets(inputs[backbone.ragged])
-    size = trainer.batch_size(text.batch_size) * text.accumulate
-    steps = min(-(-len(rows) // size), trainer.settings.max_steps or len(rows))
-    chunks = -(-steps // SCAN_STEPS)
-    # 3e-5 suits BERT-base; narrower encoders bear, and need, a higher rate.
-    width = backbone.readers[backbone.ragged].blueprint.width
-    rate = 3e-5 * (768 / width) ** 1.5 if text.learning_rate == "auto" else text.learning_rate
-    share = rate / own.learning_rate
-    pace = Pace(own.learning_rate, 0.01, text.epochs * chunks * SCAN_STEPS, encoder_share=share)
+    """Epochs of one shape, over which the rate falls to zero."""
     return Schedule(
-        lambda rng: bucketed_rows(rng, rows, lengths, chunks, size),
-        pace,
-        text.epochs,
-        text.accumulate,
+        draw=lambda rng, rows: [shuffled(rng, rows, shape)],
+        optimizer=OptimizerConfig(learning_rate, weight_decay, decay_steps=epochs * shape[0]),
+        epochs=epochs,
+    )
+
+
+def backbone_schedule(
+    draft: Draft, own: BackboneSettings, text: TextSettings, devices: int
+) -> Schedule:
+    """The schedule of a backbone: by `text` if it fine-tunes an encoder, and otherwise by `own`."""
+    if isinstance(draft.backbone, NeuralBackbone) and draft.backbone.fine_tunes:
+        return _fine_tuning_schedule(draft, draft.backbone, own, text, devices)
+    # The shape follows from all rows, so that training on them all later compiles nothing.
+    shape = epoch_shape(len(draft.held), own.batch_size, draft.settings.max_steps, devices)
+    return Schedule(
+        draw=lambda rng, rows: [shuffled(rng, rows, shape)],
+        optimizer=OptimizerConfig(
+            learning_rate=own.learning_rate,
+            weight_decay=own.weight_decay,
+            # Averaging the weights does the work of a decaying rate, without knowing when to end.
+            memory=1 - 0.5 / shape[0],
+            term_decay=text.bag_weight_decay,
+        ),
+        epochs=own.epochs,
+        patience=own.patience,
+    )
+
+
+def _fine_tuning_schedule(
+    draft: Draft, backbone: NeuralBackbone, own: BackboneSettings, text: TextSettings, devices: int
+) -> Schedule:
+    """Whole passes over the rows, in batches of texts of about one length."""
+    lengths, size = (
+        length_buckets(draft.rows.inputs[0]),
+        text.batch_size + -text.batch_size % devices,
+    )
+    steps = -(-int((~draft.held).sum()) // (size * text.accumulate))
+    chunks = -(-min(steps, text.max_steps or steps) // SCAN_STEPS)
+
+    def draw(rng: np.random.Generator, rows: np.ndarray) -> list[np.ndarray]:
+        shape = chunks, SCAN_STEPS * text.accumulate, size
+        picked = shuffled(rng, rows, shape).ravel()
+        return list(
+            rng.permutation(picked[np.argsort(lengths[picked], kind="stable")].reshape(shape))
+        )
+
+    # 3e-5 suits BERT-base; narrower encoders bear, and need, a higher rate.
+    usual = 3e-5 * (768 / backbone.featurizers[0].config.width) ** 1.5
+    rate = usual if text.learning_rate == "auto" else text.learning_rate
+    return Schedule(
+        draw=draw,
+        optimizer=OptimizerConfig(
+            learning_rate=own.learning_rate,
+            weight_decay=0.01,
+            decay_steps=text.epochs * chunks * SCAN_STEPS,
+            pretrained_share=rate / own.learning_rate,
+        ),
+        epochs=text.epochs,
+        patience=own.patience,
+        accumulate=text.accumulate,
     )

@@ -1,0 +1,15 @@
+"""The user's rows under a model, as every analysis takes them."""
+
+from typing import Any
+
+from jaxlogic.errors import InputError
+from jaxlogic.explain.predictions import Predictions
+from jaxlogic.models.base import RuleModel, predictions_of
+
+
+def rows_to_analyse(model: RuleModel, X: Any, y: Any = None) -> Predictions:
+    """`predictions_of`, which refuses a table without rows."""
+    predictions = predictions_of(model, X, y)
+    if not len(predictions.table):
+        raise InputError("X has no rows. Pass at least one.")
+    return predictions

@@ -1,0 +1,64 @@
+"""What a user should hear about the atoms before the networks train on them."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.stats import rankdata
+
+from jaxlogic.atoms import bits
+from jaxlogic.atoms.atom import CONTAINS, FIXED
+from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.data.table import Table
+
+_ROWS = 4096
+_GIVES_AWAY = 0.98  # The share of the target's variance that one column explains.
+
+
+def _explained(groups: np.ndarray, targets: np.ndarray) -> float:
+    """Adjusted R squared of the groups for one-hot classes, or for the ranks of a numeric target."""
+    rows, sizes = len(groups), np.bincount(groups)
+    if targets.dtype.kind == "f":
+        ranks = rankdata(targets)
+        squares, between, overall = ranks @ ranks, np.bincount(groups, ranks) ** 2, ranks.sum() ** 2
+    else:
+        counts = np.zeros((len(sizes), targets.max() + 1))
+        np.add.at(counts, (groups, targets), 1)
+        squares, between, overall = rows, (counts**2).sum(axis=1), (counts.sum(axis=0) ** 2).sum()
+    within, total = squares - (between / sizes).sum(), squares - overall / rows
+    if len(sizes) > rows / 4 or total <= 0:
+        return 0.0
+    return float(1 - within / total * (rows - 1) / (rows - len(sizes)))
+
+
+def inspect_atoms(
+    pool: AtomPool,
+    sample: Table,
+    truth: np.ndarray,
+    targets: np.ndarray,
+    min_support: int,
+) -> Iterator[str]:
+    """Notes on silent texts, on columns that give the target away, and on idle fixed rules."""
+    schema, holds = pool.schema, bits.unpack(truth[:_ROWS])
+    columns = np.array([atom.column for atom in pool.atoms], object)
+    for column in schema.columns:
+        own = np.flatnonzero(columns == column.name)
+        if column.kind == "text":
+            silent = ~holds[:, [at for at in own if pool.atoms[at].op == CONTAINS]].any(axis=1)
+            if (silent & ~sample.columns[column.name].missing[:_ROWS]).mean() > 0.5:
+                yield (
+                    f"Most texts of {column.name!r} contain no word that is common enough for an "
+                    "atom. Add rows, or lower min_support."
+                )
+        elif len(own) and len(schema.columns) > 1 and len(holds) >= 20:
+            patterns = holds[:, own] @ np.random.default_rng(0).integers(2**40, size=len(own))
+            if (
+                _explained(np.unique(patterns, return_inverse=True)[1], targets[:_ROWS])
+                > _GIVES_AWAY
+            ):
+                yield (
+                    f"Column {column.name!r} alone gives the target away. Drop it, unless it will "
+                    "really be known when a prediction is made."
+                )
+    for at, atom in enumerate(pool.atoms):
+        if atom.op == FIXED and (rows := (truth[:, at // 8] >> at % 8 & 1).sum()) < min_support:
+            yield f"The rule {atom} covers {rows} rows, under min_support ({min_support}), so it is not used."

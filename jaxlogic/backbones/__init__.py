@@ -1,0 +1,1 @@
+"""What reads a row or a text: the `Backbone` protocol, and one module for each kind."""

@@ -1,0 +1,150 @@
+"""A new network for a table's columns, with those of its first weights that are not random."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from jaxlogic.atoms import bits
+from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.backbones.bag import BagFeaturizer
+from jaxlogic.backbones.columns import ColumnFeaturizer
+from jaxlogic.backbones.encoder import FrozenFeaturizer, Tokeniser, TunedFeaturizer
+from jaxlogic.backbones.external import check_model, is_model
+from jaxlogic.backbones.neural import Featurizer, NeuralBackbone
+from jaxlogic.backbones.own_network import CustomBackbone, CustomFeaturizer
+from jaxlogic.backbones.protocol import Inputs
+from jaxlogic.backbones.truths import TruthFeaturizer
+from jaxlogic.config import Settings
+from jaxlogic.data.table import Name
+from jaxlogic.data.training_set import TrainingSet
+from jaxlogic.errors import InputError
+from jaxlogic.nn.backbone_network import PerceptronConfig, TruthConfig, TunedConfig, VectorConfig
+from jaxlogic.nn.layers import standardiser
+from jaxlogic.nn.pretrained import PretrainedEncoder, load_encoder
+from jaxlogic.nn.weights import Weights, prefixed
+from jaxlogic.runtime.programs import on_cpu
+
+Part = tuple[Featurizer, Weights]
+
+
+def _pretrained(encoder: PretrainedEncoder, columns: tuple[Name, ...], settings: Settings) -> Part:
+    text, own, config = settings.text, settings.backbone, encoder.config
+    limit = min(text.max_tokens, config.positions - config.first_position)
+    if limit <= 2 * len(columns):
+        raise InputError(
+            f"{limit} tokens cannot hold {len(columns)} text columns. Raise text.max_tokens."
+        )
+    tokeniser = Tokeniser(columns, encoder.tokenizer_json, limit)
+    if text.fine_tune is False or (text.fine_tune == "auto" and on_cpu()):
+        head = VectorConfig(inputs=config.layer.width, width=own.width, dropout=own.dropout)
+        return FrozenFeaturizer(
+            tokeniser, config, encoder.weights, text.prediction_precision, head
+        ), {}
+    usual = "float32" if on_cpu() else "bfloat16"
+    tuned = TunedConfig(
+        encoder=config,
+        precision=usual if text.precision == "auto" else text.precision,
+        prediction_precision=text.prediction_precision,
+    )
+    return TunedFeaturizer(tokeniser, tuned), prefixed("encoder", encoder.weights)
+
+
+def _text_parts(
+    data: TrainingSet, settings: Settings, encoder: PretrainedEncoder | None
+) -> list[Part]:
+    """One pretrained encoder for all text columns, or else a bag of words for each."""
+    columns = data.schema.texts
+    if encoder:
+        return [_pretrained(encoder, columns, settings)]
+    # A word may mean the same in all columns, or not, as under "pros" and "cons": read both ways.
+    groups = [(column,) for column in columns] + ([columns] if len(columns) > 1 else [])
+    return [BagFeaturizer.fit(group, data.sampled, settings.text) for group in groups]
+
+
+def split_backbone(given: Any) -> tuple[Any, Any]:
+    """Parts a `backbone` argument into the user's own object, and the name of an encoder."""
+    if isinstance(given, PretrainedEncoder):
+        return given, given.name
+    if isinstance(given, CustomBackbone) or is_model(given):
+        return given, None
+    if given is None or isinstance(given, str | os.PathLike):
+        return None, given
+    raise InputError(
+        f"{given!r} is no backbone. Pass a scikit-learn style model (an instance, with fit and "
+        "predict), the name or folder of a BERT model, or your own network in a CustomBackbone."
+    )
+
+
+def checked_backbone(given: Any, data: TrainingSet, settings: Settings) -> Any:
+    """The user's backbone, with a named encoder loaded. A mistake here should not cost a fit."""
+    if is_model(given):
+        check_model(given, data.target)
+        if settings.selector == "generator" and settings.generator.objective == "likelihood":
+            raise InputError(
+                "The likelihood objective trains the backbone by gradients, which a scikit-learn "
+                "style model has not. Use the default preset, or set generator.objective=cost."
+            )
+    elif (name := settings.backbone.name) is not None and not isinstance(given, CustomBackbone):
+        if not data.schema.texts:
+            raise InputError(
+                f"The backbone {name!r} reads text, but no column is text. Name one with "
+                "text_columns or --text, or leave the backbone out."
+            )
+        return given or load_encoder(name)
+    return given
+
+
+def _parts_without_atoms(
+    data: TrainingSet, settings: Settings, given: CustomBackbone | PretrainedEncoder | None
+) -> list[Part]:
+    """The user's own network, or the parts that read the texts and the raw columns."""
+    if isinstance(given, CustomBackbone):
+        return [CustomFeaturizer.fit(given, data.sampled, settings.random_state)]
+    parts, schema = _text_parts(data, settings, given), data.schema
+    if settings.backbone.reads == "columns" and len(schema.texts) < len(schema.columns):
+        parts.append((ColumnFeaturizer.fit(schema, data.sampled, settings.backbone), {}))
+    return parts
+
+
+def _truth_part(pool: AtomPool, settings: Settings) -> Part:
+    """The network over the simple atoms that are not words."""
+    own, reads = settings.backbone, pool.tabular
+    atoms = bits.bucket(np.flatnonzero(reads).max(initial=0) + 1, 64)
+    body = PerceptronConfig(inputs=atoms, width=own.width, depth=own.depth, dropout=own.dropout)
+    return TruthFeaturizer(TruthConfig(body=body)), {"reads": reads[:atoms].astype(np.float32)}
+
+
+def new_backbone(
+    data: TrainingSet,
+    pool: AtomPool,
+    settings: Settings,
+    given: CustomBackbone | PretrainedEncoder | None,
+) -> NeuralBackbone:
+    """A part for each kind of input, under a head that starts at the base rate."""
+    parts, is_custom = (
+        _parts_without_atoms(data, settings, given),
+        isinstance(given, CustomBackbone),
+    )
+    if not parts or (settings.backbone.reads == "atoms" and pool.tabular.any() and not is_custom):
+        parts = [*parts, _truth_part(pool, settings)]
+    known: Weights = {}
+    for at, (_, weights) in enumerate(parts):
+        known |= prefixed(f"parts/{at}", weights)
+    if data.target.classes:
+        counts = np.bincount(data.targets, minlength=data.target.outputs)
+        known["head/bias"] = np.log((counts + 1) / counts.sum()).astype(np.float32)
+    return NeuralBackbone(tuple(featurizer for featurizer, _ in parts), data.target.outputs, known)
+
+
+def standardised(backbone: NeuralBackbone, sample: Inputs) -> NeuralBackbone:
+    """Centres the truths, and standardises a frozen encoder's vectors, on these inputs."""
+    weights: Weights = {}
+    for at, featurizer in enumerate(backbone.featurizers):
+        if isinstance(featurizer, FrozenFeaturizer):
+            weights |= prefixed(f"parts/{at}", standardiser(sample[at]))
+        elif isinstance(featurizer, TruthFeaturizer):
+            chunks = np.array_split(sample[at], 1 + sample[at].size * 8 // bits.CHUNK_CELLS)
+            holding = sum(bits.unpack(chunk).sum(axis=0, dtype=np.int32) for chunk in chunks)
+            weights[f"parts/{at}/centre"] = np.float32(holding / len(sample[at]))
+    return backbone.with_weights(weights)

@@ -1,0 +1,116 @@
+"""Pretrained text backbones: the encoder fine-tuned, or frozen with its vectors computed once."""
+
+import functools
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from jaxlogic.backbones.protocol import Inputs
+from jaxlogic.data.table import Name, Table
+from jaxlogic.errors import warn_all
+from jaxlogic.nn.backbone_network import TunedConfig, VectorConfig
+from jaxlogic.nn.token_ids import TokenPacker
+from jaxlogic.nn.transformer import BertConfig
+from jaxlogic.nn.weights import Weights, assemble
+from jaxlogic.runtime.blocks import block_rows, map_steps, take
+
+
+@dataclass(frozen=True)
+class Tokeniser:
+    """An encoder's own tokeniser, over one or more text columns.
+
+    Attributes:
+        columns: Their texts are read as one.
+        definition: The tokeniser as JSON.
+        max_tokens: The length limit, special tokens included.
+    """
+
+    columns: tuple[Name, ...]
+    definition: str
+    max_tokens: int
+
+    @functools.cached_property
+    def _packer(self) -> TokenPacker:
+        return TokenPacker(self.definition)
+
+    def __call__(self, table: Table) -> np.ndarray:
+        """Token ids plus one, `[rows, max_tokens]`, padded with 0. Warns if texts were cut."""
+        texts = [table.columns[name].values.tolist() for name in self.columns]
+        ids, cut = self._packer(texts, self.max_tokens)
+        if cut:
+            note = (
+                f"{cut:,} of {len(table):,} texts were cut at {self.max_tokens} tokens for the "
+                "backbone (text.max_tokens). Rules still see the whole text."
+            )
+            warn_all([note])
+        return ids
+
+
+def length_buckets(ids: np.ndarray) -> np.ndarray:
+    """For each row of ids padded with 0, the bucket's length: 16, 32, 64 and so on, or the full one."""
+    lengths = np.maximum(np.count_nonzero(ids, axis=-1), 16)
+    return np.minimum(1 << np.ceil(np.log2(lengths)).astype(int), ids.shape[-1])
+
+
+def trimmed(inputs: Inputs) -> Inputs:
+    """The inputs, with the token ids that come first cut to the longest bucket among them."""
+    ids, *others = inputs
+    return ids[..., : length_buckets(ids).max(initial=min(16, ids.shape[-1]))], *others
+
+
+def map_by_length(
+    function: Callable[..., PyTree],
+    static: tuple[Hashable, ...],
+    shared: tuple[PyTree, ...],
+    inputs: Inputs,
+) -> PyTree:
+    """Like `map_steps`, where the first input holds padded ids.
+
+    A row's bucket follows from its own length, so its result still depends on no other row.
+    """
+    lengths, parts = length_buckets(inputs[0]), []
+    for length in np.unique(lengths).tolist() or [16]:
+        rows, size = trimmed(take(inputs, lengths == length)), max(1, 32 * block_rows() // length)
+        parts.append(map_steps(function, static, shared, rows, size, steps=1))
+    order = np.argsort(np.argsort(lengths, kind="stable"))
+    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[order], *parts)
+
+
+@dataclass(frozen=True)
+class TunedFeaturizer:
+    """Feeds token ids to a `TunedNetwork`."""
+
+    tokeniser: Tokeniser
+    config: TunedConfig
+
+    def __call__(self, table: Table, truth: np.ndarray) -> np.ndarray:
+        return self.tokeniser(table)
+
+
+def encode(config: BertConfig, precision: str, weights: Weights, inputs: tuple[Array]) -> Array:
+    """The pooled vectors of a block of token ids."""
+    (ids,) = inputs
+    return assemble(config, weights).pool(jnp.maximum(ids - 1, 0), ids > 0, None, precision)
+
+
+@dataclass(frozen=True)
+class FrozenFeaturizer:
+    """Runs the encoder itself, so that training reuses each text's vector in every epoch."""
+
+    tokeniser: Tokeniser
+    encoder: BertConfig
+    weights: Weights
+    precision: str
+    config: VectorConfig
+
+    @functools.cached_property
+    def _on_device(self) -> Weights:
+        return jax.device_put(self.weights)
+
+    def __call__(self, table: Table, truth: np.ndarray) -> np.ndarray:
+        static, ids = (self.encoder, self.precision), self.tokeniser(table)
+        return map_by_length(encode, static, (self._on_device,), (ids,))

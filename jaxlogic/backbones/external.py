@@ -1,0 +1,195 @@
+"""Any scikit-learn style model as the backbone, such as LightGBM, CatBoost or a `Pipeline`."""
+
+import copy
+import dataclasses
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from jaxtyping import Array, PyTree
+from sklearn.exceptions import NotFittedError
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from jaxlogic.backbones.protocol import Inputs
+from jaxlogic.data.frames import TEXT
+from jaxlogic.data.schema import Schema
+from jaxlogic.data.splits import deal_folds
+from jaxlogic.data.table import Name, Table, plain
+from jaxlogic.data.targets import Target
+from jaxlogic.data.training_set import TrainingSet
+from jaxlogic.errors import InputError, listing
+
+FOLDS = 5
+
+
+def is_model(candidate: object) -> bool:
+    """Whether something has the methods of a scikit-learn style model."""
+    return not isinstance(candidate, type) and all(
+        hasattr(candidate, m) for m in ("fit", "predict")
+    )
+
+
+def is_fitted(model: Any) -> bool:
+    """Whether a scikit-learn style model has been fitted."""
+    if callable(getattr(model, "is_fitted", None)):  # CatBoost's way to say so.
+        return bool(model.is_fitted())
+    if not hasattr(model, "__sklearn_tags__"):
+        return any(name.endswith("_") and not name.startswith("__") for name in vars(model))
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class ExternalBackbone:
+    """A `Backbone` whose belief, and whose `z`, is the prediction of the user's own model.
+
+    Attributes:
+        model: The model, fitted.
+        target: What it must predict.
+        form: How it takes rows: as a `"frame"`, an `"array"` or a list of `"texts"`.
+        categoricals: The columns that it takes as pandas categoricals, each with its categories
+            and whether they are ordered.
+    """
+
+    model: Any
+    target: Target
+    form: str
+    categoricals: tuple[tuple[Name, tuple[Any, ...], bool], ...]
+    reads_truth_alone = False
+
+    @property
+    def outputs(self) -> int:
+        return self.target.outputs
+
+    @property
+    def width(self) -> int:
+        return self.target.outputs
+
+    def _rows(self, frame: pd.DataFrame) -> Any:
+        """The rows as the model was given them at training."""
+        if self.form != "frame":
+            return frame[TEXT].fillna("").tolist() if self.form == "texts" else frame.to_numpy()
+        typed = frame.copy(deep=False)
+        for name, categories, ordered in self.categoricals:
+            if not isinstance(frame[name].dtype, pd.CategoricalDtype):
+                codes = pd.Index(categories).get_indexer(frame[name])
+                typed[name] = pd.Categorical.from_codes(codes, categories, ordered)
+        return typed
+
+    def call(self, method: str, frame: pd.DataFrame, *more: np.ndarray) -> Any:
+        """The result of one of the model's methods on these rows."""
+        try:
+            return getattr(self.model, method)(self._rows(frame), *more)
+        except Exception as error:  # Each library has errors of its own kinds.
+            raise InputError(
+                f"The backbone {type(self.model).__name__} failed in {method}: {error}\nIt gets X as "
+                "you pass it. Pass the columns that it expects, or put it in a Pipeline that "
+                "encodes them."
+            ) from error
+
+    def beliefs(self, frame: pd.DataFrame) -> np.ndarray:
+        """The model's predictions, `[rows, outputs]`. A class that it never saw gets 0."""
+        beliefs = np.zeros((len(frame), self.outputs), np.float32)
+        if not len(frame):
+            return beliefs
+        if self.target.classes:
+            columns = self.target.read(np.asarray(self.model.classes_))
+            beliefs[:, columns] = self.call("predict_proba", frame)
+        else:
+            values = np.asarray(self.call("predict", frame), np.float64).reshape(len(frame))
+            beliefs[:, 0] = (values - self.target.mean) / self.target.scale
+        if not np.isfinite(beliefs).all():
+            raise InputError(
+                f"The backbone {type(self.model).__name__} predicted NaN or infinity. Check how it "
+                "treats gaps and unseen values."
+            )
+        return beliefs
+
+    def fitted_on(self, frame: pd.DataFrame, y: np.ndarray) -> Self:
+        """The backbone with a copy of its model, fitted on these rows."""
+        backbone = dataclasses.replace(self, model=copy.deepcopy(self.model))
+        backbone.call("fit", frame, y)
+        return backbone
+
+    def featurize(self, table: Table, truth: np.ndarray) -> Inputs:
+        return (self.beliefs(table.frame),)
+
+    def run(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        return inputs[0], inputs[0]
+
+    def without(self, atoms: np.ndarray) -> Self:
+        return self
+
+    def served_inputs(self, table: Table, truth: np.ndarray) -> Inputs:
+        return self.featurize(table, truth)
+
+    def served_weights(self) -> PyTree:
+        return ()
+
+    def serve(
+        self, weights: PyTree, truth: Array, inputs: tuple[Array, ...]
+    ) -> tuple[Array, Array]:
+        return inputs[0], inputs[0]
+
+
+def check_model(model: Any, target: Target) -> None:
+    """Raises unless the model predicts what the rules are to predict."""
+    name = type(model).__name__
+    if target.classes and not hasattr(model, "predict_proba"):
+        raise InputError(
+            f"The backbone {name} has no predict_proba. Pass a classifier that has, or wrap this "
+            "one in CalibratedClassifierCV. For a numeric target, use RuleRegressor."
+        )
+    if not target.classes and hasattr(model, "predict_proba"):
+        raise InputError(
+            f"The backbone {name} is a classifier. Pass a regressor, or use RuleClassifier."
+        )
+    if target.classes and is_fitted(model):
+        theirs = [plain(label) for label in model.classes_]
+        if set(theirs) != set(target.classes):
+            raise InputError(
+                f"The backbone {name} predicts the classes {listing(theirs)}, but y has "
+                f"{listing(target.classes)}. Pass y with the labels that it was fitted on."
+            )
+
+
+def _categoricals(
+    frame: pd.DataFrame, schema: Schema, from_strings: bool
+) -> tuple[tuple[Name, tuple[Any, ...], bool], ...]:
+    found = []
+    for name, values in frame.items():
+        holds_strings = values.dtype.kind == "O" and name not in schema.texts
+        if isinstance(values.dtype, pd.CategoricalDtype) or (from_strings and holds_strings):
+            dtype = values.astype("category").dtype
+            found.append((plain(name), tuple(map(plain, dtype.categories)), bool(dtype.ordered)))
+    return tuple(found)
+
+
+def adopt_model(model: Any, data: TrainingSet, seed: int) -> tuple[ExternalBackbone, np.ndarray]:
+    """The backbone of a model, and its beliefs about the training rows.
+
+    A fitted model is used as it is. Otherwise a copy is fitted on all rows, and each row's belief
+    comes from a copy that never saw it.
+    """
+    schema, target, fitted = data.schema, data.target, is_fitted(model)
+    frame = data.corpus.take(np.arange(len(data.targets)))
+    form = "frame" if schema.named else "texts" if schema.names == (TEXT,) else "array"
+    # Boosted trees take categoricals and refuse strings. A Pipeline has its own steps for them.
+    categoricals = _categoricals(frame, schema, not fitted and not isinstance(model, Pipeline))
+    backbone = ExternalBackbone(model, target, form, categoricals)
+    if fitted:
+        return backbone, backbone.beliefs(frame)
+    y = target.labels[data.targets] if target.classes else target.in_units(data.targets)
+    whole, folds = backbone.fitted_on(frame, y), deal_folds(data.strata, FOLDS, seed)
+    beliefs = np.empty((len(y), target.outputs), np.float32)
+    for fold in np.unique(folds):
+        # The only row of a class is in no fold, as no copy that lacks it could know the class.
+        unseen = folds == fold
+        judge = whole if fold < 0 else backbone.fitted_on(frame[~unseen], y[~unseen])
+        beliefs[unseen] = judge.beliefs(frame[unseen])
+    return whole, beliefs

@@ -1,0 +1,113 @@
+"""The backbones that are Flax networks: featurizers, and the weights of the network on them."""
+
+import dataclasses
+import functools
+from dataclasses import dataclass
+from typing import Protocol, Self
+
+import jax
+import numpy as np
+from jaxtyping import Array, PyTree
+
+from jaxlogic.backbones.encoder import FrozenFeaturizer, TunedFeaturizer, encode, map_by_length
+from jaxlogic.backbones.protocol import Inputs
+from jaxlogic.backbones.truths import TruthFeaturizer
+from jaxlogic.data.table import Table
+from jaxlogic.nn.backbone_network import BackboneConfig, PartConfig
+from jaxlogic.nn.layers import to_belief
+from jaxlogic.nn.weights import Weights, assemble
+from jaxlogic.runtime.blocks import block_rows, map_steps
+
+
+class Featurizer(Protocol):
+    """Turns rows into the array that one part of the network reads."""
+
+    @property
+    def config(self) -> PartConfig: ...
+
+    def __call__(self, table: Table, truth: np.ndarray) -> np.ndarray: ...
+
+
+def believe(
+    config: BackboneConfig, weights: Weights, inputs: tuple[Array, ...]
+) -> tuple[Array, Array]:
+    """`z` and the belief of a block of rows, without dropout."""
+    z, logits = assemble(config, weights)(inputs, None)
+    return z, to_belief(logits)
+
+
+@dataclass(frozen=True)
+class NeuralBackbone:
+    """A `Backbone` of one or more parts under a linear head. A `TruthFeaturizer` comes last."""
+
+    featurizers: tuple[Featurizer, ...]
+    outputs: int
+    weights: Weights
+
+    @functools.cached_property
+    def config(self) -> BackboneConfig:
+        """The shape of the network."""
+        return BackboneConfig(parts=tuple(f.config for f in self.featurizers), outputs=self.outputs)
+
+    @property
+    def width(self) -> int:
+        return self.config.width
+
+    @property
+    def reads_truth_alone(self) -> bool:
+        return all(isinstance(featurizer, TruthFeaturizer) for featurizer in self.featurizers)
+
+    @property
+    def fine_tunes(self) -> bool:
+        """Whether the first part is an encoder that learns, and so reads padded token ids."""
+        return isinstance(self.featurizers[0], TunedFeaturizer)
+
+    @functools.cached_property
+    def _on_device(self) -> Weights:
+        return jax.device_put(self.weights)
+
+    def with_weights(self, changed: Weights) -> Self:
+        """The backbone with some of its weights replaced."""
+        return dataclasses.replace(self, weights=self.weights | changed)
+
+    def sharpened(self, factor: float) -> Self:
+        """The backbone whose logits are `factor` times as large."""
+        return self.with_weights(
+            {name: factor * self.weights[name] for name in ("head/kernel", "head/bias")}
+        )
+
+    def featurize(self, table: Table, truth: np.ndarray) -> Inputs:
+        return tuple(featurizer(table, truth) for featurizer in self.featurizers)
+
+    def run(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+        if self.fine_tunes:
+            return map_by_length(believe, (self.config,), (self._on_device,), inputs)
+        return map_steps(believe, (self.config,), (self._on_device,), inputs, block_rows())
+
+    def without(self, atoms: np.ndarray) -> Self:
+        last, name = self.featurizers[-1], f"parts/{len(self.featurizers) - 1}/reads"
+        if not isinstance(last, TruthFeaturizer):
+            return self
+        return self.with_weights({name: self.weights[name] * ~atoms[: last.atoms]})
+
+    def served_inputs(self, table: Table, truth: np.ndarray) -> Inputs:
+        return tuple(
+            part.tokeniser(table) if isinstance(part, FrozenFeaturizer) else part(table, truth)
+            for part in self.featurizers
+            if not isinstance(part, TruthFeaturizer)
+        )
+
+    def served_weights(self) -> PyTree:
+        frozen = [f.weights if isinstance(f, FrozenFeaturizer) else None for f in self.featurizers]
+        return self.weights, frozen
+
+    def serve(
+        self, weights: PyTree, truth: Array, inputs: tuple[Array, ...]
+    ) -> tuple[Array, Array]:
+        (network, frozen), features = weights, list(inputs)
+        for at, part in enumerate(self.featurizers):
+            if isinstance(part, FrozenFeaturizer):
+                features[at] = encode(part.encoder, part.precision, frozen[at], (inputs[at],))
+            elif isinstance(part, TruthFeaturizer):
+                features.append(part.select(truth))
+        return believe(self.config, network, tuple(features))

@@ -1,0 +1,93 @@
+"""The rows of a fit: their columns, their targets, and which of them do what."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from jaxlogic.config import Settings
+from jaxlogic.data.corpus import Corpus
+from jaxlogic.data.limits import MAX_ROWS
+from jaxlogic.data.schema import Schema, find_schema
+from jaxlogic.data.splits import hold_out, sample_rows, value_strata
+from jaxlogic.data.table import Name, Table
+from jaxlogic.data.targets import Target
+from jaxlogic.errors import InputError
+
+FEWEST_TO_VALIDATE = 60
+MOST_VALIDATION_ROWS = 16_384
+
+
+def named_rng(seed: int, name: str, epoch: int = 0) -> np.random.Generator:
+    """The random numbers of one stage and epoch, whatever ran before."""
+    return np.random.default_rng([seed, epoch, *name.encode()])
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSet:
+    """Labelled rows, before any atom is evaluated.
+
+    Attributes:
+        corpus: The rows.
+        schema: The kinds of their columns.
+        target: What is predicted.
+        targets: Class indices, or standardised float64 values.
+        strata: The classes, or bins of a numeric target.
+        held: Marks the rows that are held out for validation.
+        sample: The shuffled positions of the rows that atoms are found and rules are chosen on.
+        sampled: Those rows.
+    """
+
+    corpus: Corpus
+    schema: Schema
+    target: Target
+    targets: np.ndarray
+    strata: np.ndarray
+    held: np.ndarray
+    sample: np.ndarray
+    sampled: Table
+
+
+def learn_schema(corpus: Corpus, named: bool, texts: Collection[Name]) -> tuple[Schema, list[str]]:
+    """Gives each column of a corpus its kind. Also returns what deserves a warning."""
+    if len(corpus) > MAX_ROWS:
+        raise InputError(
+            f"X has {len(corpus):,} rows, and the limit is {MAX_ROWS:,}. Pass a sample."
+        )
+    return find_schema(corpus.preview(), named, texts)
+
+
+def _validation_share(settings: Settings, rows: int) -> float:
+    if settings.validation_share != "auto":
+        return settings.validation_share
+    if rows < FEWEST_TO_VALIDATE:
+        return 0.0
+    return min(np.clip(1000 / rows, 0.1, 0.15), MOST_VALIDATION_ROWS / rows)
+
+
+def split_rows(
+    corpus: Corpus,
+    schema: Schema,
+    target: Target,
+    y: Any,
+    settings: Settings,
+    validate: bool = True,
+) -> TrainingSet:
+    """Draws the sample and, if some rows are to `validate`, those. Both follow from the seed."""
+    targets, seed = target.encode(y), settings.random_state
+    strata = targets if target.classes else value_strata(targets)
+    share = _validation_share(settings, len(targets)) if validate else 0.0
+    in_sample = sample_rows(strata, settings.sample_rows, seed)
+    sample = named_rng(seed, "order").permutation(np.flatnonzero(in_sample))
+    return TrainingSet(
+        corpus=corpus,
+        schema=schema,
+        target=target,
+        targets=targets,
+        strata=strata,
+        # Not the sample's seed, or the sample would be made of validation rows.
+        held=hold_out(strata, share, seed ^ 0x5EED),
+        sample=sample,
+        sampled=schema.read(corpus.take(sample)),
+    )

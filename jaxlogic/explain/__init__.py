@@ -1,0 +1,1 @@
+"""What users are told: records, explanations, their details, and metrics."""

@@ -1,0 +1,115 @@
+"""What `explain` adds on request: a rival rule, each atom's part, a change, and precedents."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from jaxlogic.atoms import bits
+from jaxlogic.data.table import Table
+from jaxlogic.errors import unknown_name
+from jaxlogic.explain.counted import CountedRule
+from jaxlogic.explain.counterfactuals import nearest_changes
+from jaxlogic.explain.outcomes import Classes, Outcomes
+from jaxlogic.inference.predictor import Choices, make_search
+from jaxlogic.inference.selectors import EncodedRows
+
+PRECEDENTS = 5
+_RIVAL_CLASSES = 3
+
+
+def _rivals(
+    outcomes: Outcomes, table: Table, choices: Choices, records: list[CountedRule]
+) -> list[Any]:
+    """The search's best rule for a belief that is sure of another outcome, if it predicts one."""
+    predictor, own = outcomes.predictor, [records[at] for at in choices.given]
+    stated, beliefs = outcomes.stated(choices.rules)[choices.given], choices.beliefs.copy()
+    if isinstance(outcomes, Classes):
+        beliefs[np.arange(len(beliefs)), outcomes.decide(stated)] = -1
+        others = np.argsort(-beliefs, axis=1, kind="stable")[:, :-1][:, :_RIVAL_CLASSES]
+        wishes = np.eye(beliefs.shape[1], dtype=np.float32)[others.T]
+    else:
+        wishes = np.where(stated > outcomes.target.mean, -4, 4).astype(np.float32)[None]
+
+    def strength(rival: CountedRule, rule: CountedRule) -> float:
+        """How far the near end of the rival's interval lies on its side; 0 for no rival."""
+        low, high = rival.interval or (np.nan, np.nan)
+        if isinstance(outcomes, Classes):
+            return low if rival.prediction != rule.prediction else 0.0
+        centre = outcomes.target.mean
+        return centre - high if rule.prediction > centre else low - centre
+
+    # The record alone counts, and the smoothing makes a large pure rule beat a small one.
+    context = predictor.context.with_priors(gamma=0, dissent_cost=0, balance=0, beta=4)
+    search = make_search(predictor.fitted, 2)
+    best: list[tuple[float, Any]] = [(0.0, None)] * len(own)
+    for wish in wishes:
+        chosen, _ = search.choose(context, {}, EncodedRows(choices.truth, wish, wish))
+        rules, given = predictor.settle(chosen)
+        found = outcomes.count(rules)
+        for row, at in enumerate(given):
+            if found[at].atoms and (score := strength(found[at], own[row])) > best[row][0]:
+                best[row] = score, found[at]
+    return [rival for _, rival in best]
+
+
+def _without(
+    outcomes: Outcomes, table: Table, choices: Choices, records: list[CountedRule]
+) -> list[Any]:
+    """For each atom of a row's rule, the record of the rule without it."""
+    places = outcomes.predictor.fitted.pool.places
+    width = max(
+        [outcomes.predictor.fitted.settings.max_length, *(len(record.atoms) for record in records)]
+    )
+    shorter = np.zeros((sum(len(record.atoms) for record in records), width), np.int32)
+    lines = iter(shorter)
+    for record in records:
+        for dropped in record.atoms:
+            kept = [places[atom] for atom in record.atoms if atom != dropped]
+            next(lines)[: len(kept)] = kept
+    counted = iter(outcomes.count(shorter))
+    by_rule = [[(atom, next(counted)) for atom in record.atoms] for record in records]
+    return [by_rule[at] for at in choices.given]
+
+
+def _precedents(
+    outcomes: Outcomes, table: Table, choices: Choices, records: list[CountedRule]
+) -> list[Any]:
+    """The covered training rows of which the network believes most nearly the same."""
+    index, provenance = outcomes.predictor.counter.index, outcomes.predictor.fitted.provenance
+    found: list[Any] = [None] * len(choices.given)
+    for at, rule in enumerate(choices.rules):
+        slots = bits.covered(index.atom_bits, rule)
+        slots = slots[:: 1 + len(slots) // 20_000]
+        beliefs, rows = index.beliefs[slots], index.positions[slots]
+        rows = provenance.rows[rows] if provenance else rows
+        for row in np.flatnonzero(choices.given == at):
+            distance = np.abs(beliefs - choices.beliefs[row]).sum(axis=1)
+            found[row] = rows[np.argsort(distance, kind="stable")[:PRECEDENTS]].tolist()
+    return found
+
+
+_FINDERS = {
+    "rival": _rivals,
+    "without": _without,
+    "change": nearest_changes,
+    "precedents": _precedents,
+}
+
+
+def wanted(details: bool | Iterable[str]) -> list[str]:
+    """The checked names of the details."""
+    if isinstance(details, bool):
+        return list(_FINDERS) if details else []
+    names = [details] if isinstance(details, str) else list(details)
+    for name in names:
+        if name not in _FINDERS:
+            raise unknown_name("detail", name, _FINDERS)
+    return names
+
+
+def find(
+    names: list[str], outcomes: Outcomes, table: Table, choices: Choices, records: list[CountedRule]
+) -> dict[str, list[Any]]:
+    """Each named detail, for each row."""
+    return {name: _FINDERS[name](outcomes, table, choices, records) for name in names}

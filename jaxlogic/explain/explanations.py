@@ -1,0 +1,173 @@
+"""Explanations: a rule with its record, for one row and for many."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, overload
+
+import numpy as np
+import pandas as pd
+
+from jaxlogic.atoms.atom import Atom
+from jaxlogic.atoms.words import word_spans
+from jaxlogic.data.table import Name
+from jaxlogic.errors import printable
+from jaxlogic.explain import markup
+from jaxlogic.explain.counted import CountedRule, figure
+from jaxlogic.explain.counterfactuals import Change
+from jaxlogic.naming import public
+
+_SHOWN = 5
+
+
+@public
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Explanation(CountedRule):
+    """The rule behind one row's prediction. docs/records.md describes the fields.
+
+    `spans` is None unless the model reads text, and the fields after it unless they were asked for.
+    """
+
+    row: int
+    spans: list[dict[str, Any]] | None = None
+    mixture: list[tuple[float, CountedRule]] | None = None
+    rival: CountedRule | None = None
+    without: list[tuple[Atom, CountedRule]] | None = None
+    change: Change | None = None
+    precedents: list[int] | None = None
+    _asked: tuple[str, ...] = field(default=(), compare=False)
+    _texts: Mapping[Name, str] = field(default_factory=dict, compare=False)
+
+    def _lines(self) -> list[tuple[str, str]]:
+        lines = super()._lines()
+        if self.mixture:
+            stated = (
+                figure(self.prediction)
+                if self.probabilities is None
+                else (
+                    f"{printable(str(self.prediction))}: {self.probabilities[self.prediction]:.1%}"
+                )
+            )
+            parts = [(f"{weight:.0%}", rule._brief()) for weight, rule in self.mixture]
+            notes = [line for line in lines if line[0] == "NOTE"]
+            return [("MIX", f"{stated}, from these rules by weight"), *parts, *notes]
+        lines += [("Without", rule._brief(atom)) for atom, rule in self.without or ()]
+        if "rival" in self._asked:
+            lines.append(("Rival", self.rival._brief() if self.rival else "none found"))
+        if "change" in self._asked:
+            lines.append(("Change", str(self.change or "none found in the rule's columns")))
+        if self.precedents:
+            lines.append(("Precedents", "training rows " + ", ".join(map(str, self.precedents))))
+        return lines
+
+    def __repr__(self) -> str:
+        return f"Row {self.row}\n{self}"
+
+    def _repr_html_(self) -> str:
+        return card(self, f"Row {self.row}")
+
+    def _extra_records(self) -> dict[str, Any]:
+        record: dict[str, Any] = {} if self.spans is None else {"spans": self.spans}
+        if self.mixture:
+            record["mixture"] = [
+                {"weight": weight, **rule.to_record()} for weight, rule in self.mixture
+            ]
+        if self.without is not None:
+            record["without"] = [
+                {"atom": atom.to_record(), **rule.to_record()} for atom, rule in self.without
+            ]
+        for name, value in (("rival", self.rival), ("change", self.change)):
+            if name in self._asked:
+                record[name] = value and value.to_record()
+        return record if self.precedents is None else record | {"precedents": self.precedents}
+
+    def to_record(self) -> dict[str, Any]:
+        return {"row": self.row, **super().to_record(), **self._extra_records()}
+
+
+def card(reason: Explanation, title: str, first_lines: Sequence[tuple[str, str]] = ()) -> str:
+    """An explanation as a titled box of HTML."""
+    return markup.card(title, [*first_lines, *reason._lines()], reason._texts, reason.spans or [])
+
+
+def flat_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """Records as a table, with a column for each label's figure and each end of the interval."""
+    singular = {"probabilities": "probability", "counts": "count", "thresholds": "threshold"}
+
+    def cells(record: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        for name, value in record.items():
+            if name in singular:
+                yield from ((f"{singular[name]}_{label}", item) for label, item in value.items())
+            elif name == "interval":
+                yield from zip(
+                    ("interval_low", "interval_high"), value or (np.nan, np.nan), strict=True
+                )
+            elif name in ("weak", "hidden"):
+                yield name, "; ".join(value)
+            else:
+                yield (
+                    name,
+                    np.nan
+                    if value is None and name in ("sufficiency", "mean", "spread")
+                    else value,
+                )
+
+    return pd.DataFrame([dict(cells(record)) for record in records])
+
+
+@public
+class Explanations(Sequence[Explanation]):
+    """One `Explanation` for each row. Rows with the same rule share its storage."""
+
+    def __init__(
+        self,
+        rules: Sequence[CountedRule],
+        given: np.ndarray,
+        rows: np.ndarray,
+        texts: Mapping[Name, np.ndarray],
+        extras: Mapping[str, Sequence[Any]],
+    ) -> None:
+        self._rules, self._given, self._rows = rules, given, rows
+        self._texts, self._extras = texts, extras
+
+    def __len__(self) -> int:
+        return len(self._given)
+
+    @overload
+    def __getitem__(self, at: int) -> Explanation: ...
+    @overload
+    def __getitem__(self, at: slice) -> "Explanations": ...
+    def __getitem__(self, at: int | slice) -> "Explanation | Explanations":
+        texts = {name: column[at] for name, column in self._texts.items()}
+        extras: dict[str, Any] = {name: column[at] for name, column in self._extras.items()}
+        if isinstance(at, slice):
+            return Explanations(self._rules, self._given[at], self._rows[at], texts, extras)
+        rule = self._rules[self._given[at]]
+        spans = word_spans(rule.atoms, texts) if texts else None  # type: ignore[arg-type]
+        fields = vars(rule) | extras | {"_texts": texts}
+        return Explanation(**fields, row=int(self._rows[at]), spans=spans, _asked=tuple(extras))
+
+    def _rest(self) -> list[str]:
+        return [f"... and {len(self) - _SHOWN:,} more rows"] if len(self) > _SHOWN else []
+
+    def __repr__(self) -> str:
+        return "\n\n".join([*map(repr, self[:_SHOWN]), *self._rest()]) or "No rows"
+
+    def _repr_html_(self) -> str:
+        return (
+            "".join([*(reason._repr_html_() for reason in self[:_SHOWN]), *self._rest()])
+            or "No rows"
+        )
+
+    def to_records(self) -> list[dict[str, Any]]:
+        """One dictionary of plain JSON values for each row; docs/records.md lists the fields."""
+        return [explanation.to_record() for explanation in self]
+
+    def to_frame(self) -> pd.DataFrame:
+        """One line for each row, with a column for each label's probability and count."""
+        if self._extras:
+            return flat_frame(self.to_records())
+        frame = flat_frame([rule.to_record() for rule in self._rules]).take(self._given)
+        frame.insert(0, "row", self._rows)
+        if self._texts:
+            frame["spans"] = [explanation.spans for explanation in self]
+        return frame.reset_index(drop=True)

@@ -1,0 +1,57 @@
+"""The figures that judge a model on rows that its fit never saw. docs/records.md defines them."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import average_precision_score, log_loss, r2_score, roc_auc_score
+
+from jaxlogic.inference.held_out import mean
+
+Metrics = dict[str, Any]
+
+
+def paper_pr_auc(actual: np.ndarray, predicted: np.ndarray) -> float:
+    """The SELOR paper's "PR AUC", from 0 to 1: the trapezoid over hard Boolean labels."""
+    hits = (actual & predicted).sum()
+    precision, recall = (hits / predicted.sum() if predicted.any() else 1.0), hits / actual.sum()
+    return float(recall * (1 + precision) / 2 + (1 - recall) * (precision + actual.mean()) / 2)
+
+
+def prediction_scores(
+    targets: np.ndarray, probabilities: np.ndarray, decisions: np.ndarray
+) -> Metrics:
+    """Scores class probabilities and decisions against class indices.
+
+    With two classes the second is the positive one. With more, ranking scores are the mean over
+    the classes that occur, each against the rest.
+    """
+    classes = probabilities.shape[1]
+    ranked = [k for k in (range(classes) if classes > 2 else [1]) if 0 < (targets == k).mean() < 1]
+    shares = probabilities / probabilities.sum(axis=1, keepdims=True, dtype=np.float64)
+    scores: Metrics = {"accuracy": mean(decisions == targets)}
+    for name, score in (("roc_auc", roc_auc_score), ("average_precision", average_precision_score)):
+        scores[name] = mean(np.array([score(targets == k, probabilities[:, k]) for k in ranked]))
+    scores["log_loss"] = float(log_loss(targets, shares, labels=range(classes)))
+    scores["paper_pr_auc"] = mean(
+        np.array([paper_pr_auc(targets == k, decisions == k) for k in ranked])
+    )
+    return scores
+
+
+def regression_scores(targets: np.ndarray, predictions: np.ndarray) -> Metrics:
+    """R squared, which needs two rows, and the root mean squared error."""
+    return {
+        "r2": float(r2_score(targets, predictions)) if len(targets) > 1 else None,
+        "rmse": float(np.sqrt(np.square(targets - predictions).mean())),
+    }
+
+
+def beside_backbone(figures: Metrics) -> list[tuple[str, Any, Any]]:
+    """Lines of a table: each metric worth showing, its value, and the backbone's if it has one."""
+    return [
+        (name, value, figures.get(f"backbone_{name}"))
+        for name, value in figures.items()
+        if name not in ("rows", "hidden")
+        and not name.startswith("backbone_")
+        and (value or not name.endswith("_skipped"))
+    ]

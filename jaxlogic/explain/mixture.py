@@ -1,0 +1,58 @@
+"""Predictions from the top rules of the generator's beam: `sum_a p(a|x) exp(-cost) p(y|a)`."""
+
+import numbers
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import softmax
+
+from jaxlogic.data.table import Table
+from jaxlogic.errors import InputError
+from jaxlogic.explain.counted import CountedRule
+from jaxlogic.explain.outcomes import Classes, Outcomes
+
+MOST_RULES = 64
+
+
+class Mixture(NamedTuple):
+    """Distinct rules; each row's `[top]` positions among them, the heaviest first; their weights."""
+
+    rules: np.ndarray
+    given: np.ndarray
+    weights: np.ndarray
+    stated: np.ndarray
+
+    def explained(self, outcomes: Outcomes) -> tuple[list[CountedRule], np.ndarray, dict[str, Any]]:
+        """The records, each row's heaviest rule, and the fields in which rows differ from it."""
+        records = outcomes.count(self.rules)
+        mixtures = [
+            [(weight, records[at]) for at, weight in zip(given, weights, strict=True) if weight > 0]
+            for given, weights in zip(self.given.tolist(), self.weights.tolist(), strict=True)
+        ]
+        extras = {"mixture": mixtures, "prediction": outcomes.predictions(self.stated).tolist()}
+        if isinstance(outcomes, Classes):
+            extras["probabilities"] = outcomes.by_label(self.stated)
+        return records, self.given[:, 0], extras
+
+
+def mix(outcomes: Outcomes, table: Table, top: int) -> Mixture:
+    """Weighs each row's `top` rules. Proposals that prune to one rule pool their weight."""
+    selector = outcomes.predictor.selector
+    if not isinstance(top, numbers.Integral) or not 1 <= top <= MOST_RULES:
+        raise InputError(f"top must be a whole number from 1 to {MOST_RULES}, not {top!r}.")
+    if selector.generator is None:
+        raise InputError("top needs the generator's probabilities. Fit with selector='generator'.")
+    rules, given, scores = outcomes.predictor.rank(
+        outcomes.predictor.encode(table), max(top, selector.beam_width)
+    )
+    same = given[:, :, None] == given[:, None, :]
+    shares = softmax(scores.astype(np.float64), axis=1) if len(scores) else scores
+    pooled = np.where(
+        np.tril(same, -1).any(axis=2), 0, np.where(same, shares[:, None, :], 0).sum(axis=2)
+    )
+    order = np.argsort(-pooled, axis=1, kind="stable")[:, :top]
+    given, weights = (np.take_along_axis(values, order, axis=1) for values in (given, pooled))
+    weights /= weights.sum(axis=1, keepdims=True)
+    return Mixture(
+        rules, given, weights, (outcomes.stated(rules)[given] * weights[..., None]).sum(axis=1)
+    )

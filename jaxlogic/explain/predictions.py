@@ -1,0 +1,169 @@
+"""A model's rules for some rows, chosen once and shared by every view of them."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlogic.atoms.atom import Atom
+from jaxlogic.data.table import Table
+from jaxlogic.errors import InputError
+from jaxlogic.explain import details as detail
+from jaxlogic.explain.counted import CountedRule
+from jaxlogic.explain.explanations import Explanations, flat_frame
+from jaxlogic.explain.metrics import Metrics
+from jaxlogic.explain.mixture import mix
+from jaxlogic.explain.outcomes import Classes, Outcomes, outcomes_of
+from jaxlogic.inference.fitted import Fitted
+from jaxlogic.inference.held_out import mean
+from jaxlogic.inference.predictor import Choices, Predictor
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Rows under a model. Each figure is computed when it is first asked for.
+
+    Attributes:
+        predictor: The model.
+        table: The rows.
+        targets: Their class indices or numbers, if they are labelled.
+    """
+
+    predictor: Predictor
+    table: Table
+    targets: np.ndarray | None = None
+
+    @property
+    def fitted(self) -> Fitted:
+        """The model's data."""
+        return self.predictor.fitted
+
+    @property
+    def outcomes(self) -> Outcomes:
+        """What the model's rules predict."""
+        return outcomes_of(self.predictor)
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """The labels; None in regression."""
+        return list(self.fitted.target.classes) or None
+
+    @cached_property
+    def choices(self) -> Choices:
+        """Each row's rule."""
+        return self.predictor.choose(self.predictor.encode(self.table))
+
+    @cached_property
+    def truth(self) -> np.ndarray:
+        """The rows' packed truths, as they are given: no ban applies to them."""
+        if self.fitted.steering.bans:
+            return self.fitted.pool.evaluate(self.table)
+        return self.choices.truth
+
+    @cached_property
+    def records(self) -> list[CountedRule]:
+        """The distinct rules, with their training records."""
+        return self.outcomes.count(self.choices.rules)
+
+    @cached_property
+    def used(self) -> np.ndarray:
+        """The rows that get each distinct rule."""
+        return np.bincount(self.choices.given, minlength=len(self.choices.rules))
+
+    @cached_property
+    def stated(self) -> np.ndarray:
+        """Each row's class probabilities, or its predicted value as `[rows, 1]`."""
+        return self.outcomes.stated(self.choices.rules)[self.choices.given]
+
+    @cached_property
+    def predicted(self) -> np.ndarray:
+        """Each row's prediction, on the scale of `targets`."""
+        outcomes = self.outcomes
+        return outcomes.decide(self.stated) if isinstance(outcomes, Classes) else self.stated[:, 0]
+
+    @cached_property
+    def metrics(self) -> Metrics:
+        """The metrics of docs/records.md; nothing without targets."""
+        if self.targets is None:
+            return {}
+        rules, given, hidden = self.choices.rules, self.choices.given, self.fitted.hidden
+        lengths = self.fitted.pool.sizes[rules].sum(axis=1)[given]
+        sufficiency = self.predictor.sufficiency(rules)[given]
+        supports = self.predictor.counter.counts(rules).sum(axis=1)[given]
+        return {
+            "rows": len(given),
+            **self.outcomes.scores(self.choices, self.truth, self.targets),
+            "sufficiency": mean(sufficiency[~np.isnan(sufficiency)]),
+            "sufficiency_skipped": mean(np.isnan(sufficiency)),
+            "mean_length": mean(lengths),
+            "median_support": float(np.median(supports)),
+            "distinct_rules": len(rules),
+            "empty_rule_share": mean(lengths == 0),
+            **({"hidden": hidden} if hidden else {}),
+        }
+
+    @cached_property
+    def usage(self) -> pd.DataFrame:
+        """A line for each of `records`, with its use and any record on the labelled rows."""
+        usage = flat_frame([record.to_record() for record in self.records])
+        usage.insert(0, "rule", usage.pop("rule") if len(usage) else [])
+        usage.insert(1, "used", self.used)
+        if self.targets is None:
+            return usage
+        return usage.assign(**self.outcomes.track_record(self.choices, self.truth, self.targets))
+
+    def take(self, rows: np.ndarray | slice) -> "Predictions":
+        """The predictions of some of the rows, which keep any rules that are chosen already."""
+        targets = None if self.targets is None else self.targets[rows]
+        part = Predictions(self.predictor, self.table.take(rows), targets)
+        if "choices" in vars(self):
+            vars(part)["choices"] = self.choices.take(rows)
+        return part
+
+    def explain(
+        self, details: bool | Iterable[str] = False, top: int = 1, first_row: int = 0
+    ) -> Explanations:
+        """Each row's explanation, numbered from `first_row`."""
+        wanted = detail.wanted(details)
+        if top == 1:
+            records, given = self.records, self.choices.given
+            extras = detail.find(wanted, self.outcomes, self.table, self.choices, records)
+        elif wanted:
+            raise InputError("Details describe a single rule. Pass details or top, not both.")
+        else:
+            records, given, extras = mix(self.outcomes, self.table, top).explained(self.outcomes)
+        texts = {name: self.table.columns[name].values for name in self.fitted.pool.schema.texts}
+        return Explanations(records, given, first_row + np.arange(len(given)), texts, extras)
+
+    def atom_shares(self, rows: np.ndarray | slice = slice(None)) -> dict[Atom, float]:
+        """The share of these rows whose rule has each atom, the most used first."""
+        given = self.choices.given[rows]
+        counts: Counter[Atom] = Counter()
+        for at, used in zip(*np.unique(given, return_counts=True), strict=True):
+            counts.update(dict.fromkeys(self.records[at].atoms, int(used)))
+        return {atom: count / len(given) for atom, count in counts.most_common()}
+
+    def _mix(self, name: str, values: np.ndarray) -> dict[str, float]:
+        if self.classes is None:
+            return {f"{name}_mean": float(values.mean())}
+        shares = np.bincount(values, minlength=len(self.classes)) / len(values)
+        return {
+            f"{name}_{label}": s for label, s in zip(self.classes, shares.tolist(), strict=True)
+        }
+
+    def summary(self, rows: np.ndarray) -> dict[str, Any]:
+        """Of the rows at these positions: their number, quality, and predicted and actual mix."""
+        predicted = self.predicted[rows]
+        if self.targets is None:
+            return {"rows": len(rows), **self._mix("predicted", predicted)}
+        actual = self.targets[rows]
+        if self.classes is None:
+            quality = {"rmse": float(np.sqrt(np.square(predicted - actual).mean()))}
+        else:
+            quality = {"accuracy": float((predicted == actual).mean())}
+        mixes = self._mix("predicted", predicted) | self._mix("actual", actual)
+        return {"rows": len(rows), **quality, **mixes}

@@ -1,0 +1,1 @@
+"""From rows to rules to records. `predictor.py` is the one path; the others are its steps."""

@@ -1,0 +1,68 @@
+"""A model's hard and soft priors, from its settings and its steering, as selectors take them."""
+
+import jax
+import numpy as np
+
+from jaxlogic.atoms.atom import FIXED
+from jaxlogic.atoms.matching import interpret, select
+from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.config import Settings
+from jaxlogic.functional import CountTable, Priors
+from jaxlogic.inference.candidates import SelectionContext
+from jaxlogic.inference.fitted import Fitted
+from jaxlogic.inference.soft_prior import BoundPrior
+
+# The generator never learned a steered cost. Its logits move too, or it would offer nothing else.
+_LOGITS_PER_COST = 40.0
+
+
+def usable_atoms(pool: AtomPool, settings: Settings) -> np.ndarray:
+    """Marks the atoms that the hard priors leave to rules."""
+    own = settings.atoms
+    usable = pool.where(lambda atom: atom.op == FIXED or not own.rules)
+    if own.allowed:
+        allowed = select(own.allowed, pool)
+        usable &= ~pool.where(lambda atom: not atom.terms and not allowed[pool.places[atom]])
+    return usable & ~select(own.banned, pool)
+
+
+def preference_costs(pool: AtomPool, settings: Settings) -> np.ndarray:
+    """The cost of each atom under `prior.prefer` and `prior.discourage`."""
+    prior = settings.prior
+    signs = select(prior.discourage, pool).astype(float) - select(prior.prefer, pool)
+    return (prior.preference * signs).astype(np.float32)
+
+
+def make_context(fitted: Fitted, table: CountTable) -> SelectionContext:
+    """Gathers what selectors need to count on this table, and puts it on the device."""
+    pool, settings, steering, tuning = fitted.pool, fitted.settings, fitted.steering, fitted.tuning
+    prior, class_weights = settings.prior, fitted.target.class_weights
+    usable = usable_atoms(pool, settings) & ~steering.banned_atoms(pool)
+    steered = np.zeros(pool.width, np.float32)
+    for name, cost in steering.discouraged:
+        steered += np.float32(cost) * interpret(name, pool).atoms
+    costs = (steered + preference_costs(pool, settings))[:, None]
+    # A fixed rule fills the whole length, so that nothing is added to it or pruned from it.
+    sizes = np.where(pool.where(lambda atom: atom.op == FIXED), settings.max_length, pool.sizes)
+    put, own = jax.device_put, fitted.soft_prior
+    priors = Priors(
+        gamma=np.float32(prior.gamma),
+        length_cost=np.float32(prior.length_cost),
+        support_bonus=np.float32(prior.support_bonus),
+        pseudo_rows=np.float32(tuning.pseudo_rows),
+        beta=np.float32(tuning.beta),
+        min_support=np.float32(tuning.min_support),
+        balance=None if prior.balance == "auto" else np.float32(prior.balance),
+        dissent_cost=np.float32(prior.dissent_cost),
+        class_weights=put(np.array(class_weights, np.float32)) if class_weights else None,
+        atom_costs=put(prior.idle_word_cost * fitted.relevance.idleness + costs),
+        atom_sizes=put(sizes.astype(np.int32)),
+        soft_prior=None if own is None else jax.tree_util.Partial(BoundPrior(own, pool)),
+    )
+    return SelectionContext(
+        table=table,
+        priors=put(priors),
+        usable=put(usable & ~select(steering.hidden, pool)),
+        ranking=put(fitted.relevance.ranking),
+        bias=put(-_LOGITS_PER_COST * steered),
+    )

@@ -1,0 +1,158 @@
+"""The final count: each distinct rule made lean, and counted on all training rows."""
+
+import functools
+import threading
+from collections.abc import Callable
+
+import numpy as np
+from jax.sharding import Mesh
+from jaxtyping import Array, Int
+from scipy.special import entr
+
+from jaxlogic.atoms import bits
+from jaxlogic.functional import count_by_class, make_lean
+from jaxlogic.inference.index import RowIndex
+from jaxlogic.runtime.blocks import block_rows, map_steps
+from jaxlogic.runtime.meshes import AXIS, place
+from jaxlogic.runtime.programs import on_cpu
+
+_REMEMBERED = 200_000  # Rules for each kind of result, which bounds the memory of a long stream.
+
+
+def distinct_rules(rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct rules, whatever the order of their atoms, and each row's position among them."""
+    last = np.iinfo(rules.dtype).max
+    ordered = np.sort(np.where(rules == 0, last, rules), axis=1) % last
+    if len(rules) == 1:  # `unique` is slow to start, which a single row would notice.
+        return ordered, np.zeros(1, np.intp)
+    distinct, inverse = np.unique(ordered, axis=0, return_inverse=True)
+    return distinct, inverse.ravel()
+
+
+def moments_under(atom_bits: np.ndarray, values: np.ndarray, rules: np.ndarray) -> np.ndarray:
+    """The number, mean and variance of the values under each rule; zeros where there are none."""
+    moments = np.zeros((len(rules), 3))
+    for line, rule in zip(moments, rules, strict=True):
+        if len(covered := values.take(bits.covered(atom_bits, rule))):
+            line[:] = len(covered), covered.mean(), covered.var()
+    return moments
+
+
+def _impurity(beliefs: np.ndarray) -> np.ndarray:
+    """`functional.statistics.impurity` in float64."""
+    return -np.square(beliefs[..., 0]) if beliefs.shape[-1] == 1 else entr(beliefs).sum(axis=-1)
+
+
+def count_block(
+    classes: int,
+    prune: bool,
+    atom_bits: Array,
+    word_classes: Array,
+    rules: Int[Array, "rules length"],
+) -> tuple[Int[Array, "rules length"], Int[Array, "rules classes"]]:
+    """The rules, made lean if they are to be pruned, and their rows in each class."""
+    counts = count_by_class(atom_bits, rules, word_classes, classes)
+    return make_lean(atom_bits, rules) if prune else rules, counts
+
+
+class PackedRows:
+    """A packed truth table on one device, or split by rows over a mesh. Counts are the same."""
+
+    def __init__(
+        self,
+        atom_bits: np.ndarray,
+        word_classes: np.ndarray,
+        classes: int,
+        mesh: Mesh | None = None,
+    ) -> None:
+        if mesh is not None:
+            spare = -len(word_classes) % mesh.size
+            atom_bits = np.pad(atom_bits, [(0, 0), (0, spare)])
+            word_classes = np.pad(word_classes, (0, spare))
+        self._arrays = place(atom_bits, mesh, None, AXIS), place(word_classes, mesh, AXIS)
+        self._classes, self._mesh, self._turn = classes, mesh, threading.Lock()
+
+    def count(self, rules: np.ndarray, prune: bool) -> tuple[np.ndarray, np.ndarray]:
+        """`count_block` of any number of rules."""
+        static, arrays = (self._classes, prune), self._arrays
+        if self._mesh is None:
+            # On a CPU a single rule pays for its whole step, which is dear on a long table.
+            step = int(np.clip(2**18 // len(arrays[1]), 1, 4)) if on_cpu() else block_rows()
+            return map_steps(count_block, static, arrays, rules, step)
+        # Collectives that two threads start at once can wait for each other for ever, so the
+        # blocks take turns.
+        step = block_rows()
+        with self._turn:
+            blocks = [
+                map_steps(count_block, static, arrays, rules[start : start + step], step, steps=1)
+                for start in range(0, max(len(rules), 1), step)
+            ]
+        lean, counts = map(np.concatenate, zip(*blocks, strict=True))
+        return lean, counts
+
+
+class RuleCounter:
+    """Exact figures of rules on the rows of an index, each computed once. Threads may share one."""
+
+    def __init__(self, index: RowIndex, mesh: Mesh | None = None) -> None:
+        self.index = index
+        self._rows = PackedRows(index.atom_bits, index.word_classes, index.beliefs.shape[1], mesh)
+        self._memory: dict[str, dict[bytes, np.ndarray]] = {}
+
+    def forget(self) -> None:
+        """Drops the remembered results."""
+        self._memory = {}
+
+    def _recall(self, name: str) -> dict[bytes, np.ndarray]:
+        if len(self._memory.get(name, ())) > _REMEMBERED:
+            self._memory[name] = {}  # Not cleared: another thread may still be reading it.
+        return self._memory.setdefault(name, {})
+
+    def _once(
+        self, name: str, compute: Callable[[np.ndarray], np.ndarray], rules: np.ndarray
+    ) -> np.ndarray:
+        """Computes a result for the rules that are new, and recalls it for the others."""
+        if not len(rules):
+            return compute(rules)
+        memory, keys = self._recall(name), [rule.tobytes() for rule in rules]
+        if new := [at for at, key in enumerate(keys) if key not in memory]:
+            memory.update(zip([keys[at] for at in new], compute(rules[new]), strict=True))
+        return np.array([memory[key] for key in keys])
+
+    def lean(self, rules: np.ndarray) -> np.ndarray:
+        """The rules without the atoms that remove no training row."""
+
+        def compute(new: np.ndarray) -> np.ndarray:
+            lean, counts = self._rows.count(new, prune=True)
+            self._recall("counts").update(zip(map(np.ndarray.tobytes, lean), counts, strict=True))
+            return lean
+
+        return self._once("lean", compute, rules)
+
+    def counts(self, rules: np.ndarray) -> np.ndarray:
+        """Each rule's rows in each class, `[rules, classes]`; for regression, `[rules, 1]`."""
+        counts = self._once("counts", lambda new: self._rows.count(new, prune=False)[1], rules)
+        return counts.astype(np.int64)
+
+    def moments(self, rules: np.ndarray) -> np.ndarray:
+        """The number, mean and variance of each rule's targets, `[rules, 3]`, in float64."""
+        compute = functools.partial(moments_under, self.index.atom_bits, self.index.targets)
+        return self._once("moments", compute, rules)
+
+    @functools.cached_property
+    def _impurities(self) -> np.ndarray:
+        chunks = np.array_split(self.index.beliefs, 1 + self.index.beliefs.size // 2**22)
+        return np.concatenate([_impurity(chunk.astype(np.float64)) for chunk in chunks])
+
+    def _leak(self, rule: np.ndarray) -> float:
+        slots = bits.covered(self.index.atom_bits, rule)
+        if not len(slots):
+            return np.nan
+        mean = np.ones(len(slots)) @ self.index.beliefs.take(slots, axis=0) / len(slots)
+        return max(float(_impurity(mean) - self._impurities.take(slots).mean()), 0.0)
+
+    def sufficiency(self, rules: np.ndarray) -> np.ndarray:
+        """Each rule's sufficiency, from the covered rows' own beliefs in float64."""
+        with_empty = np.vstack([np.zeros((1, rules.shape[1]), rules.dtype), rules])
+        leaks = self._once("leak", lambda new: np.array([*map(self._leak, new)]), with_empty)
+        return 1 - leaks[1:] / leaks[0] if leaks[0] > 1e-12 else np.ones(len(rules))

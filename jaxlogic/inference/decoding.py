@@ -1,0 +1,123 @@
+"""Writing a rule with the generator: by beam search, by sampling, or along a given rule."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+
+from jaxlogic.functional import sample_atom
+from jaxlogic.inference.candidates import Candidates, SelectionContext, open_choices
+from jaxlogic.nn import Generator
+
+RULED_OUT = -1e9  # Finite, so that sums and gradients stay so.
+Picks = Int[Array, " length"]
+
+
+class RuleDecoder(NamedTuple):
+    """A generator that has read one input. Its arrays are over that input's candidates."""
+
+    generator: Generator
+    embeddings: Float[Array, "candidates width"]
+    allowed: Bool[Array, " candidates"]
+    sizes: Int[Array, " candidates"]
+    bias: Float[Array, " candidates"]
+    state: PyTree
+    first: Float[Array, " width"]
+
+    @classmethod
+    def begin(
+        cls,
+        generator: Generator,
+        embeddings: Float[Array, "atoms width"],
+        context: SelectionContext,
+        candidates: Candidates,
+        z: Float[Array, " inputs"],
+        belief: Float[Array, " outputs"],
+    ) -> "RuleDecoder":
+        """Reads an input."""
+        assert context.priors.atom_sizes is not None
+        own, allowed = candidates.gather(embeddings), candidates.allowed
+        present = (allowed / jnp.maximum(allowed.sum(), 1)) @ own
+        state, first = generator.start(z, belief, present)
+        return cls(
+            generator=generator,
+            embeddings=own,
+            allowed=allowed,
+            sizes=candidates.gather(context.priors.atom_sizes),
+            bias=candidates.gather(context.bias),
+            state=state,
+            first=first,
+        )
+
+    @property
+    def length(self) -> int:
+        """The steps in which a rule is written."""
+        return self.generator.config.length
+
+    def _choices(self, picks: Picks, position: Array) -> Array:
+        allow_empty = self.generator.config.allow_empty
+        return open_choices(self.allowed, self.sizes, picks, position, allow_empty)
+
+    def _next(
+        self, state: PyTree, previous: Array, picks: Picks, position: Array
+    ) -> tuple[PyTree, Array, Array]:
+        """The next state, each candidate's log probability, and which candidates are open."""
+        state, query = self.generator.step(state, previous)
+        choices = self._choices(picks, position)
+        logits = self.embeddings @ query + self.bias
+        return state, jax.nn.log_softmax(jnp.where(choices, logits, RULED_OUT)), choices
+
+    def beam(self, width: int) -> tuple[Int[Array, "width length"], Float[Array, " width"]]:
+        """The likeliest rules as picks, and their log probabilities.
+
+        Where fewer rules exist, the spare ones are empty and impossible.
+        """
+
+        def step(beam: PyTree, position: Array) -> tuple[PyTree, None]:
+            states, previous, picks, scores = beam
+            grow = jax.vmap(self._next, in_axes=(0, 0, 0, None))
+            states, log_p, _ = grow(states, previous, picks, position)
+            scores, best = jax.lax.top_k((scores[:, None] + log_p).ravel(), width)
+            parents, chosen = jnp.divmod(best, log_p.shape[1])
+            states = jax.tree.map(lambda leaf: leaf[parents], states)
+            here = jnp.arange(self.length)[None, :] == position
+            picks = jnp.where(here, chosen[:, None], picks[parents])
+            return (states, self.embeddings[chosen], picks, scores), None
+
+        def copies(leaf: Array) -> Array:
+            return jnp.broadcast_to(leaf, (width, *leaf.shape))
+
+        picks = jnp.zeros((width, self.length), jnp.int32)
+        scores = jnp.where(jnp.arange(width) == 0, 0, RULED_OUT).astype(self.first.dtype)
+        start = jax.tree.map(copies, self.state), copies(self.first), picks, scores
+        (_, _, picks, scores), _ = jax.lax.scan(step, start, jnp.arange(self.length))
+        return jnp.where(scores[:, None] > RULED_OUT / 2, picks, 0), scores
+
+    def sample(
+        self, key: PRNGKeyArray, temperature: Array
+    ) -> tuple[Picks, Float[Array, "length candidates"]]:
+        """Draws a rule: its picks, and their one-hots, which carry the gradient."""
+
+        def step(written: PyTree, position: Array) -> tuple[PyTree, Array]:
+            state, previous, picks = written
+            state, log_p, choices = self._next(state, previous, picks, position)
+            draw = jax.random.fold_in(key, position)
+            one_hot = sample_atom(draw, log_p, choices, temperature=temperature)
+            pick = jnp.argmax(one_hot).astype(jnp.int32)
+            picks = jnp.where(jnp.arange(self.length) == position, pick, picks)
+            return (state, one_hot @ self.embeddings, picks), one_hot
+
+        start = self.state, self.first, jnp.zeros(self.length, jnp.int32)
+        (_, _, picks), one_hots = jax.lax.scan(step, start, jnp.arange(self.length))
+        return picks, one_hots
+
+    def log_probability(self, picks: Picks) -> Float[Array, ""]:
+        """The log probability of writing these picks, in this order."""
+        positions = jnp.arange(self.length)
+        previous = jnp.concatenate([self.first[None], self.embeddings[picks[:-1]]])
+        _, queries = jax.lax.scan(self.generator.step, self.state, previous)
+        so_far = jnp.where(positions[None, :] < positions[:, None], picks[None, :], 0)
+        choices = jax.vmap(self._choices)(so_far, positions)
+        log_p = jax.nn.log_softmax(jnp.where(choices, queries @ self.embeddings.T, RULED_OUT))
+        return (log_p * jax.nn.one_hot(picks, log_p.shape[1])).sum()

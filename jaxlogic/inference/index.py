@@ -1,0 +1,161 @@
+"""The training rows, sorted and packed for counting."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jaxlogic.atoms import bits
+from jaxlogic.data.splits import sample_rows
+from jaxlogic.functional import CountTable, count_table
+from jaxlogic.functional.kernels import WORD
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Training rows in the order given.
+
+    Attributes:
+        truth: `[rows, atoms / 8]`, packed.
+        targets: Class indices, or standardised float64 targets.
+        strata: The classes, or bins of the target.
+        beliefs: `[rows, outputs]`, the backbone's predictions.
+    """
+
+    truth: np.ndarray
+    targets: np.ndarray
+    strata: np.ndarray
+    beliefs: np.ndarray
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        """The rows at these positions."""
+        return Rows(self.truth[rows], self.targets[rows], self.strata[rows], self.beliefs[rows])
+
+
+def _slots(rows: Rows, group_words: int, words: int) -> tuple[np.ndarray, np.ndarray]:
+    """Sorts by stratum, then belief, and pads each stratum to whole groups and all to `words`.
+
+    Returns:
+        The row in each slot, -1 for padding; and each word's stratum.
+    """
+    beliefs = rows.beliefs
+    top = beliefs.argmax(axis=1)
+    # The sign makes a binary belief one rising line, so no group holds both of its ends.
+    order = np.lexsort((beliefs.max(axis=1) * np.where(top % 2, 1, -1), top, rows.strata))
+    sizes = np.bincount(rows.strata)
+    spans = -(-sizes // (group_words * WORD)) * group_words
+    slots = np.full(max(words, spans.sum()) * WORD, -1, np.int32)
+    shifts = (spans.cumsum() - spans) * WORD - (sizes.cumsum() - sizes)
+    slots[np.arange(len(order)) + np.repeat(shifts, sizes)] = order
+    word_strata = np.repeat(np.arange(len(sizes), dtype=np.int32), spans)
+    return slots, np.pad(word_strata, (0, len(slots) // WORD - len(word_strata)), mode="edge")
+
+
+@dataclass(frozen=True)
+class RowIndex:
+    """All training rows in slots, sorted by stratum and belief; each word has one stratum.
+
+    Attributes:
+        atom_bits: `[atoms, words]`, the packed truth table.
+        word_strata: `[words]`.
+        positions: `[slots]`, each slot's row in the training data, -1 for padding.
+        targets: `[slots]`.
+        beliefs: `[slots, outputs]`.
+    """
+
+    atom_bits: np.ndarray
+    word_strata: np.ndarray
+    positions: np.ndarray
+    targets: np.ndarray
+    beliefs: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows) -> "RowIndex":
+        """Sorts and packs the rows."""
+        needed = len(rows.strata) // WORD + int(rows.strata.max()) + 1
+        slots, word_strata = _slots(
+            rows, 1, bits.bucket(needed, 32) if needed < 4096 else -(-needed // 256) * 256
+        )
+        atom_bits = bits.to_atom_bits(rows.truth, slots)
+        return cls(atom_bits, word_strata, slots, rows.targets[slots], rows.beliefs[slots])
+
+    @cached_property
+    def size(self) -> int:
+        """The number of training rows."""
+        return int(self.positions.max()) + 1
+
+    @property
+    def word_classes(self) -> np.ndarray:
+        """The class of each word's rows; in regression, all are of one."""
+        return self.word_strata if self.beliefs.shape[1] > 1 else np.zeros_like(self.word_strata)
+
+    @property
+    def slots(self) -> np.ndarray:
+        """The slot of each training row."""
+        filled = np.flatnonzero(self.positions >= 0)
+        slots = np.empty_like(filled)
+        slots[self.positions[filled]] = filled
+        return slots
+
+    def rows(self, slots: np.ndarray) -> Rows:
+        """Unpacks the rows in these slots."""
+        truth = bits.to_row_bits(self.atom_bits, slots)
+        return Rows(
+            truth, self.targets[slots], self.word_strata[slots // WORD], self.beliefs[slots]
+        )
+
+    def find_rows(self, keys: np.ndarray, targets: np.ndarray | None = None) -> np.ndarray | None:
+        """Each training row's position among some rows; None unless they are the training rows.
+
+        The rows are given by their `bits.row_keys`, and may come in any order. Those on which the
+        same atoms hold are matched in the order given.
+        """
+        if len(keys) != self.size:
+            return None
+        slots = self.slots
+        chunks = np.array_split(slots, 1 + len(slots) // 65_536)
+        own = np.concatenate([bits.row_keys(self.rows(chunk).truth) for chunk in chunks])
+        if targets is None:
+            ours, theirs = np.argsort(own, kind="stable"), np.argsort(keys, kind="stable")
+        else:
+            ours, theirs = np.lexsort((self.targets[slots], own)), np.lexsort((targets, keys))
+            if not np.allclose(self.targets[slots][ours], targets[theirs]):
+                return None
+        return theirs[np.argsort(ours)] if np.array_equal(own[ours], keys[theirs]) else None
+
+    def sample_table(
+        self, size: int, seed: int, class_weights: tuple[float, ...] | None
+    ) -> CountTable:
+        """The table that selectors count on: a seeded sample that keeps rare classes."""
+        slots = self.slots
+        strata = self.word_strata[slots // WORD]
+        sample = self.rows(slots[sample_rows(strata, size, seed)])
+        return make_count_table(sample, np.bincount(strata), len(sample.strata), class_weights)
+
+
+def make_count_table(
+    sample: Rows, totals: np.ndarray, capacity: int, class_weights: tuple[float, ...] | None
+) -> CountTable:
+    """Packs a sample, weighting each stratum up to its `totals`.
+
+    The shape follows from `capacity` rows alone, so that the table for tuning and the final one
+    share their compiled programs.
+    """
+    outputs = sample.beliefs.shape[1]
+    words = -(-capacity // WORD)
+    # Beliefs over more classes, or for more bins, vary in more ways and need more groups.
+    depth = int(np.clip(words // (64 * min(len(totals), 8)), 1, 16))
+    groups = bits.bucket(words // depth + len(totals) + 1, 16)
+    slots, _ = _slots(sample, depth, groups * depth)
+    weights = totals / np.maximum(np.bincount(sample.strata, minlength=len(totals)), 1)
+    targets = sample.targets[slots]
+    return count_table(
+        bits.to_atom_bits(sample.truth, slots).astype(np.uint32),
+        targets[:, None].astype(np.float32)
+        if outputs == 1
+        else np.eye(outputs, dtype=np.float32)[targets],
+        sample.beliefs[slots],
+        np.where(slots >= 0, weights[sample.strata[slots]], 0).astype(np.float32),
+        class_weights=None if class_weights is None else np.array(class_weights, np.float32),
+        depth=depth,
+    )

@@ -1,0 +1,200 @@
+"""The one path of a prediction: rows, atoms and beliefs, a rule, and what the rule states."""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jaxtyping import Array
+
+from jaxlogic.atoms import bits
+from jaxlogic.backbones.protocol import Backbone
+from jaxlogic.data.table import Table
+from jaxlogic.functional import shrink_mean, smooth_counts
+from jaxlogic.functional.priors import stated
+from jaxlogic.inference.candidates import SelectionContext
+from jaxlogic.inference.context import make_context
+from jaxlogic.inference.counter import RuleCounter, distinct_rules
+from jaxlogic.inference.fitted import Fitted
+from jaxlogic.inference.selectors import EncodedRows, Selector
+from jaxlogic.nn.estimator import Estimate, EstimatorConfig
+from jaxlogic.nn.weights import Weights, assemble
+from jaxlogic.runtime.blocks import block_rows, map_steps
+from jaxlogic.runtime.meshes import make_mesh
+
+CHUNK_ROWS = 16_384
+
+
+class Choices(NamedTuple):
+    """The rules that some rows get.
+
+    Attributes:
+        rules: `[rules, length]`, the distinct rules.
+        given: Each row's position among them.
+        beliefs: Each row's belief.
+        truth: Each row's packed truths, after any ban.
+    """
+
+    rules: np.ndarray
+    given: np.ndarray
+    beliefs: np.ndarray
+    truth: np.ndarray
+
+    def take(self, rows: np.ndarray | slice) -> "Choices":
+        """The choices of some of the rows."""
+        kept, given = np.unique(self.given[rows], return_inverse=True)
+        return Choices(self.rules[kept], given, self.beliefs[rows], self.truth[rows])
+
+
+def make_selector(fitted: Fitted) -> Selector:
+    """The selector that a model's settings ask for."""
+    settings, limit = fitted.settings, fitted.tuning.max_candidates
+    if settings.selector == "search":
+        return make_search(fitted, settings.search_beam_width)
+    return Selector(
+        max_length=settings.max_length,
+        beam_width=settings.generator.beam_width,
+        # Among few atoms, one matrix product over all of them is quicker than a list for each row.
+        max_candidates=None if fitted.pool.width <= 4 * limit else limit,
+        generator=fitted.generator_config,
+        prune=settings.generator.prune,
+    )
+
+
+def make_search(fitted: Fitted, beam_width: int) -> Selector:
+    """The search over a model's atoms."""
+    length, limit = fitted.settings.max_length, fitted.tuning.max_candidates
+    return Selector(max_length=length, beam_width=beam_width, max_candidates=limit)
+
+
+def estimate_block(config: EstimatorConfig, weights: Weights, rules: Array) -> Estimate:
+    """The consequent estimator's guesses at `[rules, length]` rules."""
+    estimator = assemble(config, weights)
+    return jax.vmap(estimator)(estimator.embed()[rules])
+
+
+class Predictor:
+    """Runs a fitted model: `encode`, then `choose`, then `stated`.
+
+    What lives on the device is made on first use. Threads may share one predictor.
+    """
+
+    def __init__(self, fitted: Fitted) -> None:
+        self.fitted, self.selector = fitted, make_selector(fitted)
+
+    @functools.cached_property
+    def backbone(self) -> Backbone:
+        """The backbone after steering."""
+        fitted = self.fitted
+        if not fitted.steering.bans:
+            return fitted.backbone
+        return fitted.backbone.without(fitted.steering.banned_atoms(fitted.pool))
+
+    @functools.cached_property
+    def counter(self) -> RuleCounter:
+        """Counts rules on the training rows, on as many of the fit's devices as this host has."""
+        index, beliefs = self.fitted.index, self.fitted.steering.beliefs
+        steered = index if beliefs is None else dataclasses.replace(index, beliefs=beliefs)
+        return RuleCounter(steered, make_mesh(jax.local_devices(), self.fitted.settings.devices))
+
+    @functools.cached_property
+    def context(self) -> SelectionContext:
+        """What the selector counts on."""
+        settings, weights = self.fitted.settings, self.fitted.target.class_weights
+        table = self.counter.index.sample_table(
+            settings.sample_rows, settings.random_state, weights
+        )
+        return make_context(self.fitted, table)
+
+    @functools.cached_property
+    def generator(self) -> Weights:
+        """The generator's weights as the selector takes them."""
+        return self.selector.prepare(self.fitted.generator)
+
+    @functools.cached_property
+    def _estimator(self) -> Weights:
+        return jax.device_put(self.fitted.estimator)
+
+    def with_networks(self, generator: Weights | None, estimator: Weights | None) -> "Predictor":
+        """The predictor with new weights for either network. It shares this one's counts."""
+        fitted = self.fitted
+        changed = Predictor(
+            dataclasses.replace(
+                fitted,
+                generator=jax.device_get(generator or fitted.generator),
+                estimator=jax.device_get(estimator or fitted.estimator),
+            )
+        )
+        changed.counter, changed.context = self.counter, self.context
+        return changed
+
+    def encode(self, table: Table) -> Iterator[EncodedRows]:
+        """Evaluates the atoms and the backbone, chunk by chunk."""
+        pool, steering = self.fitted.pool, self.fitted.steering
+        step = min(CHUNK_ROWS, 8 * bits.chunk_rows(pool.width))
+        for start in range(0, max(len(table), 1), step):
+            chunk = steering.clean(table.take(slice(start, start + step)), pool.schema)
+            yield self._encode(chunk, pool.evaluate(chunk))
+
+    def encode_stored(self) -> Iterator[EncodedRows]:
+        """`encode` of the training rows in their order, if the backbone `reads_truth_alone`."""
+        index = self.fitted.index
+        for slots in np.array_split(index.slots, 1 + index.size // CHUNK_ROWS):
+            yield self._encode(Table.empty(), index.rows(slots).truth)
+
+    def _encode(self, table: Table, truth: np.ndarray) -> EncodedRows:
+        z, beliefs = self.backbone.run(self.backbone.featurize(table, truth))
+        return EncodedRows(truth, z, beliefs)
+
+    def choose(self, chunks: Iterable[EncodedRows]) -> Choices:
+        """Picks each row's rule."""
+        picked = [
+            (self.selector.choose(self.context, self.generator, rows)[0], rows.beliefs, rows.truth)
+            for rows in chunks
+        ]
+        proposed, beliefs, truth = map(np.concatenate, zip(*picked, strict=True))
+        rules, given = self.settle(proposed)
+        return Choices(rules, given, beliefs, truth)
+
+    def rank(
+        self, chunks: Iterable[EncodedRows], width: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The distinct rules of all rows' beams; `[rows, width]` positions among them; log weights."""
+        wide = dataclasses.replace(self.selector, beam_width=width)
+        beams = [wide.rank(self.context, self.generator, rows) for rows in chunks]
+        proposed, scores = map(np.concatenate, zip(*beams, strict=True))
+        rules, given = self.settle(proposed.reshape(-1, wide.max_length))
+        return rules, given.reshape(scores.shape), scores
+
+    def settle(self, rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The distinct rules, lean on all training rows, and each given rule's position among them."""
+        proposed, given = distinct_rules(rules)
+        if not self.selector.prune:
+            return proposed, given
+        lean, merged = distinct_rules(self.counter.lean(proposed))
+        return lean, merged[given]
+
+    def stated(self, rules: np.ndarray) -> np.ndarray:
+        """Each rule's class probabilities, or its standardised prediction as `[rules, 1]`."""
+        beta = self.fitted.tuning.beta
+        if self.fitted.settings.probabilities == "estimated":
+            return self.estimate(rules)[0]
+        if self.fitted.target.classes:
+            return smooth_counts(self.counter.counts(rules), beta)
+        rows, means, _ = self.counter.moments(rules).T
+        return shrink_mean(means, rows, beta)[:, None]
+
+    def estimate(self, rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The estimator's prediction for each rule, `[rules, outputs]`, and its guess at the support."""
+        config, weights = self.fitted.estimator_config, self._estimator
+        guess = map_steps(estimate_block, (config,), (weights,), rules, block_rows(), steps=1)
+        rows = np.exp(guess.log_coverage.astype(np.float64)) * self.fitted.index.size
+        return stated(guess.outcome.astype(np.float64), rows, self.fitted.tuning.beta), rows
+
+    def sufficiency(self, rules: np.ndarray) -> np.ndarray:
+        """NaN for a rule without rows, and for all if a ban has outdated the stored beliefs."""
+        if self.fitted.steering.bans and self.fitted.steering.beliefs is None:
+            return np.full(len(rules), np.nan)
+        return self.counter.sufficiency(rules)

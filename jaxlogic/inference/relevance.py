@@ -1,0 +1,101 @@
+"""Which atoms matter to the backbone: a ranking of all, and a cost for words that do not."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.linear_model import Ridge
+
+from jaxlogic.atoms import bits
+from jaxlogic.atoms.atom import CONTAINS, LACKS, NOT, WORD_OPS, Atom
+from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.data.tokens import tokenise
+from jaxlogic.inference.index import Rows
+from jaxlogic.nn.layers import standardiser
+
+
+class Relevance(NamedTuple):
+    """What the backbone makes of each atom.
+
+    Attributes:
+        ranking: `[atoms]`, the atoms from the most telling to the least.
+        idleness: `[atoms, outputs]`, from 0 for a word that moves the belief strongly towards a
+            class, to 1 for one that does not move it; a little more for a rare word. 0 for atoms
+            that are not words.
+        vectors: `[atoms, features]`, the mean `z` and belief of each atom's rows, and their number.
+    """
+
+    ranking: np.ndarray
+    idleness: np.ndarray
+    vectors: np.ndarray
+
+
+def atom_means(truth: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each atom, the mean of `values` over the rows that satisfy it, and their number."""
+    atoms = truth.shape[1] * 8
+    sums = np.zeros((atoms, values.shape[1] + 1), np.float32)
+    step = bits.chunk_rows(4 * atoms)
+    for start in range(0, len(truth), step):
+        chunk = np.pad(values[start : start + step], [(0, 0), (0, 1)], constant_values=1)
+        sums += bits.unpack(truth[start : start + step]).astype(np.float32).T @ chunk
+    return sums[:, :-1] / np.maximum(sums[:, -1:], 1), sums[:, -1]
+
+
+def _vectors(sample: Rows, z: np.ndarray) -> np.ndarray:
+    means, rows = atom_means(sample.truth, np.hstack([z, sample.beliefs]))
+    vectors = np.hstack([means, np.log1p(rows)[:, None] * means[rows > 0].std(axis=0).mean()])
+    centre, stretch = standardiser(vectors[rows > 0]).values()
+    return ((vectors - centre) * stretch * (rows > 0)[:, None] / 2).astype(np.float32)
+
+
+def _word_effects(pool: AtomPool, sample: Rows, words: np.ndarray) -> np.ndarray:
+    """How far each word atom moves each logit, by a ridge fit to the backbone's own logits.
+
+    This stands in for deleting each word from each text, which would cost a pass of the backbone
+    for every word.
+    """
+    step = bits.chunk_rows(pool.width)
+    chunks = (
+        bits.unpack(sample.truth[at : at + step]) & words
+        for at in range(0, len(sample.truth), step)
+    )
+    holds = sparse.vstack([sparse.csr_array(chunk) for chunk in chunks]).astype(np.float64)
+    logits = sample.beliefs.astype(np.float64)
+    if logits.shape[1] > 1:
+        logits = np.log(np.maximum(logits, 1e-6))
+        logits -= logits.mean(axis=1, keepdims=True)
+    effects = (
+        Ridge(alpha=10.0, solver="lsqr").fit(holds, logits).coef_.reshape(logits.shape[1], -1).T
+    )
+    # Deleting a phrase, or a word that stands twice, also deletes its single words.
+    whole = effects.copy()
+    for at in np.flatnonzero(words):
+        atom = pool.atoms[at]
+        parts = {
+            pool.places.get(Atom(CONTAINS, leaf.column, token), at)
+            for leaf in atom.leaves()
+            for token in tokenise(leaf.value)
+        }
+        if atom.op not in (LACKS, NOT):
+            whole[at] += effects[sorted(parts - {at})].sum(axis=0)
+    return whole
+
+
+def find_relevance(pool: AtomPool, sample: Rows, z: np.ndarray) -> Relevance:
+    """Measures the atoms against the beliefs of a sample of training rows."""
+    means, rows = atom_means(sample.truth, sample.beliefs)
+    shift = np.abs(means - means[0]).sum(axis=1) * rows / (rows + 50)
+    ranking = np.argsort(-shift, kind="stable").astype(np.int32)
+    words = pool.per_atom(
+        [all(leaf.op in WORD_OPS for leaf in atom.leaves()) for atom in pool.atoms]
+    )
+    idleness = np.zeros(means.shape, np.float32)
+    if words.any():
+        effects = _word_effects(pool, sample, words)
+        strongest = np.abs(effects).max(axis=1, keepdims=True)
+        scale = np.quantile(strongest[words], 0.9) + 1e-9
+        # A strong word for another class is still a reason: it says why the belief is no firmer.
+        strength = strongest if effects.shape[1] == 1 else np.maximum(effects, strongest / 4)
+        idleness[words] = np.clip(1 - strength[words] / scale, 0, 1) ** 2
+        idleness[words] += 1 / np.sqrt(np.maximum(rows[words, None], 1))
+    return Relevance(ranking, idleness, _vectors(sample, z))

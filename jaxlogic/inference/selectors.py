@@ -1,0 +1,148 @@
+"""The two selectors. Each maps a block of inputs to the cheapest rules that it can find."""
+
+import functools
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float, Int, UInt8
+
+from jaxlogic.functional import best_subset, rule_stats, search_rule
+from jaxlogic.functional.priors import rule_form_cost
+from jaxlogic.inference.candidates import SelectionContext, find_candidates
+from jaxlogic.inference.decoding import RuleDecoder
+from jaxlogic.nn import GeneratorConfig
+from jaxlogic.nn.weights import Weights, assemble
+from jaxlogic.runtime.blocks import block_rows, map_steps
+from jaxlogic.runtime.programs import Program, on_cpu
+
+Beams = tuple[Int[Array, "rows beam length"], Float[Array, "rows beam"]]
+
+
+class EncodedRows(NamedTuple):
+    """Inputs as selectors see them: NumPy arrays outside `jit`, and JAX arrays inside.
+
+    Attributes:
+        truth: The atoms' truths, packed eight to a byte.
+        z: The backbone's vectors, which only the generator reads.
+        beliefs: The backbone's predictions.
+    """
+
+    truth: UInt8[np.ndarray, "rows bytes"]
+    z: Float[np.ndarray, "rows inputs"]
+    beliefs: Float[np.ndarray, "rows outputs"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Selector:
+    """How rules are chosen: by the generator if there is one, and otherwise by search.
+
+    Attributes:
+        max_length: The most atoms in a rule.
+        beam_width: The rules that are proposed, or kept at each step of the search.
+        max_candidates: The most atoms considered for one input; None for all.
+        generator: The generator's shape.
+        prune: Whether the counter picks among the proposals and their subsets. If not, the
+            generator's likeliest rule stands.
+    """
+
+    max_length: int
+    beam_width: int
+    max_candidates: int | None
+    generator: GeneratorConfig | None = None
+    prune: bool = True
+
+    @property
+    def step_rows(self) -> int:
+        """The rows that are computed together. A single row pays for all of them."""
+        return 2 if on_cpu() else block_rows()
+
+    def prepare(self, weights: Weights) -> Weights:
+        """The generator's weights as `choose` and `rank` take them: on the device, and embedded."""
+        if self.generator is None:
+            return {}
+        with jax.default_matmul_precision("highest"):
+            return jax.device_put(weights) | {"embeddings": _embed(self.generator, weights)}
+
+    def choose(
+        self, context: SelectionContext, weights: Weights, rows: EncodedRows
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's rule, `[rows, max_length]`, and its cost."""
+        if self.generator is None:  # Without `z`, all searches of one model share a program.
+            rows = rows._replace(z=rows.z[:, :0])
+        return map_steps(choose_block, (self,), (context, weights), rows, self.step_rows)
+
+    def rank(
+        self, context: SelectionContext, weights: Weights, rows: EncodedRows
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's whole beam, `[rows, beam_width, max_length]`, and the rules' log weights."""
+        return map_steps(_rank_block, (self,), (context, weights), rows, self.step_rows)
+
+
+_embed = Program(lambda config, weights: assemble(config, weights).embed(), static=1)
+
+
+def _propose(
+    selector: Selector, context: SelectionContext, weights: Weights, rows: EncodedRows
+) -> Beams:
+    """The generator's beam, with each rule's log probability."""
+    assert selector.generator is not None
+    generator, embeddings = assemble(selector.generator, weights), weights["embeddings"]
+
+    def propose(row: EncodedRows) -> tuple[Array, Array]:
+        truth, z, belief = map(jnp.asarray, row)
+        candidates = find_candidates(context, truth, selector.max_candidates)
+        decoder = RuleDecoder.begin(generator, embeddings, context, candidates, z, belief)
+        picks, log_probabilities = decoder.beam(selector.beam_width)
+        return candidates.to_atoms(picks), log_probabilities
+
+    return jax.vmap(propose)(rows)
+
+
+def _rank_block(
+    selector: Selector, context: SelectionContext, weights: Weights, rows: EncodedRows
+) -> Beams:
+    """The beam, with the log of `p(rule | x) exp(-cost)` for each rule."""
+
+    def judge(belief: Array, rule: Array) -> tuple[Array, Array]:
+        if selector.prune:
+            return best_subset(context.table, context.priors, belief, rule[None])
+        return rule, rule_form_cost(context.priors, belief, rule, rule_stats(context.table, rule))
+
+    proposals, log_probabilities = _propose(selector, context, weights, rows)
+    rules, costs = jax.vmap(jax.vmap(judge, (None, 0)))(jnp.asarray(rows.beliefs), proposals)
+    return rules, log_probabilities - costs
+
+
+def choose_block(
+    selector: Selector, context: SelectionContext, weights: Weights, rows: EncodedRows
+) -> tuple[Int[Array, "rows length"], Float[Array, " rows"]]:
+    """The traced part of `Selector.choose`."""
+    table, priors = context.table, context.priors
+
+    def search(row: tuple[Array, Array]) -> tuple[Array, Array]:
+        truth, belief = row
+        candidates = find_candidates(context, truth, selector.max_candidates)
+        return search_rule(
+            table,
+            priors,
+            belief,
+            allowed=candidates.allowed,
+            candidates=candidates.atoms,
+            max_length=selector.max_length,
+            beam_width=selector.beam_width,
+        )
+
+    if selector.generator is None:
+        # A CPU counts fastest one row at a time, within its cache; an accelerator, many at once.
+        at_once = None if on_cpu() else 256
+        return jax.lax.map(search, (rows.truth, rows.beliefs), batch_size=at_once)
+    if not selector.prune:
+        rules, scores = _rank_block(selector, context, weights, rows)
+        return rules[np.arange(len(rules)), scores.argmax(axis=1)], -scores.max(axis=1)
+    proposals, _ = _propose(selector, context, weights, rows)
+    return jax.vmap(functools.partial(best_subset, table, priors))(
+        jnp.asarray(rows.beliefs), proposals
+    )

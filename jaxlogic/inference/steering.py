@@ -1,0 +1,77 @@
+"""What `steer` takes from a fitted model, and how that changes its inputs and its atoms."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlogic.atoms.atom import CUSTOM, WORD_OPS, Atom
+from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.data.schema import Schema
+from jaxlogic.data.table import Cells, Name, Table
+from jaxlogic.data.tokens import delete_phrases, tokenise
+
+_CONSTANTS: dict[str, Any] = {"text": "", "date": pd.Timestamp(0), "boolean": False}
+
+
+@dataclass(frozen=True)
+class Steering:
+    """Changes made after training. The fitted weights and rows stay as they are.
+
+    Attributes:
+        columns: Banned columns.
+        words: Banned words and phrases.
+        hidden: Names of what rules may not use, though the backbone still reads it.
+        discouraged: Names, each with the cost of using it.
+        beliefs: The banned backbone's beliefs by slot, where they could be computed.
+    """
+
+    columns: tuple[Name, ...] = ()
+    words: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+    discouraged: tuple[tuple[str, float], ...] = ()
+    beliefs: np.ndarray | None = None
+
+    @property
+    def bans(self) -> tuple[Name, ...]:
+        """All that is banned."""
+        return self.columns + self.words
+
+    def banned_atoms(self, pool: AtomPool) -> np.ndarray:
+        """Marks the atoms whose truth a banned column or word could change."""
+        tokens = {token for phrase in self.words for token in tokenise(phrase)}
+        touched = {*self.columns, *(pool.schema.texts if self.words else ())}
+
+        def changes(atom: Atom) -> bool:
+            if atom.op == CUSTOM:
+                reads = pool.code[atom.value].columns
+                return reads is None or not touched.isdisjoint(reads)
+            if atom.op in WORD_OPS and self.words:
+                # A word put between its halves would break any phrase.
+                first, *more = tokenise(atom.value)
+                return bool(more) or first in tokens or atom.column in self.columns
+            return atom.column in self.columns
+
+        return pool.where(changes) if self.bans else np.zeros(pool.width, bool)
+
+    def clean(self, table: Table, schema: Schema) -> Table:
+        """The rows with the banned columns constant, and the banned words deleted."""
+        if not self.bans:
+            return table
+        columns, frame = dict(table.columns), table.frame.copy(deep=False)
+        phrases = [tokenise(phrase) for phrase in self.words]
+        for name in schema.texts if phrases else ():
+            texts = np.array(
+                [delete_phrases(text, phrases) for text in columns[name].values], object
+            )
+            columns[name], frame[name] = Cells(texts, texts == ""), texts
+        for name in self.columns:
+            frame[name] = 0
+        for column in schema.columns:
+            if column.name in self.columns:
+                values = columns[column.name].values
+                blank = np.full_like(values, "") if column.kind == "text" else np.zeros_like(values)
+                columns[column.name] = Cells(blank, np.ones(len(table), bool))
+                frame[column.name] = (*column.categories, _CONSTANTS.get(column.kind, 0))[0]
+        return Table(columns, frame)

@@ -1,0 +1,1 @@
+"""The saved format, and the migrations that keep every released model open."""

@@ -1,0 +1,149 @@
+"""Each kind of backbone as format 1 stores it: a kind, JSON values and named arrays."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jaxlogic.backbones.bag import BagFeaturizer
+from jaxlogic.backbones.columns import ColumnFeaturizer
+from jaxlogic.backbones.encoder import FrozenFeaturizer, Tokeniser, TunedFeaturizer
+from jaxlogic.backbones.neural import Featurizer
+from jaxlogic.backbones.own_network import CustomBackbone, CustomFeaturizer
+from jaxlogic.backbones.truths import TruthFeaturizer
+from jaxlogic.nn.backbone_network import PerceptronConfig, TruthConfig, TunedConfig, VectorConfig
+from jaxlogic.nn.transformer import BertConfig, LayerConfig
+from jaxlogic.nn.weights import Weights, prefixed, under
+
+Facts = dict[str, Any]
+
+
+def _describe_layers(config: PerceptronConfig) -> Facts:
+    return {"width": config.width, "depth": config.depth, "dropout": config.dropout}
+
+
+def _layers(inputs: int, facts: Mapping[str, Any]) -> PerceptronConfig:
+    return PerceptronConfig(
+        inputs=inputs, width=facts["width"], depth=facts["depth"], dropout=facts["dropout"]
+    )
+
+
+def _describe_encoder(
+    tokeniser: Tokeniser, config: BertConfig, more: Facts
+) -> tuple[Facts, Weights]:
+    layer = config.layer
+    encoder = {
+        "layer": {
+            "width": layer.width,
+            "heads": layer.heads,
+            "inner": layer.inner,
+            "activation": layer.activation,
+            "epsilon": layer.epsilon,
+            "dropout": layer.dropout,
+        },
+        "depth": config.depth,
+        "vocabulary": config.vocabulary,
+        "positions": config.positions,
+        "first_position": config.first_position,
+    }
+    facts = {
+        "columns": tokeniser.columns,
+        "max_tokens": tokeniser.max_tokens,
+        "blueprint": {"encoder": encoder, **more},
+    }
+    return facts, {"tokeniser": np.frombuffer(tokeniser.definition.encode(), np.uint8)}
+
+
+def _encoder(facts: Mapping[str, Any], arrays: Weights) -> tuple[Tokeniser, BertConfig]:
+    encoder = facts["blueprint"]["encoder"]
+    layer = encoder["layer"]
+    config = BertConfig(
+        layer=LayerConfig(
+            width=layer["width"],
+            heads=layer["heads"],
+            inner=layer["inner"],
+            activation=layer["activation"],
+            epsilon=layer["epsilon"],
+            dropout=layer["dropout"],
+        ),
+        depth=encoder["depth"],
+        vocabulary=encoder["vocabulary"],
+        positions=encoder["positions"],
+        first_position=encoder["first_position"],
+    )
+    definition = arrays["tokeniser"].tobytes().decode()
+    return Tokeniser(tuple(facts["columns"]), definition, facts["max_tokens"]), config
+
+
+def describe_featurizer(part: Featurizer) -> tuple[str, Facts, Weights]:
+    """The kind, facts and arrays of one part of a network."""
+    match part:
+        case TruthFeaturizer():
+            return "table", {"atoms": part.atoms, **_describe_layers(part.config.body)}, {}
+        case ColumnFeaturizer():
+            layers = {"inputs": part.config.inputs, **_describe_layers(part.config)}
+            return (
+                "columns",
+                {"numbers": part.numbers, "categories": part.categories, "blueprint": layers},
+                {},
+            )
+        case BagFeaturizer():
+            facts = {
+                "columns": part.columns,
+                "vocabulary": part.vocabulary,
+                "slots": part.slots,
+                "width": part.width,
+                "dropout": part.dropout,
+            }
+            return "bag", facts, {}
+        case FrozenFeaturizer():
+            head = {"width": part.config.width, "dropout": part.config.dropout}
+            facts, arrays = _describe_encoder(part.tokeniser, part.encoder, head)
+            return "frozen", facts, arrays | prefixed("encoder", part.weights)
+        case TunedFeaturizer():
+            facts, arrays = _describe_encoder(
+                part.tokeniser, part.config.encoder, {"precision": part.config.precision}
+            )
+            return "tuned", facts, arrays
+        case CustomFeaturizer():
+            return "custom", {"name": part.code.name, "width": part.width}, {}
+    raise TypeError(f"{type(part).__name__} has no saved form.")
+
+
+def rebuild_featurizer(
+    kind: str, facts: Mapping[str, Any], arrays: Weights, code: CustomBackbone, precision: str
+) -> Featurizer:
+    """Undoes `describe_featurizer`. `precision` is that in which an encoder predicts."""
+    shape = facts.get("blueprint", {})
+    match kind:
+        case "table":
+            return TruthFeaturizer(TruthConfig(body=_layers(facts["atoms"], facts)))
+        case "columns":
+            return ColumnFeaturizer(
+                numbers=tuple(map(tuple, facts["numbers"])),
+                categories=tuple((name, tuple(labels)) for name, labels in facts["categories"]),
+                config=_layers(shape["inputs"], shape),
+            )
+        case "bag":
+            return BagFeaturizer(
+                columns=tuple(facts["columns"]),
+                vocabulary=tuple(facts["vocabulary"]),
+                slots=facts["slots"],
+                width=facts["width"],
+                dropout=facts["dropout"],
+            )
+        case "frozen":
+            tokeniser, encoder = _encoder(facts, arrays)
+            head = VectorConfig(
+                inputs=encoder.layer.width, width=shape["width"], dropout=shape["dropout"]
+            )
+            return FrozenFeaturizer(tokeniser, encoder, under("encoder", arrays), precision, head)
+        case "tuned":
+            tokeniser, encoder = _encoder(facts, arrays)
+            config = TunedConfig(
+                encoder=encoder, precision=shape["precision"], prediction_precision=precision
+            )
+            return TunedFeaturizer(tokeniser, config)
+        case "custom":
+            return CustomFeaturizer(code, facts["width"])
+    raise ValueError(f"no backbone is of the kind {kind!r}")

@@ -1,0 +1,140 @@
+"""The model folder: a JSON manifest, Orbax weights and the training rows. See docs/format.md."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxlogic.data.atomic import read_folder, replacing_folder
+from jaxlogic.errors import InputError, listing
+from jaxlogic.inference.fitted import Fitted
+from jaxlogic.io.arrays import read_arrays, write_arrays
+from jaxlogic.io.manifest import Saved, check_format, describe, rebuild
+from jaxlogic.io.own_code import find_code
+
+MANIFEST = "manifest.json"
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _seal(contents: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()
+
+
+def _files(folder: Path) -> dict[str, Path]:
+    found = (path for path in sorted(folder.rglob("*")) if not path.is_dir() or path.is_symlink())
+    return {path.relative_to(folder).as_posix(): path for path in found if path.name not in _LITTER}
+
+
+def check_destination(folder: Path) -> None:
+    """Raises unless a model may be saved here: nothing but an earlier model is ever replaced."""
+    blocker = next((path for path in (folder, *folder.parents) if path.exists()), folder)
+    if not blocker.is_dir():
+        raise InputError(f"{blocker} is a file, and a model is a folder. Choose another path.")
+    read_folder(folder, _check_replaceable)
+
+
+def _check_replaceable(folder: Path) -> None:
+    present = set(_files(folder)) if folder.exists() else set()
+    try:
+        saved = json.loads((folder / MANIFEST).read_bytes())
+        present -= {MANIFEST, *saved["files"]} if saved["library"] == "jaxlogic" else set()
+    except (OSError, ValueError, KeyError, TypeError):
+        pass  # Then no file there is known to belong to a model.
+    if present:
+        raise InputError(
+            f"{folder} holds files that are not part of a jaxlogic model: "
+            f"{listing(sorted(present), 3)}. Saving replaces the whole folder, so move them out or "
+            "choose another path."
+        )
+
+
+def write(folder: Path, fitted: Fitted) -> None:
+    """Writes a model beside `folder`, and moves it there once it is whole."""
+    check_destination(folder)
+    manifest, weights, rows = describe(fitted)
+    with replacing_folder(folder) as draft:
+        write_arrays(draft / "weights", weights)
+        (draft / "rows").mkdir()
+        for name, array in rows.items():
+            np.save(draft / "rows" / f"{name}.npy", array, allow_pickle=False)
+        contents = {
+            **manifest,
+            "files": {
+                name: {"bytes": path.stat().st_size, "sha256": _digest(path)}
+                for name, path in _files(draft).items()
+            },
+        }
+        contents = json.loads(json.dumps(contents))
+        sealed = contents | {"sha256": _seal(contents)}
+        (draft / MANIFEST).write_text(json.dumps(sealed, indent=1), encoding="utf-8")
+
+
+def _damaged(path: Path, what: str) -> InputError:
+    return InputError(f"{path} {what}. Copy the model folder again, or train it anew.")
+
+
+def _read_manifest(folder: Path) -> dict[str, Any]:
+    path = folder / MANIFEST
+    if not path.is_file():
+        raise InputError(
+            f"{folder} is not a saved model: it has no {MANIFEST}. Name the folder that `save` or "
+            "`jaxlogic train --out` wrote."
+        )
+    try:
+        contents = json.loads(path.read_bytes())
+        library, _ = contents["library"], int(contents["format"])
+    except (ValueError, KeyError, TypeError, RecursionError):
+        raise _damaged(path, "is cut short, or is not a jaxlogic manifest") from None
+    if library == "jaxlogic":
+        check_format(contents, path)
+    if contents.pop("sha256", None) != _seal(contents):
+        raise _damaged(path, "has been altered")
+    return contents
+
+
+def _verify(folder: Path, listed: dict[str, Any]) -> None:
+    # Only files found inside the folder are opened, so a name in the manifest can lead nowhere else.
+    present = _files(folder)
+    for name, facts in listed.items():
+        if name not in present or not present[name].is_file():
+            raise _damaged(folder, f"lacks the file {name!r}")
+        if present[name].stat().st_size != facts["bytes"]:
+            raise _damaged(present[name], "is cut short or has been altered")
+    for name, path in present.items():
+        if name.startswith(("weights/", "rows/")) or name in ("weights", "rows", *listed):
+            if path.is_symlink() or name not in listed:
+                raise _damaged(path, "is a link, or is not part of the model")
+            if _digest(path) != listed[name]["sha256"]:
+                raise _damaged(path, "has been altered")
+
+
+def read(folder: Path, code: Iterable[Any]) -> Fitted:
+    """Checks every file of a model folder, then opens it. A save meanwhile does it no harm."""
+
+    def read_version(folder: Path) -> tuple[Saved, list[Any]]:
+        contents = _read_manifest(folder)
+        own = find_code(
+            contents["code"], given
+        ).items()  # Before the slow part, in case some lacks.
+        _verify(folder, contents["files"])
+        rows = {path.stem: np.load(path, allow_pickle=False) for path in folder.glob("rows/*.npy")}
+        return Saved(contents, read_arrays(folder / "weights"), rows), own
+
+    given = list(code) if isinstance(code, Iterator) else code
+    try:
+        saved, own = read_folder(folder, read_version)
+        return rebuild(saved, own)
+    except InputError:
+        raise
+    except (KeyError, TypeError, ValueError, AttributeError, FileNotFoundError) as error:
+        raise _damaged(
+            folder / MANIFEST, f"does not describe the files beside it ({error!r})"
+        ) from None

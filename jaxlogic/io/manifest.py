@@ -1,0 +1,279 @@
+"""A fitted model as JSON values and named arrays, and back. docs/format.md describes them.
+
+Every key of the format is written out here, so that renaming a field cannot change a file. The
+settings are the exception: their names are public, and so are as fixed as the format.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxlogic import __version__
+from jaxlogic.atoms.atom import Atom
+from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.backbones.external import ExternalBackbone, check_model
+from jaxlogic.backbones.neural import NeuralBackbone
+from jaxlogic.backbones.protocol import Backbone
+from jaxlogic.config import DataSettings, Settings, to_dict, update
+from jaxlogic.data.schema import Schema
+from jaxlogic.data.table import Column
+from jaxlogic.data.targets import Target
+from jaxlogic.errors import InputError
+from jaxlogic.inference.fitted import Code, Fitted, Provenance, Tuning
+from jaxlogic.inference.index import RowIndex
+from jaxlogic.inference.relevance import Relevance
+from jaxlogic.inference.steering import Steering
+from jaxlogic.io.featurizers import Facts, describe_featurizer, rebuild_featurizer
+from jaxlogic.io.own_code import find_code, label
+from jaxlogic.nn.weights import Weights, fits, prefixed, under
+
+FORMAT = 1
+
+
+class Saved(NamedTuple):
+    """A model in the versioned format, as a folder and a pickle both hold it.
+
+    Attributes:
+        manifest: JSON values.
+        weights: The networks' arrays.
+        rows: The arrays over the training rows.
+    """
+
+    manifest: Facts
+    weights: Weights
+    rows: dict[str, np.ndarray]
+
+
+def check_format(manifest: Mapping[str, Any], origin: object) -> None:
+    """Raises if the model is of a later format than this version reads."""
+    if (version := int(manifest["format"])) > FORMAT:
+        raise InputError(
+            f"{origin} has format {version}, and jaxlogic {__version__} reads up to format {FORMAT}. "
+            "Upgrade jaxlogic."
+        )
+
+
+def _describe_target(target: Target, provenance: Provenance | None) -> Facts:
+    facts: Facts = {"mean": target.mean, "scale": target.scale}
+    if target.classes:
+        weight = "balanced" if target.balanced else target.class_weights
+        facts = {"classes": target.classes, "dtype": target.dtype, "class_weight": weight}
+    facts |= {"task": target.task, "name": target.name}
+    if provenance:
+        facts |= {
+            "run": to_dict(provenance.data),
+            "held_out": provenance.held_out,
+            "source_length": provenance.length,
+        }
+    return facts
+
+
+def _target(facts: Facts, class_weights: list[float] | None) -> Target:
+    if facts["task"] == "regression":
+        return Target(name=facts["name"], mean=facts["mean"], scale=facts["scale"])
+    return Target(
+        name=facts["name"],
+        classes=tuple(facts["classes"]),
+        dtype=facts["dtype"],
+        class_weights=tuple(class_weights) if class_weights else None,
+        balanced=facts["class_weight"] == "balanced",
+    )
+
+
+def _provenance(facts: Facts, rows: Mapping[str, np.ndarray]) -> Provenance | None:
+    if "run" not in facts:
+        return None
+    return Provenance(
+        data=update(DataSettings(), facts["run"]),
+        length=facts["source_length"],
+        held_out=facts["held_out"],
+        rows=rows["source_rows"],
+    )
+
+
+def _describe_schema(schema: Schema) -> Facts:
+    columns = [
+        {
+            "name": column.name,
+            "kind": column.kind,
+            "categories": column.categories,
+            "zoned": column.zoned,
+            "percent": column.percent,
+            "written": column.written,
+            "dtype": column.dtype,
+        }
+        for column in schema.columns
+    ]
+    return {
+        "names": schema.names,
+        "columns": columns,
+        "left_out": schema.left_out,
+        "named": schema.named,
+    }
+
+
+def _schema(facts: Facts) -> Schema:
+    columns = (
+        Column(
+            name=column["name"],
+            kind=column["kind"],
+            categories=tuple(column["categories"]),
+            zoned=column["zoned"],
+            percent=column["percent"],
+            written=column["written"],
+            dtype=column["dtype"],
+        )
+        for column in facts["columns"]
+    )
+    return Schema(
+        names=tuple(facts["names"]),
+        columns=tuple(columns),
+        left_out=tuple(map(tuple, facts["left_out"])),
+        named=facts["named"],
+    )
+
+
+def _describe_backbone(backbone: Backbone) -> tuple[list[tuple[str, Facts]], Weights]:
+    if isinstance(backbone, ExternalBackbone):
+        return [("external", {"form": backbone.form, "categoricals": backbone.categoricals})], {}
+    assert isinstance(backbone, NeuralBackbone)
+    parts, weights = [], prefixed("backbone", backbone.weights)
+    for at, featurizer in enumerate(backbone.featurizers):
+        kind, facts, arrays = describe_featurizer(featurizer)
+        parts.append((kind, facts))
+        weights |= prefixed(f"readers/{at}", arrays)
+    return parts, weights
+
+
+def _backbone(saved: Saved, target: Target, settings: Settings, code: Code) -> Backbone:
+    parts, precision = saved.manifest["readers"], settings.text.prediction_precision
+    if parts[0][0] == "external":
+        check_model(code.backbone, target)
+        facts = parts[0][1]
+        categoricals = tuple(
+            (name, tuple(labels), ordered) for name, labels, ordered in facts["categoricals"]
+        )
+        return ExternalBackbone(code.backbone, target, facts["form"], categoricals)
+    featurizers = tuple(
+        rebuild_featurizer(
+            kind, facts, under(f"readers/{at}", saved.weights), code.backbone, precision
+        )
+        for at, (kind, facts) in enumerate(parts)
+    )
+    backbone = NeuralBackbone(featurizers, target.outputs, under("backbone", saved.weights))
+    if fits(backbone.config, backbone.weights):
+        return backbone
+    if code.backbone is None:
+        raise ValueError("the backbone's weights have other names or shapes")
+    raise InputError(
+        f"The saved weights do not fit the backbone {code.backbone.name!r}. Pass the module as it was."
+    )
+
+
+def describe(fitted: Fitted) -> Saved:
+    """A model in the current format."""
+    tuning, steering, index = fitted.tuning, fitted.steering, fitted.index
+    parts, weights = _describe_backbone(fitted.backbone)
+    manifest = {
+        "library": "jaxlogic",
+        "format": FORMAT,
+        "version": __version__,
+        "target": _describe_target(fitted.target, fitted.provenance),
+        "settings": to_dict(fitted.settings),
+        "tuning": {
+            "min_support": tuning.min_support,
+            "beta": tuning.beta,
+            "pseudo_rows": tuning.pseudo_rows,
+            "max_candidates": tuning.max_candidates,
+            "class_weights": fitted.target.class_weights,
+        },
+        "schema": _describe_schema(fitted.pool.schema),
+        "atoms": [atom.to_record() for atom in fitted.pool.atoms[1:]],
+        "readers": parts,
+        "steering": {
+            "columns": steering.columns,
+            "words": steering.words,
+            "hidden": steering.hidden,
+            "discouraged": steering.discouraged,
+        },
+        "code": [label(item) for item in fitted.code.items()],
+        "history": list(fitted.history),
+    }
+    weights |= prefixed("generator", fitted.generator) | prefixed("estimator", fitted.estimator)
+    weights |= {
+        "relevance/ranking": fitted.relevance.ranking,
+        "relevance/idleness": fitted.relevance.idleness,
+        "relevance/vectors": fitted.relevance.vectors,
+    }
+    rows = {
+        "atom_bits": index.atom_bits,
+        "word_strata": index.word_strata,
+        "positions": index.positions,
+        "targets": index.targets,
+        "beliefs": index.beliefs,
+        "steered_beliefs": steering.beliefs,
+        "source_rows": fitted.provenance.rows if fitted.provenance else None,
+    }
+    return Saved(
+        manifest, weights, {name: array for name, array in rows.items() if array is not None}
+    )
+
+
+def rebuild(saved: Saved, given: Iterable[Any]) -> Fitted:
+    """Undoes `describe`, with the user's code. Raises ValueError if the parts do not fit together."""
+    manifest, weights, rows = saved
+    code, tuning, steering = (
+        find_code(manifest["code"], given),
+        manifest["tuning"],
+        manifest["steering"],
+    )
+    settings, target = (
+        update(Settings(), manifest["settings"]),
+        _target(manifest["target"], tuning["class_weights"]),
+    )
+    fitted = Fitted(
+        settings=settings,
+        target=target,
+        pool=AtomPool.of(
+            map(Atom.from_record, manifest["atoms"]), _schema(manifest["schema"]), code.atoms
+        ),
+        backbone=_backbone(saved, target, settings, code),
+        relevance=Relevance(
+            ranking=weights["relevance/ranking"],
+            idleness=weights["relevance/idleness"],
+            vectors=weights["relevance/vectors"],
+        ),
+        tuning=Tuning(
+            min_support=tuning["min_support"],
+            beta=tuning["beta"],
+            pseudo_rows=tuning["pseudo_rows"],
+            max_candidates=tuning["max_candidates"],
+        ),
+        index=RowIndex(
+            atom_bits=rows["atom_bits"],
+            word_strata=rows["word_strata"],
+            positions=rows["positions"],
+            targets=rows["targets"],
+            beliefs=rows["beliefs"],
+        ),
+        soft_prior=code.soft_prior,
+        generator=under("generator", weights),
+        estimator=under("estimator", weights),
+        steering=Steering(
+            columns=tuple(steering["columns"]),
+            words=tuple(steering["words"]),
+            hidden=tuple(steering["hidden"]),
+            discouraged=tuple(map(tuple, steering["discouraged"])),
+            beliefs=rows.get("steered_beliefs"),
+        ),
+        history=tuple(manifest.get("history", ())),
+        provenance=_provenance(manifest["target"], rows),
+    )
+    if settings.selector == "generator" and not fits(fitted.generator_config, fitted.generator):
+        raise ValueError("the generator's weights have other names or shapes")
+    if fitted.estimator and not fits(fitted.estimator_config, fitted.estimator):
+        raise ValueError("the estimator's weights have other names or shapes")
+    if fitted.index.atom_bits.shape != (fitted.pool.width, len(fitted.index.positions) // 32):
+        raise ValueError("the truth table has another shape")
+    return fitted

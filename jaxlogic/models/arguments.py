@@ -1,0 +1,118 @@
+"""From a model's constructor arguments to settings and code, and back."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from sklearn.utils import check_random_state
+
+from jaxlogic.atoms.atom import AND
+from jaxlogic.atoms.connectives import ARITIES
+from jaxlogic.atoms.custom import Connective, CustomAtom
+from jaxlogic.backbones.building import split_backbone
+from jaxlogic.config import Settings, flatten, make_settings, to_dict, update
+from jaxlogic.errors import InputError, unknown_name
+from jaxlogic.inference.fitted import Code, Fitted
+
+# The settings that are arguments of the models, and those for which an argument is short.
+_OWN = ("preset", "max_length", "min_support", "selector", "random_state")
+_SHORT = {
+    "backbone": "backbone.name",
+    "atoms": "atoms.extra",
+    "connectives": "atoms.connectives",
+    "rule_set": "atoms.rules",
+}
+
+
+def _listed(given: Any) -> list[Any]:
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def from_arguments(arguments: Mapping[str, Any]) -> tuple[Settings, Code]:
+    """Checks a model's arguments, and parts them into plain settings and the user's code."""
+    changes = {} if arguments["settings"] is None else arguments["settings"]
+    update(Settings(), changes)
+    if doubled := sorted(set(flatten(changes)) & set(_OWN)):
+        raise InputError(f"Pass {doubled[0]} as an argument of its own, not in `settings`.")
+    changes = flatten(changes) | {name: arguments[name] for name in _OWN}
+    if (seed := arguments["random_state"]) is None or hasattr(seed, "randint"):
+        changes["random_state"] = check_random_state(seed).randint(2**31)
+
+    backbone, soft_prior = arguments["backbone"], arguments["soft_prior"]
+    atoms, connectives = _listed(arguments["atoms"]), _listed(arguments["connectives"])
+    own: list[Any] = [item for item in atoms if isinstance(item, CustomAtom)]
+    written = [item for item in atoms if not isinstance(item, CustomAtom)]
+    if any(map(callable, written + connectives)) or (
+        callable(backbone) and not hasattr(backbone, "fit")
+    ):
+        raise InputError(
+            "Wrap your own code in a CustomAtom, Connective or CustomBackbone, which names it."
+        )
+    if soft_prior is not None and not callable(soft_prior):
+        raise InputError(f"soft_prior must be a function of a rule, not {soft_prior!r}.")
+    named = {}
+    for item in [*own, *(item for item in connectives if isinstance(item, Connective))]:
+        if item.name in named or item.name in (AND, *ARITIES):
+            raise InputError(
+                f"The name {item.name!r} is taken. Give each atom and connective its own."
+            )
+        named[item.name] = item
+    custom, encoder_name = split_backbone(backbone)
+    short = {
+        "backbone": encoder_name,
+        "atoms": written,
+        "connectives": [getattr(item, "name", item) for item in connectives],
+        "rule_set": _listed(arguments["rule_set"]),
+    }
+    changes |= {_SHORT[name]: value for name, value in short.items() if value}
+    return make_settings(changes), Code(atoms=named, backbone=custom, soft_prior=soft_prior)
+
+
+def settings_to_arguments(settings: Settings, code: Code) -> dict[str, Any]:
+    """Undoes `from_arguments`."""
+    flat = flatten(to_dict(settings))
+    defaults = flatten(to_dict(make_settings({"preset": settings.preset})))
+    arguments = {name: flat.pop(name) for name in _OWN}
+    name, written, connectives, rules = map(flat.pop, _SHORT.values())
+    own = [item for item in code.atoms.values() if isinstance(item, CustomAtom)]
+    return arguments | {
+        "backbone": name if code.backbone is None else code.backbone,
+        "atoms": [*own, *written] or None,
+        "connectives": [code.atoms.get(name, name) for name in connectives] or None,
+        "rule_set": list(rules) or None,
+        "soft_prior": code.soft_prior,
+        "settings": {key: value for key, value in flat.items() if value != defaults[key]} or None,
+    }
+
+
+def to_arguments(fitted: Fitted) -> dict[str, Any]:
+    """The constructor arguments with which a model was fitted."""
+    target, arguments = fitted.target, settings_to_arguments(fitted.settings, fitted.code)
+    arguments["text_columns"] = list(fitted.pool.schema.texts) or None
+    if target.class_weights:
+        by_label = dict(zip(target.classes, target.class_weights, strict=True))
+        arguments["class_weight"] = "balanced" if target.balanced else by_label
+    return arguments
+
+
+def nested_settings(settings: Any) -> dict[str, Any]:
+    """The `settings` argument under scikit-learn's names, such as `settings__prior__gamma`."""
+    given = flatten(settings) if isinstance(settings, Mapping) else {}
+    return {f"settings__{key.replace('.', '__')}": value for key, value in given.items()}
+
+
+def changed_settings(
+    settings: Mapping[str, Any] | None, nested: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A new `settings` argument, with changes under scikit-learn's names. `fit` checks the values."""
+    changes = flatten(
+        {key.removeprefix("settings__").replace("__", "."): v for key, v in nested.items()}
+    )
+    known = flatten(to_dict(Settings()))
+    for key in changes:
+        if key not in (*known, "backbone"):
+            raise unknown_name(
+                "setting", next(iter(nested_settings({key: 0}))), nested_settings(known)
+            )
+    return flatten(settings or {}) | changes

@@ -1,0 +1,299 @@
+"""What every scikit-learn model of this library shares."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
+
+from jaxlogic.backbones.external import ExternalBackbone
+from jaxlogic.data.corpus import InMemory
+from jaxlogic.data.frames import as_frame, text_names
+from jaxlogic.data.table import Name, Table
+from jaxlogic.data.targets import Task, as_targets
+from jaxlogic.errors import InputError, listing, warn_all
+from jaxlogic.explain.explanations import Explanations
+from jaxlogic.explain.metrics import Metrics
+from jaxlogic.explain.mixture import mix
+from jaxlogic.explain.outcomes import outcomes_of
+from jaxlogic.explain.predictions import Predictions
+from jaxlogic.inference.fitted import Fitted
+from jaxlogic.inference.predictor import Predictor
+from jaxlogic.io import folder, manifest, pickles
+from jaxlogic.models import steer
+from jaxlogic.models.arguments import changed_settings, nested_settings, to_arguments
+from jaxlogic.models.fitting import fit_rows
+from jaxlogic.training.checkpoints import Checkpoints
+from jaxlogic.training.draft import Draft
+from jaxlogic.training.loop import Callback
+
+Folder = str | os.PathLike[str]
+
+
+def _attributes(fitted: Fitted) -> dict[str, Any]:
+    """The attributes that a fitted model shows."""
+    schema, backbone = fitted.pool.schema, fitted.backbone
+    shown = {
+        "n_features_in_": len(schema.names),
+        "column_kinds_": {column.name: column.kind for column in schema.columns},
+        "left_out_": dict(schema.left_out),
+        "atoms_": fitted.pool.atoms[1:],
+        "min_support_": fitted.tuning.min_support,
+        "beta_": fitted.tuning.beta,
+        "steering_": fitted.steering_summary,
+        "history_": [dict(line) for line in fitted.history],
+        "backbone_": backbone.model if isinstance(backbone, ExternalBackbone) else None,
+    }
+    if schema.named and all(isinstance(name, str) for name in schema.names):
+        shown["feature_names_in_"] = np.array(schema.names, dtype=object)
+    if fitted.target.classes:
+        shown["classes_"] = fitted.target.labels
+    return shown
+
+
+class RuleModel(BaseEstimator):
+    """The base of `RuleClassifier` and `RuleRegressor`; the former describes the arguments."""
+
+    _task: ClassVar[Task]
+    _predictor: Predictor
+    n_features_in_: int
+    column_kinds_: dict[Name, str]
+    left_out_: dict[Name, str]
+    steering_: dict[str, Any]
+    history_: list[dict[str, Any]]
+
+    def __init__(
+        self,
+        max_length: int = 4,
+        min_support: int | str = "auto",
+        selector: str = "generator",
+        text_columns: Sequence[Name] | Name | None = None,
+        random_state: Any = 0,
+        *,
+        preset: str = "default",
+        backbone: Any = None,
+        atoms: Sequence[Any] | None = None,
+        connectives: Sequence[Any] | None = None,
+        rule_set: Sequence[str] | None = None,
+        soft_prior: Callable[..., Any] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        verbose: bool = False,
+    ) -> None:
+        self.max_length = max_length
+        self.min_support = min_support
+        self.selector = selector
+        self.text_columns = text_columns
+        self.random_state = random_state
+        self.preset = preset
+        self.backbone = backbone
+        self.atoms = atoms
+        self.connectives = connectives
+        self.rule_set = rule_set
+        self.soft_prior = soft_prior
+        self.settings = settings
+        self.verbose = verbose
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "_predictor")
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """The arguments; if `deep`, also each given setting, as in `settings__prior__gamma`."""
+        return super().get_params(deep) | (nested_settings(self.settings) if deep else {})
+
+    def set_params(self, **params: Any) -> Self:
+        """Changes arguments, or single settings, as in `set_params(settings__prior__gamma=0.3)`."""
+        nested = {key: params.pop(key) for key in list(params) if key.startswith("settings__")}
+        if nested:
+            params["settings"] = changed_settings(params.get("settings", self.settings), nested)
+        return super().set_params(**params)
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        validation: tuple[Any, Any] | None = None,
+        callbacks: Iterable[Callback] | Callback = (),
+        checkpoints: Folder | None = None,
+    ) -> Self:
+        """Finds atoms, trains the networks, and indexes all rows for counting.
+
+        Args:
+            X: A pandas, Polars or Arrow table as it comes, a 2D array, or a list of texts.
+            y: One target for each row.
+            validation: `(X, y)` of other rows, for early stopping and calibration. They are never
+                counted, and no training row is then held out.
+            callbacks: Each is called after every epoch of every stage, with that epoch's
+                dictionary as `history_` holds it.
+            checkpoints: A folder to keep progress in. The same call resumes from it, and gives
+                the model that an unbroken fit would.
+        """
+        frame, named = as_frame(X)
+        fitted = fit_rows(
+            self.get_params(deep=False),
+            self._task,
+            InMemory(frame),
+            y,
+            named=named,
+            texts=text_names(X, named, self.text_columns),
+            validation=validation,
+            callbacks=callbacks,
+            checkpoints=None if checkpoints is None else Checkpoints(Path(checkpoints)),
+        )
+        return self._adopt(fitted)
+
+    def _adopt(self, fitted: Fitted) -> Self:
+        """Takes over a fitted state, new or loaded."""
+        vars(self).pop("feature_names_in_", None)
+        vars(self).update(_attributes(fitted), _predictor=Predictor(fitted))
+        return self
+
+    @classmethod
+    def _restore(cls, fitted: Fitted, origin: object) -> Self:
+        if fitted.target.task != cls._task:
+            kind = "RuleClassifier" if fitted.target.classes else "RuleRegressor"
+            raise InputError(f"{origin} holds a {fitted.target.task} model. Use {kind} for it.")
+        return cls(**to_arguments(fitted))._adopt(fitted)
+
+    @classmethod
+    def from_draft(cls, draft: Draft) -> Self:
+        """The model that a script has trained with `jaxlogic.training`, to save, audit or report on.
+
+        Without a trained generator, it chooses its rules by search.
+        """
+        return cls._restore(draft.finished(), "The draft")
+
+    def _stated(self, X: Any, top: int) -> np.ndarray:
+        """Each row's class probabilities, or its predicted value as `[rows, 1]`."""
+        rows = predictions_of(self, X)
+        if hidden := rows.fitted.hidden:
+            warn_all([f"This model's rules hide {listing(hidden)}, which its network still reads."])
+        return rows.stated if top == 1 else mix(rows.outcomes, rows.table, top).stated
+
+    def _beliefs(self, X: Any) -> np.ndarray:
+        table = table_of(self, X)
+        return np.concatenate([rows.beliefs for rows in self._predictor.encode(table)])
+
+    def predict(self, X: Any, *, top: int = 1) -> np.ndarray:
+        """Each row's prediction. With `top` above 1, that of a weighted mixture of so many rules."""
+        stated = self._stated(X, top)
+        return outcomes_of(self._predictor).predictions(stated)
+
+    def explain(
+        self, X: Any, *, details: bool | Iterable[str] = False, top: int = 1
+    ) -> Explanations:
+        """The rule behind each row's prediction, with its record on the training rows.
+
+        Args:
+            X: Rows like those of `fit`.
+            details: True for all of `"rival"`, `"without"`, `"change"` and `"precedents"`, or some.
+            top: Above 1, the prediction mixes so many of the generator's rules, each with a weight.
+        """
+        return predictions_of(self, X).explain(details, top)
+
+    def rules(self, X: Any, y: Any = None) -> pd.DataFrame:
+        """The rules that these rows get, the most used first, each with its training record.
+
+        `used` counts the rows that get the rule. With `y`, `under` counts those that it is true
+        of, `observed` is the predicted class's share (or the mean target) among them, and
+        `accuracy` (or `rmse`) judges the rows that get it.
+        """
+        usage = predictions_of(self, X, y).usage
+        return usage.sort_values("used", ascending=False, kind="stable", ignore_index=True)
+
+    def evaluate(self, X: Any, y: Any) -> Metrics:
+        """The metrics of docs/records.md. Pass rows that the fit never saw."""
+        return predictions_of(self, X, y, needs_targets=True).metrics
+
+    def steer(
+        self,
+        ban: Iterable[Name] | Name = (),
+        hide: Iterable[Name] | Name = (),
+        discourage: Mapping[Name, float] | Iterable[Name] | Name = (),
+        *,
+        data: Any = None,
+    ) -> Self:
+        """A new model that avoids some columns, words or atoms. Nothing is trained again.
+
+        Args:
+            ban: Columns or words to take from both the rules and the network.
+            hide: Columns, words or atoms to take from the rules alone. Every output then says so.
+            discourage: The same, at a cost and not outright; as a mapping, with that cost.
+            data: The `X` of `fit`. After a ban, a model that reads more than its atoms needs it
+                to measure sufficiency, which is otherwise None.
+        """
+        fitted, table = predictor_of(self).fitted, None if data is None else table_of(self, data)
+        return self.__copy__()._adopt(steer.steer(fitted, ban, hide, discourage, table))
+
+    def save(self, path: Folder) -> None:
+        """Writes the model as a folder, replacing an earlier model there all at once.
+
+        The folder holds a binned copy of the training data: share it as you would the data.
+        """
+        folder.write(Path(path), predictor_of(self).fitted)
+
+    @classmethod
+    def load(cls, path: Folder, code: Iterable[Any] = ()) -> Self:
+        """Opens a saved model of this class, as `jaxlogic.load` opens one of either."""
+        return cls._restore(folder.read(Path(path), code), path)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        """The arguments, and the fitted state in the versioned format of a saved model."""
+        state = dict(vars(self))
+        if predictor := state.pop("_predictor", None):
+            fitted = predictor.fitted
+            state = {
+                name: value for name, value in state.items() if name not in _attributes(fitted)
+            }
+            state["_saved"] = pickles.pack(manifest.describe(fitted), fitted.code.items())
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        state = pickles.migrated(state)
+        saved = state.pop("_saved", None)
+        vars(self).update(state)
+        if saved:
+            manifest.check_format(saved["manifest"], "The pickled model")
+            parts = manifest.Saved(saved["manifest"], saved["weights"], saved["rows"])
+            self._adopt(manifest.rebuild(parts, saved["code"]))
+
+
+def predictor_of(model: RuleModel) -> Predictor:
+    """What runs a fitted model."""
+    if not isinstance(model, RuleModel):
+        raise InputError(
+            f"Pass a fitted RuleClassifier or RuleRegressor, not a {type(model).__name__}."
+        )
+    check_is_fitted(model)
+    return model._predictor
+
+
+def table_of(model: RuleModel, X: Any) -> Table:
+    """The user's rows, checked against a fitted model's columns and typed as they were then."""
+    return predictor_of(model).fitted.pool.read(X, type(model).__name__)
+
+
+def predictions_of(
+    model: RuleModel, X: Any, y: Any = None, needs_targets: bool = False
+) -> Predictions:
+    """The user's rows, and any targets, under a fitted model."""
+    table, predictor = table_of(model, X), model._predictor
+    if y is None and not needs_targets:
+        return Predictions(predictor, table)
+    targets = predictor.fitted.target.read(as_targets(y, len(table), type(model).__name__))
+    return Predictions(predictor, table, targets)

@@ -1,0 +1,99 @@
+"""The classifier."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from jaxlogic.data.table import Name
+from jaxlogic.models.base import RuleModel
+from jaxlogic.naming import public
+
+
+@public
+class RuleClassifier(ClassifierMixin, RuleModel):
+    """Predicts each row's class from the training record of one short rule that is true of it.
+
+    Args:
+        max_length: The most atoms in a rule.
+        min_support: The fewest training rows that a rule may cover. `"auto"` is 30, and less
+            on small data.
+        selector: `"generator"`, a network that proposes rules, or `"search"`, which counts every
+            candidate: quicker to fit, slower to predict.
+        text_columns: The columns of free text. Undeclared ones are detected, with a warning.
+        random_state: The seed.
+        preset: `"default"`, or `"paper"` for SELOR as its authors trained it.
+        backbone: What reads the input: a BERT or RoBERTa model by hub name or folder, a
+            `CustomBackbone`, or a scikit-learn style model, fitted or not. The default is a small
+            network, which for text is a bag of words and needs no download.
+        atoms: Further atoms, each as text such as `"age >= 65"` or as a `CustomAtom`.
+        connectives: Besides AND: any of `"OR"`, `"NOT"`, `"BEFORE"` and your own `Connective`.
+        rule_set: Rules as text. The model then chooses among these alone.
+        soft_prior: A JAX function from a rule to its further cost; see docs/extending.md.
+        class_weight: `"balanced"` or `{label: weight}`. It moves the decision, never the counts
+            or the probabilities.
+        settings: Further settings by name, such as `{"prior.gamma": 0.3}`; see docs/settings.md.
+        verbose: Whether to show progress bars.
+
+    Attributes:
+        classes_: The labels, in the order of the columns of `predict_proba`.
+        atoms_: The atoms that rules are made of.
+        column_kinds_: The kind that each used column was given.
+        left_out_: The other columns, each with the reason.
+        min_support_: The minimum support in force.
+        beta_: The smoothing in `(count + beta) / (support + classes * beta)`.
+        steering_: What is `banned`, `hidden` and `discouraged`.
+        history_: One dictionary of figures for each epoch of each stage.
+        backbone_: A scikit-learn style backbone, fitted; None for any other.
+    """
+
+    _task = "classification"
+    classes_: np.ndarray
+
+    def __init__(
+        self,
+        max_length: int = 4,
+        min_support: int | str = "auto",
+        selector: str = "generator",
+        text_columns: Sequence[Name] | Name | None = None,
+        random_state: Any = 0,
+        *,
+        preset: str = "default",
+        backbone: Any = None,
+        atoms: Sequence[Any] | None = None,
+        connectives: Sequence[Any] | None = None,
+        rule_set: Sequence[str] | None = None,
+        soft_prior: Callable[..., Any] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        verbose: bool = False,
+        class_weight: str | Mapping[Any, float] | None = None,
+    ) -> None:
+        super().__init__(
+            max_length,
+            min_support,
+            selector,
+            text_columns,
+            random_state,
+            preset=preset,
+            backbone=backbone,
+            atoms=atoms,
+            connectives=connectives,
+            rule_set=rule_set,
+            soft_prior=soft_prior,
+            settings=settings,
+            verbose=verbose,
+        )
+        self.class_weight = class_weight
+
+    def predict_proba(self, X: Any, *, top: int = 1) -> np.ndarray:
+        """Each row's class probabilities, `[rows, classes]`: its rule's smoothed counts.
+
+        With `top` above 1, the weighted mean over so many of the generator's rules.
+        """
+        return self._stated(X, top)
+
+    def backbone_proba(self, X: Any) -> np.ndarray:
+        """The network's own class probabilities, for audits. No prediction uses them directly."""
+        beliefs = self._beliefs(X).astype(np.float64)
+        return beliefs / beliefs.sum(axis=1, keepdims=True)

@@ -1,0 +1,107 @@
+"""A whole run: read a source, fit, save and test."""
+
+import dataclasses
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from jaxlogic.config import RunSettings, make_settings
+from jaxlogic.data.corpus import spread_rows
+from jaxlogic.data.sources import load_dataset, open_source, resolve
+from jaxlogic.data.writers import output_format, write_frames, write_records
+from jaxlogic.errors import InputError
+from jaxlogic.explain.explanations import Explanations
+from jaxlogic.explain.metrics import Metrics
+from jaxlogic.inference.fitted import Code, Provenance
+from jaxlogic.io.folder import MANIFEST, check_destination
+from jaxlogic.models.arguments import settings_to_arguments
+from jaxlogic.models.base import RuleModel, predictions_of
+from jaxlogic.models.fitting import fit_rows
+from jaxlogic.models.loading import model_of
+from jaxlogic.models.model_source import Source
+from jaxlogic.training.checkpoints import Checkpoints
+
+_EXPLAINED_ROWS = 2000
+_ENDINGS = re.compile(
+    r"(\.(csv|tsv|txt|parquet|jsonl?|ndjson|xlsx|gz|bz2|xz|zst|zip))+$", re.IGNORECASE
+)
+
+
+@dataclass(frozen=True)
+class Run:
+    """A trained and saved model, with its figures on the held-out rows if there are any."""
+
+    model: RuleModel
+    folder: Path
+    training_rows: int
+    metrics: Metrics | None
+    explanations: Explanations
+
+
+def train(run: RunSettings, tell: Callable[[str], None]) -> Run:
+    """Reads the data, fits, saves and evaluates. `tell` gets each note as it arises."""
+    stem = _ENDINGS.sub("", Path(run.data.source).name).replace(":", "_") or "model"
+    folder = Path(run.out or Path("runs") / stem)
+    check_destination(folder)
+    if (folder / MANIFEST).exists():
+        tell(f"The model in {folder} will be replaced once the new one is whole.")
+    checkpoints = Checkpoints(Path(f"{folder.resolve()}.checkpoints"), replace=not run.resume)
+    if run.resume and not checkpoints.exist:
+        tell("There is no checkpoint to resume from, so the fit starts at the beginning.")
+    source, settings = resolve(run.data), make_settings(run.model)
+    if source.test:
+        open_source(source.test, source.file, [])  # A wrong name should not cost a whole fit.
+    data = load_dataset(source, settings.random_state)
+    for note in data.notes:
+        tell(note)
+
+    if data.task == "regression" and run.class_weight:
+        raise InputError(
+            "class_weight has no meaning in regression. Leave it out, or pass --task classification."
+        )
+    arguments = settings_to_arguments(settings, Code()) | {
+        "verbose": True,
+        "class_weight": run.class_weight,
+    }
+    fitted = fit_rows(
+        arguments,
+        data.task,
+        data.corpus,
+        data.y,
+        named=True,
+        texts=data.text_columns,
+        checkpoints=checkpoints,
+    )
+    provenance = Provenance(
+        data=source,
+        length=data.length,
+        held_out=data.held_out,
+        rows=data.y.index.to_numpy(np.int64),
+    )
+    model = model_of(dataclasses.replace(fitted, provenance=provenance))
+    model.save(folder)
+    checkpoints.clear()
+
+    if source.test:
+        tested = Source(source.test, source.file)
+        X, y, _ = tested.labelled(model)
+        for note in tested.notes:
+            tell(note)
+    elif len(data.held):
+        X, y = data.held.take(np.arange(len(data.held))), data.held_y
+    else:
+        X, y = data.corpus.take(spread_rows(len(data.y), _EXPLAINED_ROWS)), None
+    tests = predictions_of(model, X, y)
+    metrics = tests.metrics or None
+    return Run(model, folder, len(data.y), metrics, tests.take(slice(_EXPLAINED_ROWS)).explain())
+
+
+def write_explanations(path: Path, batches: Iterator[Explanations]) -> None:
+    """Streams explanations to a file, which appears only once it is whole."""
+    if output_format(path) == ".jsonl":
+        write_records(path, (reason.to_record() for batch in batches for reason in batch))
+    else:
+        write_frames(path, (batch.to_frame() for batch in batches))

@@ -1,0 +1,186 @@
+"""The built-in backbone: one part for each kind of input, and a head on their joined vectors."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Float, Integer, PRNGKeyArray, UInt8
+
+from jaxlogic.nn.layers import Perceptron, dropout, fold, unpack_bytes
+from jaxlogic.nn.transformer import BertConfig
+from jaxlogic.nn.weights import Constant
+
+Vectors = Float[Array, "rows width"]
+# Adam moves every weight at about one speed, and a term is seen too seldom to get far at it.
+BAG_GAIN = 10.0
+
+
+class PartConfig(Protocol):
+    """Describes a module `(inputs, key) -> [rows, width]`; the key is None in prediction."""
+
+    @property
+    def width(self) -> int: ...
+
+    def build(self, rngs: nnx.Rngs) -> Any: ...
+
+
+@dataclass(frozen=True, kw_only=True)
+class PerceptronConfig:
+    """The shape of a `Perceptron`."""
+
+    inputs: int
+    width: int
+    depth: int
+    dropout: float
+
+    def build(self, rngs: nnx.Rngs) -> nnx.Module:
+        return Perceptron(
+            inputs=self.inputs, width=self.width, depth=self.depth, dropout=self.dropout, rngs=rngs
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TruthConfig:
+    """The shape of a `TruthNetwork`, whose perceptron has one input for each atom."""
+
+    body: PerceptronConfig
+
+    @property
+    def width(self) -> int:
+        return self.body.width
+
+    def build(self, rngs: nnx.Rngs) -> "TruthNetwork":
+        return TruthNetwork(self, rngs)
+
+
+class TruthNetwork(nnx.Module):
+    """A perceptron on the centred truths of the atoms that `reads` marks."""
+
+    def __init__(self, config: TruthConfig, rngs: nnx.Rngs) -> None:
+        self.centre = Constant(jnp.zeros(config.body.inputs))
+        self.reads = Constant(jnp.zeros(config.body.inputs))
+        self.body: Any = config.body.build(rngs)
+
+    def __call__(self, truth: UInt8[Array, "rows bytes"], key: PRNGKeyArray | None) -> Vectors:
+        centred = (unpack_bytes(truth) - self.centre[...][None]) * self.reads[...][None]
+        return self.body(centred, key)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BagConfig:
+    """The shape of a `BagNetwork`."""
+
+    terms: int
+    width: int
+    dropout: float
+
+    def build(self, rngs: nnx.Rngs) -> "BagNetwork":
+        return BagNetwork(self, rngs)
+
+
+class BagNetwork(nnx.Module):
+    """Sums the embeddings of a text's terms, weighted by their rarity and scaled to unit length."""
+
+    param_group = "terms"
+    embedding_spread = 0.001
+
+    def __init__(self, config: BagConfig, rngs: nnx.Rngs) -> None:
+        self.rate = config.dropout
+        self.terms = nnx.Embed(config.terms, config.width, rngs=rngs)
+        self.rarity = Constant(jnp.zeros(config.terms))
+
+    def __call__(self, terms: Integer[Array, "rows slots"], key: PRNGKeyArray | None) -> Vectors:
+        terms = terms.astype(jnp.int32)
+        weights = self.rarity[...][terms]
+        weights /= jnp.sqrt(jnp.square(weights).sum(axis=1, keepdims=True) + 1e-6)
+        kept = dropout(key, weights, self.rate)
+        return BAG_GAIN * jnp.einsum("rt,rtw->rw", kept, self.terms.embedding[...][terms])
+
+
+@dataclass(frozen=True, kw_only=True)
+class TunedConfig:
+    """The shape of a `TunedNetwork`, and the float types of its layers."""
+
+    encoder: BertConfig
+    precision: str
+    prediction_precision: str = "float32"
+
+    @property
+    def width(self) -> int:
+        return self.encoder.layer.width
+
+    def build(self, rngs: nnx.Rngs) -> "TunedNetwork":
+        return TunedNetwork(self, rngs)
+
+
+class TunedNetwork(nnx.Module):
+    """A pretrained encoder that goes on learning. It reads token ids plus one, padded with 0."""
+
+    def __init__(self, config: TunedConfig, rngs: nnx.Rngs) -> None:
+        self.config = config
+        self.encoder = config.encoder.build(rngs)
+
+    def __call__(self, ids: Integer[Array, "rows tokens"], key: PRNGKeyArray | None) -> Vectors:
+        dtype = self.config.prediction_precision if key is None else self.config.precision
+        pooled = self.encoder.pool(jnp.maximum(ids - 1, 0), ids > 0, fold(key, 0), dtype)
+        return dropout(fold(key, 1), pooled, 0.1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class VectorConfig:
+    """The shape of a `VectorNetwork`."""
+
+    inputs: int
+    width: int
+    dropout: float
+
+    def build(self, rngs: nnx.Rngs) -> "VectorNetwork":
+        return VectorNetwork(self, rngs)
+
+
+class VectorNetwork(nnx.Module):
+    """One dense layer on standardised vectors, such as a frozen encoder's."""
+
+    def __init__(self, config: VectorConfig, rngs: nnx.Rngs) -> None:
+        inputs, self.rate = config.inputs, config.dropout
+        self.centre = Constant(jnp.zeros(inputs))
+        self.stretch = Constant(jnp.ones(inputs))
+        self.body = Perceptron(
+            inputs=inputs, width=config.width, depth=1, dropout=config.dropout, rngs=rngs
+        )
+
+    def __call__(self, vectors: Float[Array, "rows inputs"], key: PRNGKeyArray | None) -> Vectors:
+        scaled = (vectors - self.centre[...][None]) * self.stretch[...][None]
+        return self.body(dropout(fold(key, 0), scaled, self.rate), fold(key, 1))
+
+
+@dataclass(frozen=True, kw_only=True)
+class BackboneConfig:
+    """The shape of a `BackboneNetwork`."""
+
+    parts: tuple[PartConfig, ...]
+    outputs: int
+
+    @property
+    def width(self) -> int:
+        """The size of `z`."""
+        return sum(part.width for part in self.parts)
+
+    def build(self, rngs: nnx.Rngs) -> "BackboneNetwork":
+        return BackboneNetwork(self, rngs)
+
+
+class BackboneNetwork(nnx.Module):
+    """Maps inputs to the vector `z`, and `z` to class logits or a standardised target."""
+
+    def __init__(self, config: BackboneConfig, rngs: nnx.Rngs) -> None:
+        self.parts = nnx.List([part.build(rngs) for part in config.parts])
+        self.head = nnx.Linear(config.width, config.outputs, rngs=rngs)
+
+    def __call__(
+        self, inputs: tuple[Array, ...], key: PRNGKeyArray | None
+    ) -> tuple[Vectors, Float[Array, "rows outputs"]]:
+        vectors = [part(inputs[at], fold(key, at)) for at, part in enumerate(self.parts)]
+        z = jnp.concatenate(vectors, axis=-1)
+        return z, self.head(z)

@@ -1,0 +1,53 @@
+"""Small pieces that several networks share. A key of None means prediction, with no dropout."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
+
+
+def dropout(key: PRNGKeyArray | None, values: Array, rate: float) -> Array:
+    """Inverted dropout; the identity where there is no key."""
+    if key is None or not rate:
+        return values
+    return jnp.where(jax.random.bernoulli(key, 1 - rate, values.shape), values / (1 - rate), 0)
+
+
+def fold(key: PRNGKeyArray | None, number: int | Array) -> PRNGKeyArray | None:
+    """A key of its own for each layer, or none in prediction."""
+    return None if key is None else jax.random.fold_in(key, number)
+
+
+def unpack_bytes(truth: UInt8[Array, "*rows bytes"]) -> Bool[Array, "*rows atoms"]:
+    """Packed truths as Booleans."""
+    return jnp.unpackbits(truth, axis=-1, bitorder="little").astype(bool)
+
+
+def to_belief(logits: Float[Array, "*rows outputs"]) -> Float[Array, "*rows outputs"]:
+    """Class probabilities, or for regression the output itself."""
+    return logits if logits.shape[-1] == 1 else jax.nn.softmax(logits)
+
+
+def standardiser(values: np.ndarray) -> dict[str, np.ndarray]:
+    """Each column's `centre`, and a `stretch` to about unit spread that does not blow up noise."""
+    spread = values.std(axis=0)
+    return {"centre": values.mean(axis=0), "stretch": 1 / (spread + 0.1 * spread.mean() + 1e-6)}
+
+
+class Perceptron(nnx.Module):
+    """Dense layers, each with a ReLU and dropout."""
+
+    def __init__(
+        self, *, inputs: int, width: int, depth: int, dropout: float = 0.0, rngs: nnx.Rngs
+    ) -> None:
+        self.rate = dropout
+        sizes = [inputs] + [width] * (depth - 1)
+        self.layers = nnx.List([nnx.Linear(size, width, rngs=rngs) for size in sizes])
+
+    def __call__(
+        self, values: Float[Array, "*rows inputs"], key: PRNGKeyArray | None = None
+    ) -> Float[Array, "*rows width"]:
+        for number, layer in enumerate(self.layers):
+            values = dropout(fold(key, number), jax.nn.relu(layer(values)), self.rate)
+        return values

@@ -1,0 +1,149 @@
+"""Transformer layers, and the encoder of BERT and RoBERTa, which differ only in their positions."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jax.typing import DTypeLike
+from jaxtyping import Array, Bool, Float, Integer, PRNGKeyArray
+
+from jaxlogic.nn.layers import dropout, fold
+
+_LONGEST_KEPT = 128
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu": functools.partial(jax.nn.gelu, approximate=False),
+    "gelu_new": functools.partial(jax.nn.gelu, approximate=True),
+    "relu": jax.nn.relu,
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerConfig:
+    """The shape of a `TransformerLayer`."""
+
+    width: int
+    heads: int
+    inner: int
+    activation: str = "gelu"
+    epsilon: float = 1e-12
+    dropout: float = 0.0
+
+
+class TransformerLayer(nnx.Module):
+    """Self-attention and a feed-forward block, each followed by its residual and layer norm."""
+
+    def __init__(self, config: LayerConfig, rngs: nnx.Rngs) -> None:
+        self.config, width = config, config.width
+        self.query, self.key, self.value, self.merge = (
+            nnx.Linear(width, width, rngs=rngs) for _ in range(4)
+        )
+        self.widen = nnx.Linear(width, config.inner, rngs=rngs)
+        self.narrow = nnx.Linear(config.inner, width, rngs=rngs)
+        self.attention_norm = layer_norm(config, rngs)
+        self.output_norm = layer_norm(config, rngs)
+
+    def __call__(self, x: Array, visible: Array, key: PRNGKeyArray | None) -> Array:
+        """Maps `[..., tokens, width]` to the same; only `visible` tokens are attended to."""
+        config = self.config
+        query, keys, values = (
+            project(x).reshape(*x.shape[:-1], config.heads, -1)
+            for project in (self.query, self.key, self.value)
+        )
+        scores = jnp.einsum("...qhd,...khd->...hqk", query, keys).astype(jnp.float32)
+        # Finite, so that a row of padding alone gives numbers and not NaN.
+        scores = jnp.where(visible[..., None, None, :], scores * query.shape[-1] ** -0.5, -1e30)
+        mixed = jnp.einsum("...hqk,...khd->...qhd", jax.nn.softmax(scores).astype(x.dtype), values)
+        x = self.attention_norm(
+            x + dropout(fold(key, 0), self.merge(mixed.reshape(x.shape)), config.dropout)
+        )
+        inner = ACTIVATIONS[config.activation](self.widen(x))
+        return self.output_norm(x + dropout(fold(key, 1), self.narrow(inner), config.dropout))
+
+
+def layer_norm(config: LayerConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
+    """Layer norm with the two-pass variance, as PyTorch computes it."""
+    return nnx.LayerNorm(config.width, epsilon=config.epsilon, use_fast_variance=False, rngs=rngs)
+
+
+class TransformerStack(nnx.Module):
+    """Layers with stacked weights, run under `scan`: compile time does not grow with depth."""
+
+    stacked_axes = 1
+
+    def __init__(self, config: LayerConfig, depth: int, rngs: nnx.Rngs) -> None:
+        self.depth = depth
+        keys = jax.random.split(rngs.params(), depth)
+        self.layers = nnx.vmap(lambda key: TransformerLayer(config, nnx.Rngs(key)))(keys)
+
+    def __call__(self, x: Array, visible: Array, key: PRNGKeyArray | None) -> Array:
+        graph, stacked = nnx.split(self.layers)
+
+        def apply(x: Array, layer: tuple[Array, nnx.State]) -> tuple[Array, None]:
+            number, state = layer
+            state = jax.tree.map(lambda weight: weight.astype(x.dtype), state)
+            return nnx.merge(graph, state)(x, visible, fold(key, number)), None
+
+        # In training, each layer is computed again for its gradient. Keeping every layer's attention
+        # scores would take most of an accelerator's memory on long texts.
+        if key is not None and x.shape[-2] > _LONGEST_KEPT:
+            apply = jax.checkpoint(apply, prevent_cse=False)
+        return jax.lax.scan(apply, x, (jnp.arange(self.depth), stacked))[0]
+
+
+class BertEncoder(nnx.Module):
+    """Maps token ids to the last layer's vectors. `load_encoder` gives one with its weights."""
+
+    param_group = "pretrained"
+
+    def __init__(self, config: "BertConfig", rngs: nnx.Rngs) -> None:
+        self.config, width = config, config.layer.width
+        self.words = nnx.Embed(config.vocabulary, width, rngs=rngs)
+        self.positions = nnx.Embed(config.positions, width, rngs=rngs)
+        self.segment = nnx.Param(jnp.zeros(width))  # Every token is in the first segment.
+        self.norm = layer_norm(config.layer, rngs)
+        self.stack = TransformerStack(config.layer, config.depth, rngs)
+
+    def __call__(
+        self,
+        ids: Integer[Array, "rows tokens"],
+        visible: Bool[Array, "rows tokens"],
+        key: PRNGKeyArray | None = None,
+        dtype: DTypeLike = jnp.float32,
+    ) -> Float[Array, "rows tokens width"]:
+        """Encodes ids that are padded on the right, with the layers in `dtype`.
+
+        `visible` marks the real tokens, and `key` turns dropout on.
+        """
+        first = self.config.first_position
+        places = self.positions.embedding[...][first : first + ids.shape[1]]
+        x = self.norm(self.words.embedding[...][ids] + (places + self.segment[...][None])[None])
+        x = dropout(fold(key, self.config.depth), x, self.config.layer.dropout)
+        return self.stack(x.astype(dtype), visible, key).astype(jnp.float32)
+
+    def pool(
+        self,
+        ids: Integer[Array, "rows tokens"],
+        visible: Bool[Array, "rows tokens"],
+        key: PRNGKeyArray | None = None,
+        dtype: DTypeLike = jnp.float32,
+    ) -> Float[Array, "rows width"]:
+        """The mean of the last layer over each text's tokens."""
+        total = self(ids, visible, key, dtype).sum(axis=1, where=visible[..., None])
+        return total / jnp.maximum(visible.sum(axis=1, keepdims=True), 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BertConfig:
+    """The shape of a `BertEncoder`. RoBERTa's `first_position` is its padding id plus one."""
+
+    layer: LayerConfig
+    depth: int
+    vocabulary: int
+    positions: int
+    first_position: int
+
+    def build(self, rngs: nnx.Rngs) -> BertEncoder:
+        return BertEncoder(self, rngs)

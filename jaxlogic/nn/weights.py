@@ -1,0 +1,125 @@
+"""From a network's frozen configuration to its weights, and back to a module inside `jax.jit`."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple, Protocol
+
+import numpy as np
+from flax import nnx
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+Weights = dict[str, Any]  # NumPy or JAX arrays, under paths such as "layers/0/kernel".
+Path = tuple[str | int, ...]
+# Parameters that an optimiser treats alike. A module names its own in the attribute `param_group`.
+ParamGroup = Literal["dense", "pretrained", "terms"]
+
+
+class NetworkConfig(Protocol):
+    """A hashable description of a network. Equal ones share their compiled programs."""
+
+    def __hash__(self) -> int: ...
+
+    def build(self, rngs: nnx.Rngs) -> Any:
+        """Makes the module."""
+
+
+class Constant(nnx.Variable):
+    """An array that is saved with the weights, but that no optimiser touches."""
+
+
+class WeightSpec(NamedTuple):
+    """One array of a network, without its values.
+
+    Attributes:
+        shape: Its shape.
+        group: How it learns; None if it does not.
+        mean: Of its first values.
+        spread: Their standard deviation.
+    """
+
+    shape: tuple[int, ...]
+    group: ParamGroup | None = "dense"
+    mean: float = 0.0
+    spread: float = 0.0
+
+
+class Layout(NamedTuple):
+    """A network without its values."""
+
+    graph: nnx.GraphDef
+    paths: dict[str, Path]
+    specs: dict[str, WeightSpec]
+
+
+def _flat(state: nnx.State) -> dict[Path, Any]:
+    return flatten_dict(nnx.to_pure_dict(state))
+
+
+def _name(path: Path) -> str:
+    return "/".join(map(str, path))
+
+
+def _spec(path: Path, shape: tuple[int, ...], owners: list[nnx.Module], learns: bool) -> WeightSpec:
+    """Flax's own first values, by its naming: LeCun kernels, small embeddings, unit scales, zeros."""
+
+    def declared(attribute: str, default: Any) -> Any:
+        return next((getattr(m, attribute) for m in owners if hasattr(m, attribute)), default)
+
+    spread = 0.0
+    if path[-1] == "kernel":
+        spread = float(np.prod(shape[declared("stacked_axes", 0) : -1])) ** -0.5
+    elif path[-1] == "embedding":
+        spread = declared("embedding_spread", 0.02)
+    group = declared("param_group", "dense") if learns else None
+    return WeightSpec(shape, group, float(path[-1] == "scale"), spread)
+
+
+@functools.lru_cache(maxsize=128)
+def layout(config: NetworkConfig) -> Layout:
+    """The names, shapes and roles of a network's weights."""
+    module = nnx.eval_shape(lambda: config.build(nnx.Rngs(0)))
+    graph, state = nnx.split(module)
+    modules, learned = dict(nnx.iter_modules(module)), _flat(nnx.state(module, nnx.Param))
+    specs = {}
+    for path, value in _flat(state).items():
+        owners = [modules[path[:end]] for end in range(len(path)) if path[:end] in modules]
+        specs[_name(path)] = _spec(path, value.shape, owners, path in learned)
+    return Layout(graph, {_name(path): path for path in _flat(state)}, specs)
+
+
+def fits(config: NetworkConfig, weights: Weights) -> bool:
+    """Whether the weights have the names and shapes of the network's."""
+    wanted = {name: spec.shape for name, spec in layout(config).specs.items()}
+    return {name: value.shape for name, value in weights.items()} == wanted
+
+
+def weights_of(module: nnx.Module) -> Weights:
+    """A module's own values, under the names that `assemble` expects."""
+    return {_name(path): np.asarray(value) for path, value in _flat(nnx.state(module)).items()}
+
+
+def assemble(config: NetworkConfig, weights: Mapping[str, Any]) -> Any:
+    """The module with these weights."""
+    graph, paths, _ = layout(config)
+    return nnx.merge(graph, unflatten_dict({path: weights[name] for name, path in paths.items()}))
+
+
+def draw_weights(specs: Mapping[str, WeightSpec], rng: np.random.Generator) -> Weights:
+    """First weights, drawn in NumPy, as compiling JAX's initialisers outlasts a small fit."""
+    weights = {}
+    for name, spec in specs.items():
+        weights[name] = np.full(spec.shape, spec.mean, np.float32)
+        if spec.spread:
+            weights[name] += rng.standard_normal(spec.shape, np.float32) * np.float32(spec.spread)
+    return weights
+
+
+def prefixed(prefix: str, weights: Mapping[str, Any]) -> dict[str, Any]:
+    """The weights as part of a larger set."""
+    return {f"{prefix}/{name}": value for name, value in weights.items()}
+
+
+def under(prefix: str, weights: Mapping[str, Any]) -> dict[str, Any]:
+    """Undoes `prefixed`."""
+    start = f"{prefix}/"
+    return {name.removeprefix(start): v for name, v in weights.items() if name.startswith(start)}

@@ -1,0 +1,1 @@
+"""Running compiled code: programs, blocks of rows, and meshes. Nothing here knows of rules."""

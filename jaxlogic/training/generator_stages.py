@@ -1,0 +1,176 @@
+"""Training the generator: taught by the search first, then on its own Gumbel draws."""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from jaxlogic.errors import InputError
+from jaxlogic.inference.index import RowIndex
+from jaxlogic.inference.predictor import Predictor, make_search
+from jaxlogic.inference.selectors import EncodedRows
+from jaxlogic.nn.layers import standardiser
+from jaxlogic.nn.weights import Weights, prefixed, under
+from jaxlogic.runtime.blocks import take
+from jaxlogic.training.backbone_stage import labelled_batch, network_of
+from jaxlogic.training.draft import Draft, index_rows
+from jaxlogic.training.objectives import (
+    GeneratorContext,
+    GumbelLoss,
+    ImitationLoss,
+    LikelihoodLoss,
+    prediction_loss,
+)
+from jaxlogic.training.trainer import Stage
+
+_VALIDATED_ROWS = 1024
+
+
+def generator_weights(draft: Draft) -> Weights:
+    """The generator's weights so far. Before any training, these are its constants."""
+    predictor, encoded = draft.indexed()
+    if predictor.selector.generator is None:
+        raise InputError(
+            "The search selector has no generator to train. Leave `selector` at its default."
+        )
+    constants = {"embed/vectors": predictor.fitted.relevance.vectors, **standardiser(encoded.z)}
+    return predictor.fitted.generator or constants
+
+
+def _split(draft: Draft) -> tuple[np.ndarray, EncodedRows]:
+    """The positions in the sample that the generator learns from, and the last few, which judge it."""
+    _, encoded = draft.indexed()
+    rows = len(encoded.truth)
+    spared = int(np.clip(rows // 10, 1, _VALIDATED_ROWS))
+    learned = min(draft.settings.generator.rows, max(rows - spared, 1))
+    return np.arange(learned), take(encoded, slice(-spared, None))
+
+
+def _context(draft: Draft) -> GeneratorContext:
+    own = draft.settings.generator
+    temperature, imitation = jax.device_put(
+        (np.float32(own.temperature), np.float32(own.imitation))
+    )
+    return GeneratorContext(draft.indexed()[0].context, temperature, imitation)
+
+
+def imitation_stage(draft: Draft) -> Stage[Draft]:
+    """The generator learns to write the rules that the exact search finds. This runs that search."""
+    (predictor, encoded), weights, (rows, _) = (
+        draft.indexed(),
+        generator_weights(draft),
+        _split(draft),
+    )
+    taught, _ = make_search(predictor.fitted, 1).choose(predictor.context, {}, take(encoded, rows))
+    draft = dataclasses.replace(draft, taught=taught)
+    return Stage(
+        name="imitation",
+        objective=ImitationLoss(
+            generator=predictor.fitted.generator_config,
+            max_candidates=predictor.selector.max_candidates,
+        ),
+        weights=weights,
+        context=predictor.context,
+        rows=rows,
+        batch=lambda rows: take((encoded, taught), rows),
+        finish=lambda params: draft.with_networks(generator=weights | params),
+    )
+
+
+def gumbel_stage(draft: Draft) -> Stage[Draft]:
+    """The generator learns from its own straight-through Gumbel draws, through the estimator.
+
+    By default it lowers their cost. With `generator.objective="likelihood"` it is the paper's last
+    stage, in which the backbone and `beta` learn too.
+    """
+    if draft.settings.generator.objective == "likelihood":
+        return _likelihood_stage(draft)
+    (predictor, encoded), (rows, held) = draft.indexed(), _split(draft)
+    fitted = predictor.fitted
+    estimator = fitted.estimator or {"embed/vectors": fitted.relevance.vectors}
+    weights = prefixed("generator", generator_weights(draft)) | prefixed("estimator", estimator)
+
+    def finish(params: Weights) -> Draft:
+        both = weights | params
+        return draft.with_networks(under("generator", both), under("estimator", both))
+
+    def validate(params: Weights) -> float:
+        trial, _ = finish(params).indexed()
+        return float(trial.selector.choose(trial.context, trial.generator, held)[1].mean())
+
+    return Stage(
+        name="gumbel",
+        objective=GumbelLoss(
+            generator=fitted.generator_config,
+            estimator=fitted.estimator_config,
+            samples=draft.settings.generator.samples,
+            max_candidates=predictor.selector.max_candidates,
+        ),
+        weights=weights,
+        context=_context(draft),
+        rows=rows,
+        batch=lambda rows: take((encoded, draft.taught), rows),
+        finish=finish,
+        validate=validate,
+    )
+
+
+def _likelihood_stage(draft: Draft) -> Stage[Draft]:
+    (predictor, _), backbone, held = draft.indexed(), network_of(draft), draft.validation
+    fitted = predictor.fitted
+    if not fitted.estimator:
+        raise InputError(
+            "The likelihood goes through a frozen estimator. Train the estimator_stage first."
+        )
+    weights = {"log_beta": np.log(np.float32(fitted.tuning.beta))} | prefixed(
+        "backbone", backbone.weights
+    )
+    weights |= prefixed("generator", generator_weights(draft)) | prefixed(
+        "estimator", fitted.estimator
+    )
+
+    def adopt(params: Weights, index: RowIndex) -> Predictor:
+        trained = jax.device_get(weights | params)
+        return Predictor(
+            dataclasses.replace(
+                fitted,
+                backbone=backbone.with_weights(under("backbone", trained)),
+                generator=under("generator", trained),
+                tuning=dataclasses.replace(fitted.tuning, beta=float(np.exp(trained["log_beta"]))),
+                index=index,
+            )
+        )
+
+    def validate(params: Weights) -> float:
+        trial = adopt(params, fitted.index)
+        z, beliefs = trial.backbone.run(held.inputs)
+        rules, _ = trial.selector.choose(
+            predictor.context, trial.generator, EncodedRows(held.truth, z, beliefs)
+        )
+        return prediction_loss(trial.estimate(rules)[0], held.targets)
+
+    def finish(params: Weights) -> Draft:
+        trained = adopt(params, fitted.index).fitted
+        # The rows are indexed again, as their beliefs have moved with the backbone.
+        moved = index_rows(
+            dataclasses.replace(draft, backbone=trained.backbone, tuning=trained.tuning)
+        )
+        return dataclasses.replace(moved, predictor=adopt(params, moved.indexed()[0].fitted.index))
+
+    return Stage(
+        name="gumbel",
+        objective=LikelihoodLoss(
+            backbone=backbone.config,
+            generator=fitted.generator_config,
+            estimator=fitted.estimator_config,
+            samples=draft.settings.generator.samples,
+            max_candidates=predictor.selector.max_candidates,
+            learns_beta=draft.settings.prior.beta == "auto",
+        ),
+        weights=weights,
+        context=_context(draft),
+        rows=np.flatnonzero(~draft.held),
+        batch=lambda rows: labelled_batch(draft, rows),
+        finish=finish,
+        validate=validate if len(held.targets) else None,
+    )

@@ -1,0 +1,150 @@
+"""A stage of a fit, and the pure functions that train it."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import jax
+import numpy as np
+import optax
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+
+from jaxlogic.functional.sharding import with_automatic_axes
+from jaxlogic.nn.weights import Weights, WeightSpec, draw_weights
+
+Result = TypeVar("Result")
+StepMetrics = dict[str, Float[Array, ""]]
+
+
+class Objective(Protocol):
+    """A hashable loss. Equal objectives share their compiled programs."""
+
+    @property
+    def specs(self) -> dict[str, WeightSpec]:
+        """The weights that it reads. Those with a group learn."""
+
+    def __call__(
+        self, weights: Weights, key: PRNGKeyArray, batch: PyTree, context: PyTree, /
+    ) -> tuple[Float[Array, ""], StepMetrics]:
+        """The mean loss of a batch, and other figures. `context` is the same for all batches."""
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Stage(Generic[Result]):
+    """One thing to train, with its data.
+
+    Attributes:
+        name: As in a model's `history_`.
+        objective: The loss.
+        weights: Those that are known already. `init` draws the others.
+        context: The arrays that every step reads, such as the table that rules are counted on.
+        rows: The positions of the examples to train on.
+        batch: Maps positions of any shape to the batch of those examples, as NumPy arrays.
+        finish: Maps trained `params` to the next draft.
+        validate: Maps `params` to their loss on rows that the stage does not train on; None if
+            there are no such rows.
+    """
+
+    name: str
+    objective: Objective
+    weights: Weights
+    rows: np.ndarray
+    batch: Callable[[np.ndarray], PyTree]
+    finish: Callable[[Weights], Result]
+    context: PyTree = None
+    validate: Callable[[Weights], float] | None = None
+
+    def __repr__(self) -> str:
+        return f"<Stage {self.name!r} with {len(self.rows):,} examples>"
+
+    def constants(self, weights: Weights) -> Weights:
+        """Those of all the objective's weights that do not learn."""
+        return {
+            name: weights[name] for name, spec in self.objective.specs.items() if not spec.group
+        }
+
+
+class TrainState(NamedTuple):
+    """All that a step reads besides its batch. It is a plain pytree, for `scan`, meshes and Orbax.
+
+    Attributes:
+        params: The weights that learn, by path.
+        opt_state: The optimiser's state.
+        step: The steps taken.
+        constants: The other weights, and the stage's context. They travel here, and not in a
+            closure, so that they are no part of the compiled program.
+    """
+
+    params: Weights
+    opt_state: optax.OptState
+    step: Int[Array, ""]
+    constants: tuple[Weights, PyTree]
+
+
+class Trainer(NamedTuple):
+    """The pure functions that `build_trainer` returns."""
+
+    init: Callable[[PRNGKeyArray], TrainState]
+    step: Callable[[PRNGKeyArray, TrainState, PyTree], tuple[TrainState, StepMetrics]]
+
+
+def _draw(specs: dict[str, WeightSpec], key: PRNGKeyArray) -> Weights:
+    def draw(seed: np.ndarray) -> Weights:
+        return draw_weights(specs, np.random.default_rng(np.asarray(seed).tolist()))
+
+    seed = jax.random.key_data(key)
+    if not isinstance(seed, jax.core.Tracer):
+        return draw(np.asarray(seed))
+    shapes = {name: jax.ShapeDtypeStruct(spec.shape, np.float32) for name, spec in specs.items()}
+    return jax.pure_callback(draw, shapes, seed, vmap_method="sequential")
+
+
+def train_step(
+    objective: Objective,
+    optimizer: optax.GradientTransformation,
+    key: PRNGKeyArray,
+    state: TrainState,
+    batch: PyTree,
+) -> tuple[TrainState, StepMetrics]:
+    """One update of the weights."""
+
+    def update(
+        key: PRNGKeyArray, state: TrainState, batch: PyTree
+    ) -> tuple[TrainState, StepMetrics]:
+        fixed, context = state.constants
+
+        def loss(params: Weights) -> tuple[Array, StepMetrics]:
+            return objective(fixed | params, key, batch, context)
+
+        (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
+        updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
+        params = optax.apply_updates(state.params, updates)
+        return TrainState(params, opt_state, state.step + 1, state.constants), {
+            "loss": value,
+            **metrics,
+        }
+
+    return with_automatic_axes(update, key, state, batch)
+
+
+def build_trainer(stage: Stage[Result], optimizer: optax.GradientTransformation) -> Trainer:
+    """Returns `init(key) -> state` and `step(key, state, batch) -> state, metrics`.
+
+    Both are pure, and work under `jit` and `scan`. On a mesh, replicate the state and shard each
+    batch by its rows.
+
+    Args:
+        stage: What to train.
+        optimizer: Any Optax optimiser. It sees `state.params`.
+    """
+
+    def init(key: PRNGKeyArray) -> TrainState:
+        specs = stage.objective.specs
+        unknown = {name: spec for name, spec in specs.items() if name not in stage.weights}
+        weights = stage.weights | _draw(unknown, key)
+        params = {name: weights[name] for name, spec in specs.items() if spec.group}
+        constants = stage.constants(weights), stage.context
+        return TrainState(params, optimizer.init(params), jax.device_put(np.int32(0)), constants)
+
+    return Trainer(init, functools.partial(train_step, stage.objective, optimizer))

@@ -1,0 +1,78 @@
+"""The decoder against an enumeration of every rule that it may write."""
+
+import collections
+import itertools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from jaxlogic import functional as F
+from jaxlogic.inference.candidates import SelectionContext, find_candidates, open_choices
+from jaxlogic.inference.decoding import RuleDecoder
+from jaxlogic.nn import Generator, GeneratorConfig
+
+# Atom 3 is false of the row, atom 4 is banned, and atom 5 fills a whole rule.
+TRUTH = np.packbits([1, 1, 1, 0, 1, 1, 1, 0], bitorder="little")
+CONTEXT = SelectionContext(
+    table=None,
+    priors=F.Priors(atom_sizes=jnp.array([0, 1, 1, 1, 1, 2, 1, 1])),
+    usable=jnp.array([0, 1, 1, 1, 0, 1, 1, 1], bool),
+    ranking=jnp.array([6, 3, 4, 2, 5, 1, 7, 0]),
+    bias=jnp.zeros(8),
+)
+RULES = [(0, 0), (5, 0), (1, 0), (2, 0), (6, 0), *itertools.permutations([1, 2, 6], 2)]
+
+
+@pytest.fixture(scope="module")
+def decoder():
+    config = GeneratorConfig(atoms=8, features=3, inputs=2, outputs=2, length=2, width=8)
+    generator, candidates = Generator(config, nnx.Rngs(0)), find_candidates(CONTEXT, TRUTH, None)
+    embeddings, belief = 10 * generator.embed(), jnp.array([0.3, 0.7])
+    return RuleDecoder.begin(generator, embeddings, CONTEXT, candidates, jnp.ones(2), belief)
+
+
+@pytest.fixture(scope="module")
+def probabilities(decoder):
+    logs = jax.jit(jax.vmap(decoder.log_probability))(jnp.array(RULES))
+    return dict(zip(RULES, np.exp(logs).tolist(), strict=True))
+
+
+def test_the_lawful_rules_share_all_the_probability(probabilities):
+    assert sum(probabilities.values()) == pytest.approx(1, abs=1e-5)
+    assert min(probabilities.values()) > 0
+
+
+def test_a_wide_beam_lists_every_rule_from_the_likeliest_down(decoder, probabilities):
+    picks, scores = jax.jit(lambda: decoder.beam(13))()
+    expected = sorted(RULES, key=probabilities.get, reverse=True)
+    assert [*map(tuple, picks.tolist())] == [*expected, (0, 0), (0, 0)]
+    np.testing.assert_allclose(np.exp(scores), [*map(probabilities.get, expected), 0, 0], atol=1e-5)
+
+
+def test_draws_follow_those_probabilities(decoder, probabilities):
+    keys = jax.random.split(jax.random.key(0), 20_000)
+    picks, one_hots = jax.jit(jax.vmap(lambda key: decoder.sample(key, 1.0)))(keys)
+    np.testing.assert_array_equal(one_hots, np.eye(8)[picks])
+    drawn = collections.Counter(map(tuple, picks.tolist()))
+    assert drawn.keys() <= set(RULES)
+    for rule, probability in probabilities.items():
+        assert drawn[rule] / 20_000 == pytest.approx(probability, abs=0.015)
+
+
+@pytest.mark.parametrize(("limit", "atoms"), [(3, [0, 2, 6]), (7, [0, 1, 2, 5, 6, 0, 0])])
+def test_a_limit_keeps_the_most_telling_atoms_that_hold(limit, atoms):
+    candidates = find_candidates(CONTEXT, TRUTH, limit)
+    assert candidates.atoms.tolist() == atoms
+    assert candidates.allowed.tolist() == [atom > 0 for atom in atoms]
+    assert candidates.to_atoms(candidates.to_picks(jnp.array([6, 0]))).tolist() == [6, 0]
+
+
+@pytest.mark.parametrize(
+    ("allowed", "expected"), [([0, 1], [False, True]), ([0, 0], [True, False])]
+)
+def test_a_rule_that_may_not_be_empty_is_so_only_without_any_atom(allowed, expected):
+    picks, sizes = jnp.zeros(2, int), jnp.array([0, 1])
+    assert open_choices(jnp.array(allowed, bool), sizes, picks, 0, False).tolist() == expected

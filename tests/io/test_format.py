@@ -1,0 +1,66 @@
+"""Models of every released format must open, and give what they gave when they were saved."""
+
+import json
+from pathlib import Path
+
+import jax
+import pandas as pd
+import pytest
+
+from jaxlogic import load
+from jaxlogic.analysis import export_function, function_inputs
+from tests.own_code import CODE
+
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+NAMES = ["table", "text", "regression", "steered", "paper", "encoder", "tuned", "custom"]
+
+
+def stored(name):
+    """The rows that were stored with a model, and what the release gave for them."""
+    expected = json.loads((FIXTURES / "format1" / f"{name}.json").read_text("utf-8"))
+    return pd.DataFrame(expected["rows"]), expected
+
+
+def assert_kept(now, then):
+    """Later versions may add fields, and other hardware may round otherwise."""
+    if isinstance(then, dict):
+        for name, value in then.items():
+            assert_kept(now[name], value)
+    elif isinstance(then, list):
+        for pair in zip(now, then, strict=True):
+            assert_kept(*pair)
+    else:
+        assert now == (pytest.approx(then, rel=1e-4, abs=1e-4) if isinstance(then, float) else then)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_format_1(name, tmp_path):
+    model, (X, expected) = load(FIXTURES / "format1" / name, CODE), stored(name)
+    assert_kept(model.explain(X).to_records(), expected["records"])
+    assert_kept(model.steering_, expected["steering"])
+    network = model.backbone_predict if name == "regression" else model.backbone_proba
+    assert_kept(network(X).tolist(), expected["backbone"])
+    model.save(tmp_path / "again")
+    assert_kept(load(tmp_path / "again", CODE).explain(X).to_records(), expected["records"])
+
+    then, now = (
+        json.loads((folder / "manifest.json").read_text())
+        for folder in (FIXTURES / "format1" / name, tmp_path / "again")
+    )
+    assert_kept(now, {key: then[key] for key in then.keys() - {"files", "sha256", "version"}})
+
+
+@pytest.mark.parametrize("name", ["table", "text", "regression", "steered", "paper"])
+def test_format_1_keeps_its_details_and_mixtures(name):
+    expected = json.loads((FIXTURES / "release-0.1.0" / "details.json").read_text("utf-8"))[name]
+    model, X = load(FIXTURES / "format1" / name), stored(name)[0][:4]
+    assert_kept(model.explain(X, details=True).to_records(), expected["details"])
+    if "top" in expected:
+        assert_kept(model.explain(X, top=2).to_records(), expected["top"])
+
+
+def test_the_stored_regressor_is_served_with_its_own_supports():
+    model, (X, expected) = load(FIXTURES / "format1" / "regression"), stored("regression")
+    served = jax.export.deserialize(export_function(model)).call(*function_inputs(model, X))
+    for field in ("support", "prediction"):
+        assert_kept(served[field].tolist(), [record[field] for record in expected["records"]])

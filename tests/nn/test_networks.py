@@ -1,0 +1,63 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from flax import nnx
+
+from jaxlogic import functional as F
+from jaxlogic.nn import ConsequentEstimator, EstimatorConfig, Generator, GeneratorConfig
+from jaxlogic.nn.backbone_network import BackboneConfig, BagConfig, TunedConfig
+from jaxlogic.nn.estimator import Estimate
+from jaxlogic.nn.transformer import BertConfig, LayerConfig
+from jaxlogic.nn.weights import assemble, layout, weights_of
+
+
+@pytest.mark.parametrize("kind", ["gru", "transformer"])
+def test_a_generator_remembers_the_rule_so_far_and_survives_as_plain_weights(kind):
+    config = GeneratorConfig(atoms=5, features=3, inputs=2, outputs=2, width=8, kind=kind)
+    generator = Generator(config, nnx.Rngs(0))
+
+    @jax.jit
+    def second_query(weights, first_atom):
+        network = assemble(config, weights)
+        embeddings = 50 * network.embed()
+        state, _ = network.start(jnp.ones(2), jnp.array([0.3, 0.7]), embeddings.mean(axis=0))
+        state, _ = network.step(state, embeddings[first_atom])
+        return network.step(state, embeddings[4])[1]
+
+    after_one, after_two = (second_query(weights_of(generator), atom) for atom in (1, 2))
+    assert after_one.shape == (8,) and np.abs(after_one - after_two).max() > 0.01
+
+
+def test_the_estimators_loss_by_hand_and_for_a_rule_without_rows():
+    estimator = ConsequentEstimator(
+        EstimatorConfig(atoms=4, features=2, outputs=2, width=4), nnx.Rngs(0)
+    )
+    estimator.log_sigmas[...] = jnp.log(jnp.array([0.1, 1.0, 0.5]))
+
+    def stats(rows, share, leak):
+        outcome = jnp.array([share, 1 - share])
+        return F.RuleStats(
+            jnp.float32(rows), jnp.float32(rows), outcome, jnp.float32(leak), outcome
+        )
+
+    guess = Estimate(jnp.array([0.6, 0.4]), jnp.log(0.1), jnp.float32(0.5))
+    base, constant = stats(100, 0.5, 0.2), np.log(0.1 * 0.5)
+    expected = (0.2 / 0.1) ** 2 / 2 + np.log(2) ** 2 / 2 + (0.25 / 0.5) ** 2 / 2 + constant
+    assert estimator.loss(guess, stats(20, 0.8, 0.05), base) == pytest.approx(expected, rel=1e-5)
+    expected = np.log(10) ** 2 / 2 + constant
+    assert estimator.loss(guess, stats(0, 0.0, 0.0), base) == pytest.approx(expected, rel=1e-5)
+    assert estimator.uncertainties()["sigma_leak"] == pytest.approx(0.5)
+
+
+def test_weights_are_grouped_by_the_kind_of_module_that_owns_them():
+    layer = LayerConfig(width=16, heads=2, inner=8)
+    bert = BertConfig(layer=layer, depth=3, vocabulary=9, positions=8, first_position=0)
+    parts = TunedConfig(encoder=bert, precision="float32"), BagConfig(terms=8, width=4, dropout=0)
+    specs = layout(BackboneConfig(parts=parts, outputs=2)).specs
+    stacked = specs["parts/0/encoder/stack/layers/query/kernel"]
+    assert (stacked.group, stacked.shape, stacked.spread) == ("pretrained", (3, 16, 16), 0.25)
+    groups = [
+        specs[name].group for name in ("parts/1/terms/embedding", "parts/1/rarity", "head/bias")
+    ]
+    assert groups == ["terms", None, "dense"]

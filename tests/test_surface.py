@@ -1,0 +1,60 @@
+"""A program written against a release keeps working, and the package keeps its shape."""
+
+import collections
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from tests import surface
+
+ROOT = Path(__file__).parents[1]
+RELEASED = json.loads((ROOT / "tests/fixtures/release-0.1.0/surface.json").read_text())
+# `Priors()` had other defaults than a model, which was a fault.
+CORRECTED = {("jaxlogic.functional.Priors", name) for name in ("gamma", "dissent_cost", "balance")}
+
+
+@pytest.fixture(scope="module")
+def current():
+    return surface.describe()
+
+
+def assert_callable_as_before(path, now, then):
+    def positional(parameters):
+        return [name for name, kind, _ in parameters if kind.startswith("POSITIONAL")]
+
+    def plain(default):
+        return default and re.sub(" at 0x[0-9a-f]+", "", default)
+
+    assert positional(now)[: len(positional(then))] == positional(then), path
+    defaults = {name: plain(default) for name, _, default in now}
+    for name, _, default in then:
+        assert name in defaults, (path, name)
+        assert default is None or defaults[name] == plain(default) or (path, name) in CORRECTED
+    added = defaults.keys() - {name for name, _, _ in then}
+    assert all(defaults[name] is not None for name in added), f"{path} needs a new argument"
+
+
+def test_released_calls_take_their_arguments_as_before(current):
+    for path, then in RELEASED["calls"].items():
+        assert_callable_as_before(path, current["calls"][path], then)
+
+
+def test_released_classes_keep_their_methods_and_fields(current):
+    for path, members in RELEASED["classes"].items():
+        for name, then in members.items():
+            assert name in current["classes"][path], (path, name)
+            if then is not None:
+                assert_callable_as_before(f"{path}.{name}", current["classes"][path][name], then)
+
+
+def test_released_flags_and_settings_remain(current):
+    for command, flags in RELEASED["commands"].items():
+        assert set(flags) <= set(current["commands"][command])
+    assert set(RELEASED["settings"]) <= set(current["settings"])
+
+
+def test_no_module_name_stands_twice():
+    names = collections.Counter(path.stem for path in ROOT.glob("jaxlogic/**/[a-z]*.py"))
+    assert [name for name, count in names.items() if count > 1] == []
