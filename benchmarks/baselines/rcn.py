@@ -16,7 +16,7 @@ from jaxlogic.training import Stage
 from jaxlogic.training.loop import Runner
 from jaxlogic.training.objectives import prediction_loss
 from jaxlogic.training.optimizer import OptimizerConfig
-from jaxlogic.training.schedule import Schedule, epoch_shape, shuffled
+from jaxlogic.training.schedule import Schedule, batch_rows, epoch_shape, passes
 
 Rule = frozenset[tuple[int, float, bool]]  # Each test: the feature, a threshold, whether above it.
 
@@ -127,7 +127,9 @@ class Rcn:
         settings, rows = runner.settings, np.flatnonzero(~held)
         examples = vectors, packed_truth(self.rules, features), targets
         shape = epoch_shape(
-            len(rows), max(settings.backbone.batch_size, 512), settings.max_steps, 1
+            len(rows),
+            batch_rows(len(rows), max(settings.backbone.batch_size, 512), 1),
+            settings.max_steps,
         )
 
         def finish(params: Weights) -> Rcn:
@@ -148,7 +150,7 @@ class Rcn:
             validate=validate,
         )
         schedule = Schedule(
-            draw=lambda rng, rows: [shuffled(rng, rows, shape)],
+            draw=passes(shape),
             optimizer=OptimizerConfig(1e-3),
             epochs=settings.backbone.epochs,
         )

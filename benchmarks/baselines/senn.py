@@ -21,7 +21,7 @@ from jaxlogic.training import Stage
 from jaxlogic.training.loop import Runner
 from jaxlogic.training.objectives import label_loss, prediction_loss
 from jaxlogic.training.optimizer import OptimizerConfig
-from jaxlogic.training.schedule import Schedule, epoch_shape, shuffled
+from jaxlogic.training.schedule import Schedule, batch_rows, epoch_shape, passes
 
 STABILITIES = (0.0, 1e-4, 1e-2, 1.0)
 
@@ -92,7 +92,7 @@ class Senn:
     ) -> tuple[Weights, float]:
         """Trains end to end. Returns the best epoch's weights, and their loss on the `held` rows."""
         settings, own, rows = runner.settings, runner.settings.backbone, np.flatnonzero(~held)
-        shape = epoch_shape(len(rows), own.batch_size, settings.max_steps, 1)
+        shape = epoch_shape(len(rows), batch_rows(len(rows), own.batch_size, 1), settings.max_steps)
 
         def validate(params: Weights) -> float:
             return prediction_loss(
@@ -116,7 +116,7 @@ class Senn:
         weights = runner.train(
             stage,
             Schedule(
-                draw=lambda rng, rows: [shuffled(rng, rows, shape)],
+                draw=passes(shape),
                 optimizer=optimizer,
                 epochs=own.epochs,
             ),

@@ -86,7 +86,7 @@ class EstimatorSettings:
     """The consequent estimator, and the rules that it is first fitted on."""
 
     kind: Literal["perceptron", "transformer"] = "perceptron"
-    width: Count = 64
+    width: Count = 32
     depth: Count = 6
     heads: Count = 8
     sampling: Literal["rows", "balanced"] = "rows"
@@ -96,7 +96,7 @@ class EstimatorSettings:
     rules_per_length: Count = 4096
     learning_rate: Positive = 4e-3
     batch_size: Count = 256
-    epochs: Count = 4
+    epochs: Whole | Auto = "auto"
 
 
 @dataclass(frozen=True)
@@ -104,23 +104,25 @@ class GeneratorSettings:
     """The network that proposes rules, and its training."""
 
     kind: Literal["gru", "transformer"] = "gru"
-    width: Count = 96
+    width: Count = 48
     depth: Count = 1
     heads: Count = 4
     hints: bool = True
     allow_empty: bool = True
     prune: bool = True
     objective: Literal["cost", "likelihood"] = "cost"
-    beam_width: Annotated[int, Range(1, 64)] = 5
+    beam_width: Annotated[int, Range(1, 64)] = 4
     rows: Count = 16_384
-    teacher_epochs: Whole = 7
+    teacher_rows: Count = 4096
+    teacher_epochs: Whole = 6
     teacher_learning_rate: Positive = 1e-2
     epochs: Whole = 1
-    learning_rate: Positive = 3e-4
+    learning_rate: Positive = 3e-3
     batch_size: Count = 128
     samples: Count = 1
     temperature: Positive = 3.0
-    imitation: Weight = 0.05
+    contenders: Annotated[int, Range(1, 64)] = 4
+    imitation: Weight = 1.0
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,35 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
-from jaxlogic.functional import sample_atom
+from jaxlogic.functional.sampler import relaxed_argmax
 from jaxlogic.inference.candidates import Candidates, SelectionContext, open_choices
 from jaxlogic.nn import Generator
 
 RULED_OUT = -1e9  # Finite, so that sums and gradients stay so.
 Picks = Int[Array, " length"]
+
+
+class Draw(NamedTuple):
+    """A sampled rule.
+
+    Attributes:
+        picks: Its atoms, as positions among the candidates.
+        one_hots: The same, with the straight-through gradient.
+        log_p: At each step, every candidate's log probability.
+        scores: Those plus the Gumbel noise, of which the largest won; `RULED_OUT` for no choice.
+    """
+
+    picks: Picks
+    one_hots: Float[Array, "length candidates"]
+    log_p: Float[Array, "length candidates"]
+    scores: Float[Array, "length candidates"]
+
+    def contenders(
+        self, count: int
+    ) -> tuple[Int[Array, "length count"], Bool[Array, "length count"]]:
+        """At each step, the winner and the runners-up, and which of them were a choice at all."""
+        scores, picks = jax.lax.top_k(self.scores, count)
+        return picks, scores > RULED_OUT / 2
 
 
 class RuleDecoder(NamedTuple):
@@ -94,30 +117,23 @@ class RuleDecoder(NamedTuple):
         (_, _, picks, scores), _ = jax.lax.scan(step, start, jnp.arange(self.length))
         return jnp.where(scores[:, None] > RULED_OUT / 2, picks, 0), scores
 
-    def sample(
-        self, key: PRNGKeyArray, temperature: Array
-    ) -> tuple[Picks, Float[Array, "length candidates"]]:
-        """Draws a rule: its picks, and their one-hots, which carry the gradient."""
+    def sample(self, key: PRNGKeyArray, temperature: Array, taught: Picks | None = None) -> Draw:
+        """Draws a rule. Where `taught` has a pick, and not -1, the draw has no other choice."""
+        places, positions = jnp.arange(len(self.allowed)), jnp.arange(self.length)
 
-        def step(written: PyTree, position: Array) -> tuple[PyTree, Array]:
-            state, previous, picks = written
+        def step(written: PyTree, given: PyTree) -> tuple[PyTree, tuple[Array, Array, Array]]:
+            (state, previous, picks), (position, forced, noise) = written, given
             state, log_p, choices = self._next(state, previous, picks, position)
-            draw = jax.random.fold_in(key, position)
-            one_hot = sample_atom(draw, log_p, choices, temperature=temperature)
-            pick = jnp.argmax(one_hot).astype(jnp.int32)
-            picks = jnp.where(jnp.arange(self.length) == position, pick, picks)
-            return (state, one_hot @ self.embeddings, picks), one_hot
+            choices = jnp.where(forced < 0, choices, places == forced)
+            one_hot = relaxed_argmax(log_p + noise, choices, temperature)
+            scores = jnp.where(choices, jax.lax.stop_gradient(log_p) + noise, RULED_OUT)
+            picks = jnp.where(positions == position, jnp.argmax(scores).astype(jnp.int32), picks)
+            return (state, one_hot @ self.embeddings, picks), (one_hot, log_p, scores)
 
+        forced = jnp.full(self.length, -1) if taught is None else taught
+        noise = jax.random.gumbel(key, (self.length, len(places)), self.first.dtype)
         start = self.state, self.first, jnp.zeros(self.length, jnp.int32)
-        (_, _, picks), one_hots = jax.lax.scan(step, start, jnp.arange(self.length))
-        return picks, one_hots
-
-    def log_probability(self, picks: Picks) -> Float[Array, ""]:
-        """The log probability of writing these picks, in this order."""
-        positions = jnp.arange(self.length)
-        previous = jnp.concatenate([self.first[None], self.embeddings[picks[:-1]]])
-        _, queries = jax.lax.scan(self.generator.step, self.state, previous)
-        so_far = jnp.where(positions[None, :] < positions[:, None], picks[None, :], 0)
-        choices = jax.vmap(self._choices)(so_far, positions)
-        log_p = jax.nn.log_softmax(jnp.where(choices, queries @ self.embeddings.T, RULED_OUT))
-        return (log_p * jax.nn.one_hot(picks, log_p.shape[1])).sum()
+        (_, _, picks), (one_hots, log_p, scores) = jax.lax.scan(
+            step, start, (positions, forced, noise)
+        )
+        return Draw(picks=picks, one_hots=one_hots, log_p=log_p, scores=scores)

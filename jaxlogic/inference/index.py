@@ -9,6 +9,7 @@ from jaxlogic.atoms import bits
 from jaxlogic.data.splits import sample_rows
 from jaxlogic.functional import CountTable, count_table
 from jaxlogic.functional.kernels import WORD
+from jaxlogic.runtime.programs import Program
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,12 @@ def _slots(rows: Rows, group_words: int, words: int) -> tuple[np.ndarray, np.nda
     return slots, np.pad(word_strata, (0, len(slots) // WORD - len(word_strata)), mode="edge")
 
 
+def index_words(strata: np.ndarray) -> int:
+    """The words of an index, rounded up so that tables of about one length share their programs."""
+    needed = len(strata) // WORD + int(strata.max()) + 1
+    return bits.bucket(needed, 32) if needed < 4096 else -(-needed // 256) * 256
+
+
 @dataclass(frozen=True)
 class RowIndex:
     """All training rows in slots, sorted by stratum and belief; each word has one stratum.
@@ -72,10 +79,7 @@ class RowIndex:
     @classmethod
     def of(cls, rows: Rows) -> "RowIndex":
         """Sorts and packs the rows."""
-        needed = len(rows.strata) // WORD + int(rows.strata.max()) + 1
-        slots, word_strata = _slots(
-            rows, 1, bits.bucket(needed, 32) if needed < 4096 else -(-needed // 256) * 256
-        )
+        slots, word_strata = _slots(rows, 1, index_words(rows.strata))
         atom_bits = bits.to_atom_bits(rows.truth, slots)
         return cls(atom_bits, word_strata, slots, rows.targets[slots], rows.beliefs[slots])
 
@@ -133,6 +137,14 @@ class RowIndex:
         return make_count_table(sample, np.bincount(strata), len(sample.strata), class_weights)
 
 
+_count_table = Program(
+    lambda depth, atom_bits, targets, beliefs, weights, class_weights: count_table(
+        atom_bits, targets, beliefs, weights, class_weights=class_weights, depth=depth
+    ),
+    static=1,
+)
+
+
 def make_count_table(
     sample: Rows, totals: np.ndarray, capacity: int, class_weights: tuple[float, ...] | None
 ) -> CountTable:
@@ -149,13 +161,13 @@ def make_count_table(
     slots, _ = _slots(sample, depth, groups * depth)
     weights = totals / np.maximum(np.bincount(sample.strata, minlength=len(totals)), 1)
     targets = sample.targets[slots]
-    return count_table(
+    return _count_table(
+        depth,
         bits.to_atom_bits(sample.truth, slots).astype(np.uint32),
         targets[:, None].astype(np.float32)
         if outputs == 1
         else np.eye(outputs, dtype=np.float32)[targets],
         sample.beliefs[slots],
         np.where(slots >= 0, weights[sample.strata[slots]], 0).astype(np.float32),
-        class_weights=None if class_weights is None else np.array(class_weights, np.float32),
-        depth=depth,
+        None if class_weights is None else np.array(class_weights, np.float32),
     )

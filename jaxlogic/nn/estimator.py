@@ -35,7 +35,7 @@ class EstimatorConfig:
     atoms: int
     features: int
     outputs: int
-    width: int = 64
+    width: int = 32
     kind: Literal["perceptron", "transformer"] = "perceptron"
     depth: int = 6
     heads: int = 8

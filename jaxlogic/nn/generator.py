@@ -38,7 +38,7 @@ class GeneratorConfig:
     inputs: int
     outputs: int
     length: int = 4
-    width: int = 96
+    width: int = 48
     kind: Literal["gru", "transformer"] = "gru"
     depth: int = 1
     heads: int = 4

@@ -25,7 +25,8 @@ def compiler_options() -> dict[str, Any]:
 class Program:
     """`jax.jit` with our compiler options, which change nothing else in the caller's process.
 
-    XLA takes options on an outermost `jit` alone, so traced code calls the plain `function`.
+    XLA takes options on an outermost `jit` alone. So public kernels, and whatever an export traces, are
+    plain functions, of which the callers in this library make programs.
     """
 
     def __init__(
@@ -45,4 +46,7 @@ class Program:
         )
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.jitted(*arguments)
+        if jax.sharding.get_abstract_mesh().empty:
+            return self.jitted(*arguments)
+        with jax.set_mesh(None):  # The caller's mesh is for the caller's own arrays.
+            return self.jitted(*arguments)

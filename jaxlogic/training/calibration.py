@@ -31,6 +31,11 @@ def count_rules(context: SelectionContext, rules: np.ndarray) -> RuleStats:
     return map_steps(rule_stats, (), (context.table,), rules, 1024, steps=1)
 
 
+def empty_rule(context: SelectionContext, length: int) -> RuleStats:
+    """The statistics of all rows of the context's table."""
+    return take(count_rules(context, np.zeros((1, length), np.int32)), np.array(0))
+
+
 def sharpen(beliefs: np.ndarray, factor: float) -> np.ndarray:
     """The beliefs whose logits are `factor` times as large."""
     return beliefs if factor == 1 else softmax(factor * np.log(np.maximum(beliefs, 1e-30)), axis=1)
@@ -78,7 +83,7 @@ def fit_smoothing(
     The context's table must not hold the rows.
     """
     # Pseudo-rows that rival the data would leave the leak no say.
-    most = count_rules(context, np.zeros((1, search.max_length), np.int32)).support[0] / 10
+    most = empty_rule(context, search.max_length).support / 10
     options = (
         [m for m in PSEUDO_ROWS if m <= most]
         if settings.pseudo_rows == "auto"

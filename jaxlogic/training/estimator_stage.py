@@ -9,7 +9,7 @@ from jaxlogic.errors import InputError
 from jaxlogic.inference.candidates import SelectionContext
 from jaxlogic.inference.counter import distinct_rules
 from jaxlogic.runtime.blocks import take
-from jaxlogic.training.calibration import count_rules
+from jaxlogic.training.calibration import count_rules, empty_rule
 from jaxlogic.training.draft import Draft
 from jaxlogic.training.objectives import EstimatorLoss
 from jaxlogic.training.schedule import shuffled
@@ -54,7 +54,7 @@ def balanced_rules(
     A rule belongs to its commonest class, or to its side of the mean target. Where a class has
     too few rules of a length, they repeat.
     """
-    total = float(count_rules(context, np.zeros((1, padded), np.int32)).rows[0])
+    total = float(empty_rule(context, padded).rows)
     fewest, most = min(own.min_rows, total / 20), own.max_share * total
     sample = []
     for length in range(1, padded + 1):
@@ -97,7 +97,7 @@ def estimator_stage(draft: Draft) -> Stage[Draft]:
         name="estimator",
         objective=EstimatorLoss(predictor.fitted.estimator_config),
         weights=weights,
-        context=take(count_rules(context, np.zeros_like(rules[:1])), np.array(0)),
+        context=empty_rule(context, length),
         rows=np.arange(len(rules)),
         batch=lambda rows: take(counted, rows),
         finish=lambda params: draft.with_networks(estimator=weights | params),

@@ -5,19 +5,20 @@ import dataclasses
 import jax
 import numpy as np
 
+from jaxlogic.data.training_set import named_rng
 from jaxlogic.errors import InputError
 from jaxlogic.inference.index import RowIndex
 from jaxlogic.inference.predictor import Predictor, make_search
 from jaxlogic.inference.selectors import EncodedRows
 from jaxlogic.nn.layers import standardiser
-from jaxlogic.nn.weights import Weights, prefixed, under
+from jaxlogic.nn.weights import Weights, draw_weights, layout, prefixed, under
 from jaxlogic.runtime.blocks import take
 from jaxlogic.training.backbone_stage import labelled_batch, network_of
+from jaxlogic.training.calibration import empty_rule
 from jaxlogic.training.draft import Draft, index_rows
 from jaxlogic.training.objectives import (
     GeneratorContext,
-    GumbelLoss,
-    ImitationLoss,
+    GeneratorLoss,
     LikelihoodLoss,
     prediction_loss,
 )
@@ -37,82 +38,104 @@ def generator_weights(draft: Draft) -> Weights:
     return predictor.fitted.generator or constants
 
 
+def with_untrained_generator(draft: Draft) -> Draft:
+    """The draft with a generator whose weights are drawn from the seed."""
+    specs = layout(draft.indexed()[0].fitted.generator_config).specs
+    drawn = draw_weights(specs, named_rng(draft.settings.random_state, "generator"))
+    return draft.with_networks(generator=drawn | generator_weights(draft))
+
+
 def _split(draft: Draft) -> tuple[np.ndarray, EncodedRows]:
     """The positions in the sample that the generator learns from, and the last few, which judge it."""
     _, encoded = draft.indexed()
-    rows = len(encoded.truth)
-    spared = int(np.clip(rows // 10, 1, _VALIDATED_ROWS))
-    learned = min(draft.settings.generator.rows, max(rows - spared, 1))
-    return np.arange(learned), take(encoded, slice(-spared, None))
+    return np.arange(learned_rows(draft)), take(encoded, slice(-_spared_rows(draft), None))
+
+
+def _spared_rows(draft: Draft) -> int:
+    return int(np.clip(len(draft.sample) // 10, 1, _VALIDATED_ROWS))
+
+
+def learned_rows(draft: Draft) -> int:
+    """How many rows of the sample the generator learns from."""
+    return min(draft.settings.generator.rows, max(len(draft.sample) - _spared_rows(draft), 1))
 
 
 def _context(draft: Draft) -> GeneratorContext:
-    own = draft.settings.generator
-    temperature, imitation = jax.device_put(
-        (np.float32(own.temperature), np.float32(own.imitation))
+    own, selection = draft.settings.generator, draft.indexed()[0].context
+    base, temperature, imitation = jax.device_put(
+        (
+            empty_rule(selection, draft.settings.max_length),
+            np.float32(own.temperature),
+            np.float32(own.imitation),
+        )
     )
-    return GeneratorContext(draft.indexed()[0].context, temperature, imitation)
+    return GeneratorContext(selection, base, temperature, imitation)
 
 
-def imitation_stage(draft: Draft) -> Stage[Draft]:
-    """The generator learns to write the rules that the exact search finds. This runs that search."""
-    (predictor, encoded), weights, (rows, _) = (
-        draft.indexed(),
-        generator_weights(draft),
-        _split(draft),
-    )
-    taught, _ = make_search(predictor.fitted, 1).choose(predictor.context, {}, take(encoded, rows))
-    draft = dataclasses.replace(draft, taught=taught)
-    return Stage(
-        name="imitation",
-        objective=ImitationLoss(
-            generator=predictor.fitted.generator_config,
-            max_candidates=predictor.selector.max_candidates,
-        ),
-        weights=weights,
-        context=predictor.context,
-        rows=rows,
-        batch=lambda rows: take((encoded, taught), rows),
-        finish=lambda params: draft.with_networks(generator=weights | params),
-    )
+def generator_stage(draft: Draft, name: str, rows: np.ndarray) -> Stage[Draft]:
+    """A stage on some rows of the sample: those that the draft has `taught` rules for follow them.
 
-
-def gumbel_stage(draft: Draft) -> Stage[Draft]:
-    """The generator learns from its own straight-through Gumbel draws, through the estimator.
-
-    By default it lowers their cost. With `generator.objective="likelihood"` it is the paper's last
-    stage, in which the backbone and `beta` learn too.
+    The imitation and Gumbel stages differ only in their rows, and so share one compiled program.
     """
-    if draft.settings.generator.objective == "likelihood":
-        return _likelihood_stage(draft)
-    (predictor, encoded), (rows, held) = draft.indexed(), _split(draft)
+    (predictor, encoded), own = draft.indexed(), draft.settings.generator
     fitted = predictor.fitted
     estimator = fitted.estimator or {"embed/vectors": fitted.relevance.vectors}
     weights = prefixed("generator", generator_weights(draft)) | prefixed("estimator", estimator)
+    taught = np.full((len(encoded.truth), draft.settings.max_length), -1, np.int32)
+    if draft.taught is not None:
+        taught[: len(draft.taught)] = draft.taught
 
     def finish(params: Weights) -> Draft:
         both = weights | params
-        return draft.with_networks(under("generator", both), under("estimator", both))
-
-    def validate(params: Weights) -> float:
-        trial, _ = finish(params).indexed()
-        return float(trial.selector.choose(trial.context, trial.generator, held)[1].mean())
+        # The paper's estimator is fitted in its own stage alone.
+        learned = under("estimator", both) if own.objective == "cost" else None
+        return draft.with_networks(under("generator", both), learned)
 
     return Stage(
-        name="gumbel",
-        objective=GumbelLoss(
+        name=name,
+        objective=GeneratorLoss(
             generator=fitted.generator_config,
             estimator=fitted.estimator_config,
-            samples=draft.settings.generator.samples,
+            samples=own.samples,
+            contenders=own.contenders,
             max_candidates=predictor.selector.max_candidates,
         ),
         weights=weights,
         context=_context(draft),
         rows=rows,
-        batch=lambda rows: take((encoded, draft.taught), rows),
+        batch=lambda rows: take((encoded, taught), rows),
         finish=finish,
-        validate=validate,
     )
+
+
+def imitation_stage(draft: Draft) -> Stage[Draft]:
+    """The generator learns to write the rules that the exact search finds. This runs that search."""
+    predictor, encoded = draft.indexed()
+    rows = np.arange(min(draft.settings.generator.teacher_rows, learned_rows(draft)))
+    taught, _ = make_search(predictor.fitted, 1).choose(predictor.context, {}, take(encoded, rows))
+    return generator_stage(dataclasses.replace(draft, taught=taught), "imitation", rows)
+
+
+def gumbel_stage(draft: Draft) -> Stage[Draft]:
+    """The generator learns from its own straight-through Gumbel draws, through the estimator.
+
+    By default it lowers their cost, and keeps some taught rows among the others. With
+    `generator.objective="likelihood"` it is the paper's last stage, in which the backbone and
+    `beta` learn too.
+    """
+    if draft.settings.generator.objective == "likelihood":
+        return _likelihood_stage(draft)
+    rows, held = _split(draft)
+    if draft.taught is not None:
+        # Of few rows all are taught, and the last three quarters then draw for themselves again.
+        draft = dataclasses.replace(draft, taught=draft.taught[: len(rows) // 4])
+    stage = generator_stage(draft, "gumbel", rows)
+
+    def validate(params: Weights) -> float:
+        trial, _ = stage.finish(params).indexed()
+        return float(trial.selector.choose(trial.context, trial.generator, held)[1].mean())
+
+    return dataclasses.replace(stage, validate=validate)
 
 
 def _likelihood_stage(draft: Draft) -> Stage[Draft]:

@@ -1,7 +1,7 @@
 """The one training loop: epochs on one device or a mesh, early stopping, history and checkpoints."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -127,6 +127,24 @@ class Runner:
         self.history.extend(now.history)
         return stage.finish(now.best)
 
+    def _chunks(
+        self, stage: Stage[Result], schedule: Schedule, epoch: int
+    ) -> Iterator[tuple[Any, ...]]:
+        """The last three arguments of `run_epoch`, for each chunk of an epoch."""
+        seed, numbers = np.int32(self._rng(stage).integers(2**31)), self._numbers(schedule, epoch)
+        for rows in schedule.draw(self._rng(stage, epoch), stage.rows):
+            yield numbers, seed, self.put(stage.batch(rows), None, AXIS)
+
+    def compile(self, stage: Stage[Result], schedule: Schedule) -> None:
+        """Compiles the program that `train` would run."""
+        (progress, constants), chunk = (
+            self.start(stage, schedule),
+            next(self._chunks(stage, schedule, 1)),
+        )
+        run_epoch.jitted.lower(
+            stage.objective, schedule.accumulate, self.put(progress), constants, *chunk
+        ).compile()
+
     def run(
         self,
         stage: Stage[Result],
@@ -136,14 +154,14 @@ class Runner:
         constants: PyTree,
     ) -> tuple[Progress, dict[str, float]]:
         """The steps of one epoch, and the means of their metrics."""
-        seed, metrics = np.int32(self._rng(stage).integers(2**31)), []
-        numbers = self._numbers(schedule, epoch)
-        for rows in schedule.draw(self._rng(stage, epoch), stage.rows):
-            batches = self.put(stage.batch(rows), None, AXIS)
+        metrics = []
+        for chunk in self._chunks(stage, schedule, epoch):
             progress, figures = run_epoch(
-                stage.objective, schedule.accumulate, progress, constants, numbers, seed, batches
+                stage.objective, schedule.accumulate, progress, constants, *chunk
             )
             metrics.append(figures)
+            # One chunk is prepared while another runs, and no more, or all would be in memory.
+            jax.block_until_ready(metrics[-2:-1])
         metrics = jax.device_get(metrics)
         names = sorted(metrics[0], key=lambda name: name != "loss")
         return progress, {

@@ -7,14 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from jaxlogic.functional import Priors, RuleStats, rule_stats
+from jaxlogic.functional import Priors, RuleStats, rule_cost, rule_stats
 from jaxlogic.functional.priors import consequent, form_cost, record_cost
 from jaxlogic.functional.sampler import straight_through
-from jaxlogic.functional.statistics import empty_rule_stats
 from jaxlogic.inference.candidates import Candidates, SelectionContext, find_candidates
-from jaxlogic.inference.decoding import RuleDecoder
+from jaxlogic.inference.decoding import Draw, RuleDecoder
 from jaxlogic.inference.selectors import EncodedRows
 from jaxlogic.nn import EstimatorConfig, GeneratorConfig
 from jaxlogic.nn.backbone_network import BackboneConfig
@@ -32,6 +31,8 @@ from jaxlogic.training.trainer import StepMetrics
 
 # The cost of each factor of e by which a draw falls short of the minimum support.
 SUPPORT_PENALTY = 0.1
+# Contenders whose costs differ by less than about this are taught alike.
+COST_RESOLUTION = 0.002
 Loss = tuple[Float[Array, ""], StepMetrics]
 
 
@@ -96,106 +97,106 @@ class GeneratorContext(NamedTuple):
 
     Attributes:
         selection: The table and the priors.
+        base: The statistics of the empty rule.
         temperature: Of the Gumbel-softmax gradient.
-        imitation: The weight of the teacher's rules beside the cost of the draws.
+        imitation: The weight of what is taught, beside the cost of the draws.
     """
 
     selection: SelectionContext
+    base: RuleStats
     temperature: Float[Array, ""]
     imitation: Float[Array, ""]
 
 
 @dataclass(frozen=True, kw_only=True)
-class ImitationLoss:
-    """Cross-entropy on the rules that the search found."""
+class GeneratorLoss:
+    """The loss of the imitation and Gumbel stages, on rows that each have a taught rule or -1s.
 
-    generator: GeneratorConfig
-    max_candidates: int | None
+    A taught row pays the cross-entropy of its rule. Any other row draws a rule and pays its cost:
+    exact counts forward, and the estimator's gradient backward. That gradient is only a tangent,
+    so at each step the draw's runners-up are also counted in the winner's place, and the cheapest
+    is taught as the search's rule would be.
 
-    @property
-    def specs(self) -> dict[str, WeightSpec]:
-        return layout(self.generator).specs
-
-    def __call__(
-        self, weights: Weights, key: PRNGKeyArray, batch: PyTree, context: SelectionContext
-    ) -> Loss:
-        generator = assemble(self.generator, weights)
-        embeddings = generator.embed()
-
-        def loss(row: EncodedRows, rule: Int[Array, " length"]) -> Array:
-            truth, z, belief = map(jnp.asarray, row)
-            candidates = find_candidates(context, truth, self.max_candidates)
-            decoder = RuleDecoder.begin(generator, embeddings, context, candidates, z, belief)
-            return -decoder.log_probability(candidates.to_picks(rule))
-
-        rows, rules = batch
-        return jax.vmap(loss)(rows, rules).mean(), {}
-
-
-@dataclass(frozen=True, kw_only=True)
-class GumbelLoss:
-    """The cost of a sampled rule: exact counts forward, the estimator's gradient backward.
-
-    The estimator goes on learning from the drawn rules. It gets no gradient from the cost, or it
-    would learn to flatter the generator. Where there is a teacher, a little imitation stays in
-    the loss: on the cost alone the generator narrows to one rule, and its beam gets worse.
+    The estimator learns from every rule. It gets no gradient from the cost, or it would learn to
+    flatter the generator.
     """
 
     generator: GeneratorConfig
     estimator: EstimatorConfig
     samples: int
+    contenders: int
     max_candidates: int | None
 
     @property
     def specs(self) -> dict[str, WeightSpec]:
         return _specs(generator=self.generator, estimator=self.estimator)
 
+    def _lesson(
+        self,
+        selection: SelectionContext,
+        base: RuleStats,
+        belief: Array,
+        candidates: Candidates,
+        draw: Draw,
+    ) -> tuple[Float[Array, "length candidates"], RuleStats]:
+        """For each step, the share of each contender in what to teach; and the draw's statistics."""
+        length, choices = draw.log_p.shape
+        picks, is_open = draw.contenders(min(self.contenders, choices))
+        swapped = jnp.where(
+            jnp.eye(length, dtype=bool)[:, None], picks[..., None], draw.picks[None, None]
+        )
+        rules = candidates.to_atoms(swapped).reshape(-1, length)
+        stats = rule_stats(selection.table, rules)
+        costs = jax.vmap(rule_cost, (None, None, 0, 0, None))(
+            selection.priors, belief, rules, stats, base
+        )
+        # Where no contender has enough support, all are alike, and nothing is learned.
+        costs = jnp.minimum(costs, 1e3).reshape(picks.shape)
+        shares = jax.nn.softmax(-costs / COST_RESOLUTION, where=is_open)
+        lesson = (shares[..., None] * jax.nn.one_hot(picks, choices)).sum(axis=1)
+        return lesson, jax.tree.map(lambda field: field[0], stats)
+
     def __call__(
         self, weights: Weights, key: PRNGKeyArray, batch: PyTree, context: GeneratorContext
     ) -> Loss:
-        selection = context.selection
-        priors, base = selection.priors, empty_rule_stats(selection.table)
+        selection, priors, base = context.selection, context.selection.priors, context.base
         generator = assemble(self.generator, under("generator", weights))
         learner = assemble(self.estimator, under("estimator", weights))
         judge = assemble(self.estimator, jax.lax.stop_gradient(under("estimator", weights)))
         embeddings, learner_embeddings = generator.embed(), learner.embed()
 
-        def draw(
-            key: PRNGKeyArray, decoder: RuleDecoder, candidates: Candidates, belief: Array
-        ) -> tuple[Array, Array]:
-            picks, one_hots = decoder.sample(key, context.temperature)
-            rule = candidates.to_atoms(picks)
-            exact = rule_stats(selection.table, rule)
-            estimate = judge(
-                one_hots @ candidates.gather(jax.lax.stop_gradient(learner_embeddings))
+        def losses(key: PRNGKeyArray, row: EncodedRows, taught: Array) -> StepMetrics:
+            truth, z, belief = map(jnp.asarray, row)
+            candidates = find_candidates(selection, truth, self.max_candidates)
+            decoder = RuleDecoder.begin(generator, embeddings, selection, candidates, z, belief)
+            is_taught = taught[0] >= 0
+            draw = decoder.sample(
+                key, context.temperature, jnp.where(is_taught, candidates.to_picks(taught), -1)
             )
+            lesson, exact = self._lesson(selection, base, belief, candidates, draw)
+
+            judged = jax.lax.stop_gradient(candidates.gather(learner_embeddings))
+            estimate = judge(draw.one_hots @ judged)
             stats = jax.tree.map(straight_through, exact, estimate.to_stats(base))
             cost = record_cost(priors, belief, stats, base)
-            cost += _drawn_form_cost(priors, belief, stats, one_hots, candidates)
+            cost += _drawn_form_cost(priors, belief, stats, draw.one_hots, candidates)
             lack = straight_through(
                 jnp.log(priors.min_support / (exact.support + 0.5)), -estimate.log_coverage
             )
             cost += SUPPORT_PENALTY * jnp.where(exact.support < priors.min_support, lack, 0)
-            return cost, learner.loss(learner(learner_embeddings[rule]), exact, base)
+            guess = learner(learner_embeddings[candidates.to_atoms(draw.picks)])
+            teaches = is_taught | (self.contenders > 1)
+            return {
+                "cost": cost,
+                "imitation_loss": jnp.where(teaches, -(lesson * draw.log_p).sum(), 0),
+                "estimator_loss": learner.loss(guess, exact, base),
+            }
 
-        def losses(key: PRNGKeyArray, row: EncodedRows, taught: Array | None) -> StepMetrics:
-            truth, z, belief = map(jnp.asarray, row)
-            candidates = find_candidates(selection, truth, self.max_candidates)
-            decoder = RuleDecoder.begin(generator, embeddings, selection, candidates, z, belief)
-            keys = jax.random.split(key, self.samples)
-            cost, fit = jax.vmap(lambda key: draw(key, decoder, candidates, belief))(keys)
-            miss = (
-                jnp.zeros(())
-                if taught is None
-                else -decoder.log_probability(candidates.to_picks(taught))
-            )
-            return {"cost": cost, "estimator_loss": fit, "imitation_loss": miss}
-
-        rows, rules = batch
+        rows, rules = jax.tree.map(lambda array: jnp.repeat(array, self.samples, axis=0), batch)
         means = jax.tree.map(
-            jnp.mean, jax.vmap(losses)(jax.random.split(key, len(rows.truth)), rows, rules)
+            jnp.mean, jax.vmap(losses)(jax.random.split(key, len(rules)), rows, rules)
         )
-        loss = means["cost"] + means["estimator_loss"] + context.imitation * means["imitation_loss"]
+        loss = means["cost"] + context.imitation * means["imitation_loss"] + means["estimator_loss"]
         return loss, means | learner.uncertainties()
 
 
@@ -233,14 +234,14 @@ class LikelihoodLoss:
         generator = assemble(self.generator, under("generator", weights))
         estimator = assemble(self.estimator, under("estimator", weights))
         embeddings, judged = generator.embed(), estimator.embed()
-        base, beta = empty_rule_stats(selection.table), jnp.exp(weights["log_beta"])
+        base, beta = context.base, jnp.exp(weights["log_beta"])
 
         def loss(key: PRNGKeyArray, truth: Array, z: Array, belief: Array, target: Array) -> Array:
             candidates = find_candidates(selection, truth, self.max_candidates)
             decoder = RuleDecoder.begin(generator, embeddings, selection, candidates, z, belief)
 
             def draw(key: PRNGKeyArray) -> Array:
-                _, one_hots = decoder.sample(key, context.temperature)
+                one_hots = decoder.sample(key, context.temperature).one_hots
                 stats = estimator(one_hots @ candidates.gather(judged)).to_stats(base)
                 guess = consequent(stats, beta)
                 fit = jnp.log(guess[target]) if guess.size > 1 else -jnp.square(guess[0] - target)

@@ -12,18 +12,23 @@ from jaxlogic.atoms.discovery import discover_atoms
 from jaxlogic.backbones.building import checked_backbone
 from jaxlogic.backbones.neural import NeuralBackbone
 from jaxlogic.data.corpus import Corpus
-from jaxlogic.data.training_set import TrainingSet, named_rng
+from jaxlogic.data.training_set import TrainingSet
 from jaxlogic.errors import InputError
 from jaxlogic.inference.fitted import Code, Fitted
-from jaxlogic.nn.weights import draw_weights, layout
 from jaxlogic.training.backbone_stage import backbone_stage, network_of
 from jaxlogic.training.calibration import calibrate
 from jaxlogic.training.draft import Draft, index_rows, new_draft
 from jaxlogic.training.estimator_stage import estimator_stage
-from jaxlogic.training.generator_stages import generator_weights, gumbel_stage, imitation_stage
+from jaxlogic.training.generator_stages import (
+    gumbel_stage,
+    imitation_stage,
+    with_untrained_generator,
+)
 from jaxlogic.training.loop import Runner, best_epoch
 from jaxlogic.training.progress_bars import progress_bar
-from jaxlogic.training.schedule import backbone_schedule, cosine_schedule, epoch_shape
+from jaxlogic.training.rehearsal import compiling_ahead
+from jaxlogic.training.schedule import backbone_schedule, estimator_epochs, generator_schedule
+from jaxlogic.training.trainer import Stage
 
 EPOCHS_WITHOUT_VALIDATION = 8
 
@@ -62,17 +67,16 @@ def fit(
     if checkpoints := runner.checkpoints:
         runner.agreed(lambda: checkpoints.open(_fingerprint(draft)))
 
-    if isinstance(draft.backbone, NeuralBackbone):
-        draft = _train_backbone(runner, draft)
-    with progress_bar("calibration", 1, runner.verbose):
-        draft = calibrate(draft)
-    if isinstance(draft.backbone, NeuralBackbone):
-        draft = _refit_backbone(runner, draft)
-    draft = index_rows(draft)
-    if settings.selector == "generator":
-        draft = _train_generator(
-            runner, draft.with_networks(estimator=donor.estimator if donor else None)
-        )
+    with compiling_ahead(runner, draft):
+        if isinstance(draft.backbone, NeuralBackbone):
+            draft = _train_backbone(runner, draft)
+        with progress_bar("calibration", 1, runner.verbose):
+            draft = calibrate(draft)
+        if isinstance(draft.backbone, NeuralBackbone):
+            draft = _refit_backbone(runner, draft)
+        draft = index_rows(draft)
+        if settings.selector == "generator":
+            draft = _train_generator(runner, draft, donor)
     return replace(draft.finished(), history=tuple(runner.history))
 
 
@@ -98,49 +102,27 @@ def _refit_backbone(runner: Runner, draft: Draft) -> Draft:
     return runner.train(stage, replace(schedule, epochs=min(epochs, schedule.epochs)))
 
 
-def _train_generator(runner: Runner, draft: Draft) -> Draft:
+def _train_generator(runner: Runner, draft: Draft, donor: Fitted | None) -> Draft:
     settings, own = draft.settings, draft.settings.generator
 
-    def shape(rows: np.ndarray, batch_size: int) -> tuple[int, int]:
-        return epoch_shape(len(rows), batch_size, settings.max_steps, runner.devices)
+    def train(stage: Stage[Draft]) -> Draft:
+        return runner.train(
+            stage, generator_schedule(draft, stage.name, len(stage.rows), runner.devices)
+        )
 
+    if donor:
+        draft = draft.with_networks(estimator=donor.estimator)
     if own.teacher_epochs:
         with progress_bar("search as teacher", 1, runner.verbose):
             stage = imitation_stage(draft)
-        size = shape(stage.rows, own.batch_size)
-        draft = runner.train(
-            stage, cosine_schedule(size, own.teacher_epochs, own.teacher_learning_rate, 0.05)
-        )
-    if not own.epochs:
-        specs = layout(draft.indexed()[0].fitted.generator_config).specs
-        return draft.with_networks(
-            draw_weights(specs, named_rng(settings.random_state, "generator"))
-            | generator_weights(draft)
-        )
-    if not draft.indexed()[0].fitted.estimator:
-        stage, fitting = estimator_stage(draft), settings.estimator
-        draft = runner.train(
-            stage,
-            cosine_schedule(
-                shape(stage.rows, fitting.batch_size), fitting.epochs, fitting.learning_rate
-            ),
-        )
-    stage = gumbel_stage(draft)
-    if own.objective == "cost":
-        stage = stage if own.epochs > 1 else replace(stage, validate=None)
-        return runner.train(
-            stage, cosine_schedule(shape(stage.rows, own.batch_size), own.epochs, own.learning_rate)
-        )
-    paced = replace(
-        settings.backbone,
-        learning_rate=own.learning_rate,
-        batch_size=own.batch_size,
-        epochs=own.epochs,
-    )
-    schedule = backbone_schedule(
-        draft, paced, replace(settings.text, epochs=own.epochs), runner.devices
-    )
-    return runner.train(stage, replace(schedule, patience=None))
+        draft = train(stage)
+    if own.epochs and estimator_epochs(settings) and not donor:
+        draft = train(estimator_stage(draft))
+    if own.epochs:
+        stage = gumbel_stage(draft)
+        has_choice = own.epochs > 1  # Of a single epoch there is no best one to find.
+        return train(stage if has_choice else replace(stage, validate=None))
+    return draft if own.teacher_epochs else with_untrained_generator(draft)
 
 
 def _fingerprint(draft: Draft) -> str:

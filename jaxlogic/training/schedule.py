@@ -1,18 +1,17 @@
 """The batches, epochs and learning rates with which `fit` trains a stage."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jaxlogic.atoms.bits import bucket
 from jaxlogic.backbones.encoder import length_buckets
 from jaxlogic.backbones.neural import NeuralBackbone
-from jaxlogic.config import BackboneSettings, TextSettings
+from jaxlogic.config import BackboneSettings, Settings, TextSettings
 from jaxlogic.training.draft import Draft
 from jaxlogic.training.optimizer import OptimizerConfig
 
-MIN_STEPS = 16
+CHUNK_STEPS = 16
 SCAN_STEPS = 2  # Updates on texts of one length in a row, when an encoder is fine-tuned.
 
 
@@ -44,23 +43,37 @@ def shuffled(rng: np.random.Generator, rows: np.ndarray, shape: tuple[int, ...])
     return np.concatenate(passes)[:needed].reshape(shape)
 
 
-def epoch_shape(rows: int, batch_size: int, max_steps: int | None, devices: int) -> tuple[int, int]:
-    """Steps and batch size of an epoch: about one pass, more on small and less on large data."""
-    size = min(batch_size, max(32, 1 << (rows // 32).bit_length()))
-    size += -size % devices
-    steps = bucket(rows // size, MIN_STEPS)
-    return min(steps, max_steps or steps), size
+def batch_rows(rows: int, most: int, devices: int) -> int:
+    """The size of a batch: smaller on small data, and such that each device gets an equal part."""
+    size = min(most, max(32, 1 << (rows // 32).bit_length()))
+    return size + -size % devices
+
+
+def epoch_shape(rows: int, batch_size: int, max_steps: int | None) -> tuple[int, int, int]:
+    """The chunks, their steps and the batch size of about one pass; less on large data.
+
+    One chunk is compiled, so that data of any length shares a program.
+    """
+    steps = min(CHUNK_STEPS, max_steps or CHUNK_STEPS)
+    chunks = max(round(rows / batch_size / steps), 1)
+    return min(chunks, max_steps // steps) if max_steps else chunks, steps, batch_size
+
+
+def passes(
+    shape: tuple[int, int, int],
+) -> Callable[[np.random.Generator, np.ndarray], list[np.ndarray]]:
+    """A `Schedule.draw` that shuffles the rows into epochs of one shape."""
+    return lambda rng, rows: list(shuffled(rng, rows, shape))
 
 
 def cosine_schedule(
-    shape: tuple[int, int], epochs: int, learning_rate: float, weight_decay: float = 0.0
+    shape: tuple[int, int, int], epochs: int, learning_rate: float, weight_decay: float = 0.0
 ) -> Schedule:
     """Epochs of one shape, over which the rate falls to zero."""
-    return Schedule(
-        draw=lambda rng, rows: [shuffled(rng, rows, shape)],
-        optimizer=OptimizerConfig(learning_rate, weight_decay, decay_steps=epochs * shape[0]),
-        epochs=epochs,
+    optimizer = OptimizerConfig(
+        learning_rate, weight_decay, decay_steps=epochs * shape[0] * shape[1]
     )
+    return Schedule(draw=passes(shape), optimizer=optimizer, epochs=epochs)
 
 
 def backbone_schedule(
@@ -69,15 +82,15 @@ def backbone_schedule(
     """The schedule of a backbone: by `text` if it fine-tunes an encoder, and otherwise by `own`."""
     if isinstance(draft.backbone, NeuralBackbone) and draft.backbone.fine_tunes:
         return _fine_tuning_schedule(draft, draft.backbone, own, text, devices)
-    # The shape follows from all rows, so that training on them all later compiles nothing.
-    shape = epoch_shape(len(draft.held), own.batch_size, draft.settings.max_steps, devices)
+    rows = len(draft.held)
+    shape = epoch_shape(rows, batch_rows(rows, own.batch_size, devices), draft.settings.max_steps)
     return Schedule(
-        draw=lambda rng, rows: [shuffled(rng, rows, shape)],
+        draw=passes(shape),
         optimizer=OptimizerConfig(
             learning_rate=own.learning_rate,
             weight_decay=own.weight_decay,
             # Averaging the weights does the work of a decaying rate, without knowing when to end.
-            memory=1 - 0.5 / shape[0],
+            memory=1 - 0.5 / (shape[0] * shape[1]),
             term_decay=text.bag_weight_decay,
         ),
         epochs=own.epochs,
@@ -118,3 +131,38 @@ def _fine_tuning_schedule(
         patience=own.patience,
         accumulate=text.accumulate,
     )
+
+
+def generator_schedule(draft: Draft, name: str, rows: int, devices: int) -> Schedule:
+    """The schedule of the imitation, estimator or Gumbel stage on so many examples."""
+    settings, own, fitting = draft.settings, draft.settings.generator, draft.settings.estimator
+    if name == "estimator":
+        shape = epoch_shape(rows, batch_rows(rows, fitting.batch_size, devices), settings.max_steps)
+        return cosine_schedule(shape, estimator_epochs(settings), fitting.learning_rate)
+    # Both stages have batches of one size, so that they share their program.
+    shape = epoch_shape(
+        rows, batch_rows(len(draft.sample), own.batch_size, devices), settings.max_steps
+    )
+    if name == "imitation":
+        return cosine_schedule(shape, own.teacher_epochs, own.teacher_learning_rate, 0.05)
+    if own.objective == "cost":
+        return cosine_schedule(shape, own.epochs, own.learning_rate)
+    paced = replace(
+        settings.backbone,
+        learning_rate=own.learning_rate,
+        batch_size=own.batch_size,
+        epochs=own.epochs,
+    )
+    schedule = backbone_schedule(draft, paced, replace(settings.text, epochs=own.epochs), devices)
+    return replace(schedule, patience=None)
+
+
+def estimator_epochs(settings: Settings) -> int:
+    """The epochs of the estimator's own stage. By default it learns beside the generator instead."""
+    if settings.estimator.epochs != "auto":
+        return settings.estimator.epochs
+    own = settings.generator
+    learns_beside = (
+        own.objective == "cost" and own.teacher_epochs and settings.probabilities == "counted"
+    )
+    return 0 if learns_beside else 4

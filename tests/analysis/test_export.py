@@ -15,8 +15,8 @@ from jaxlogic.analysis.sql import SqlWriter
 from jaxlogic.atoms.bits import unpack
 from jaxlogic.models.base import table_of
 from tests.checkpoints import write_checkpoint
+from tests.models.test_promises import COLUMNS
 from tests.tables import reviews
-from tests.test_promises import COLUMNS
 
 AWKWARD = {
     'we"ird; DROP': lambda rng, n: rng.choice(
