@@ -24,6 +24,8 @@ def bucket(size: int, smallest: int) -> int:
 
 def pack_columns(truth: np.ndarray) -> np.ndarray:
     """Packs each column of `[8 n, m]` truths, giving `[m, n]` bytes."""
+    if truth.shape[1] < 16:
+        return np.packbits(truth.T, axis=1, bitorder="little")
     planes = truth.view(np.uint8).reshape(len(truth) // 8, 8, truth.shape[1])
     packed = planes[:, 0].copy()
     for bit in range(1, 8):  # Many times faster than `np.packbits` along this axis.
@@ -74,8 +76,8 @@ def covered(atom_bits: np.ndarray, rule: Iterable[int]) -> np.ndarray:
     words = atom_bits[0].copy()
     for atom in filter(None, rule):
         words &= atom_bits[atom]
-    filled = np.flatnonzero(words)  # Few, as rows are sorted by belief.
-    places = np.flatnonzero(unpack(words[filled]))
+    (filled,) = (words != 0).nonzero()  # Few, as rows are sorted by belief.
+    (places,) = unpack(words[filled]).nonzero()
     return (filled << 5)[places >> 5] | (places & 31)
 
 

@@ -22,33 +22,42 @@ class Comparer:
         for op in dict.fromkeys(atom.op for atom in atoms):
             lines = [at for at, atom in enumerate(atoms) if atom.op == op]
             self._groups[op] = np.array(lines), [atoms[at].value for at in lines]
+        self._typed: dict[tuple[str, np.dtype], np.ndarray | None] = {}
 
     def __call__(self, cells: Cells) -> np.ndarray:
         """The truth `[atoms, rows]`."""
-        truth, present = np.empty((self._count, len(cells.values)), bool), ~cells.missing
+        truth = np.empty((self._count, len(cells.values)), bool)
         for op, (lines, values) in self._groups.items():
-            if op in (MISSING, PRESENT):
-                truth[lines] = present if op == PRESENT else cells.missing
-            else:
-                truth[lines] = _compare(OPERATORS[op], cells, values) & present
+            if op not in (MISSING, PRESENT):
+                truth[lines] = self._compare(op, cells, values)
+        truth[:, cells.missing] = False
+        for op in self._groups.keys() & {MISSING, PRESENT}:
+            truth[self._groups[op][0]] = cells.missing if op == MISSING else ~cells.missing
         return truth
 
+    def _compare(self, op: str, cells: Cells, values: list[Any]) -> np.ndarray:
+        operator, own = OPERATORS[op], cells.values.dtype
+        if own.kind != "M" and (cells.labels or isinstance(values[0], str)):
+            return operator(cells.values, np.array(cells.codes(values), own)[:, None])
+        if (op, own) not in self._typed:
+            self._typed[op, own] = _in_type(values, own)
+        if (cuts := self._typed[op, own]) is None:
+            return np.array([operator(cells.values, value) for value in values])
+        return operator(cells.values, cuts)
 
-def _compare(operator: np.ufunc, cells: Cells, values: list[Any]) -> np.ndarray:
-    own = cells.values.dtype
+
+def _in_type(values: list[Any], own: np.dtype) -> np.ndarray | None:
+    """The values as `[values, 1]` in a column's type; None if that is of integers and cannot hold them."""
     if own.kind == "M":
         values = [value.removesuffix("+00:00") for value in values]
-    elif cells.labels or isinstance(values[0], str):
-        values = cells.codes(values)
-    elif own.kind != "f":
-        try:
-            exact = np.array(values, own).tolist() == values
-        except OverflowError:
-            exact = False
-        if not exact:
-            return np.array([operator(cells.values, value) for value in values])
-    with np.errstate(over="ignore"):  # A cut beyond a narrow float type is rightly infinite there.
-        return operator(cells.values, np.array(values, own)[:, None])
+    try:
+        with np.errstate(
+            over="ignore"
+        ):  # A cut beyond a narrow float type is rightly infinite there.
+            typed = np.array(values, own)
+    except OverflowError:
+        return None
+    return typed[:, None] if own.kind in "fM" or typed.tolist() == values else None
 
 
 def find_comparisons(

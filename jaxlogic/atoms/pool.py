@@ -72,7 +72,7 @@ class AtomPool:
         """Checks the columns of `X`, and types them as they were at training."""
         return self.schema.read(self.schema.frame(X, owner))
 
-    @property
+    @cached_property
     def width(self) -> int:
         """The atoms in a truth table: the real ones, then padding that never holds."""
         return bits.bucket(len(self.atoms), 64)
@@ -123,6 +123,14 @@ class AtomPool:
     def _derived(self) -> list[Atom]:
         return [atom for atom in self.atoms[1:] if atom.column is None]
 
+    def column_truth(self, name: Name, cells: Cells) -> np.ndarray:
+        """The truth of one column's simple atoms, in their order, on any cells: `[atoms, cells]`."""
+        parts = [
+            (at, evaluate(cells)) for column, at, evaluate in self._evaluators if column == name
+        ]
+        indices, truths = map(np.concatenate, zip(*parts, strict=True))
+        return truths[np.argsort(indices)]
+
     def evaluate(self, table: Table) -> np.ndarray:
         """The packed truth of every atom on every row, as `[rows, width / 8]` bytes."""
         packed = np.empty((len(table), self.width // 8), np.uint8)
@@ -137,6 +145,8 @@ class AtomPool:
         truth[0] = True
         for name, indices, evaluate in self._evaluators:
             truth[indices] = evaluate(table.columns[name])
+        if not self._derived:
+            return truth
         join = Joiner(table, self._derived, self.code)
         for atom in self._derived:
             truth[self.places[atom]] = (

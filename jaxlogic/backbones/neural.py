@@ -17,6 +17,7 @@ from jaxlogic.nn.backbone_network import BackboneConfig, PartConfig
 from jaxlogic.nn.layers import to_belief
 from jaxlogic.nn.weights import Weights, assemble
 from jaxlogic.runtime.blocks import block_rows, map_steps
+from jaxlogic.runtime.programs import on_cpu
 
 
 class Featurizer(Protocol):
@@ -82,7 +83,9 @@ class NeuralBackbone:
     def run(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         if self.fine_tunes:
             return map_by_length(believe, (self.config,), (self._on_device,), inputs)
-        return map_steps(believe, (self.config,), (self._on_device,), inputs, block_rows())
+        return map_steps(
+            believe, (self.config,), (self._on_device,), inputs, 16 if on_cpu() else block_rows()
+        )
 
     def without(self, atoms: np.ndarray) -> Self:
         last, name = self.featurizers[-1], f"parts/{len(self.featurizers) - 1}/reads"

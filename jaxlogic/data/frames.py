@@ -33,7 +33,7 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
         raise InputError("Sparse input is not supported. Pass X.toarray(), or the raw table.")
     if isinstance(X, str):
         raise InputError("X is a single string. Pass a list of texts, such as [text], or a table.")
-    if hasattr(X, "collect_schema") and not hasattr(X, "to_arrow"):
+    if hasattr(type(X), "collect_schema") and not hasattr(X, "to_arrow"):
         X = X.collect()  # A lazy Polars frame.
     if is_texts(X):
         return pd.DataFrame({TEXT: pd.Series(list(X), dtype=object)}), False
@@ -43,11 +43,12 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
         X = _from_arrow(X)
     if not isinstance(X, pd.DataFrame):
         return _from_array(X), False
-    names = [plain(name) for name in X.columns]
+    given = X.columns.tolist()
+    names = [plain(name) for name in given]
     if len(set(names)) < len(names):
         repeated = {name for name in names if names.count(name) > 1}
         raise InputError(f"X has more than one column named {listing(repeated)}. Rename them.")
-    if any(not isinstance(name, str | int | float) for name in X.columns):
+    if any(not isinstance(name, str | int | float) for name in given):
         X = X.set_axis(names, axis=1)
     return X, True
 

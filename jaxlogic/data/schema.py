@@ -48,7 +48,7 @@ class Schema:
                     f"features as input: {listing(self.names)}."
                 )
             return frame.set_axis(list(self.names), axis=1)
-        given = tuple(frame.columns)
+        given = tuple(frame.columns.tolist())
         if given == self.names:
             return frame
         # The wording is scikit-learn's, which its users search for and its checks expect.
@@ -66,9 +66,9 @@ class Schema:
 
     def read(self, frame: pd.DataFrame) -> Table:
         """Types the columns that the model reads."""
-        return Table(
-            {column.name: _cells(frame[column.name], column) for column in self.columns}, frame
-        )
+        known = _plain_cells(frame, self.columns) if len(frame) == 1 else {}
+        columns = {c.name: known.get(c.name) or read_cells(frame[c.name], c) for c in self.columns}
+        return Table(columns, frame)
 
 
 def find_schema(
@@ -103,7 +103,30 @@ def left_out_notes(left_out: Iterable[tuple[Name, str]]) -> list[str]:
     return [f"Column {name!r} is left out: {reason}." for name, reason in left_out]
 
 
-def _cells(values: pd.Series, column: Column) -> Cells:
+def _plain_cells(frame: pd.DataFrame, columns: Iterable[Column]) -> dict[Name, Cells]:
+    """Those cells of a single row that are plain numbers, or categories seen at training.
+
+    pandas takes longer to hand out a row's columns one by one than a model takes to explain it.
+    """
+    dtypes = frame.dtypes.tolist()
+    # `iloc` is the quicker, but without a column of strings it would cast all numbers to one type.
+    has_strings = any(isinstance(dtype, pd.StringDtype) for dtype in dtypes)
+    values = frame.iloc[0].tolist() if has_strings else frame.to_numpy(object)[0]
+    row = dict(zip(frame.columns.tolist(), zip(values, dtypes, strict=True), strict=True))
+    found, present = {}, np.zeros(1, bool)
+    for column in columns:
+        value, dtype = row[column.name]
+        if column.kind == "number" and isinstance(dtype, np.dtype) and dtype.kind in "iuf":
+            found[column.name] = Cells(
+                np.array([value], dtype), present if value == value else ~present
+            )
+        elif column.kind == "category" and isinstance(value, str) and value in column.by_text:
+            found[column.name] = Cells(np.zeros(1, np.int32), present, (column.by_text[value],))
+    return found
+
+
+def read_cells(values: pd.Series, column: Column) -> Cells:
+    """One column's values, in the form that atoms test."""
     if column.kind == "text":
         return _text_cells(values)
     if column.kind == "category":
@@ -164,15 +187,9 @@ def _text_cells(values: pd.Series) -> Cells:
     return Cells(texts, missing)
 
 
-def _factorize(values: pd.Series) -> tuple[np.ndarray, Any]:
-    if len(values) == 1 and isinstance(only := values.array[0], str):  # Far quicker than pandas.
-        return np.zeros(1, np.intp), [only]
-    return values.array.factorize()
-
-
 def _category_cells(values: pd.Series, column: Column) -> Cells:
     try:
-        codes, distinct = _factorize(values)
+        codes, distinct = values.array.factorize()
     except TypeError:
         raise _wrong_type(values, column) from None
     labels = [plain(label) for label in distinct]

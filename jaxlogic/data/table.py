@@ -55,6 +55,10 @@ class Cells(NamedTuple):
     missing: np.ndarray
     labels: tuple[Any, ...] = ()
 
+    def take(self, rows: np.ndarray | slice) -> "Cells":
+        """The cells at these positions."""
+        return Cells(self.values[rows], self.missing[rows], self.labels)
+
     def codes(self, labels: Iterable[Any]) -> list[int]:
         """The value that stands for each of these labels; -2, which no cell has, for unseen ones."""
         known = {label: code for code, label in enumerate(self.labels)}
@@ -80,10 +84,7 @@ class Table:
         """The rows at these positions."""
         if isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1):
             return self
-        columns = {
-            name: Cells(cells.values[rows], cells.missing[rows], cells.labels)
-            for name, cells in self.columns.items()
-        }
+        columns = {name: cells.take(rows) for name, cells in self.columns.items()}
         return Table(columns, self.frame.iloc[rows])
 
 

@@ -1,24 +1,29 @@
 """The nearest change of one input value that breaks an atom and alters the prediction."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from decimal import Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 import pandas as pd
 
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import LACKS, Atom, quoted
 from jaxlogic.atoms.cuts import as_number, date_text
-from jaxlogic.data.table import Column, Name, Table
+from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.data.schema import read_cells
+from jaxlogic.data.table import Cells, Column, Name, Table
 from jaxlogic.data.tokens import delete_phrases, tokenise
 from jaxlogic.errors import printable
 from jaxlogic.explain.counted import CountedRule
-from jaxlogic.explain.outcomes import Outcomes
-from jaxlogic.inference.predictor import Choices
+from jaxlogic.explain.outcomes import Classes, Outcomes
+from jaxlogic.inference.predictor import Choices, Predictor
+from jaxlogic.inference.selectors import EncodedRows
+from jaxlogic.runtime.blocks import take
 
-_ROWS_AT_ONCE = 128
+_ROWS_AT_ONCE = 512
+_SURE = 0.6
 _UNORDERED_DISTANCE = 0.5  # Of a category or a word; that of a number is the share of cuts passed.
 
 
@@ -82,68 +87,157 @@ def _text_edits(text: str, leaves: list[Atom]) -> list[str]:
     ]
 
 
-def _differs(old: CountedRule, new: CountedRule) -> bool:
-    if old.counts is not None:
-        return bool(new.prediction != old.prediction)
-    return bool(abs(new.prediction - old.prediction) > (old.spread or 0))
+class _Edits(NamedTuple):
+    """Edits of single cells, each of which breaks an atom of its row's rule.
+
+    Attributes:
+        rows: The edited row of each.
+        distances: `[edits, 2]`: the share of the column's cuts that it passes, then its size.
+        changes: The column, the new value and the broken atom of each.
+        encoded: The edited rows, as the selector takes them.
+    """
+
+    rows: np.ndarray
+    distances: np.ndarray
+    changes: np.ndarray
+    encoded: EncodedRows
 
 
-def _changes_of(
-    outcomes: Outcomes, table: Table, truth: np.ndarray, own: list[CountedRule], column: Column
-) -> Iterator[tuple[int, tuple[float, float], Change]]:
-    """Runs the model on edits of one column. Yields each success with its row and distance."""
-    predictor, name, cells = outcomes.predictor, column.name, table.columns[column.name]
-    pool, ordered = predictor.fitted.pool, column.kind in ("number", "date")
-    leaves = [
+def _new_values(
+    column: Column, pool: AtomPool, cells: Cells, tests: list[list[Atom]]
+) -> tuple[np.ndarray, np.ndarray, list[Any]]:
+    """The rows to edit, and for each the position of its new value in a list of values."""
+    if column.kind == "text":
+        texts = [
+            _text_edits(text, leaves) for text, leaves in zip(cells.values, tests, strict=True)
+        ]
+        rows = np.repeat(np.arange(len(texts)), [*map(len, texts)])
+        return rows, np.arange(len(rows)), [text for own in texts for text in own]
+    values = _landings(column, [atom for atom in pool if atom.column == column.name])
+    tested = np.flatnonzero([bool(leaves) for leaves in tests])
+    return tested.repeat(len(values)), np.tile(np.arange(len(values)), len(tested)), values
+
+
+def _edits_of(
+    predictor: Predictor, table: Table, truth: np.ndarray, own: list[CountedRule], column: Column
+) -> _Edits | None:
+    """The edits of one column, for the rows whose rule reads it."""
+    pool, name = predictor.fitted.pool, column.name
+    tests = [
         [leaf for atom in rule.atoms for leaf in atom.leaves() if leaf.column == name]
         for rule in own
     ]
-    of_column = [at for at, atom in enumerate(pool.atoms) if atom.column == name]
-    landings = (
-        [] if column.kind == "text" else _landings(column, [pool.atoms[at] for at in of_column])
+    rows, which, values = _new_values(column, pool, table.columns[name], tests)
+    if not len(rows):
+        return None
+    written = pd.Series(
+        pd.to_datetime(values, format="ISO8601") if column.kind == "date" else values, name=name
     )
-    edits = [
-        (row, value)
-        for row, tests in enumerate(leaves)
-        for value in (_text_edits(cells.values[row], tests) if column.kind == "text" else landings)
-        if tests
+    cells, places = (
+        read_cells(written, column),
+        [at for at, atom in enumerate(pool) if atom.column == name],
+    )
+    holds = pool.column_truth(name, cells).T
+    flipped = holds[which] != bits.unpack(truth)[:, places][rows]
+
+    # For each row, the places among the column's atoms of its rule's tests; -1 past the last.
+    tested = np.full((len(own), max(map(len, tests))), -1)
+    for line, leaves in zip(tested, tests, strict=True):
+        line[: len(leaves)] = [places.index(pool.places[leaf]) for leaf in leaves]
+    breaks = np.take_along_axis(flipped, tested[rows], axis=1) & (tested[rows] >= 0)
+    kept = np.flatnonzero(breaks.any(axis=1))
+    distances = np.tile([_UNORDERED_DISTANCE, 0.0], (len(kept), 1))
+    if column.kind in ("number", "date"):
+        old, new = table.columns[name].values[rows[kept]], cells.values[which[kept]]
+        gaps = np.nan_to_num(np.abs(new.astype(np.float64) - old.astype(np.float64)))
+        distances = np.column_stack([flipped[kept].mean(axis=1), gaps])
+    rows, which, broken = rows[kept], which[kept], tested[rows[kept], breaks[kept].argmax(axis=1)]
+
+    edited = table.take(rows)
+    frame = edited.frame.reset_index(drop=True)
+    frame[name] = written.iloc[which].reset_index(drop=True)
+    chunks = predictor.encode(Table({**edited.columns, name: cells.take(which)}, frame))
+    changes = np.empty((len(rows), 3), object)
+    changes[:, 0], changes[:, 1] = name, np.array(values, object)[which]
+    changes[:, 2] = np.array([pool[at] for at in places], object)[broken]
+    return _Edits(rows, distances, changes, _joined(list(chunks)))
+
+
+def _joined(parts: list[Any]) -> Any:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+
+
+def _hopeless(outcomes: Outcomes, own: np.ndarray, beliefs: np.ndarray) -> np.ndarray:
+    """Marks edits after which the backbone is still sure of the row's prediction, `own`.
+
+    If that is also the empty rule's, a rule for another class would have to beat the empty rule
+    while paying for its dissent. So these need not be tried.
+    """
+    predictor = outcomes.predictor
+    if not (
+        isinstance(outcomes, Classes)
+        and predictor.selector.prune
+        and predictor.fitted.settings.prior.dissent_cost >= 0.1
+    ):
+        return np.zeros(len(beliefs), bool)
+    empty = np.zeros((1, predictor.selector.max_length), np.int32)
+    decisions = outcomes.decide(own)
+    is_usual = decisions == outcomes.decide(outcomes.stated(empty))
+    return (
+        is_usual
+        & (outcomes.decide(beliefs) == decisions)
+        & (beliefs[np.arange(len(own)), decisions] > _SURE)
+    )
+
+
+def _nearest(
+    outcomes: Outcomes, table: Table, choices: Choices, records: list[CountedRule]
+) -> list[Change | None]:
+    """Tries each row's edits from the nearest on, a few at a time, until one alters its prediction."""
+    predictor, own = outcomes.predictor, [records[at] for at in choices.given]
+    found: list[Change | None] = [None] * len(own)
+    columns = predictor.fitted.pool.schema.columns
+    parts = [
+        e for column in columns if (e := _edits_of(predictor, table, choices.truth, own, column))
     ]
-    if not edits:
-        return
-    rows, values = map(list, zip(*edits, strict=True))
-    frame = table.frame.iloc[rows].reset_index(drop=True)
-    frame[name] = (
-        pd.to_datetime(values, format="ISO8601") if column.kind == "date" else pd.Series(values)
-    )
-    edited = pool.schema.read(frame)
-    rules, given, _, new_truth = predictor.choose(predictor.encode(edited))
-    flipped = bits.unpack(new_truth ^ truth[rows])
-    results = outcomes.count(rules)
-    new_values = edited.columns[name].values
-    for at, (row, value) in enumerate(edits):
-        broken = [leaf for leaf in leaves[row] if flipped[at, pool.places[leaf]]]
-        if broken and _differs(own[row], results[given[at]]):
-            distance = _UNORDERED_DISTANCE, 0.0
-            if ordered:
-                gap = np.diff(np.array([new_values[at], cells.values[row]]).astype(np.float64))[0]
-                distance = flipped[at, of_column].mean(), np.nan_to_num(abs(gap))
-            yield row, distance, Change(name, value, broken[0], results[given[at]])
+    if not parts:
+        return found
+    edits, stated = _joined(parts), outcomes.stated(choices.rules)[choices.given]
+    waiting = np.lexsort((edits.distances[:, 1], edits.distances[:, 0], edits.rows))
+    waiting = waiting[
+        ~_hopeless(outcomes, stated[edits.rows[waiting]], edits.encoded.beliefs[waiting])
+    ]
+    spreads, at_once = np.array([rule.spread or 0.0 for rule in own]), 1
+    while len(waiting):
+        rows = edits.rows[waiting]
+        is_next = np.arange(len(rows)) - np.searchsorted(rows, rows) < at_once
+        tried, rows = waiting[is_next], rows[is_next]
+        results = predictor.choose([take(edits.encoded, tried)])
+        new = outcomes.stated(results.rules)[results.given]
+        if isinstance(outcomes, Classes):
+            alters = np.flatnonzero(outcomes.decide(new) != outcomes.decide(stated[rows]))
+        else:
+            alters = np.flatnonzero(np.abs(new - stated[rows])[:, 0] > spreads[rows])
+        done, first = np.unique(rows[alters], return_index=True)
+        won = results.take(alters[first])
+        counted = outcomes.count(won.rules)
+        for row, (name, value, atom), at in zip(
+            done, edits.changes[tried[alters[first]]], won.given, strict=True
+        ):
+            found[row] = Change(name, value, atom, counted[at])
+        waiting, at_once = waiting[~is_next & ~np.isin(edits.rows[waiting], done)], 2 * at_once
+    return found
 
 
 def nearest_changes(
     outcomes: Outcomes, table: Table, choices: Choices, records: list[CountedRule]
 ) -> list[Any]:
     """For each row, the nearest `Change` in a column of its rule; None if there is none."""
-    found: list[Any] = []
+    found: list[Change | None] = []
     for start in range(0, len(table), _ROWS_AT_ONCE):
         part = slice(start, start + _ROWS_AT_ONCE)
-        own = [records[at] for at in choices.given[part]]
-        best: dict[int, tuple[Any, Change]] = {}
-        for column in outcomes.predictor.fitted.pool.schema.columns:
-            for row, distance, change in _changes_of(
-                outcomes, table.take(part), choices.truth[part], own, column
-            ):
-                if row not in best or distance < best[row][0]:
-                    best[row] = distance, change
-        found += [best[row][1] if row in best else None for row in range(len(own))]
+        some = Choices(
+            choices.rules, choices.given[part], choices.beliefs[part], choices.truth[part]
+        )
+        found += _nearest(outcomes, table.take(part), some, records)
     return found

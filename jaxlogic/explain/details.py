@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from jaxlogic.atoms import bits
 from jaxlogic.data.table import Table
@@ -81,11 +82,17 @@ def _precedents(
     for at, rule in enumerate(choices.rules):
         slots = bits.covered(index.atom_bits, rule)
         slots = slots[:: 1 + len(slots) // 20_000]
-        beliefs, rows = index.beliefs[slots], index.positions[slots]
+        beliefs, rows = index.beliefs[slots].astype(np.float64), index.positions[slots]
+        kept = min(PRECEDENTS, len(rows)) - 1
         rows = provenance.rows[rows] if provenance else rows
         for row in np.flatnonzero(choices.given == at):
-            distance = np.abs(beliefs - choices.beliefs[row]).sum(axis=1)
-            found[row] = rows[np.argsort(distance, kind="stable")[:PRECEDENTS]].tolist()
+            distance = cdist(choices.beliefs[row, None], beliefs, "cityblock")[0]
+            near = (
+                np.flatnonzero(distance <= np.partition(distance, kept)[kept])
+                if len(rows)
+                else rows
+            )
+            found[row] = rows[near[np.argsort(distance[near], kind="stable")[:PRECEDENTS]]].tolist()
     return found
 
 

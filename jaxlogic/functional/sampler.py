@@ -13,11 +13,13 @@ def straight_through(value: Array, surrogate: Array) -> Array:
     return value + (surrogate - jax.lax.stop_gradient(surrogate))
 
 
-def relaxed_argmax(scores: Array, allowed: Array, temperature: Array) -> Array:
-    """The one-hot of the best allowed score, with the gradient of the softmax at `temperature`."""
+def relaxed_argmax(scores: Array, allowed: Array, temperature: Array) -> tuple[Array, Array]:
+    """The best allowed score's position, and its one-hot with the gradient of a softmax."""
     winner = jnp.argmax(jnp.where(allowed, scores, -jnp.inf), axis=-1)
     relaxed = jax.nn.softmax(jnp.where(allowed, scores, 0) / temperature, axis=-1, where=allowed)
-    return straight_through(jax.nn.one_hot(winner, scores.shape[-1], dtype=scores.dtype), relaxed)
+    return winner, straight_through(
+        jax.nn.one_hot(winner, scores.shape[-1], dtype=scores.dtype), relaxed
+    )
 
 
 @kernel()
@@ -49,7 +51,7 @@ def sample_atom(
     # In half precision, Gumbel noise is too coarse in its tail to draw fairly among many atoms.
     wide = jnp.float64 if logits.dtype == jnp.float64 else jnp.float32
     scores = jnp.broadcast_to(logits.astype(wide), shape) + jax.random.gumbel(key, shape, wide)
-    one_hot = relaxed_argmax(
+    _, one_hot = relaxed_argmax(
         scores, jnp.broadcast_to(allowed, shape), jnp.asarray(temperature, wide)
     )
     return one_hot.astype(logits.dtype) if jnp.issubdtype(logits.dtype, jnp.floating) else one_hot

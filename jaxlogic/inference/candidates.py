@@ -1,5 +1,7 @@
 """The atoms that one input may use, and the hard priors on each step of a rule."""
 
+import functools
+import operator
 from typing import NamedTuple
 
 import jax
@@ -94,9 +96,11 @@ def open_choices(
         position: How many have been picked.
         allow_empty: Whether atom 0 may come first while there is another choice.
     """
-    places = jnp.arange(len(allowed))
-    ended = (position > 0) & (picks[position - 1] == 0)
-    fresh = (places[:, None] != picks[None, :]).all(axis=1)
-    fits = sizes <= len(picks) - sizes[picks].sum()
-    atoms = allowed & fresh & fits & ~ended
+    places, length = jnp.arange(len(allowed)), len(picks)
+    # Atom 0 ends a rule by taking all its room. With one sum here and a plain chain of comparisons
+    # below, XLA vectorises the mask, which is otherwise a third of a prediction.
+    ends = (picks == 0) & (jnp.arange(length) < position)
+    room = length - jnp.where(ends, length, sizes[picks]).sum()
+    fresh = functools.reduce(operator.and_, (places != pick for pick in picks))
+    atoms = allowed & fresh & (sizes <= room)
     return atoms | ((places == 0) & (allow_empty | (position > 0) | ~atoms.any()))

@@ -21,10 +21,12 @@ _REMEMBERED = 200_000  # Rules for each kind of result, which bounds the memory 
 
 def distinct_rules(rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct rules, whatever the order of their atoms, and each row's position among them."""
+    if len(rules) == 1:  # NumPy's sorting is slow to start, which a single row would notice.
+        return np.array(
+            [sorted(rules[0].tolist(), key=lambda atom: (not atom, atom))], rules.dtype
+        ), np.zeros(1, np.intp)
     last = np.iinfo(rules.dtype).max
     ordered = np.sort(np.where(rules == 0, last, rules), axis=1) % last
-    if len(rules) == 1:  # `unique` is slow to start, which a single row would notice.
-        return ordered, np.zeros(1, np.intp)
     distinct, inverse = np.unique(ordered, axis=0, return_inverse=True)
     return distinct, inverse.ravel()
 
@@ -77,7 +79,7 @@ class PackedRows:
         static, arrays = (self._classes, prune), self._arrays
         if self._mesh is None:
             # On a CPU a single rule pays for its whole step, which is dear on a long table.
-            step = int(np.clip(2**18 // len(arrays[1]), 1, 4)) if on_cpu() else block_rows()
+            step = int(np.clip(2**12 // len(arrays[1]), 1, 4)) if on_cpu() else block_rows()
             return map_steps(count_block, static, arrays, rules, step)
         # Collectives that two threads start at once can wait for each other for ever, so the
         # blocks take turns.
@@ -144,15 +146,20 @@ class RuleCounter:
         chunks = np.array_split(self.index.beliefs, 1 + self.index.beliefs.size // 2**22)
         return np.concatenate([_impurity(chunk.astype(np.float64)) for chunk in chunks])
 
-    def _leak(self, rule: np.ndarray) -> float:
-        slots = bits.covered(self.index.atom_bits, rule)
-        if not len(slots):
-            return np.nan
-        mean = np.ones(len(slots)) @ self.index.beliefs.take(slots, axis=0) / len(slots)
-        return max(float(_impurity(mean) - self._impurities.take(slots).mean()), 0.0)
+    def _leaks(self, rules: np.ndarray) -> np.ndarray:
+        beliefs = self.index.beliefs
+        means, impurities = np.full((len(rules), beliefs.shape[1]), np.nan), np.zeros(len(rules))
+        for at, rule in enumerate(rules.tolist()):
+            if len(slots := bits.covered(self.index.atom_bits, rule)):
+                shares = np.full(len(slots), 1 / len(slots))
+                means[at], impurities[at] = (
+                    shares @ beliefs.take(slots, axis=0),
+                    shares @ self._impurities.take(slots),
+                )
+        return np.maximum(_impurity(means) - impurities, 0)
 
     def sufficiency(self, rules: np.ndarray) -> np.ndarray:
         """Each rule's sufficiency, from the covered rows' own beliefs in float64."""
         with_empty = np.vstack([np.zeros((1, rules.shape[1]), rules.dtype), rules])
-        leaks = self._once("leak", lambda new: np.array([*map(self._leak, new)]), with_empty)
+        leaks = self._once("leak", self._leaks, with_empty)
         return 1 - leaks[1:] / leaks[0] if leaks[0] > 1e-12 else np.ones(len(rules))

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
+from jaxlogic.functional.noise import gumbel_noise
 from jaxlogic.functional.sampler import relaxed_argmax
 from jaxlogic.inference.candidates import Candidates, SelectionContext, open_choices
 from jaxlogic.nn import Generator
@@ -88,8 +89,8 @@ class RuleDecoder(NamedTuple):
         """The next state, each candidate's log probability, and which candidates are open."""
         state, query = self.generator.step(state, previous)
         choices = self._choices(picks, position)
-        logits = self.embeddings @ query + self.bias
-        return state, jax.nn.log_softmax(jnp.where(choices, logits, RULED_OUT)), choices
+        logits = query @ self.embeddings.T + self.bias + jnp.where(choices, 0, RULED_OUT)
+        return state, jax.nn.log_softmax(logits), choices
 
     def beam(self, width: int) -> tuple[Int[Array, "width length"], Float[Array, " width"]]:
         """The likeliest rules as picks, and their log probabilities.
@@ -125,13 +126,13 @@ class RuleDecoder(NamedTuple):
             (state, previous, picks), (position, forced, noise) = written, given
             state, log_p, choices = self._next(state, previous, picks, position)
             choices = jnp.where(forced < 0, choices, places == forced)
-            one_hot = relaxed_argmax(log_p + noise, choices, temperature)
+            pick, one_hot = relaxed_argmax(log_p + noise, choices, temperature)
             scores = jnp.where(choices, jax.lax.stop_gradient(log_p) + noise, RULED_OUT)
-            picks = jnp.where(positions == position, jnp.argmax(scores).astype(jnp.int32), picks)
+            picks = jnp.where(positions == position, pick.astype(jnp.int32), picks)
             return (state, one_hot @ self.embeddings, picks), (one_hot, log_p, scores)
 
         forced = jnp.full(self.length, -1) if taught is None else taught
-        noise = jax.random.gumbel(key, (self.length, len(places)), self.first.dtype)
+        noise = gumbel_noise(key, (self.length, len(places)))
         start = self.state, self.first, jnp.zeros(self.length, jnp.int32)
         (_, _, picks), (one_hots, log_p, scores) = jax.lax.scan(
             step, start, (positions, forced, noise)

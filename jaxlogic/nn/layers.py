@@ -6,12 +6,14 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
 
+from jaxlogic.functional.noise import uniform_noise
+
 
 def dropout(key: PRNGKeyArray | None, values: Array, rate: float) -> Array:
     """Inverted dropout; the identity where there is no key."""
     if key is None or not rate:
         return values
-    return jnp.where(jax.random.bernoulli(key, 1 - rate, values.shape), values / (1 - rate), 0)
+    return jnp.where(uniform_noise(key, values.shape) >= rate, values / (1 - rate), 0)
 
 
 def fold(key: PRNGKeyArray | None, number: int | Array) -> PRNGKeyArray | None:

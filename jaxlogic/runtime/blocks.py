@@ -7,6 +7,7 @@ import functools
 import os
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -46,21 +47,22 @@ def map_blocks(function: Callable[[PyTree], PyTree], inputs: PyTree, size: int) 
         padded[: len(part)] = part
         return padded
 
-    def run(start: int) -> PyTree:
+    def run(start: int) -> tuple[list[np.ndarray], Any]:
         with jax.default_matmul_precision("highest"):
             result = function(
                 jax.tree.unflatten(structure, [block(leaf, start) for leaf in leaves])
             )
-        return jax.tree.map(np.asarray, result)
+        parts, shape = jax.tree.flatten(result)
+        return [np.asarray(part)[: rows - start] for part in parts], shape
 
-    first = run(0)  # Alone, so that only one thread compiles.
+    first, shape = run(0)  # Alone, so that only one thread compiles.
     if rows <= size:
-        return take(first, slice(rows))
-    results = jax.tree.map(lambda part: np.empty((rows, *part.shape[1:]), part.dtype), first)
+        return jax.tree.unflatten(shape, first)
+    results = [np.empty((rows, *part.shape[1:]), part.dtype) for part in first]
 
-    def store(start: int, result: PyTree) -> None:
-        for whole, part in zip(jax.tree.leaves(results), jax.tree.leaves(result), strict=True):
-            whole[start : start + size] = part[: rows - start]
+    def store(start: int, parts: list[np.ndarray]) -> None:
+        for whole, part in zip(results, parts, strict=True):
+            whole[start : start + size] = part
 
     store(0, first)
     # A block is too small for XLA to spread over cores, but it releases the interpreter lock. On
@@ -69,10 +71,10 @@ def map_blocks(function: Callable[[PyTree], PyTree], inputs: PyTree, size: int) 
     try:
         starts = range(size, rows, size)
         for at in range(0, len(starts), 1024):
-            list(pool.map(lambda start: store(start, run(start)), starts[at : at + 1024]))
+            list(pool.map(lambda start: store(start, run(start)[0]), starts[at : at + 1024]))
     finally:
         pool.shutdown(cancel_futures=True)
-    return results
+    return jax.tree.unflatten(shape, results)
 
 
 def _run_steps(

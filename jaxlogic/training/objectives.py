@@ -265,7 +265,7 @@ def _drawn_form_cost(
     """`form_cost` of a drawn rule, with a gradient for the draws."""
 
     def total(values: Array) -> Array:
-        return one_hots[:, 1:].sum(axis=0) @ candidates.gather(values)[1:].astype(jnp.float32)
+        return (one_hots @ candidates.gather(values).astype(jnp.float32).at[0].set(0)).sum(axis=0)
 
     assert priors.atom_sizes is not None
     return form_cost(priors, belief, stats, total(priors.atom_sizes), total)
