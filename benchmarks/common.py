@@ -26,14 +26,19 @@ from jaxlogic.explain.metrics import Metrics, prediction_scores
 FILES = {
     "telco": ("telco_churn.csv.gz", "Churn", ["customerID"]),
     "bank": ("bank_marketing.csv.gz", "y", ["duration"]),
+    "heloc": ("heloc.csv.gz", "RiskPerformance", []),
+    "magic": ("magic.csv.gz", "class", []),
+    "avila": ("avila.csv.gz", "Class", []),
+    "contraceptive": ("contraceptive.csv.gz", "method", []),
+    "red_wine": ("wine_quality_red.csv.gz", "quality", []),
     "wine": ("wine_quality_white.csv.gz", "quality", []),
     "california": ("california_housing.csv.gz", "median_house_value", []),
     "clickbait": ("clickbait_headlines.csv.gz", "clickbait", []),
     "ag_news": ("ag_news_test.csv.gz", "label", []),
 }
-
-
-TEXTS = ("yelp", "clickbait", "ag_news")
+# Texts that come as a training file and a test file, by the start of the files' names.
+SPLIT_FILES = {"yelp": "yelp_polarity", "sst2": "sst2", "trec": "trec"}
+TEXTS = (*SPLIT_FILES, "clickbait", "ag_news")
 
 
 class Split(NamedTuple):
@@ -64,20 +69,21 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
 
 
 def load(name: str, folder: Path, seed: int) -> Split:
-    """Adult and Yelp on their own splits; any other table with a seeded fifth held out."""
+    """A dataset on its own split if it has one, and otherwise with a seeded fifth held out."""
     if name == "adult":
         train, test = itemgetter("train", "test")(load_adult())
         return Split(
             train.drop(columns=TARGET), train[TARGET], test.drop(columns=TARGET), test[TARGET]
         )
-    if name == "yelp":
+    if name in SPLIT_FILES:
         train, test = (
-            TableFile(folder / f"yelp_polarity_{part}.csv.gz").read() for part in ("train", "test")
+            TableFile(folder / f"{SPLIT_FILES[name]}_{part}.csv.gz").read()
+            for part in ("train", "test")
         )
         return Split(train[["text"]], train["label"], test[["text"]], test["label"])
     file, target, dropped = FILES[name]
     frame = TableFile(folder / file).read([target])
-    X = (frame.drop_duplicates() if name == "wine" else frame).drop(columns=dropped)
+    X = (frame.drop_duplicates() if name.endswith("wine") else frame).drop(columns=dropped)
     y = X.pop(target)
     strata = None if name == "california" else y
     X, X_test, y, y_test = train_test_split(X, y, test_size=0.2, stratify=strata, random_state=seed)
@@ -110,6 +116,20 @@ def for_trees(split: Split) -> Split:
     both = both.apply(lambda v: v.astype(float if v.dtype.kind in "iuf" else "category"))
     both.columns = [f"c{at}" for at in range(both.shape[1])]
     return Split(both[: len(split.X)], split.y, both[len(split.X) :], split.y_test)
+
+
+def catboost(split: Split, seed: int, numeric: bool = False) -> np.ndarray:
+    """Default CatBoost's probabilities, or its predictions of a `numeric` target, on the test rows."""
+    from catboost import CatBoostClassifier, CatBoostRegressor
+
+    X, y, X_test, _ = for_trees(split)
+    named = list(X.select_dtypes("category"))
+    X, X_test = (rows.assign(**{n: rows[n].cat.codes for n in named}) for rows in (X, X_test))
+    kind = CatBoostRegressor if numeric else CatBoostClassifier
+    model = kind(
+        random_seed=seed, cat_features=named, verbose=False, allow_writing_files=False
+    ).fit(X, y)
+    return model.predict(X_test) if numeric else model.predict_proba(X_test)
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:

@@ -13,7 +13,8 @@ import jax
 import numpy as np
 
 from benchmarks.common import Targets, arguments, markdown, timed
-from jaxlogic.analysis.bench import median_seconds, random_problem
+from jaxlogic.analysis.bench import random_problem
+from jaxlogic.analysis.timing import median_seconds
 from jaxlogic.atoms.bits import unpack
 from jaxlogic.functional import count_coverage
 

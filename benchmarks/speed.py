@@ -1,8 +1,9 @@
-"""Whole jobs on Adult beside their peers, and the default fit on Yelp. Run it on a quiet machine."""
+"""Whole jobs beside the first release, from git, and beside their peers. Run it on a quiet machine."""
 
+import json
 import os
+import pickle
 import shutil
-import statistics
 import subprocess
 import sys
 import tempfile
@@ -16,53 +17,67 @@ from benchmarks import peers
 from benchmarks.common import (
     Targets,
     arguments,
+    catboost,
     fitted,
-    in_new_process,
     load,
     markdown,
     remembered,
     timed,
 )
-from jaxlogic import RuleClassifier, analysis
-from jaxlogic.analysis.bench import median_seconds
+from jaxlogic import analysis
+from jaxlogic.analysis.timing import median_seconds
 from jaxlogic.data.adult import TARGET, load_adult
 from jaxlogic.models.base import predictor_of
 
-
-def fit(options: Namespace, name: str) -> dict[str, float]:
-    """One default fit."""
-    split = load(name, options.data, 0)
-    return {"seconds": timed(lambda: RuleClassifier().fit(split.X, split.y))[1]}
-
-
-def fits(options: Namespace, name: str, runs: int) -> list[dict[str, float]]:
-    """Fits in new processes: the first with an empty compilation cache, which it leaves behind."""
-    with tempfile.TemporaryDirectory() as cache:
-        os.environ["XDG_CACHE_HOME"] = cache
-        try:
-            return [in_new_process(fit, options, name) for _ in range(runs)]
-        finally:
-            del os.environ["XDG_CACHE_HOME"]
+RELEASE = "a2ec2d4"
+ROOT = Path(__file__).parents[1]
+# Each job's dataset, with its training rows and test rows if not all.
+JOBS = {
+    "Adult": ("adult", None, None),
+    "1,000 rows": ("adult", 1000, 250),
+    "Yelp": ("yelp", None, None),
+}
 
 
-def on_adult(options: Namespace) -> dict[str, Any]:
-    """Ours and the peers, in one run."""
+def first_runs(options: Namespace, job: str) -> dict[str, dict[str, Any]]:
+    """`cold_job` of the release and of this checkout, each in a new process with an empty cache."""
+    name, rows, test_rows = JOBS[job]
+    with tempfile.TemporaryDirectory() as folder:
+        archive = subprocess.check_output(["git", "archive", RELEASE, "jaxlogic"], cwd=ROOT)
+        subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
+        split = Path(folder, "split.pickle")
+        split.write_bytes(pickle.dumps(tuple(load(name, options.data, 0).head(rows, test_rows))))
+        environment = {k: v for k, v in os.environ.items() if "COMPILATION_CACHE" not in k}
+        return {
+            version: json.loads(
+                subprocess.check_output(
+                    [sys.executable, "-P", ROOT / "benchmarks/cold_job.py", split],
+                    env=environment
+                    | {"PYTHONPATH": str(path), "XDG_CACHE_HOME": f"{folder}/{version}"},
+                )
+            )
+            for version, path in (("release", folder), ("now", ROOT))
+        }
+
+
+def on_adult(options: Namespace) -> dict[str, float]:
+    """Seconds: of CatBoost's fit, and to explain one row of a batch in several ways."""
     split, model = load("adult", options.data, 0), fitted(options, "adult", 0)
     search = fitted(options, "adult", 0, "search", selector="search")
-    results = {
-        "jaxlogic": peers.ours(split, model),
-        "jaxlogic, `search`": peers.ours(split, search),
-    }
-    predictor_of(model).counter.forget()
-    singles = [split.X_test[at : at + 1] for at in range(500)]
-    one_row = statistics.median(timed(lambda: model.explain(row))[1] for row in singles)  # noqa: B023
-    results |= {name: peer(split) for name, peer in peers.PEERS.items()}
-    command = [sys.executable, "-m", "jaxlogic", "--help"]
+
+    def with_details() -> None:
+        predictor_of(model).counter.forget()
+        model.explain(split.X_test, details=True)
+
     return {
-        "peers": results,
-        "fits": fits(options, "adult", 2),
-        "one_row": one_row,
-        "help": median_seconds(lambda: subprocess.check_output(command)),
+        "catboost": timed(lambda: catboost(split, 0))[1],
+        "explain": peers.ours(split, model)["seconds"],
+        "tree_shap": peers.tree_shap(split)["seconds"],
+        "search": peers.ours(split, search)["seconds"],
+        "details": median_seconds(with_details) / len(split.X_test),
+        "help": median_seconds(
+            lambda: subprocess.check_output([sys.executable, "-m", "jaxlogic", "--help"])
+        ),
     }
 
 
@@ -84,32 +99,36 @@ def report(options: Namespace) -> dict[str, float]:
 
 def main() -> None:
     options = arguments(__doc__).parse_args()
-    adult = remembered(options.results, "speed-adult", on_adult, options)
-    (yelp,) = remembered(options.results, "speed-yelp", fits, options, "yelp", 1)
-    (cold, warm), others = adult["fits"], adult["peers"]
-    rows = [("Adult, first run", cold), ("Adult, second run", warm), ("Yelp, first run", yelp)]
-    lines = [[name, own["seconds"], own["gigabytes"]] for name, own in rows]
+    runs = {
+        job: remembered(options.results, f"speed-{job}", first_runs, options, job) for job in JOBS
+    }
+    adult, targets = remembered(options.results, "speed-peers", on_adult, options), Targets()
+    lines = [
+        [job, version, own["seconds"], own["gigabytes"], 1e3 * own["one_row"]]
+        for job, both in runs.items()
+        for version, own in both.items()
+    ]
     print(
         markdown(
-            ["Fit", "Seconds", "Peak GB"],
-            [*lines, ["Adult, EBM", others["EBM"]["fit_seconds"], None]],
+            ["First fit and predict", "Version", "Seconds", "Peak GB", "One row, ms"], lines, 2
         )
     )
-
-    targets, ours = Targets(), others["jaxlogic"]["seconds"]
-    targets.at_most("fit on Adult over EBM's", cold["seconds"] / others["EBM"]["fit_seconds"], 0.25)
-    targets.at_most("fit on Adult, peak GB", cold["gigabytes"], 2)
-    targets.at_most("second fit over the first", warm["seconds"] / cold["seconds"], 1)
-    targets.at_most("fit on Yelp, seconds", yelp["seconds"], 180)
-    targets.at_most("explain in batch, ms a row", 1e3 * ours, 1)
-    for name, factor in (
-        ("Anchor on LightGBM", 1000),
-        ("LIME on LightGBM", 100),
-        ("TreeSHAP on LightGBM", 1),
-        ("jaxlogic, `search`", 3),
-    ):
-        targets.at_least(f"rate over {name}", others[name]["seconds"] / ours, factor)
-    targets.at_most("one row, ms", 1e3 * adult["one_row"], 5)
+    print({name: f"{seconds:.3g} s" for name, seconds in adult.items()})
+    for job, both in runs.items():
+        for figure, bound in (("seconds", 1 / 3), ("gigabytes", 1)):
+            targets.at_most(
+                f"{job}: {figure} over the release's",
+                both["now"][figure] / both["release"][figure],
+                bound,
+            )
+    now, release = runs["Adult"]["now"], runs["Adult"]["release"]
+    targets.at_most("Adult: seconds over CatBoost's", now["seconds"] / adult["catboost"], 0.5)
+    targets.at_least("Adult: ROC AUC", now["roc_auc"], 0.922)
+    targets.at_least("Adult: sufficiency", now["sufficiency"], 0.85)
+    targets.at_most("one row, over the release's", now["one_row"] / release["one_row"], 0.4)
+    targets.at_least("rate over TreeSHAP's", adult["tree_shap"] / adult["explain"], 3)
+    targets.at_least("rate over the search's", adult["search"] / adult["explain"], 3)
+    targets.at_most("details over plain explain", adult["details"] / adult["explain"], 20)
     page = remembered(options.results, "speed-report", report, options)
     targets.at_most("report of 50,000 rows, seconds to open", page["opening"], 2)
     targets.at_most("--help, seconds", adult["help"], 0.5)

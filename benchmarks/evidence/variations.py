@@ -17,7 +17,8 @@ from jaxlogic.training.estimator_stage import draw_rules
 ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     "default": ("Default", {}),
     "search": ("No generator (`search`)", {"selector": "search"}),
-    "taught": ("No estimator: imitation alone", {"settings": {"generator.epochs": 0}}),
+    "taught": ("No Gumbel training: imitation alone", {"settings": {"generator.epochs": 0}}),
+    "tangent": ("Gumbel training without contenders", {"settings": {"generator.contenders": 1}}),
     "no-prior": ("No sufficiency prior", {"settings": {"prior.gamma": 0, "prior.dissent_cost": 0}}),
 }
 LENGTHS = range(1, 7)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+from scipy import sparse
 
 from jaxlogic.data.splits import shuffle_keys
 
@@ -37,6 +38,16 @@ def unpack(bits: np.ndarray) -> np.ndarray:
     """Unpacks the last axis to Booleans."""
     lines = np.ascontiguousarray(bits).view(np.uint8)
     return np.unpackbits(lines, axis=-1, bitorder="little").view(bool)
+
+
+def to_sparse(truth: np.ndarray) -> sparse.csr_array:
+    """`[rows, bytes]` packed truths, few of which hold, as a matrix of float32 zeros and ones."""
+    rows, places = np.nonzero(truth)
+    filled, bit = np.nonzero(unpack(truth[rows, places][:, None]))
+    ones, shape = np.ones(len(filled), np.float32), (len(truth), 8 * truth.shape[1])
+    return sparse.csr_array(
+        (ones, (rows[filled].astype(np.int32), (8 * places[filled] + bit).astype(np.int32))), shape
+    )
 
 
 def chunk_rows(width: int) -> int:

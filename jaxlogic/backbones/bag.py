@@ -1,8 +1,5 @@
 """The default text backbone: a TF-IDF weighted bag of word and word-pair embeddings."""
 
-import itertools
-from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -11,18 +8,18 @@ import numpy as np
 from jaxlogic.atoms.bits import bucket
 from jaxlogic.config import TextSettings
 from jaxlogic.data.table import Name, Table
-from jaxlogic.data.tokens import tokenise
+from jaxlogic.data.token_streams import PhraseFinder, TokenStream, texts_with
 from jaxlogic.nn.backbone_network import BagConfig
 from jaxlogic.nn.weights import Weights
 
 MAX_TERMS = 65_535  # With the padding, what fits in uint16.
 MAX_SLOTS = 384
+_CHUNK_ROWS = 4096
 
 
-def _terms(table: Table, columns: tuple[Name, ...]) -> Iterator[set[str]]:
-    for texts in zip(*(table.columns[name].values for name in columns), strict=True):
-        tokens = tokenise(" | ".join(filter(None, texts)))
-        yield {*tokens, *map(" ".join, itertools.pairwise(tokens))}
+def _stream(table: Table, columns: tuple[Name, ...]) -> TokenStream:
+    rows = zip(*(table.columns[name].values for name in columns), strict=True)
+    return TokenStream.of(" | ".join(filter(None, texts)) for texts in rows)
 
 
 @dataclass(frozen=True)
@@ -48,20 +45,28 @@ class BagFeaturizer:
         cls, columns: tuple[Name, ...], table: Table, settings: TextSettings
     ) -> tuple["BagFeaturizer", Weights]:
         """The featurizer of these training texts, and the rarity of each of its terms."""
-        counts: Counter[str] = Counter()
-        sizes = []
-        for terms in _terms(table, columns):
-            counts.update(terms)
-            sizes.append(len(terms))
-        common = sorted((-count, term) for term, count in counts.items() if count > 1)[:MAX_TERMS]
+        stream = _stream(table, columns)
+        tokens, singles = stream.vocabulary, stream.token_counts()
+        pairs, doubles = stream.pair_counts(np.ones(len(tokens), bool))
+        sizes = np.diff(singles.indptr) + np.diff(doubles.indptr)
+        texts = np.concatenate([texts_with(singles), texts_with(doubles)])
+        fewest = max(np.sort(texts)[-MAX_TERMS:][0], 2)
+        counts = {
+            tokens[at]
+            if at < len(tokens)
+            else " ".join(tokens[n] for n in pairs[at - len(tokens)]): texts[at]
+            for at in np.flatnonzero(texts >= fewest).tolist()
+        }
+        common = sorted((-count, term) for term, count in counts.items())[:MAX_TERMS]
         vocabulary = sorted((term for _, term in common), key=lambda term: " " in term)
         slots = min(bucket(int(np.quantile(sizes, 0.99)) + 8, 16), MAX_SLOTS)
         featurizer = cls(
             columns, tuple(vocabulary), slots, settings.bag_width, settings.bag_dropout
         )
         rarity = np.zeros(featurizer.config.terms, np.float32)
-        texts_with = np.array([counts[term] for term in vocabulary])
-        rarity[1 : len(vocabulary) + 1] = 1 + np.log(len(sizes) / texts_with)
+        rarity[1 : len(vocabulary) + 1] = [
+            1 + np.log(len(sizes) / counts[term]) for term in vocabulary
+        ]
         return featurizer, {"rarity": rarity}
 
     @property
@@ -71,12 +76,16 @@ class BagFeaturizer:
         )
 
     @cached_property
-    def _numbers(self) -> dict[str, int]:
-        return {term: number for number, term in enumerate(self.vocabulary, 1)}
+    def _finder(self) -> PhraseFinder:
+        return PhraseFinder([tuple(term.split(" ")) for term in self.vocabulary])
 
     def __call__(self, table: Table, truth: np.ndarray) -> np.ndarray:
         numbers = np.zeros((len(table), self.slots), np.uint16)
-        for line, terms in zip(numbers, _terms(table, self.columns), strict=True):
-            known = sorted(filter(None, map(self._numbers.get, terms)))[: self.slots]
-            line[: len(known)] = known
+        for start in range(0, len(table), _CHUNK_ROWS):
+            stream = _stream(table.take(slice(start, start + _CHUNK_ROWS)), self.columns)
+            terms = self._finder.counts(stream)  # Each row's come in rising order.
+            rows = np.repeat(np.arange(stream.texts), np.diff(terms.indptr))
+            slots = np.arange(len(rows)) - terms.indptr[rows]
+            kept = slots < self.slots
+            numbers[start + rows[kept], slots[kept]] = terms.indices[kept] + 1
         return numbers

@@ -75,7 +75,7 @@ def map_by_length(
     lengths, parts = length_buckets(inputs[0]), []
     for length in np.unique(lengths).tolist() or [16]:
         rows, size = trimmed(take(inputs, lengths == length)), max(1, 32 * block_rows() // length)
-        parts.append(map_steps(function, static, shared, rows, size, steps=1))
+        parts.append(map_steps(function, static, shared, rows, size, steps=1, large=True))
     order = np.argsort(np.argsort(lengths, kind="stable"))
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[order], *parts)
 

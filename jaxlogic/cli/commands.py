@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import jaxlogic
-from jaxlogic.cli import display
+from jaxlogic.cli import display, findings
 from jaxlogic.cli.inputs import check_outputs, open_source, read_rows
 from jaxlogic.cli.options import AsJson, Data, DataOrHeldOut, Model, Target
 
@@ -135,13 +135,20 @@ def bench(
     rules: Annotated[int, Option(min=1, help="Four-atom rules to count.")] = 100_000,
     fit: Annotated[bool, Option(help="Also fit and explain the Adult data.")] = True,
     as_json: AsJson = False,
+    atoms: Annotated[int, Option(min=3, help="Atoms to count, sample and train on.")] = 352,
+    batch: Annotated[
+        int, Option(min=1, help="Rows in a training step, and texts to encode.")
+    ] = 128,
+    dtype: Annotated[
+        str, Option(help="Of the sampler and the encoder: float32, bfloat16 or float16.")
+    ] = "float32",
+    devices: Annotated[int, Option(min=1, help="Devices that share each job.")] = 1,
+    only: Annotated[
+        list[str] | None, Option(help="counter, sampler, step or encoder. Repeatable.")
+    ] = None,
 ) -> None:
-    """Time the kernels and whole jobs on this machine."""
-    from jaxlogic.analysis.bench import run_bench
+    """Time the kernels, a training step, an encoder and whole jobs on this machine."""
+    from jaxlogic.analysis.bench import Sizes, run_bench
 
-    figures = run_bench(rows, rules, fit)
-    if as_json:
-        display.as_json(figures)
-    else:
-        title = f"Medians on {figures['device']}, with JAX {figures['jax']}"
-        display.records(title, figures["timings"])
+    sizes = Sizes(rows=rows, atoms=atoms, rules=rules, batch=batch, dtype=dtype, devices=devices)
+    (display.as_json if as_json else findings.timings)(run_bench(sizes, only or (), fit))

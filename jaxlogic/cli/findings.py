@@ -77,3 +77,27 @@ def comparison(found: Record) -> None:
     atoms = found["atoms"]
     records("Atoms that took over", [a for a in atoms if a["after"] > a["before"]][:_SHOWN])
     records("Atoms that gave way", [a for a in atoms[::-1] if a["after"] < a["before"]][:5])
+
+
+def timings(found: Record) -> None:
+    """Prints what `bench` measured."""
+    lines = [
+        (
+            line["job"],
+            line["compile_seconds"] and f"{line['compile_seconds']:.1f} s",
+            line["note"] or f"{line['per_second']:,.0f} {line['unit']}",
+            line["peak_megabytes"] and f"{line['peak_megabytes']:,.0f} MB",
+            line["bandwidth_share"] and f"{line['bandwidth_share']:.1%}",
+        )
+        for line in found["timings"]
+    ]
+    title = f"Medians on {found['device']}, with JAX {found['jax']}"
+    table(
+        title,
+        ["job", "compiling", "each second", "memory", "bandwidth"],
+        ([cell or None for cell in line] for line in lines),
+    )
+    say(
+        f"\nBandwidth is a share of the {found['bandwidth_gigabytes_per_second']:,.0f} GB/s "
+        "measured here. Work that stays in a cache can pass 100%."
+    )

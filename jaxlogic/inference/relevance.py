@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 from sklearn.linear_model import Ridge
 
 from jaxlogic.atoms import bits
@@ -37,12 +36,15 @@ def atom_means(truth: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.nd
     step = bits.chunk_rows(4 * atoms)
     for start in range(0, len(truth), step):
         chunk = np.pad(values[start : start + step], [(0, 0), (0, 1)], constant_values=1)
-        sums += bits.unpack(truth[start : start + step]).astype(np.float32).T @ chunk
+        part = truth[start : start + step]
+        is_sparse = np.count_nonzero(part) < part.size / 4  # As with words.
+        sums += (
+            bits.to_sparse(part) if is_sparse else bits.unpack(part).astype(np.float32)
+        ).T @ chunk
     return sums[:, :-1] / np.maximum(sums[:, -1:], 1), sums[:, -1]
 
 
-def _vectors(sample: Rows, z: np.ndarray) -> np.ndarray:
-    means, rows = atom_means(sample.truth, np.hstack([z, sample.beliefs]))
+def _vectors(means: np.ndarray, rows: np.ndarray) -> np.ndarray:
     vectors = np.hstack([means, np.log1p(rows)[:, None] * means[rows > 0].std(axis=0).mean()])
     centre, stretch = standardiser(vectors[rows > 0]).values()
     return ((vectors - centre) * stretch * (rows > 0)[:, None] / 2).astype(np.float32)
@@ -54,12 +56,7 @@ def _word_effects(pool: AtomPool, sample: Rows, words: np.ndarray) -> np.ndarray
     This stands in for deleting each word from each text, which would cost a pass of the backbone
     for every word.
     """
-    step = bits.chunk_rows(pool.width)
-    chunks = (
-        bits.unpack(sample.truth[at : at + step]) & words
-        for at in range(0, len(sample.truth), step)
-    )
-    holds = sparse.vstack([sparse.csr_array(chunk) for chunk in chunks]).astype(np.float64)
+    holds = bits.to_sparse(sample.truth & np.packbits(words, bitorder="little")).astype(np.float64)
     logits = sample.beliefs.astype(np.float64)
     if logits.shape[1] > 1:
         logits = np.log(np.maximum(logits, 1e-6))
@@ -83,7 +80,8 @@ def _word_effects(pool: AtomPool, sample: Rows, words: np.ndarray) -> np.ndarray
 
 def find_relevance(pool: AtomPool, sample: Rows, z: np.ndarray) -> Relevance:
     """Measures the atoms against the beliefs of a sample of training rows."""
-    means, rows = atom_means(sample.truth, sample.beliefs)
+    features, rows = atom_means(sample.truth, np.hstack([z, sample.beliefs]))
+    means = features[:, z.shape[1] :]
     shift = np.abs(means - means[0]).sum(axis=1) * rows / (rows + 50)
     ranking = np.argsort(-shift, kind="stable").astype(np.int32)
     words = pool.per_atom(
@@ -98,4 +96,4 @@ def find_relevance(pool: AtomPool, sample: Rows, z: np.ndarray) -> Relevance:
         strength = strongest if effects.shape[1] == 1 else np.maximum(effects, strongest / 4)
         idleness[words] = np.clip(1 - strength[words] / scale, 0, 1) ** 2
         idleness[words] += 1 / np.sqrt(np.maximum(rows[words, None], 1))
-    return Relevance(ranking, idleness, _vectors(sample, z))
+    return Relevance(ranking, idleness, _vectors(features, rows))

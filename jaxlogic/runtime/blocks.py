@@ -115,6 +115,7 @@ def map_steps(
     inputs: PyTree,
     step: int,
     steps: int | None = None,
+    large: bool = False,
 ) -> PyTree:
     """Compiles `function(*static, *shared, rows)` for `step` rows, and applies it to all `inputs`.
 
@@ -122,5 +123,5 @@ def map_steps(
     for one step, a batch pays for few calls, and both run the very same code.
     """
     filled = np.ones(len(jax.tree.leaves(inputs)[0]), bool)
-    run = functools.partial(run_steps, function, static, step, shared)
+    run = functools.partial(run_steps.large if large else run_steps, function, static, step, shared)
     return map_blocks(run, (inputs, filled), step * (steps or (STEPS if on_cpu() else 1)))

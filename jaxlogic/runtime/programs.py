@@ -6,19 +6,35 @@ from typing import Any
 
 import jax
 
+GPU_OPTIONS = {
+    # The gradient of an embedding is a scatter. Unless that is ordered, no resumed run repeats.
+    "xla_gpu_deterministic_ops": True,
+    # Hosts that share out the tuning wait for ever for one that found the program in its cache.
+    "xla_gpu_shard_autotuning": False,
+}
+
 
 def on_cpu() -> bool:
     """Whether JAX computes on the CPU."""
     return jax.default_backend() == "cpu"
 
 
-def compiler_options() -> dict[str, Any]:
-    """On a CPU, compiling takes longer than most fits. These options shorten it."""
+def compiler_options(large: bool) -> dict[str, Any]:
+    """On a CPU, compiling takes longer than most fits, and threads cost more than small arrays do.
+
+    A `large` program, such as a pretrained encoder's, keeps XLA's threads and its matrix library.
+    """
+    if jax.default_backend() == "gpu":
+        return GPU_OPTIONS
     if not on_cpu():
         return {}
     options: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True}
     if jax.__version_info__ < (0, 11):  # Later versions have only the new emitters.
         options["xla_cpu_use_fusion_emitters"] = False
+    if not large:
+        options |= {"xla_backend_optimization_level": 1, "xla_cpu_multi_thread_eigen": False}
+        if jax.__version_info__ < (0, 11):
+            options["xla_cpu_experimental_ynn_fusion_type"] = ""
     return options
 
 
@@ -30,10 +46,19 @@ class Program:
     """
 
     def __init__(
-        self, function: Callable[..., Any], static: int = 0, donate: tuple[int, ...] = ()
+        self,
+        function: Callable[..., Any],
+        static: int = 0,
+        donate: tuple[int, ...] = (),
+        large: bool = False,
     ) -> None:
         """The first `static` arguments are hashable constants."""
-        self.function, self._static, self._donate = function, static, donate
+        self.function, self._static, self._donate, self._large = function, static, donate, large
+
+    @functools.cached_property
+    def large(self) -> "Program":
+        """The same function, compiled for large matrices."""
+        return Program(self.function, self._static, self._donate, large=True)
 
     @functools.cached_property
     def jitted(self) -> Any:
@@ -42,7 +67,7 @@ class Program:
             self.function,
             static_argnums=range(self._static),
             donate_argnums=self._donate,
-            compiler_options=compiler_options(),
+            compiler_options=compiler_options(self._large),
         )
 
     def __call__(self, *arguments: Any) -> Any:

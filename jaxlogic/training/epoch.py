@@ -1,5 +1,6 @@
 """The compiled epoch: `train_step` under `lax.scan`, with a running average of the weights."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -12,6 +13,8 @@ from jaxlogic.nn.weights import Weights
 from jaxlogic.runtime.programs import Program
 from jaxlogic.training.optimizer import OptimizerConfig, make_optimizer
 from jaxlogic.training.trainer import Objective, StepMetrics, TrainState, train_step
+
+_LARGE_WEIGHTS = 1 << 18
 
 
 class Progress(NamedTuple):
@@ -54,3 +57,11 @@ def _run_epoch(
 
 
 run_epoch = Program(_run_epoch, static=2, donate=(2,))
+
+
+def epoch_program(objective: Objective) -> Program:
+    """`run_epoch`, compiled to suit the size of the matrices that the objective multiplies."""
+    sizes = (
+        math.prod(spec.shape) for name, spec in objective.specs.items() if name.endswith("kernel")
+    )
+    return run_epoch.large if sum(sizes) > _LARGE_WEIGHTS else run_epoch

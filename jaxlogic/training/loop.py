@@ -16,7 +16,7 @@ from jaxlogic.errors import InputError
 from jaxlogic.nn.weights import Weights
 from jaxlogic.runtime.meshes import AXIS, make_mesh, place
 from jaxlogic.training.checkpoints import Checkpoints, Snapshot
-from jaxlogic.training.epoch import Progress, run_epoch
+from jaxlogic.training.epoch import Progress, epoch_program
 from jaxlogic.training.hosts import on_first_host
 from jaxlogic.training.optimizer import OptimizerConfig, make_optimizer
 from jaxlogic.training.progress_bars import progress_bar
@@ -141,7 +141,7 @@ class Runner:
             self.start(stage, schedule),
             next(self._chunks(stage, schedule, 1)),
         )
-        run_epoch.jitted.lower(
+        epoch_program(stage.objective).jitted.lower(
             stage.objective, schedule.accumulate, self.put(progress), constants, *chunk
         ).compile()
 
@@ -156,7 +156,7 @@ class Runner:
         """The steps of one epoch, and the means of their metrics."""
         metrics = []
         for chunk in self._chunks(stage, schedule, epoch):
-            progress, figures = run_epoch(
+            progress, figures = epoch_program(stage.objective)(
                 stage.objective, schedule.accumulate, progress, constants, *chunk
             )
             metrics.append(figures)

@@ -36,7 +36,11 @@ def decoder():
 
 @pytest.fixture(scope="module")
 def probabilities(decoder):
-    logs = jax.jit(jax.vmap(decoder.log_probability))(jnp.array(RULES))
+    draws = jax.jit(jax.vmap(lambda rule: decoder.sample(jax.random.key(0), 1.0, rule)))(
+        jnp.array(RULES)
+    )
+    assert [*map(tuple, draws.picks.tolist())] == RULES
+    logs = (draws.one_hots * draws.log_p).sum(axis=(1, 2))
     return dict(zip(RULES, np.exp(logs).tolist(), strict=True))
 
 
@@ -54,12 +58,20 @@ def test_a_wide_beam_lists_every_rule_from_the_likeliest_down(decoder, probabili
 
 def test_draws_follow_those_probabilities(decoder, probabilities):
     keys = jax.random.split(jax.random.key(0), 20_000)
-    picks, one_hots = jax.jit(jax.vmap(lambda key: decoder.sample(key, 1.0)))(keys)
+    picks, one_hots, _, _ = jax.jit(jax.vmap(lambda key: decoder.sample(key, 1.0)))(keys)
     np.testing.assert_array_equal(one_hots, np.eye(8)[picks])
     drawn = collections.Counter(map(tuple, picks.tolist()))
     assert drawn.keys() <= set(RULES)
     for rule, probability in probabilities.items():
         assert drawn[rule] / 20_000 == pytest.approx(probability, abs=0.015)
+
+
+def test_the_contenders_are_the_winner_and_other_lawful_choices(decoder):
+    draw = decoder.sample(jax.random.key(3), 1.0)
+    picks, is_open = draw.contenders(7)
+    assert picks[:, 0].tolist() == draw.picks.tolist()
+    assert sorted(picks[0][is_open[0]].tolist()) == [0, 1, 2, 5, 6]
+    assert {(draw.picks[0].item(), pick) for pick in picks[1][is_open[1]].tolist()} <= set(RULES)
 
 
 @pytest.mark.parametrize(("limit", "atoms"), [(3, [0, 2, 6]), (7, [0, 1, 2, 5, 6, 0, 0])])

@@ -30,10 +30,10 @@ def test_the_history_has_every_epoch_of_every_stage_and_is_saved(model, tmp_path
     stages = {}
     for line in model.history_:
         stages.setdefault(line["stage"], []).append(line)
-    assert list(stages) == ["backbone", "refit", "imitation", "estimator", "gumbel"]
+    assert list(stages) == ["backbone", "refit", "imitation", "gumbel"]
     for lines in stages.values():
         assert [line["epoch"] for line in lines] == list(range(1, len(lines) + 1))
-    assert stages["imitation"][-1]["loss"] < stages["imitation"][0]["loss"] / 2
+    assert stages["imitation"][-1]["imitation_loss"] < stages["imitation"][0]["imitation_loss"] / 2
     assert all(
         0 < stages["gumbel"][-1][f"sigma_{task}"] < 2 for task in ("outcome", "coverage", "leak")
     )

@@ -72,3 +72,9 @@ def test_promises_hold_on_random_tables(names, rows, classes, selector, seed):
     y[:classes] = range(classes)
     model = RuleClassifier(selector=selector, random_state=seed).fit(frame[:rows], y)
     check_promises(model, frame[:rows], y, frame[rows:])
+
+
+def test_a_row_alone_gets_what_it_gets_in_a_batch(model, test):
+    for X in (test[0][:40], test[0][:40].astype({"city": object, "age": "float32"})):
+        alone = [model.explain(X[at : at + 1])[0].to_record() | {"row": at} for at in range(len(X))]
+        assert alone == model.explain(X).to_records()

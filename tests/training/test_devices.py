@@ -1,6 +1,7 @@
 import dataclasses
 import json
 import os
+import runpy
 import socket
 import subprocess
 import sys
@@ -16,6 +17,7 @@ from jaxlogic.models.loading import model_of
 from jaxlogic.training.epoch import run_epoch
 from tests.recount import check_promises
 
+SCRIPT = Path(__file__).parents[2] / "examples/hosts.py"
 pytestmark = pytest.mark.skipif(
     jax.device_count() < 8, reason="needs 8 devices: set JAX_PLATFORMS=cpu"
 )
@@ -52,51 +54,86 @@ def test_a_stage_is_traced_once_however_many_epochs_it_runs(train):
     assert run_epoch.jitted._cache_size() == before + 1
 
 
-def test_two_processes_fit_one_model_from_their_own_files(train, test, tmp_path):
+def run_hosts(folder, *options, first_host_prelude=""):
+    """Runs examples/hosts.py as two processes, of which only the first has a compilation cache."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{probe.getsockname()[1]}"
-    rows, script, hosts = (
-        train[0].assign(churn=train[1]),
-        Path(__file__).parents[2] / "examples/hosts.py",
-        [],
-    )
-    environment = {k: v for k, v in os.environ.items() if "proxy" not in k.lower()} | {
-        "JAX_PLATFORMS": "cpu",
-        "JAX_NUM_CPU_DEVICES": "2",
-    }
-    for host, part in enumerate((rows[:500], rows[500:])):
-        part.to_parquet(tmp_path / f"{host}.parquet")
-        words = [
-            f"{host}.parquet",
-            "churn",
-            "m",
-            f"--coordinator={address}",
-            "--hosts=2",
-            f"--host={host}",
-        ]
-        words += [
-            "--settings",
-            json.dumps({"generator": {"epochs": 0, "teacher_epochs": 0}, "validation_share": 0}),
-        ]
-        hosts.append(
-            subprocess.Popen(
-                [sys.executable, script, *words],
-                cwd=tmp_path,
-                env=environment,
-                stdout=subprocess.PIPE,
-                text=True,
-            )
+    environment = {k: v for k, v in os.environ.items() if "proxy" not in k.lower()}
+    environment |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
+    settings = {"selector": "search", "backbone": {"patience": 1, "width": 16}}
+    hosts = [
+        subprocess.Popen(
+            [
+                *(
+                    sys.executable,
+                    "-c",
+                    f"{prelude}\nimport runpy; runpy.run_path({str(SCRIPT)!r}, run_name='__main__')",
+                ),
+                *(
+                    f"{host}.parquet",
+                    "churn",
+                    "m",
+                    f"--coordinator={address}",
+                    "--hosts=2",
+                    f"--host={host}",
+                ),
+                *("--settings", json.dumps(settings), *options),
+            ],
+            cwd=folder,
+            env=environment | {"JAX_ENABLE_COMPILATION_CACHE": str(not host)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
         )
+        for host, prelude in enumerate([first_host_prelude, ""])
+    ]
     try:
-        printed = [host.communicate(timeout=400)[0] for host in hosts]
+        printed = [hosts[0].communicate(timeout=300)[0]]
+        if not hosts[0].returncode:
+            printed.append(hosts[1].communicate(timeout=60)[0])
     finally:
         for host in hosts:
             host.kill()
-    assert [host.returncode for host in hosts] == [0, 0]
+            host.wait()
+    return [host.returncode for host in hosts], printed
+
+
+KILL_AT_THE_SECOND_CHECKPOINT = """
+import os, jaxlogic.training.checkpoints as c
+c.INTERVAL, write = 0, c.Checkpoints._write
+c.Checkpoints._write = lambda *a: (write(*a), len(a[2].history) == 2 and os.kill(os.getpid(), 9))
+"""
+
+
+def test_two_processes_fit_one_model_and_resume_it_after_a_kill(train, test, tmp_path):
+    rows = train[0].assign(churn=train[1])
+    for host, part in enumerate((rows[:500], rows[500:])):
+        part.to_parquet(tmp_path / f"{host}.parquet")
+    codes, printed = run_hosts(tmp_path)
+    assert codes == [0, 0], printed
     model = load(tmp_path / "m")
-    check_promises(model, *train, test[0])
+    records = check_promises(model, *train, test[0])
     assert f"Host 1: {model.predict_proba(train[0][500:501]).tolist()}" in printed[1]
+    assert (
+        2 < sum(line["stage"] == "backbone" for line in model.history_) < 40
+    )  # Both stopped early.
+
+    codes, _ = run_hosts(
+        tmp_path, "--checkpoints=c", first_host_prelude=KILL_AT_THE_SECOND_CHECKPOINT
+    )
+    assert codes[0] == -9
+    codes, printed = run_hosts(tmp_path, "--checkpoints=c")
+    assert codes == [0, 0] and "Resuming from" in printed[0]
+    again = load(tmp_path / "m")
+    assert again.history_ == model.history_ and again.explain(test[0]).to_records() == records
+
+
+@pytest.mark.parametrize(("tasks", "expected"), [("2", [0, 1, 2, 3]), ("8", None)])
+def test_a_slurm_task_alone_on_its_node_takes_every_gpu(tasks, expected, monkeypatch):
+    for name, value in {"NTASKS": tasks, "STEP_NUM_NODES": "2", "GPUS_ON_NODE": "4"}.items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
+    assert runpy.run_path(SCRIPT)["own_gpus"]() == expected
 
 
 def test_threads_may_share_a_model_from_its_first_use(model, test):

@@ -8,7 +8,7 @@ from jaxlogic import InputError, RuleClassifier, load
 from jaxlogic.training import checkpoints, loop
 from tests.command_line import jaxlogic
 
-STAGES = ["backbone", "refit", "imitation", "estimator", "gumbel"]
+STAGES = ["backbone", "refit", "imitation", "gumbel"]
 
 
 def interrupt(patch, stage):
@@ -43,7 +43,7 @@ def test_a_fit_stopped_in_every_stage_gives_the_unbroken_model(
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             interrupt(patch, stage)
             RuleClassifier().fit(*train, checkpoints=tmp_path)
-    monkeypatch.setattr(loop, "run_epoch", None)  # Every epoch is behind us.
+    monkeypatch.setattr(loop, "epoch_program", None)  # Every epoch is behind us.
     np.testing.assert_equal(
         weights(RuleClassifier().fit(*train, checkpoints=tmp_path)), weights(model)
     )

@@ -1,0 +1,52 @@
+"""Timing work on a device, with compilation apart from running."""
+
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+_COMPILING = "/jax/core/compile/"
+
+
+def median_seconds(work: Callable[[], Any], budget: float = 1.0) -> float:
+    """The median of at least three runs, and of up to 200 within the budget in seconds."""
+    times: list[float] = []
+    while len(times) < 3 or (sum(times) < budget and len(times) < 200):
+        start = time.perf_counter()
+        jax.block_until_ready(work())
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def first_run(work: Callable[[], Any]) -> tuple[float, float]:
+    """The seconds of one run: compiling or loading programs, and in all."""
+    spans: list[tuple[float, float]] = []
+
+    def listen(event: str, start_time: float, end_time: float, **more: Any) -> None:
+        if event.startswith(_COMPILING):
+            spans.append((start_time, end_time))
+
+    begun = time.perf_counter()
+    jax.monitoring.register_event_time_span_listener(listen)
+    try:
+        jax.block_until_ready(work())
+    finally:
+        jax.monitoring.unregister_event_time_span_listener(listen)
+    seconds, compiling, reached = time.perf_counter() - begun, 0.0, 0.0
+    for start, end in sorted(spans):  # Traces lie within each other.
+        compiling, reached = compiling + max(end - max(start, reached), 0), max(reached, end)
+    return compiling, seconds
+
+
+def memory_bandwidth() -> float:
+    """The bytes a second that one device reads and writes, in place, far beyond its caches."""
+    add, held = jax.jit(lambda words: words + 1, donate_argnums=0), [jnp.zeros(1 << 26, jnp.int32)]
+
+    def work() -> jax.Array:
+        held[0] = add(held[0])
+        return held[0]
+
+    return 2 * held[0].nbytes / median_seconds(work, 0.2)

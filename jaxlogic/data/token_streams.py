@@ -1,0 +1,120 @@
+"""Many texts as one array of token numbers, in which phrases are counted without a Python loop."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from jaxlogic.data.tokens import is_word, tokenise
+
+Phrase = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class TokenStream:
+    """Tokenised texts, end to end.
+
+    Attributes:
+        vocabulary: The distinct tokens. The first is empty, and ends every text.
+        numbers: Each token's position in the vocabulary.
+        rows: The text that each token stands in.
+        texts: How many texts there are.
+    """
+
+    vocabulary: list[str]
+    numbers: np.ndarray
+    rows: np.ndarray
+    texts: int
+
+    @classmethod
+    def of(cls, texts: Iterable[str]) -> "TokenStream":
+        """Tokenises each text once."""
+        known = defaultdict(itertools.count(1).__next__, {"": 0})
+        tokens = itertools.chain.from_iterable((*tokenise(text), "") for text in texts)
+        numbers = np.fromiter(map(known.__getitem__, tokens), np.int32)
+        ends = numbers == 0
+        return cls(list(known), numbers, ends.cumsum(dtype=np.int32) - ends, int(ends.sum()))
+
+    @cached_property
+    def are_words(self) -> np.ndarray:
+        """Marks the entries of the vocabulary that are words, and not signs."""
+        return np.fromiter(map(is_word, self.vocabulary), bool)
+
+    def worded(self) -> np.ndarray:
+        """Marks the texts that have a word."""
+        return np.bincount(self.rows[self.are_words[self.numbers]], minlength=self.texts) > 0
+
+    def tally(self, places: np.ndarray, kinds: np.ndarray, width: int) -> sparse.csr_array:
+        """`[texts, width]`: how often each kind of thing, found at these places, is in each text."""
+        ones = np.ones(len(places), np.int32)
+        return sparse.csr_array((ones, (self.rows[places], kinds)), (self.texts, width))
+
+    def token_counts(self) -> sparse.csr_array:
+        """`[texts, vocabulary]`: how often each token is in each text."""
+        places = np.flatnonzero(self.numbers).astype(np.int32)
+        return self.tally(places, self.numbers[places], len(self.vocabulary))
+
+    def pair_counts(self, among: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
+        """The `[pairs, 2]` neighbours that are both `among` the marked tokens, and their counts."""
+        marked, size = among[self.numbers] & (self.numbers > 0), len(self.vocabulary)
+        places = np.flatnonzero(marked[:-1] & marked[1:]).astype(np.int32)
+        keys = self.numbers[places].astype(np.int64) * size + self.numbers[places + 1]
+        kinds, distinct = pd.factorize(keys)
+        return np.column_stack(np.divmod(distinct, size)), self.tally(places, kinds, len(distinct))
+
+
+def texts_with(counts: sparse.csr_array, times: int = 1) -> np.ndarray:
+    """For each column of `[texts, things]` counts, the texts that have it at least so many times."""
+    return np.bincount(counts.indices[counts.data >= times], minlength=counts.shape[1])
+
+
+class PhraseFinder:
+    """Finds distinct phrases of any length, by walking their prefix tree one token at a time."""
+
+    def __init__(self, phrases: Sequence[Phrase]) -> None:
+        self._count = len(phrases)
+        self._tokens = {
+            token: n for n, token in enumerate(dict.fromkeys(itertools.chain(*phrases)), 1)
+        }
+        # A node of the tree is a prefix. The single tokens come first, under their own numbers.
+        self._base, edges = len(self._tokens) + 1, dict[int, int]()
+        ends = []
+        for first, *rest in phrases:
+            node = self._tokens[first]
+            for token in rest:
+                node = edges.setdefault(
+                    node * self._base + self._tokens[token], self._base + len(edges)
+                )
+            ends.append(node)
+        self._edges = pd.Index(np.fromiter(edges, np.int64))
+        self._edges.get_indexer([0])  # Builds the hash table now, as threads must not race to.
+        self._phrases = np.full(self._base + len(edges), -1, np.int32)
+        self._phrases[ends] = np.arange(len(ends))
+        self._grows = np.zeros(len(self._phrases), bool)
+        self._grows[self._edges // self._base] = True
+
+    def find(self, stream: TokenStream) -> tuple[np.ndarray, np.ndarray]:
+        """Each occurrence: where in the stream it starts, and which phrase it is."""
+        own = np.fromiter(map(self._tokens.get, stream.vocabulary, itertools.repeat(0)), np.int32)
+        tokens = own[stream.numbers]
+        starts = np.flatnonzero(tokens)
+        nodes, found = tokens[starts].astype(np.int64), []
+        for length in itertools.count(1):
+            phrases = self._phrases[nodes]
+            found.append((starts[phrases >= 0], phrases[phrases >= 0]))
+            starts, nodes = starts[self._grows[nodes]], nodes[self._grows[nodes]]
+            if not len(nodes):
+                break
+            edges = self._edges.get_indexer(nodes * self._base + tokens[starts + length])
+            starts, nodes = starts[edges >= 0], self._base + edges[edges >= 0]
+        starts, phrases = map(np.concatenate, zip(*found, strict=True))
+        return starts, phrases
+
+    def counts(self, stream: TokenStream) -> sparse.csr_array:
+        """`[texts, phrases]`: how often each phrase is in each text."""
+        return stream.tally(*self.find(stream), self._count)

@@ -1,0 +1,65 @@
+import contextlib
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+from sklearn.model_selection import StratifiedKFold
+
+from jaxlogic import RuleClassifier
+from jaxlogic.cli import CACHE_BYTES
+from jaxlogic.runtime import programs
+from jaxlogic.training import pipeline
+
+
+def test_later_folds_compile_nothing(train):
+    compiled, counts = [], []
+
+    def listen(event, duration, **more):
+        compiled.append(event.endswith("jaxpr_to_mlir_module_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        for fit, held in StratifiedKFold(3).split(*train):
+            model = RuleClassifier(settings={"generator.width": 40}).fit(
+                train[0].iloc[fit], train[1].iloc[fit]
+            )
+            model.predict(train[0].iloc[held])
+            counts.append(sum(compiled))
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert 0 < counts[0] == counts[-1]
+
+
+def test_compiling_ahead_changes_no_result(model, train, test, monkeypatch):
+    monkeypatch.setattr(pipeline, "compiling_ahead", lambda *given: contextlib.nullcontext())
+    assert (
+        RuleClassifier().fit(*train).explain(test[0]).to_records()
+        == model.explain(test[0]).to_records()
+    )
+
+
+def test_xla_knows_the_options_for_a_gpu():
+    assert jax.jit(lambda x: x + 1, compiler_options=programs.GPU_OPTIONS)(np.int32(1)) == 2
+
+
+def test_only_the_command_line_sets_up_a_cache_and_bounds_it(tmp_path):
+    environment = {k: v for k, v in os.environ.items() if "CACHE" not in k} | {
+        "XDG_CACHE_HOME": str(tmp_path)
+    }
+    show = "from jax import config as c; print(c.jax_compilation_cache_dir, c.jax_compilation_cache_max_size)"
+
+    def printed(code):
+        return subprocess.check_output(
+            [sys.executable, "-c", f"{code}; {show}"], env=environment, text=True
+        ).split()
+
+    assert printed(
+        "import jaxlogic; jaxlogic.RuleClassifier(selector='search').fit([[1], [2]], [0, 1])"
+    ) == ["None", "-1"]
+    assert not any(tmp_path.iterdir())
+    assert printed("import jaxlogic.cli; jaxlogic.cli.guarded(int)") == [
+        str(tmp_path / "jaxlogic/programs"),
+        str(CACHE_BYTES),
+    ]
