@@ -11,6 +11,15 @@ from jaxlogic.errors import printable
 
 MISSING, PRESENT = "is missing", "is not missing"
 CONTAINS, LACKS, TWICE = WORD_OPS = "contains", "lacks", "contains twice"
+IN, NOT_IN = "in", "not in"
+HOUR, WEEKDAY, DAY, MONTH = "hour in", "weekday in", "day in", "month in"
+# The repeating parts of a date, each with its numbers in order, and their names.
+CYCLES: dict[str, dict[int, str]] = {
+    HOUR: {n: str(n) for n in range(24)},
+    WEEKDAY: dict(enumerate("Mon Tue Wed Thu Fri Sat Sun".split())),  # noqa: SIM905
+    DAY: {n: str(n) for n in range(1, 32)},
+    MONTH: dict(enumerate("Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(), 1)),  # noqa: SIM905
+}
 AND, OR, NOT, BEFORE = "AND", "OR", "NOT", "BEFORE"
 CUSTOM = "custom"  # The user's own function; the value is its name.
 FIXED = "rule"  # One rule of the user's fixed set, which selectors take whole, as a single atom.
@@ -25,14 +34,18 @@ class Atom:
     Attributes:
         op: The test, such as `>=`, `is missing` or `contains`; for a compound, the connective.
         column: The column that it reads.
-        value: What the column is compared with. A date is an ISO 8601 string.
+        value: What the column is compared with. A date is an ISO 8601 string, and a set is a tuple.
         terms: A compound's parts.
+        excepted: The special codes that a threshold never holds on. In records this is `except`.
+        bound: For a set of ordered categories, the comparison that it prints as.
     """
 
     op: str
     column: Name | None = None
     value: Any = None
     terms: tuple["Atom", ...] = ()
+    excepted: tuple[int | float, ...] = ()
+    bound: tuple[str, Any] | None = None
 
     def __str__(self) -> str:
         if self.op == CUSTOM:
@@ -50,7 +63,12 @@ class Atom:
             return f"{_show(self.column)} {self.op} {quoted(self.value)}"
         if self.value is None:
             return f"{_show(self.column)} {self.op}"
-        return f"{_show(self.column)} {self.op} {_show(self.value)}"
+        if self.op in CYCLES:
+            return f"{self.op.removesuffix(' in')}({_show(self.column)}) in {_arc(self)}"
+        if self.op in (IN, NOT_IN) and not self.bound:
+            return f"{_show(self.column)} {self.op} {_set(self.value)}"
+        op, value = self.bound or (self.op, self.value)
+        return f"{_show(self.column)} {op} {_show(value)}{_exceptions(self)}"
 
     def leaves(self) -> Iterator["Atom"]:
         """The simple atoms that this one is made of."""
@@ -69,13 +87,24 @@ class Atom:
         """The atom as plain JSON values."""
         if self.terms:
             return {"op": self.op, "terms": [term.to_record() for term in self.terms]}
-        return {"column": self.column, "op": self.op, "value": self.value}
+        value = list(self.value) if isinstance(self.value, tuple) else self.value
+        more = {"except": self.excepted, "bound": self.bound}
+        return {"column": self.column, "op": self.op, "value": value} | {
+            k: list(v) for k, v in more.items() if v
+        }
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Atom":
         """Undoes `to_record`."""
-        terms = tuple(map(cls.from_record, record.get("terms", ())))
-        return cls(record["op"], record.get("column"), record.get("value"), terms)
+        value = record.get("value")
+        return cls(
+            op=record["op"],
+            column=record.get("column"),
+            value=tuple(value) if isinstance(value, list) else value,
+            terms=tuple(map(cls.from_record, record.get("terms", ()))),
+            excepted=tuple(record.get("except", ())),
+            bound=tuple(record.get("bound", ())) or None,
+        )
 
 
 NULL = Atom("always")
@@ -91,10 +120,46 @@ def _show(value: Any) -> str:
     return quoted(text) if _NEEDS_QUOTES.search(text) or not text.isprintable() else text
 
 
-def rule_text(atoms: Iterable[Atom]) -> str:
+def _set(values: Iterable[Any]) -> str:
+    shown = (quoted(str(v)) if {*str(v)} & {*",{}"} else _show(v) for v in values)
+    return "{" + ", ".join(shown) + "}"
+
+
+def _arc(atom: Atom) -> str:
+    """The numbers of a date's part, which follow each other around its cycle."""
+    first, last = (CYCLES[atom.op][atom.value[end]] for end in (0, -1))
+    return first if first == last else f"{first}..{last}"
+
+
+def _exceptions(*thresholds: Atom) -> str:
+    """Names the special codes that would satisfy these thresholds as they are printed."""
+    codes = [
+        code
+        for code in thresholds[0].excepted
+        if all((code >= atom.value) == (atom.op == ">=") for atom in thresholds)
+    ]
+    return f" except {_set(codes)}" if codes else ""
+
+
+def _banded(atoms: list[Atom]) -> Iterator[str]:
+    """The atoms' texts, where a lower and an upper threshold on one column make one."""
+    while atoms:
+        atom = atoms.pop(0)
+        partners = [a for a in atoms if a.column == atom.column and {a.op, atom.op} == {">=", "<"}]
+        if not partners:
+            yield str(atom)
+            continue
+        atoms.remove(partners[0])
+        low, high = (atom, partners[0]) if atom.op == ">=" else (partners[0], atom)
+        yield f"{low.value} <= {_show(low.column)} < {high.value}{_exceptions(low, high)}"
+
+
+def rule_text(atoms: Iterable[Atom], bands: bool = False) -> str:
     """A conjunction as users read it.
 
+    >>> rule_text([Atom("<", "age", 40), Atom(HOUR, "when", (22, 23, 0)), Atom(">=", "age", 28)], True)
+    '28 <= age < 40 AND hour(when) in 22..0'
     >>> rule_text([Atom(">=", "age", 28), Atom("=", "x AND y", "O'Neil")])
     'age >= 28 AND "x AND y" = O\\'Neil'
     """
-    return " AND ".join(map(str, atoms)) or EMPTY_RULE
+    return " AND ".join(_banded(list(atoms)) if bands else map(str, atoms)) or EMPTY_RULE

@@ -43,7 +43,7 @@ class Joiner:
             return np.ones(len(self._table), bool)
         cells = self._table.columns[leaf.column]
         if leaf.op not in WORD_OPS:
-            return ~cells.missing
+            return ~cells.missing & ~cells.among(leaf.excepted)
         if leaf.column not in self._worded:
             self._worded[leaf.column] = np.fromiter(map(has_words, cells.values), bool)
         return self._worded[leaf.column]

@@ -1,5 +1,6 @@
 """Where to cut a column of numbers or dates, and how to write each cut briefly."""
 
+from collections.abc import Iterable
 from decimal import Context, Decimal, localcontext
 
 import numpy as np
@@ -11,6 +12,7 @@ def supervised_cuts(ranks: np.ndarray, targets: np.ndarray, bins: int, min_rows:
 
     The tree sees ranks because it would round the values themselves to float32.
     """
+    ranks, targets = ranks[ranks >= 0], targets[ranks >= 0]
     if len(ranks) < 2:
         return []
     limits = {"max_leaf_nodes": bins, "min_samples_leaf": min_rows, "random_state": 0}
@@ -29,6 +31,22 @@ def quartile_cuts(ranks: np.ndarray) -> list[int]:
         return []
     basis = rest if len(rest) <= len(ranks) / 4 else ranks
     return sorted({max(int(at), 1) for at in np.quantile(basis, [0.25, 0.5, 0.75], method="lower")})
+
+
+def even_cuts(sizes: np.ndarray, bins: int) -> list[int]:
+    """The ranks that part levels of these sizes into about equal ranges. No target has a say."""
+    starts = np.searchsorted(sizes.cumsum(), sizes.sum() * np.arange(1, bins) / bins) + 1
+    return sorted({min(int(start), len(sizes) - 1) for start in starts} - {0, -1})
+
+
+def spaced(groups: Iterable[tuple[Iterable[int], float]], sizes: np.ndarray) -> list[int]:
+    """Takes proposed cuts in turn, each if it is its group's number of rows from all earlier ones."""
+    below, taken = np.append(0, sizes.cumsum()), [0, len(sizes)]
+    for starts, apart in groups:
+        for start in starts:
+            if np.abs(below[taken] - below[start]).min() >= max(apart, 1):
+                taken.append(start)
+    return sorted(taken[2:])
 
 
 def as_number(value: Decimal) -> int | float:

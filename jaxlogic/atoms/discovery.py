@@ -1,28 +1,32 @@
 """Gathering a model's atoms: from the columns, from the user, and by joining them."""
 
-from collections.abc import Mapping, Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jaxlogic.atoms import compounds
 from jaxlogic.atoms.atom import AND, CUSTOM, FIXED, Atom
-from jaxlogic.atoms.comparisons import Comparer, find_comparisons
 from jaxlogic.atoms.connectives import ARITIES
 from jaxlogic.atoms.custom import Connective, CustomAtom
-from jaxlogic.atoms.gain import as_columns, gain, strongest
+from jaxlogic.atoms.gain import as_columns
 from jaxlogic.atoms.parsing import parse_rule
 from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.atoms.scouting import isolated_rows
+from jaxlogic.atoms.table_atoms import TableAtoms, coded_columns
 from jaxlogic.atoms.words import find_words
 from jaxlogic.config import Settings, make_settings
 from jaxlogic.data.corpus import InMemory
 from jaxlogic.data.frames import as_frame, text_names
-from jaxlogic.data.schema import Schema, left_out_notes
-from jaxlogic.data.table import Name, Table
+from jaxlogic.data.schema import left_out_notes
+from jaxlogic.data.table import Name
 from jaxlogic.data.targets import Task, as_targets, learn_target
 from jaxlogic.data.tokens import tokenise
 from jaxlogic.data.training_set import TrainingSet, learn_schema, split_rows
 from jaxlogic.errors import InputError, unknown_name, warn_all
+
+_FEWEST_ISOLATED = 5
 
 
 def find_atoms(
@@ -54,16 +58,28 @@ def find_atoms(
     return discover_atoms(data, resolved, {})
 
 
+def _rare_class_supports(data: TrainingSet, usual: int, length: int) -> Iterator[int]:
+    """For each class that a rule can isolate, but not with the usual support: what it would need."""
+    targets, fewest = data.targets[data.sample], _FEWEST_ISOLATED * data.copies
+    sizes = np.bincount(targets) if data.target.classes else np.zeros(0)
+    rare = np.flatnonzero((fewest <= sizes) & (sizes < 2 * usual) & (sizes < len(targets) / 20))[:8]
+    columns = coded_columns(data) if len(rare) else []
+    for label in rare if columns else ():
+        if (rows := isolated_rows(columns, targets == label, length)) >= fewest:
+            yield int(max(0.7 * rows, fewest))  # Tuning counts without the validation rows.
+
+
 def find_min_support(data: TrainingSet, settings: Settings) -> int:
     """The fewest rows under a rule."""
     rows = len(data.sampled)
     if settings.min_support == "auto":
-        support = rows**0.5 / 2
+        support = (rows / data.copies) ** 0.5 / 2
         if data.schema.texts:  # The fewer words there are in all, the rarer the telling ones.
             texts = (data.sampled.columns[n].values[:: 1 + rows // 500] for n in data.schema.texts)
             words = sum(np.mean([len(tokenise(text)) for text in column]) for column in texts)
             support = min(support, max(rows * words / 25_000, 5))
-        return int(np.clip(round(support), 1, 30))
+        usual = int(np.clip(round(support), 1, 30) * data.copies)
+        return min([usual, *_rare_class_supports(data, usual, settings.max_length)])
     if settings.min_support > rows:
         raise InputError(
             f"min_support is {settings.min_support:,}, but rules are chosen on {rows:,} rows. "
@@ -86,10 +102,10 @@ def discover_atoms(data: TrainingSet, settings: Settings, code: Mapping[str, Any
     ]
     given += [atom for text in own.extra for atom in parse_rule(text, schema, code)]
     given += [Atom(FIXED, terms=parse_rule(text, schema, code)) for text in own.rules]
-    if not own.discover:
-        atoms = given
-    else:
-        atoms = _table_atoms(schema, table, targets, labelled, settings, min_support) + given
+    atoms, openers = given, []
+    if own.discover:
+        search = TableAtoms(data, own, min_support)
+        atoms, openers = search.atoms() + given, search.openers()
         for column in schema.texts:
             cells, values = table.columns[column], as_columns(targets)
             atoms += find_words(column, cells, values, labelled, settings.text, min_support)
@@ -100,47 +116,6 @@ def discover_atoms(data: TrainingSet, settings: Settings, code: Mapping[str, Any
             atoms += compounds.find_compounds(
                 simple, table.take(guide), targets[guide], name, own.max_compounds, min_support
             )
-    return AtomPool.of(atoms, schema, code)
-
-
-def _table_atoms(
-    schema: Schema,
-    table: Table,
-    targets: np.ndarray,
-    labelled: np.ndarray,
-    settings: Settings,
-    min_support: int,
-) -> list[Atom]:
-    own = settings.atoms
-    finest = _bins(schema, targets[labelled]) if own.max_bins == "auto" else own.max_bins
-    bins = finest if own.cuts == "supervised" else None
-    found = {
-        column.name: find_comparisons(
-            column,
-            table.columns[column.name],
-            targets,
-            labelled,
-            bins,
-            own.max_categories,
-            min_support,
-        )
-        for column in schema.columns
-        if column.kind != "text"
-    }
-    atoms = [atom for of_column in found.values() for atom in of_column]
-    if len(atoms) <= own.max_table_atoms:
-        return atoms
-    guide = table.take(np.flatnonzero(labelled))
-    gains = [
-        gain(Comparer(of_column)(guide.columns[name]), targets[labelled])
-        for name, of_column in found.items()
-    ]
-    return strongest(atoms, np.concatenate(gains), own.max_table_atoms)
-
-
-def _bins(schema: Schema, targets: np.ndarray) -> int:
-    """Finer cuts for more rows, for fewer columns, and for a numeric target."""
-    finest = 64 if targets.dtype.kind == "f" else 32
-    columns = sum(column.kind in ("number", "date") for column in schema.columns)
-    by_rows, by_columns = len(targets) ** 0.5 * finest / 128, max(12, 10 * finest / max(columns, 1))
-    return max(4, int(min(by_rows, by_columns, finest)))
+    pool = AtomPool.of(atoms, schema, code)
+    places = (tuple(pool.places.get(atom, 0) for atom in (*pair, *pair)[:2]) for pair in openers)
+    return dataclasses.replace(pool, openers=tuple(places), bands=own.bands)

@@ -8,6 +8,7 @@ from scipy.stats import rankdata
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import CONTAINS, FIXED
 from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.data.special import code_notes
 from jaxlogic.data.table import Table
 
 _ROWS = 4096
@@ -39,6 +40,7 @@ def inspect_atoms(
 ) -> Iterator[str]:
     """Notes on silent texts, on columns that give the target away, and on idle fixed rules."""
     schema, holds = pool.schema, bits.unpack(truth[:_ROWS])
+    yield from code_notes(schema, sample)
     columns = np.array([atom.column for atom in pool.atoms], object)
     for column in schema.columns:
         own = np.flatnonzero(columns == column.name)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
@@ -29,11 +29,15 @@ class AtomPool:
         atoms: NULL first, and each compound after its terms.
         schema: The columns that they read.
         code: The user's own atoms and connectives, by name.
+        openers: Pairs of atoms that say little until another is added. The search also starts from these.
+        bands: Whether two thresholds on one column print as one.
     """
 
     atoms: tuple[Atom, ...]
     schema: Schema
     code: Mapping[str, Any]
+    openers: tuple[tuple[int, ...], ...] = ()
+    bands: bool = False
 
     @classmethod
     def of(cls, atoms: Iterable[Atom], schema: Schema, code: Mapping[str, Any]) -> "AtomPool":
@@ -58,7 +62,7 @@ class AtomPool:
         )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"atoms": self.atoms, "schema": self.schema, "code": self.code}
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     def truth(self, X: Any) -> np.ndarray:
         """Which atoms hold on rows like those that they were found on: `[rows, atoms]` Booleans."""
@@ -66,7 +70,7 @@ class AtomPool:
 
     def text(self, rule: Iterable[int]) -> str:
         """A rule of atom indices as users read it."""
-        return rule_text(self.rule(rule))
+        return rule_text(self.rule(rule), self.bands)
 
     def read(self, X: Any, owner: str = "the pool of atoms") -> Table:
         """Checks the columns of `X`, and types them as they were at training."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.backbones import trees
 from jaxlogic.backbones.bag import BagFeaturizer
 from jaxlogic.backbones.columns import ColumnFeaturizer
 from jaxlogic.backbones.encoder import FrozenFeaturizer, Tokeniser, TunedFeaturizer
@@ -14,7 +15,7 @@ from jaxlogic.backbones.external import check_model, is_model
 from jaxlogic.backbones.neural import Featurizer, NeuralBackbone
 from jaxlogic.backbones.own_network import CustomBackbone, CustomFeaturizer
 from jaxlogic.backbones.protocol import Inputs
-from jaxlogic.backbones.truths import TruthFeaturizer
+from jaxlogic.backbones.truths import TruthFeaturizer, input_chains
 from jaxlogic.config import Settings
 from jaxlogic.data.table import Name
 from jaxlogic.data.training_set import TrainingSet
@@ -22,9 +23,11 @@ from jaxlogic.errors import InputError
 from jaxlogic.nn.backbone_network import PerceptronConfig, TruthConfig, TunedConfig, VectorConfig
 from jaxlogic.nn.layers import standardiser
 from jaxlogic.nn.pretrained import PretrainedEncoder, load_encoder
+from jaxlogic.nn.table_network import RampConfig
 from jaxlogic.nn.weights import Weights, prefixed
 from jaxlogic.runtime.programs import on_cpu
 
+SHORT = 4
 Part = tuple[Featurizer, Weights]
 
 
@@ -111,8 +114,51 @@ def _truth_part(pool: AtomPool, settings: Settings) -> Part:
     """The network over the simple atoms that are not words."""
     own, reads = settings.backbone, pool.tabular
     atoms = bits.bucket(np.flatnonzero(reads).max(initial=0) + 1, 64)
+    if own.ramps:
+        chains = input_chains(pool)
+        columns = sum(c.kind in ("number", "date") or c.ordered for c in pool.schema.columns)
+        singles = [at for chain in chains if len(chain) < SHORT for at in chain]
+        steps = np.zeros((atoms, max(columns, 1)), np.float32)
+        for column, chain in enumerate(chain for chain in chains if len(chain) > 1):
+            steps[chain, column] = 1
+        weights = {"reads": reads[:atoms].astype(np.float32), "steps": steps}
+        # Atom 0 is not read, and so pads the inputs.
+        weights["singles"] = np.pad(
+            np.array(singles, np.int32), (0, bits.bucket(len(singles), 32) - len(singles))
+        )
+        config = RampConfig(
+            atoms=atoms,
+            singles=len(weights["singles"]),
+            chains=steps.shape[1],
+            ramps=own.ramps,
+            width=own.width,
+            depth=own.depth,
+            dropout=own.dropout,
+        )
+        return TruthFeaturizer(config), weights
     body = PerceptronConfig(inputs=atoms, width=own.width, depth=own.depth, dropout=own.dropout)
     return TruthFeaturizer(TruthConfig(body=body)), {"reads": reads[:atoms].astype(np.float32)}
+
+
+def _takes_trees(data: TrainingSet, pool: AtomPool, settings: Settings, parts: list[Part]) -> bool:
+    """Whether the backbone reads nothing but atoms, and is frozen before the generator learns."""
+    return bool(
+        settings.backbone.trees
+        and isinstance(parts[0][0].config, RampConfig)
+        and input_chains(pool)
+        and settings.generator.objective == "cost"
+        and data.target.outputs <= trees.MOST_CLASSES
+    )
+
+
+def _quantile_steps(chains: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """For each threshold of each chain, the share of the rows between the middles of its two bins."""
+    steps = np.zeros_like(chains)
+    for column, members in enumerate(chains.T):
+        chain = np.flatnonzero(members)[np.argsort(-shares[members > 0], kind="stable")]
+        edges = np.concatenate([[1], shares[chain], [0]])
+        steps[chain, column] = (edges[:-2] - edges[2:]) / 2
+    return steps
 
 
 def new_backbone(
@@ -131,6 +177,10 @@ def new_backbone(
     known: Weights = {}
     for at, (_, weights) in enumerate(parts):
         known |= prefixed(f"parts/{at}", weights)
+    if _takes_trees(data, pool, settings, parts):
+        known |= prefixed(
+            "forest", trees.empty_forest(settings.backbone.trees, data.target.outputs)
+        )
     if data.target.classes:
         counts = np.bincount(data.targets, minlength=data.target.outputs)
         known["head/bias"] = np.log((counts + 1) / counts.sum()).astype(np.float32)
@@ -146,5 +196,9 @@ def standardised(backbone: NeuralBackbone, sample: Inputs) -> NeuralBackbone:
         elif isinstance(featurizer, TruthFeaturizer):
             chunks = np.array_split(sample[at], 1 + sample[at].size * 8 // bits.CHUNK_CELLS)
             holding = sum(bits.unpack(chunk).sum(axis=0, dtype=np.int32) for chunk in chunks)
-            weights[f"parts/{at}/centre"] = np.float32(holding / len(sample[at]))
+            weights[f"parts/{at}/centre"] = shares = np.asarray(
+                holding / len(sample[at]), np.float32
+            )
+            if (name := f"parts/{at}/steps") in backbone.weights:
+                weights[name] = _quantile_steps(backbone.weights[name], shares)
     return backbone.with_weights(weights)

@@ -10,6 +10,8 @@ from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Cells, Name, Table
 from jaxlogic.nn.backbone_network import PerceptronConfig
 
+MAX_CATEGORIES = 256
+
 
 def _numbers(cells: Cells) -> np.ndarray:
     numbers = cells.values.astype(np.float64)
@@ -39,7 +41,9 @@ class ColumnFeaturizer:
                 values = np.ma.masked_invalid(_numbers(table.columns[column.name]))
                 numbers.append((column.name, float(values.mean() or 0), float(values.std() or 1)))
             elif column.kind != "text":
-                categories.append((column.name, column.categories or (False, True)))
+                categories.append(
+                    (column.name, column.categories[:MAX_CATEGORIES] or (False, True))
+                )
         inputs = len(numbers) + sum(len(labels) for _, labels in categories)
         config = PerceptronConfig(
             inputs=inputs, width=settings.width, depth=settings.depth, dropout=settings.dropout

@@ -15,7 +15,7 @@ from jaxlogic.backbones.truths import TruthFeaturizer
 from jaxlogic.data.table import Table
 from jaxlogic.nn.backbone_network import BackboneConfig, PartConfig
 from jaxlogic.nn.layers import to_belief
-from jaxlogic.nn.weights import Weights, assemble
+from jaxlogic.nn.weights import Weights, assemble, prefixed
 from jaxlogic.runtime.blocks import block_rows, map_steps
 from jaxlogic.runtime.programs import on_cpu
 
@@ -48,7 +48,11 @@ class NeuralBackbone:
     @functools.cached_property
     def config(self) -> BackboneConfig:
         """The shape of the network."""
-        return BackboneConfig(parts=tuple(f.config for f in self.featurizers), outputs=self.outputs)
+        parts, blocks = (
+            tuple(f.config for f in self.featurizers),
+            len(self.weights.get("forest/splits", ())),
+        )
+        return BackboneConfig(parts=parts, outputs=self.outputs, tree_blocks=blocks)
 
     @property
     def width(self) -> int:
@@ -71,11 +75,12 @@ class NeuralBackbone:
         """The backbone with some of its weights replaced."""
         return dataclasses.replace(self, weights=self.weights | changed)
 
-    def sharpened(self, factor: float) -> Self:
-        """The backbone whose logits are `factor` times as large."""
-        return self.with_weights(
-            {name: factor * self.weights[name] for name in ("head/kernel", "head/bias")}
-        )
+    def blended(self, factor: float, forest: Weights) -> Self:
+        """The backbone whose network's logits are `factor` times as large, with any trees added."""
+        head = {
+            name: np.float32(factor) * self.weights[name] for name in ("head/kernel", "head/bias")
+        }
+        return self.with_weights(head | prefixed("forest", forest))
 
     def featurize(self, table: Table, truth: np.ndarray) -> Inputs:
         return tuple(featurizer(table, truth) for featurizer in self.featurizers)

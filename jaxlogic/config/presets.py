@@ -14,7 +14,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "probabilities": "estimated",
         "max_steps": None,
         "epoch_decay": 0.95,
-        "atoms.cuts": "quartiles",
+        "atoms": {"cuts": "quartiles", "sets": False, "date_parts": False},
         "backbone": {
             **_PAPER_SCHEDULE,
             "reads": "columns",
@@ -44,7 +44,7 @@ PRESETS: dict[str, dict[str, Any]] = {
             "prune": False,
             "allow_empty": False,
         },
-        "prior": {"length_cost": 0, "idle_word_cost": 0, "pseudo_rows": 0},
+        "prior": {"length_cost": 0, "idle_word_cost": 0, "pseudo_rows": 0, "smoothing": "even"},
     },
 }
 

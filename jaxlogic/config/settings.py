@@ -28,9 +28,13 @@ class AtomSettings:
     """Which atoms exist."""
 
     discover: bool = True
-    cuts: Literal["supervised", "quartiles"] = "supervised"
+    cuts: Literal["supervised", "even", "quartiles"] = "supervised"
     max_bins: Annotated[int, Range(2, 256)] | Auto = "auto"
     max_categories: Count = 64
+    sets: bool = True
+    date_parts: bool = True
+    bands: bool = True
+    special: tuple[str, ...] = ()
     max_table_atoms: Count = 4096
     max_candidates: Annotated[int, Range(2)] = 256
     connectives: tuple[str, ...] = ()
@@ -47,6 +51,8 @@ class BackboneSettings:
 
     name: str | None = None
     reads: Literal["atoms", "columns"] = "atoms"
+    ramps: Whole = 8
+    trees: Whole = 256
     width: Count = 128
     depth: Count = 2
     dropout: Share = 0.2
@@ -67,7 +73,7 @@ class TextSettings:
     max_repeats: Whole = 200
     max_lacks: Whole = 0
     stop_words: Auto | tuple[str, ...] = "auto"
-    bag_width: Count = 32
+    bag_width: Count = 8
     bag_dropout: Share = 0.5
     bag_weight_decay: Weight = 5.0
     max_tokens: Annotated[int, Range(8)] = 128
@@ -140,6 +146,7 @@ class PriorSettings:
     preference: Weight = 0.05
     pseudo_rows: Weight | Auto = "auto"
     beta: Positive | Auto = "auto"
+    smoothing: Literal["base_rate", "even"] = "base_rate"
 
 
 @dataclass(frozen=True)
@@ -155,6 +162,7 @@ class Settings:
     sample_rows: Annotated[int, Range(32, 65_536)] = 65_536
     search_beam_width: Annotated[int, Range(1, 16)] = 2
     probabilities: Literal["counted", "estimated"] = "counted"
+    intervals: Literal["bounded", "student"] = "bounded"
     max_steps: Count | None = 512
     epoch_decay: Annotated[float, Range(0.01, 1)] | None = None
     devices: Count | Literal["all"] = 1

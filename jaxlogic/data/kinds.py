@@ -12,7 +12,7 @@ from jaxlogic.errors import InputError
 
 # Strings of digits with fewer distinct values than this may be codes, and stay categories.
 MANY_NUMERALS = 25
-KEPT_CATEGORIES = 256
+KEPT_CATEGORIES = 4096
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid|index)$|^unnamed: 0$)|[a-z](ID|Id)$")
 _KINDS: dict[str, Kind] = {
     **dict.fromkeys(["integer", "floating", "mixed-integer-float", "decimal"], "number"),
@@ -80,6 +80,8 @@ def describe_column(values: pd.Series, spelling: Spelling) -> Column:
     if kind == "category":
         if counts.max() == 1 and len(counts) >= 20:
             raise LeftOut("no value repeats, so it looks like an identifier")
+        if isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.ordered:
+            return Column(name, kind, tuple(map(plain, values.dtype.categories)), ordered=True)
         commonest = counts.index[np.argsort(-counts.to_numpy(), kind="stable")[:KEPT_CATEGORIES]]
         return Column(name, kind, tuple(map(plain, commonest)))
     zoned = kind == "date" and getattr(values.dropna().iloc[0], "tzinfo", None) is not None

@@ -36,6 +36,15 @@ class Schema:
         """The names of the text columns."""
         return tuple(column.name for column in self.columns if column.kind == "text")
 
+    def column(self, name: object, what: str = "column") -> Column:
+        """The column that a user means by a name, which settings hold as text."""
+        known = {str(column.name): column for column in self.columns}
+        if reason := {str(other): why for other, why in self.left_out}.get(str(name)):
+            raise InputError(f"The {what} {name!r} is left out, as {reason}. Do not name it.")
+        if str(name) not in known:
+            raise unknown_name(what, name, known)
+        return known[str(name)]
+
     def frame(self, X: Any, owner: str) -> pd.DataFrame:
         """`X` as a frame, if it has the training columns in their order."""
         frame, named = as_frame(X)
@@ -99,8 +108,16 @@ def find_schema(
 
 
 def left_out_notes(left_out: Iterable[tuple[Name, str]]) -> list[str]:
-    """Tells which columns are left out, and why."""
-    return [f"Column {name!r} is left out: {reason}." for name, reason in left_out]
+    """Tells which columns are left out, in one note for each reason."""
+    by_reason: dict[str, list[Name]] = {}
+    for name, reason in left_out:
+        by_reason.setdefault(reason, []).append(name)
+    return [
+        f"Column {names[0]!r} is left out: {reason}."
+        if len(names) == 1
+        else f"{len(names):,} columns are left out, each because {reason}: {listing(names, 8)}."
+        for reason, names in by_reason.items()
+    ]
 
 
 def _plain_cells(frame: pd.DataFrame, columns: Iterable[Column]) -> dict[Name, Cells]:

@@ -24,6 +24,8 @@ class Column:
         percent: How `12%` was read, if it occurred: as `points` (12) or as a `fraction` (0.12).
         written: For a DataFrame's column of strings, its date order or its decimal mark.
         dtype: A narrow float type, in which its numbers are compared.
+        ordered: Whether its type gives the categories an order. They are then all listed, in it.
+        special: The numbers in it that are codes, and no amounts.
     """
 
     name: Name
@@ -33,6 +35,8 @@ class Column:
     percent: str | None = None
     written: str | None = None
     dtype: str | None = None
+    ordered: bool = False
+    special: tuple[int | float, ...] = ()
 
     @cached_property
     def by_text(self) -> dict[str, Any]:
@@ -58,6 +62,13 @@ class Cells(NamedTuple):
     def take(self, rows: np.ndarray | slice) -> "Cells":
         """The cells at these positions."""
         return Cells(self.values[rows], self.missing[rows], self.labels)
+
+    def among(self, numbers: Iterable[int | float]) -> np.ndarray:
+        """Marks the cells of a number column that hold one of these, compared in its own type."""
+        marks = np.zeros(len(self.values), bool)
+        for number in numbers:
+            marks |= self.values == number
+        return marks & ~self.missing
 
     def codes(self, labels: Iterable[Any]) -> list[int]:
         """The value that stands for each of these labels; -2, which no cell has, for unseen ones."""

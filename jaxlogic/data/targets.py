@@ -72,7 +72,8 @@ class Target:
 
     def in_units(self, standardised: np.ndarray) -> np.ndarray:
         """Undoes the standardising of a numeric target."""
-        return self.mean + self.scale * standardised.astype(np.float64)
+        values = self.mean + self.scale * standardised.astype(np.float64)
+        return np.where(np.abs(values) < 1e-12 * abs(self.mean), 0.0, values)  # Zeros stay zeros.
 
 
 def as_targets(y: Any, rows: int, owner: str) -> np.ndarray:

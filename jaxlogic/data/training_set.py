@@ -5,11 +5,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from jaxlogic.config import Settings
+from jaxlogic.data import copies
 from jaxlogic.data.corpus import Corpus
 from jaxlogic.data.limits import MAX_ROWS
 from jaxlogic.data.schema import Schema, find_schema
+from jaxlogic.data.special import with_codes
 from jaxlogic.data.splits import hold_out, sample_rows, value_strata
 from jaxlogic.data.table import Name, Table
 from jaxlogic.data.targets import Target
@@ -37,6 +40,8 @@ class TrainingSet:
         held: Marks the rows that are held out for validation.
         sample: The shuffled positions of the rows that atoms are found and rules are chosen on.
         sampled: Those rows.
+        copies: How often the typical row stands in the data, if it has been copied; else 1.
+        originals: Each row's number among the rows that are no copies of earlier ones.
     """
 
     corpus: Corpus
@@ -47,6 +52,8 @@ class TrainingSet:
     held: np.ndarray
     sample: np.ndarray
     sampled: Table
+    copies: float
+    originals: np.ndarray
 
 
 def learn_schema(corpus: Corpus, named: bool, texts: Collection[Name]) -> tuple[Schema, list[str]]:
@@ -80,6 +87,15 @@ def split_rows(
     share = _validation_share(settings, len(targets)) if validate else 0.0
     in_sample = sample_rows(strata, settings.sample_rows, seed)
     sample = named_rng(seed, "order").permutation(np.flatnonzero(in_sample))
+    schema = with_codes(schema, settings.atoms.special)
+    sampled, originals = schema.read(corpus.take(sample)), np.arange(len(targets), dtype=np.int32)
+    firsts: Any = slice(None)
+    if copies.has_copies(schema, sampled):
+        keys = corpus.join(
+            np.concatenate([copies.row_keys(schema.read(f)) for f in corpus.frames()])
+        )
+        originals = copies.find_originals(keys)
+        firsts = np.unique(originals, return_index=True)[1]
     return TrainingSet(
         corpus=corpus,
         schema=schema,
@@ -87,7 +103,9 @@ def split_rows(
         targets=targets,
         strata=strata,
         # Not the sample's seed, or the sample would be made of validation rows.
-        held=hold_out(strata, share, seed ^ 0x5EED),
+        held=hold_out(strata[firsts], share, seed ^ 0x5EED)[originals],
         sample=sample,
-        sampled=schema.read(corpus.take(sample)),
+        sampled=sampled,
+        copies=copies.typical_copies(originals),
+        originals=originals,
     )

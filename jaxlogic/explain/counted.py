@@ -1,7 +1,7 @@
 """A rule with its record on the training rows, as data, in words and as JSON values."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from jaxlogic.atoms.atom import Atom, rule_text
@@ -48,11 +48,12 @@ class CountedRule:
     estimated_support: float | None = None
     weak: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
+    _bands: bool = field(default=False, compare=False, repr=False)
 
     @property
     def rule(self) -> str:
         """The rule as text."""
-        return rule_text(self.atoms)
+        return rule_text(self.atoms, self._bands)
 
     def _outcome(self) -> str:
         """The prediction and the record behind it, in words."""
@@ -71,6 +72,9 @@ class CountedRule:
         if self.estimated_support is not None:
             stated = f"{self.probabilities[self.prediction]:.1%} of" if self.probabilities else "on"
             record = f"estimated {stated} {self.estimated_support:,.0f} rows; counted, {record}"
+        elif self.probabilities and self.support:
+            smoothed = percent(self.probabilities[self.prediction])
+            record += f"; smoothed to {smoothed}" * (smoothed != percent(observed(self) or 0))
         if self.thresholds:
             record += f"; weighted decision, threshold {self.thresholds[self.prediction]:.1%}"
         return f"{text}: {record}"

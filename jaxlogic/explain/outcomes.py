@@ -5,11 +5,11 @@ from itertools import compress
 from typing import Any
 
 import numpy as np
-from scipy import stats
 
 from jaxlogic.atoms.bits import in_order
 from jaxlogic.data.targets import Target
 from jaxlogic.explain.counted import LOW_SUFFICIENCY, SPANS_DECISION, WEAK_SUFFICIENCY, CountedRule
+from jaxlogic.explain.intervals import mean_interval
 from jaxlogic.explain.metrics import Metrics, prediction_scores, regression_scores
 from jaxlogic.functional import wilson_interval
 from jaxlogic.inference.counter import moments_under
@@ -46,7 +46,10 @@ class _Outcomes:
         ]
         return [
             CountedRule(
-                atoms=pool.rule(rule), hidden=hidden, **dict(zip(columns, values, strict=True))
+                atoms=pool.rule(rule),
+                hidden=hidden,
+                _bands=pool.bands,
+                **dict(zip(columns, values, strict=True)),
             )
             for rule, *values in zip(rules.tolist(), *columns.values(), strict=True)
         ]
@@ -86,8 +89,8 @@ class Classes(_Outcomes):
         """The records of rules."""
         counts, probabilities = self.predictor.counter.counts(rules), self.stated(rules)
         supports, decisions = counts.sum(axis=1), self.decide(probabilities)
-        own = np.arange(len(rules)), decisions
-        low, high = wilson_interval(counts, supports[:, None])
+        own, copies = (np.arange(len(rules)), decisions), self.predictor.fitted.tuning.copies
+        low, high = wilson_interval(counts / copies, supports[:, None] / copies)
         rivals = self._weighted(high)
         rivals[own] = 0
         thresholds = None
@@ -156,9 +159,16 @@ class Numbers(_Outcomes):
             np.where(rows > 0, self.target.in_units(centred), np.nan),
             self._spreads(rules),
         )
-        freedom = np.maximum(rows - 1, 1)
-        halves = stats.t.ppf(0.975, freedom) * spreads / np.sqrt(freedom)
-        ends = zip((means - halves).tolist(), (means + halves).tolist(), strict=True)
+        fitted = self.predictor.fitted
+        bounds = (
+            self.target.in_units(fitted.index.target_range)
+            if fitted.settings.intervals == "bounded"
+            else None
+        )
+        ends = zip(
+            *mean_interval(rows / fitted.tuning.copies, means, spreads, bounds).tolist(),
+            strict=True,
+        )
         return self._records(
             rules,
             np.zeros(len(rules), bool),

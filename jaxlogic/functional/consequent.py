@@ -33,10 +33,13 @@ def _operand(value: Any) -> Any:
 def smooth_counts(counts: Numbers, beta: ArrayLike) -> Any:
     """Class probabilities `(n_y + beta) / (n + K beta)` from counts of shape `[..., K]`.
 
+    `beta` may also have an entry for each class.
+
     >>> smooth_counts([7, 1], 1).tolist()
     [0.8, 0.2]
     """
-    padded = as_array(counts) + beta
+    counts, added = as_array(counts), _operand(beta) if np.ndim(beta) else beta
+    padded = counts + (added[(None,) * (counts.ndim - 1)] if np.ndim(beta) == 1 else added)  # type: ignore[index]
     if not padded.ndim:
         raise ValueError(
             "smooth_counts: counts must have one entry for each class, not be one number."

@@ -13,6 +13,7 @@ from jaxlogic.functional.statistics import TINY, RuleStats, decide
 
 # A rule whose own decision is not the input's pays this many times the weight of dissent.
 _OTHER_DECISION = 4.0
+_OVERTURNED = 10.0
 # Added to each class's rows before balancing, so that the very rarest do not take over.
 _DAMPING_ROWS = 30
 
@@ -40,6 +41,8 @@ class Priors(NamedTuple):
         atom_sizes: `[atoms]`, how much of a rule's length each atom takes. Entry 0 is 0.
         soft_prior: A further cost `(total, stats) -> scalar`, wrapped in `jax.tree_util.Partial`.
             `total(values)` sums a value per atom over the rule.
+        base_rates: `[classes]`, the shares towards which counts are smoothed; by default, equal
+            ones. With them, a rule whose smoothing would overturn its own record is never chosen.
     """
 
     gamma: ArrayLike = 0.8
@@ -54,6 +57,12 @@ class Priors(NamedTuple):
     atom_costs: Float[Array, "atoms outputs"] | None = None
     atom_sizes: Int[Array, " atoms"] | None = None
     soft_prior: Callable[[Callable[[Array], Array], RuleStats], Array] | None = None
+    base_rates: Float[Array, " classes"] | None = None
+
+
+def pseudo_counts(beta: Any, base_rates: Any) -> Any:
+    """The rows that smoothing adds to each class: `beta` on average."""
+    return beta if base_rates is None else beta * len(base_rates) * base_rates
 
 
 def check_belief(owner: str, belief: Array, outputs: int) -> None:
@@ -124,7 +133,7 @@ def rule_form_cost(priors: Priors, belief: Array, rule: Array, stats: RuleStats)
 
 def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats) -> Array:
     """The cost of one rule's record: distance from the belief, leak and narrowness."""
-    prediction = consequent(stats, priors.beta)
+    prediction = consequent(stats, pseudo_counts(priors.beta, priors.base_rates))
     trust = stats.support / jnp.maximum(stats.support + priors.pseudo_rows, TINY)
     leak = trust * stats.leak + (1 - trust) * base.leak
     share = jnp.maximum(stats.rows, 1) / base.rows
@@ -132,6 +141,13 @@ def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats
     differs = decide(prediction, priors.class_weights) != decision
     dissent = jnp.where(differs, _OTHER_DECISION, 0) + 1 - stats.votes[decision]
     distance = divergence(belief, prediction)
+    if priors.base_rates is not None:
+        # The margin is for ties, as of the empty rule under balanced weights.
+        weighted = stats.outcome * (1 if priors.class_weights is None else priors.class_weights)
+        overturned = weighted[decide(prediction, priors.class_weights)] < weighted.max() * (
+            1 - 1e-5
+        )
+        distance += jnp.where(overturned, _OVERTURNED, 0)
     if belief.size > 1:
         evened = divergence(_balanced(belief, base), _balanced(prediction, base))
         usual = 0.7 if belief.size > 2 else 0.3

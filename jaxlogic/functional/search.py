@@ -68,6 +68,7 @@ def search_rule(
     *,
     max_length: int = 4,
     beam_width: int = 1,
+    first: Integer[Array, ""] | None = None,
 ) -> tuple[Int[Array, " length"], Float[Array, ""]]:
     """Grows a rule for one input atom by atom, prunes it, and returns it with its cost.
 
@@ -80,6 +81,7 @@ def search_rule(
             Ties go to the earlier one.
         max_length: The most atoms in the rule.
         beam_width: Partial rules kept at each step. 1 is greedy.
+        first: An atom to start from, whatever it says alone; 0 leaves the choice free.
     """
     check_belief("search_rule", belief, table.outputs)
     if candidates is None and len(allowed) != len(table.atom_bits):
@@ -101,6 +103,8 @@ def search_rule(
         fits = atom_sizes(priors, longer).sum(axis=1) <= max_length
         # An atom that removes no row is NULL, a repeat or idle.
         useful = allowed & fits & (stats.support < support)
+        if first is not None:
+            useful &= (position > 0) | (first == 0) | (atoms == first)
         costs = jnp.where(useful, _costs(priors, belief, longer, stats, base), jnp.inf)
         return longer, costs, stats.support
 

@@ -57,6 +57,7 @@ def make_context(fitted: Fitted, table: CountTable) -> SelectionContext:
         class_weights=put(np.array(class_weights, np.float32)) if class_weights else None,
         atom_costs=put(prior.idle_word_cost * fitted.relevance.idleness + costs),
         atom_sizes=put(sizes.astype(np.int32)),
+        base_rates=None if fitted.base_rates is None else fitted.base_rates.astype(np.float32),
         soft_prior=None if own is None else jax.tree_util.Partial(BoundPrior(own, pool)),
     )
     return SelectionContext(

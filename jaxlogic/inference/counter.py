@@ -36,7 +36,7 @@ def moments_under(atom_bits: np.ndarray, values: np.ndarray, rules: np.ndarray) 
     moments = np.zeros((len(rules), 3))
     for line, rule in zip(moments, rules, strict=True):
         if len(covered := values.take(bits.covered(atom_bits, rule))):
-            line[:] = len(covered), covered.mean(), covered.var()
+            line[:] = len(covered), covered.mean(), covered.var() * (covered != covered[0]).any()
     return moments
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from jaxlogic.backbones.own_network import CustomFeaturizer
 from jaxlogic.backbones.protocol import Backbone
 from jaxlogic.config import DataSettings, Settings
 from jaxlogic.data.targets import Target
+from jaxlogic.functional.priors import pseudo_counts
 from jaxlogic.inference.index import RowIndex
 from jaxlogic.inference.relevance import Relevance
 from jaxlogic.inference.steering import Steering
@@ -52,12 +54,14 @@ class Tuning:
         beta: The smoothing of a rule's counts.
         pseudo_rows: The rows of the empty rule's leak that are added to each rule's own.
         max_candidates: The most atoms that a selector considers for one input.
+        copies: How often the typical training row was copied. Intervals count it once.
     """
 
     min_support: int
     beta: float
     pseudo_rows: float
     max_candidates: int
+    copies: float = 1.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,6 +125,19 @@ class Fitted:
             first = self.backbone.featurizers[0]
             own = first.code if isinstance(first, CustomFeaturizer) else None
         return Code(atoms=self.pool.code, backbone=own, soft_prior=self.soft_prior)
+
+    @cached_property
+    def base_rates(self) -> np.ndarray | None:
+        """The class shares towards which counts are smoothed; None for equal ones, or a number."""
+        if not self.target.classes or self.settings.prior.smoothing == "even":
+            return None
+        classes = self.index.targets[self.index.positions >= 0]
+        return np.bincount(classes, minlength=self.target.outputs) / len(classes)
+
+    @property
+    def smoothing(self) -> Any:
+        """The rows that are added to each class of a rule's record, or at the overall mean."""
+        return pseudo_counts(self.tuning.beta, self.base_rates)
 
     @property
     def generator_config(self) -> GeneratorConfig:

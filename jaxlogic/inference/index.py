@@ -88,6 +88,11 @@ class RowIndex:
         """The number of training rows."""
         return int(self.positions.max()) + 1
 
+    @cached_property
+    def target_range(self) -> np.ndarray:
+        """The least and the greatest target."""
+        return np.quantile(self.targets[self.positions >= 0], [0, 1])
+
     @property
     def word_classes(self) -> np.ndarray:
         """The class of each word's rows; in regression, all are of one."""

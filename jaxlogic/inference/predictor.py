@@ -66,7 +66,9 @@ def make_selector(fitted: Fitted) -> Selector:
 def make_search(fitted: Fitted, beam_width: int) -> Selector:
     """The search over a model's atoms."""
     length, limit = fitted.settings.max_length, fitted.tuning.max_candidates
-    return Selector(max_length=length, beam_width=beam_width, max_candidates=limit)
+    return Selector(
+        max_length=length, beam_width=beam_width, max_candidates=limit, openers=fitted.pool.openers
+    )
 
 
 def estimate_block(config: EstimatorConfig, weights: Weights, rules: Array) -> Estimate:
@@ -178,7 +180,7 @@ class Predictor:
 
     def stated(self, rules: np.ndarray) -> np.ndarray:
         """Each rule's class probabilities, or its standardised prediction as `[rules, 1]`."""
-        beta = self.fitted.tuning.beta
+        beta = self.fitted.smoothing
         if self.fitted.settings.probabilities == "estimated":
             return self.estimate(rules)[0]
         if self.fitted.target.classes:
@@ -191,7 +193,7 @@ class Predictor:
         config, weights = self.fitted.estimator_config, self._estimator
         guess = map_steps(estimate_block, (config,), (weights,), rules, block_rows(), steps=1)
         rows = np.exp(guess.log_coverage.astype(np.float64)) * self.fitted.index.size
-        return stated(guess.outcome.astype(np.float64), rows, self.fitted.tuning.beta), rows
+        return stated(guess.outcome.astype(np.float64), rows, self.fitted.smoothing), rows
 
     def sufficiency(self, rules: np.ndarray) -> np.ndarray:
         """NaN for a rule without rows, and for all if a ban has outdated the stored beliefs."""

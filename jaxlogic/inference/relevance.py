@@ -83,6 +83,7 @@ def find_relevance(pool: AtomPool, sample: Rows, z: np.ndarray) -> Relevance:
     features, rows = atom_means(sample.truth, np.hstack([z, sample.beliefs]))
     means = features[:, z.shape[1] :]
     shift = np.abs(means - means[0]).sum(axis=1) * rows / (rows + 50)
+    shift[[at for pair in pool.openers for at in pair]] = np.inf
     ranking = np.argsort(-shift, kind="stable").astype(np.int32)
     words = pool.per_atom(
         [all(leaf.op in WORD_OPS for leaf in atom.leaves()) for atom in pool.atoms]

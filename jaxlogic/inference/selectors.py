@@ -14,6 +14,7 @@ from jaxlogic.functional.priors import rule_form_cost
 from jaxlogic.inference.candidates import SelectionContext, find_candidates
 from jaxlogic.inference.decoding import RuleDecoder
 from jaxlogic.nn import GeneratorConfig
+from jaxlogic.nn.layers import unpack_bytes
 from jaxlogic.nn.weights import Weights, assemble
 from jaxlogic.runtime.blocks import block_rows, map_steps
 from jaxlogic.runtime.programs import Program, on_cpu
@@ -46,6 +47,7 @@ class Selector:
         generator: The generator's shape.
         prune: Whether the counter picks among the proposals and their subsets. If not, the
             generator's likeliest rule stands.
+        openers: As in `AtomPool`.
     """
 
     max_length: int
@@ -53,6 +55,7 @@ class Selector:
     max_candidates: int | None
     generator: GeneratorConfig | None = None
     prune: bool = True
+    openers: tuple[tuple[int, ...], ...] = ()
 
     @property
     def step_rows(self) -> int:
@@ -125,7 +128,8 @@ def choose_block(
     def search(row: tuple[Array, Array]) -> tuple[Array, Array]:
         truth, belief = row
         candidates = find_candidates(context, truth, selector.max_candidates)
-        return search_rule(
+        grow = functools.partial(
+            search_rule,
             table,
             priors,
             belief,
@@ -134,6 +138,12 @@ def choose_block(
             max_length=selector.max_length,
             beam_width=selector.beam_width,
         )
+        if not selector.openers:
+            return grow()
+        pairs = np.array([(0, 0), *selector.openers], np.int32)
+        firsts = jnp.where(unpack_bytes(truth)[pairs[:, 0]], pairs[:, 0], pairs[:, 1])
+        rules, costs = jax.lax.map(lambda first: grow(first=first), firsts)
+        return rules[costs.argmin()], costs.min()
 
     if selector.generator is None:
         # A CPU counts fastest one row at a time, within its cache; an accelerator, many at once.

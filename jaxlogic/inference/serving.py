@@ -61,7 +61,7 @@ def _choose(
 
 def _stated(predictor: Predictor, arrays: _Arrays, rules: Array, counts: Array) -> Array:
     """`Predictor.stated`, in float32."""
-    fitted, beta = predictor.fitted, predictor.fitted.tuning.beta
+    fitted, beta = predictor.fitted, np.float32(predictor.fitted.smoothing)
     if fitted.settings.probabilities == "estimated":
         guess = estimate_block(fitted.estimator_config, arrays.estimator, rules)
         return stated(guess.outcome, jnp.exp(guess.log_coverage) * fitted.index.size, beta)

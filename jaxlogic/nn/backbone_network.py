@@ -8,6 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Integer, PRNGKeyArray, UInt8
 
 from jaxlogic.nn.layers import Perceptron, dropout, fold, unpack_bytes
+from jaxlogic.nn.table_network import Forest
 from jaxlogic.nn.transformer import BertConfig
 from jaxlogic.nn.weights import Constant
 
@@ -45,6 +46,10 @@ class TruthConfig:
     """The shape of a `TruthNetwork`, whose perceptron has one input for each atom."""
 
     body: PerceptronConfig
+
+    @property
+    def atoms(self) -> int:
+        return self.body.inputs
 
     @property
     def width(self) -> int:
@@ -157,10 +162,11 @@ class VectorNetwork(nnx.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class BackboneConfig:
-    """The shape of a `BackboneNetwork`."""
+    """The shape of a `BackboneNetwork`, with room for so many blocks of trees beside its head."""
 
     parts: tuple[PartConfig, ...]
     outputs: int
+    tree_blocks: int = 0
 
     @property
     def width(self) -> int:
@@ -177,10 +183,13 @@ class BackboneNetwork(nnx.Module):
     def __init__(self, config: BackboneConfig, rngs: nnx.Rngs) -> None:
         self.parts = nnx.List([part.build(rngs) for part in config.parts])
         self.head = nnx.Linear(config.width, config.outputs, rngs=rngs)
+        self.forest = Forest(config.tree_blocks, config.outputs) if config.tree_blocks else None
 
     def __call__(
         self, inputs: tuple[Array, ...], key: PRNGKeyArray | None
     ) -> tuple[Vectors, Float[Array, "rows outputs"]]:
         vectors = [part(inputs[at], fold(key, at)) for at, part in enumerate(self.parts)]
         z = jnp.concatenate(vectors, axis=-1)
-        return z, self.head(z)
+        if self.forest is None or key is not None:  # The network learns on its own.
+            return z, self.head(z)
+        return z, self.head(z) + self.forest(self.parts[-1].usual(inputs[-1]))

@@ -3,12 +3,10 @@
 import dataclasses
 
 import numpy as np
-from scipy.special import softmax
 
-from jaxlogic.backbones.neural import NeuralBackbone
 from jaxlogic.config import PriorSettings
 from jaxlogic.functional import RuleStats, rule_stats
-from jaxlogic.functional.priors import consequent
+from jaxlogic.functional.priors import consequent, pseudo_counts
 from jaxlogic.inference.candidates import SelectionContext
 from jaxlogic.inference.context import make_context
 from jaxlogic.inference.counter import distinct_rules
@@ -17,6 +15,7 @@ from jaxlogic.inference.index import Rows, make_count_table
 from jaxlogic.inference.predictor import make_search
 from jaxlogic.inference.selectors import EncodedRows, Selector
 from jaxlogic.runtime.blocks import map_steps, take
+from jaxlogic.training.blending import blend
 from jaxlogic.training.draft import Draft
 from jaxlogic.training.objectives import prediction_loss
 
@@ -36,27 +35,18 @@ def empty_rule(context: SelectionContext, length: int) -> RuleStats:
     return take(count_rules(context, np.zeros((1, length), np.int32)), np.array(0))
 
 
-def sharpen(beliefs: np.ndarray, factor: float) -> np.ndarray:
-    """The beliefs whose logits are `factor` times as large."""
-    return beliefs if factor == 1 else softmax(factor * np.log(np.maximum(beliefs, 1e-30)), axis=1)
-
-
-def fit_sharpness(beliefs: np.ndarray, targets: np.ndarray) -> float:
-    """The factor on the logits that fits validation rows best; near 1 where they say little."""
-    if beliefs.shape[1] == 1:
-        return 1.0
-    factors = np.geomspace(0.5, 4, 25)
-    losses = [len(targets) * prediction_loss(sharpen(beliefs, f), targets) for f in factors]
-    return float(factors[np.argmin(losses + 4 * np.square(np.log(factors)))])
-
-
-def fit_beta(stats: RuleStats, targets: np.ndarray) -> float:
+def fit_beta(
+    stats: RuleStats, targets: np.ndarray, base_rates: np.ndarray | None = None, copies: float = 1
+) -> float:
     """The smoothing with the least loss on rows given these rules.
 
-    A log-normal prior around 1 decides where the rows say little.
+    A log-normal prior around one row decides where the rows say little.
     """
-    losses = [len(targets) * prediction_loss(consequent(stats, beta), targets) for beta in _BETAS]
-    return float(np.float32(_BETAS[np.argmin(losses + np.square(np.log(_BETAS)) / 2)]))
+    stated = (consequent(stats, pseudo_counts(copies * beta, base_rates)) for beta in _BETAS)
+    losses = [
+        len(targets) / copies * prediction_loss(predictions, targets) for predictions in stated
+    ]
+    return float(np.float32(copies * _BETAS[np.argmin(losses + np.square(np.log(_BETAS)) / 2)]))
 
 
 def _is_overconfident(
@@ -77,6 +67,7 @@ def fit_smoothing(
     rows: EncodedRows,
     targets: np.ndarray,
     settings: PriorSettings,
+    copies: float = 1,
 ) -> tuple[float, float]:
     """`beta`, and the fewest pseudo-rows with which these rows show little overconfidence.
 
@@ -84,8 +75,9 @@ def fit_smoothing(
     """
     # Pseudo-rows that rival the data would leave the leak no say.
     most = empty_rule(context, search.max_length).support / 10
+    rates = None if context.priors.base_rates is None else np.asarray(context.priors.base_rates)
     options = (
-        [m for m in PSEUDO_ROWS if m <= most]
+        [copies * m for m in PSEUDO_ROWS if copies * m <= most]
         if settings.pseudo_rows == "auto"
         else [settings.pseudo_rows]
     )
@@ -93,42 +85,55 @@ def fit_smoothing(
         chosen, _ = search.choose(context.with_priors(pseudo_rows=pseudo_rows), {}, rows)
         rules, given = distinct_rules(chosen)
         stats = count_rules(context, rules)
-        beta = fit_beta(take(stats, given), targets) if settings.beta == "auto" else settings.beta
-        if not _is_overconfident(rows.truth, targets, rules, given, consequent(stats, beta)):
+        beta = (
+            fit_beta(take(stats, given), targets, rates, copies)
+            if settings.beta == "auto"
+            else settings.beta
+        )
+        if not _is_overconfident(
+            rows.truth, targets, rules, given, consequent(stats, pseudo_counts(beta, rates))
+        ):
             return beta, pseudo_rows
     # Log loss judges the rows that get a rule, which are purer than all the rows under it.
-    while settings.beta == "auto" and beta < 1:
+    while settings.beta == "auto" and beta < copies:
         beta *= 2
-        if not _is_overconfident(rows.truth, targets, rules, given, consequent(stats, beta)):
+        if not _is_overconfident(
+            rows.truth, targets, rules, given, consequent(stats, pseudo_counts(beta, rates))
+        ):
             break
     return beta, pseudo_rows
 
 
 def calibrate(draft: Draft) -> Draft:
-    """Fits the scale of the backbone's logits, `beta` and the pseudo-rows on the validation rows.
+    """Fits the backbone's blend, `beta` and the pseudo-rows on the validation rows.
 
     Rules are counted on the other rows meanwhile. Without validation rows, nothing changes.
 
     Args:
         draft: One whose backbone is trained, and has not seen the validation rows.
     """
-    backbone, settings, held = draft.trained_backbone(), draft.settings, draft.validation
-    if not len(held.targets):
+    draft.trained_backbone()
+    if not len(draft.validation.targets):
         return draft
-    z, beliefs = backbone.run(held.inputs)
-    if isinstance(backbone, NeuralBackbone):  # Dropout leaves a network's logits too timid.
-        draft = dataclasses.replace(draft, sharpness=fit_sharpness(beliefs, held.targets))
-    cost_decides = settings.selector == "search" or settings.generator.prune
-    if not cost_decides or "auto" not in (settings.prior.beta, settings.prior.pseudo_rows):
-        return draft
-    searched = take(
-        EncodedRows(held.truth, z, sharpen(beliefs, draft.sharpness)), slice(_SEARCHED_ROWS)
-    )
+    draft, forest = blend(draft)
+    settings = draft.settings
+    cost_decides = settings.selector != "generator" or settings.generator.prune
+    if cost_decides and "auto" in (settings.prior.beta, settings.prior.pseudo_rows):
+        draft = _smoothed(draft)
+    return dataclasses.replace(draft, forest=forest)
 
+
+def _smoothed(draft: Draft) -> Draft:
+    backbone, settings, held = (
+        draft.calibrated_backbone(),
+        draft.settings,
+        take(draft.validation, slice(_SEARCHED_ROWS)),
+    )
+    searched = EncodedRows(held.truth, *backbone.run(held.inputs))
     kept = draft.sample[~draft.held[draft.sample]]
     truth, inputs, targets = take(draft.rows, kept)
     z, beliefs = backbone.run(inputs)
-    counted = Rows(truth, targets, draft.strata[kept], sharpen(beliefs, draft.sharpness))
+    counted = Rows(truth, targets, draft.strata[kept], beliefs)
     totals = np.bincount(draft.strata[~draft.held], minlength=draft.strata.max() + 1)
     table = make_count_table(counted, totals, len(draft.sample), draft.target.class_weights)
     trial = draft.model_of(counted, counted, z)
@@ -136,8 +141,9 @@ def calibrate(draft: Draft) -> Draft:
         make_context(trial, table),
         make_search(trial, 1),
         searched,
-        held.targets[:_SEARCHED_ROWS],
+        held.targets,
         settings.prior,
+        draft.tuning.copies,
     )
     return dataclasses.replace(
         draft, tuning=dataclasses.replace(draft.tuning, beta=beta, pseudo_rows=pseudo_rows)

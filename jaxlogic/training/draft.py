@@ -57,7 +57,8 @@ class Draft:
         backbone: Before its stage, with only those weights that are not random.
         tuning: The numbers that the fit has chosen so far.
         soft_prior: The user's own cost of a rule.
-        sharpness: The factor that `index_rows` is to put on the backbone's logits.
+        sharpness: The factor that `index_rows` is to put on the network's logits.
+        forest: The trees that it is to add to them.
         predictor: From `index_rows` on, the model as it stands.
         encoded: From then on, the sample as selectors see it.
         taught: From the imitation stage on, the search's rules for the first rows of `encoded`.
@@ -75,6 +76,7 @@ class Draft:
     tuning: Tuning
     soft_prior: Callable[..., Any] | None = None
     sharpness: float = 1.0
+    forest: Weights = dataclasses.field(default_factory=dict)
     predictor: Predictor | None = None
     encoded: EncodedRows | None = None
     taught: np.ndarray | None = None
@@ -95,6 +97,15 @@ class Draft:
                 "The draft's backbone has no weights yet. Train its backbone_stage first."
             )
         return self.backbone
+
+    def calibrated_backbone(self) -> Backbone:
+        """The backbone with what `calibrate` has fitted for it."""
+        backbone = self.trained_backbone()
+        return (
+            backbone.blended(self.sharpness, self.forest)
+            if isinstance(backbone, NeuralBackbone)
+            else backbone
+        )
 
     def with_networks(
         self, generator: Weights | None = None, estimator: Weights | None = None
@@ -216,6 +227,7 @@ def new_draft(
             min_support=support,
             beta=1.0 if prior.beta == "auto" else prior.beta,
             pseudo_rows=0.0 if prior.pseudo_rows == "auto" else prior.pseudo_rows,
+            copies=data.copies,
             # Room for the atoms that hold on almost any row.
             max_candidates=min(settings.atoms.max_candidates, bits.bucket(int(holding) + 1, 32)),
         ),
@@ -259,9 +271,7 @@ def index_rows(draft: Draft) -> Draft:
     Args:
         draft: One whose backbone is trained.
     """
-    backbone, (truth, inputs, targets) = draft.trained_backbone(), draft.rows
-    if isinstance(backbone, NeuralBackbone):
-        backbone = backbone.sharpened(draft.sharpness)
+    backbone, (truth, inputs, targets) = draft.calibrated_backbone(), draft.rows
     beliefs = np.empty((len(truth), backbone.outputs), np.float32)
     z, beliefs[draft.sample] = backbone.run(take(inputs, draft.sample))
     rest = np.delete(np.arange(len(truth)), draft.sample)
@@ -270,7 +280,7 @@ def index_rows(draft: Draft) -> Draft:
         beliefs[some] = backbone.run(take(inputs, some))[1]
     rows = Rows(truth, targets, draft.strata, beliefs)
     draft, sample = (
-        dataclasses.replace(draft, backbone=backbone, sharpness=1.0),
+        dataclasses.replace(draft, backbone=backbone, sharpness=1.0, forest={}),
         rows.take(draft.sample),
     )
     return dataclasses.replace(

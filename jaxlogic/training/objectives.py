@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxlogic.functional import Priors, RuleStats, rule_cost, rule_stats
-from jaxlogic.functional.priors import consequent, form_cost, record_cost
+from jaxlogic.functional.priors import consequent, form_cost, pseudo_counts, record_cost
 from jaxlogic.functional.sampler import straight_through
 from jaxlogic.inference.candidates import Candidates, SelectionContext, find_candidates
 from jaxlogic.inference.decoding import Draw, RuleDecoder
@@ -243,7 +243,7 @@ class LikelihoodLoss:
             def draw(key: PRNGKeyArray) -> Array:
                 one_hots = decoder.sample(key, context.temperature).one_hots
                 stats = estimator(one_hots @ candidates.gather(judged)).to_stats(base)
-                guess = consequent(stats, beta)
+                guess = consequent(stats, pseudo_counts(beta, selection.priors.base_rates))
                 fit = jnp.log(guess[target]) if guess.size > 1 else -jnp.square(guess[0] - target)
                 return fit - _drawn_form_cost(selection.priors, belief, stats, one_hots, candidates)
 

@@ -1,0 +1,158 @@
+"""The atoms that one column can give: thresholds, categories and their sets, and parts of dates."""
+
+import itertools
+from collections.abc import Iterator
+from decimal import Decimal
+
+import numpy as np
+
+from jaxlogic.atoms import cuts
+from jaxlogic.atoms.atom import (
+    CYCLES,
+    DAY,
+    HOUR,
+    IN,
+    MISSING,
+    MONTH,
+    NOT_IN,
+    PRESENT,
+    WEEKDAY,
+    Atom,
+)
+from jaxlogic.atoms.coding import CodedColumn, level_sums, levels_differ
+from jaxlogic.atoms.comparisons import date_part
+from jaxlogic.data.table import Column
+
+_FEWEST_FOR_SETS = 4
+_MOST_CLASSES = 6
+# A part of a date is told from a trend only in data that go round its cycle about twice.
+_FEWEST_DAYS = {HOUR: 2, WEEKDAY: 13, DAY: 58, MONTH: 700}
+
+
+def gap_atoms(coded: CodedColumn, min_support: int) -> list[Atom]:
+    """Tests for the gaps and the special codes that are common enough."""
+    column, cells = coded.column, coded.cells
+    atoms = [
+        Atom("=", column.name, code)
+        for code in column.special
+        if cells.among([code]).sum() >= min_support
+    ]
+    if min_support <= cells.missing.sum() <= len(cells.missing) - min_support:
+        atoms += [Atom(MISSING, column.name), Atom(PRESENT, column.name)]
+    return atoms
+
+
+def ordered_atom(column: Column, op: str, bound: object) -> Atom:
+    """`>=` or `<` on ordered categories, which is a test for a set of them."""
+    at = column.categories.index(bound)
+    return Atom(
+        IN,
+        column.name,
+        column.categories[at:] if op == ">=" else column.categories[:at],
+        bound=(op, bound),
+    )
+
+
+def threshold_atoms(coded: CodedColumn, starts: list[int]) -> list[Atom]:
+    """Both sides of each cut. A side that holds a single value says so."""
+    column, levels = coded.column, coded.levels
+    if column.ordered:
+        return [ordered_atom(column, op, levels[start]) for op in (">=", "<") for start in starts]
+
+    def exact(at: int) -> int | float | str:
+        if column.kind == "date":
+            return cuts.date_text(levels[at], column.zoned)
+        return cuts.as_number(Decimal(str(levels[at])))
+
+    def threshold(op: str, start: int) -> Atom:
+        low, high = levels[start - 1 : start + 1]
+        if column.kind == "date":
+            return Atom(op, column.name, cuts.date_text(cuts.short_date(low, high), column.zoned))
+        return Atom(op, column.name, cuts.short_number(low, high), excepted=column.special)
+
+    atoms = []
+    for start in starts:
+        if len(levels) == 2:
+            atoms += [Atom("=", column.name, exact(0)), Atom("=", column.name, exact(1))]
+        elif start in (1, len(levels) - 1):
+            alone = Atom("=", column.name, exact(0 if start == 1 else -1))
+            # A special code would satisfy `!=`.
+            rest = (
+                threshold(">=" if start == 1 else "<", start)
+                if column.special
+                else Atom("!=", column.name, alone.value)
+            )
+            atoms += [alone, rest]
+        else:
+            atoms += [threshold(">=", start), threshold("<", start)]
+    # A range then reads from its lower bound to its upper one.
+    return sorted(atoms, key=lambda atom: atom.op == "<")
+
+
+def category_atoms(coded: CodedColumn, most: int, min_support: int) -> list[Atom]:
+    """Tests for each of the commonest values."""
+    sizes = coded.sizes
+    common = [
+        at
+        for at in np.argsort(-sizes, kind="stable")[:most]
+        if min_support <= sizes[at] < len(coded.codes)
+    ]
+    # With two values, `!=` would only say the other one in more words.
+    ops = ("=", "!=") if len(sizes) > 2 else ("=",)
+    return [Atom(op, coded.column.name, coded.levels[at]) for op in ops for at in common]
+
+
+def _outputs(values: np.ndarray) -> np.ndarray:
+    """The columns of one-hot or numeric values that are worth an order of their own."""
+    return np.argsort(-values.var(axis=0))[: _MOST_CLASSES if values.shape[1] > 2 else 1]
+
+
+def set_atoms(
+    coded: CodedColumn,
+    values: np.ndarray,
+    rows: np.ndarray,
+    min_support: int,
+    copies: float,
+    bins: int = 4,
+) -> Iterator[Atom]:
+    """Sets of categories with a like target on these rows: the ends of their order by mean."""
+    codes, values, count = coded.codes[rows], values[rows], len(coded.levels)
+    if count < _FEWEST_FOR_SETS:
+        return
+    sizes, sums = level_sums(codes, values, count)
+    # A value that is seen once or twice would be placed by its own rows' luck.
+    known = np.flatnonzero(sizes >= 3 * copies)
+    for output in _outputs(values):
+        own = np.where(np.isin(codes, known), codes, -1)
+        if not levels_differ(own, values[:, [output]], copies):
+            continue
+        order = known[np.argsort(sums[known, output] / (sizes[known] + 1), kind="stable")]
+        ranks = np.full(count + 1, -1)
+        ranks[order] = np.arange(len(order))
+        guide = values[:, output].astype(float)
+        for start in cuts.supervised_cuts(
+            ranks[codes], guide, bins if values.shape[1] <= 2 else 2, min_support
+        ):
+            members = tuple(
+                sorted(coded.levels[min(order[:start], order[start:], key=len)], key=str)
+            )
+            if len(members) > 1:
+                yield from (Atom(op, coded.column.name, members) for op in (IN, NOT_IN))
+
+
+def cycle_atoms(
+    coded: CodedColumn, values: np.ndarray, rows: np.ndarray, min_support: int, copies: float
+) -> Iterator[Atom]:
+    """Stretches of the hours, weekdays, days and months that bear on the target."""
+    rows = rows[coded.codes[rows] >= 0]
+    for op, cycle in CYCLES.items() if len(rows) else ():
+        numbers = list(cycle)
+        parts = date_part(op, coded.cells.values[rows]) - numbers[0]
+        span = (coded.levels[-1] - coded.levels[0]) / np.timedelta64(1, "D")
+        if span < _FEWEST_DAYS[op] or not levels_differ(parts, values[rows], copies):
+            continue
+        guide = values[rows][:, _outputs(values)].astype(float)
+        ends = [0, *cuts.supervised_cuts(parts, guide, 5, min_support)]
+        for first, after in itertools.permutations(ends, 2):
+            arc = (numbers * 2)[first : after if after > first else after + len(numbers)]
+            yield Atom(op, coded.column.name, tuple(arc))

@@ -1,0 +1,163 @@
+"""What no single column shows: cuts that matter within part of the rows, or only in pairs."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+from sklearn.ensemble import RandomForestRegressor
+from sklearn.tree import DecisionTreeClassifier
+
+from jaxlogic.atoms import cuts
+from jaxlogic.atoms.coding import CodedColumn, binned, level_sums
+
+_FOREST_ROWS, _PAIR_ROWS = 16_384, 4096
+_MOST_PAIRS, _MOST_FEATURES, _MOST_CLASSES = 3, 1536, 4
+_FEWEST_COLUMNS = 5
+
+
+class Pair(NamedTuple):
+    """Two columns that matter together.
+
+    Attributes:
+        columns: Their positions.
+        guides: For each of them, a target on which it has an effect of its own.
+        is_pure: Whether together they say more than they do apart.
+    """
+
+    columns: tuple[int, int]
+    guides: tuple[np.ndarray, np.ndarray]
+    is_pure: bool
+
+
+def _matrix(columns: Sequence[CodedColumn], rows: np.ndarray) -> np.ndarray:
+    return np.array([coded.codes[rows] for coded in columns], np.float32).T
+
+
+def forest_cuts(
+    columns: Sequence[CodedColumn], values: np.ndarray, rows: np.ndarray, min_rows: int
+) -> list[tuple[int, int]]:
+    """The column and rank of each split of a small forest on these rows, the most useful first."""
+    rows = rows[:_FOREST_ROWS]
+    forest = RandomForestRegressor(
+        8,
+        max_leaf_nodes=128,
+        min_samples_leaf=max(min_rows // 3, 2),
+        max_features=min(0.5, 16 / len(columns)),
+        random_state=0,
+    )
+    guide = (
+        values[rows, -1]
+        if values.shape[1] <= 2
+        else values[rows][:, np.argsort(-values.sum(axis=0))[:16]]
+    )
+    gains: Counter[tuple[int, int]] = Counter()
+    for tree in (member.tree_ for member in forest.fit(_matrix(columns, rows), guide)):
+        loss = tree.impurity * tree.weighted_n_node_samples
+        for node in np.flatnonzero(tree.feature >= 0):
+            split = int(tree.feature[node]), int(np.floor(tree.threshold[node])) + 1
+            gains[split] += (
+                loss[node] - loss[tree.children_left[node]] - loss[tree.children_right[node]]
+            )
+    return [(at, start) for (at, start), _ in gains.most_common() if columns[at].has_order]
+
+
+def _indicators(coded: CodedColumn, rows: np.ndarray, parts: int) -> np.ndarray:
+    """`[features, rows]`, standardised: even thresholds, or the commonest categories."""
+    codes = coded.codes[rows]
+    if coded.has_order:
+        holds = codes >= np.array(cuts.even_cuts(coded.sizes, parts), int)[:, None]
+    else:
+        holds = codes == np.arange(min(len(coded.levels), 3 * parts))[:, None]
+    holds = holds[holds.any(axis=1) & ~holds.all(axis=1)].astype(np.float32)
+    return (holds - holds.mean(axis=1, keepdims=True)) / holds.std(axis=1, keepdims=True)
+
+
+def telling_columns(
+    columns: Sequence[CodedColumn], values: np.ndarray, rows: np.ndarray, copies: float
+) -> list[int]:
+    """Of a wide table, the columns that say more than the best of as many random ones would."""
+    centred = values[rows] - values[rows].mean(axis=0)
+    scaled = centred / (centred.std(axis=0) + 1e-12) / np.sqrt(len(rows) * copies)
+    scores = np.array([np.abs(_indicators(c, rows, 8) @ scaled).max(initial=0) for c in columns])
+    chance = stats.norm.isf(0.05 / len(columns) / max(values.shape[1] - 1, 1))
+    return sorted(
+        np.argsort(-scores, kind="stable")[: max((scores > chance).sum(), _FEWEST_COLUMNS)].tolist()
+    )
+
+
+def _effect(coded: CodedColumn, guide: np.ndarray, rows: np.ndarray, min_rows: int) -> np.ndarray:
+    """Each row's mean guide, centred: on its side of the best cut, or in its category."""
+    codes = coded.codes
+    if coded.has_order:
+        codes = binned(codes, cuts.supervised_cuts(codes[rows], guide[rows], 2, min_rows))
+    sizes, sums = level_sums(codes[rows], guide[rows, None], codes.max() + 1)
+    effect = np.append(sums[:, 0] / (sizes + 1), 0)[codes]
+    return effect / (effect[rows].std() + 1e-12)
+
+
+def find_pairs(
+    columns: Sequence[CodedColumn],
+    values: np.ndarray,
+    rows: np.ndarray,
+    min_rows: int,
+    copies: float,
+) -> list[Pair]:
+    """The pairs of columns whose product says most of what their sum leaves unsaid."""
+    some = rows[:_PAIR_ROWS]
+    parts = [_indicators(coded, some, 4) for coded in columns[: _MOST_FEATURES // 3]]
+    owners = np.repeat(np.arange(len(parts)), [*map(len, parts)])[:_MOST_FEATURES]
+    if len(set(owners)) < 2:
+        return []
+    features = np.vstack(parts)[:_MOST_FEATURES]
+    gram = features @ features.T + (len(features) + 10) * np.eye(len(features), dtype=np.float32)
+    found: dict[tuple[int, int], tuple[float, np.ndarray, np.ndarray]] = {}
+    for output in np.argsort(-values.var(axis=0))[: _MOST_CLASSES if values.shape[1] > 2 else 1]:
+        centred = (values[:, output] - values[rows, output].mean()).astype(np.float32)
+        rest = centred[some] - np.linalg.solve(gram, features @ centred[some]) @ features
+        squares = np.square(features)
+        spread = np.sqrt(copies * (squares * np.square(rest)) @ squares.T + 1e-9)
+        scores = np.abs((features * rest) @ features.T) / spread * (owners[:, None] < owners[None])
+        for first, second in zip(
+            *np.nonzero(scores > stats.norm.isf(0.01 / scores.size)), strict=True
+        ):
+            key = int(owners[first]), int(owners[second])
+            if scores[first, second] > found.get(key, (0,))[0]:
+                found[key] = scores[first, second], centred, features[second]
+    best = sorted(found, key=lambda key: -found[key][0])[:_MOST_PAIRS]
+    return [_refined(columns, key, *found[key][1:], rows, min_rows) for key in best]
+
+
+def _refined(
+    columns: Sequence[CodedColumn],
+    key: tuple[int, int],
+    target: np.ndarray,
+    start: np.ndarray,
+    rows: np.ndarray,
+    min_rows: int,
+) -> Pair:
+    """Fits each column's factor in turn, from the second's values on the first few rows."""
+    (one, other), second = (columns[at] for at in key), np.zeros(len(target))
+    some = rows[: len(start)]
+    second[some] = start
+    for _ in range(3):
+        first = _effect(one, target * second, some, min_rows)
+        second = _effect(other, target * first, some, min_rows)
+    together = abs((target * first * second)[some].mean())
+    apart = max(
+        (target * _effect(coded, target.astype(float), some, min_rows))[some].mean()
+        for coded in (one, other)
+    )
+    return Pair(key, (target * second, target * first), bool(together > apart))
+
+
+def isolated_rows(columns: Sequence[CodedColumn], is_rare: np.ndarray, length: int) -> int:
+    """The most rows of a rare class that one short rule holds nearly alone; 0 if it is under half."""
+    matrix = _matrix(columns, np.arange(len(is_rare)))
+    tree = DecisionTreeClassifier(max_depth=length, class_weight="balanced", random_state=0)
+    leaves = tree.fit(matrix, is_rare).apply(matrix)
+    hits = np.bincount(leaves, is_rare)
+    return int(
+        hits[(hits >= 0.8 * np.bincount(leaves)) & (hits >= is_rare.sum() / 2)].max(initial=0)
+    )

@@ -1,0 +1,179 @@
+"""Finding the atoms of all the columns that are not text."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from jaxlogic.atoms import cuts, proposals, scouting
+from jaxlogic.atoms.atom import Atom
+from jaxlogic.atoms.coding import CodedColumn, code_column
+from jaxlogic.atoms.comparisons import Comparer
+from jaxlogic.atoms.gain import as_columns, gain, strongest
+from jaxlogic.config.settings import AtomSettings
+from jaxlogic.data.training_set import TrainingSet
+from jaxlogic.errors import warn_all
+
+_WIDE = 100  # Columns past which only the telling ones get atoms.
+_EVEN_BINS = 10
+
+
+def coded_columns(data: TrainingSet) -> list[CodedColumn]:
+    """The sample's columns that are not text."""
+    return [
+        code_column(c, data.sampled.columns[c.name])
+        for c in data.schema.columns
+        if c.kind != "text"
+    ]
+
+
+@dataclass(frozen=True)
+class TableAtoms:
+    """The search for a table's atoms. No validation row's target guides it."""
+
+    data: TrainingSet
+    settings: AtomSettings
+    min_support: int
+
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        return np.flatnonzero(~self.data.held[self.data.sample])
+
+    @cached_property
+    def _targets(self) -> np.ndarray:
+        return self.data.targets[self.data.sample]
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        return as_columns(self._targets)
+
+    @cached_property
+    def _scouted(self) -> tuple[list[CodedColumn], list[scouting.Pair]]:
+        """The columns that get atoms, and the pairs among them."""
+        columns, rows, copies = coded_columns(self.data), self._rows, self.data.copies
+        if self.settings.cuts != "supervised" or not columns:
+            return columns, []
+        pairs = scouting.find_pairs(columns, self._values, rows, self.min_support, copies)
+        if len(columns) <= np.clip(len(rows) / copies / 4, 30, _WIDE):
+            return columns, pairs
+        paired = {at for pair in pairs for at in pair.columns}
+        kept = sorted({*scouting.telling_columns(columns, self._values, rows, copies), *paired})
+        pairs = [
+            p._replace(columns=(kept.index(p.columns[0]), kept.index(p.columns[1]))) for p in pairs
+        ]
+        return [columns[at] for at in kept], pairs
+
+    @cached_property
+    def _bins(self) -> int:
+        """Finer cuts for more rows, for fewer columns, and for a numeric target."""
+        if self.settings.max_bins != "auto":
+            return self.settings.max_bins
+        finest, columns = (
+            64 if self._targets.dtype.kind == "f" else 32,
+            sum(c.has_order for c in self._scouted[0]),
+        )
+        by_rows = (len(self._rows) / self.data.copies) ** 0.5 * finest / 128
+        return max(4, int(min(by_rows, max(12, 10 * finest / max(columns, 1)), finest)))
+
+    def _supervised(self, coded: CodedColumn, targets: np.ndarray, bins: int) -> list[int]:
+        return cuts.supervised_cuts(
+            coded.codes[self._rows], targets[self._rows], bins, self.min_support
+        )
+
+    def _guides(self, at: int) -> list[np.ndarray]:
+        return [
+            pair.guides[pair.columns.index(at)] for pair in self._scouted[1] if at in pair.columns
+        ]
+
+    @cached_property
+    def _forest_cuts(self) -> list[tuple[int, int]]:
+        columns = self._scouted[0]
+        found = scouting.forest_cuts(columns, self._values, self._rows, self.min_support)
+        return found[: self._bins * min(sum(c.has_order for c in columns), 10) * FOREST // 4]
+
+    def _cuts(self, at: int, coded: CodedColumn) -> list[int]:
+        """A column's cuts: its own, its pairs', the forest's, and even ones across what is left."""
+        if self.settings.cuts == "quartiles":
+            return cuts.quartile_cuts(coded.codes[coded.codes >= 0])
+        sizes, bins = coded.sizes, self._bins
+        even = cuts.even_cuts(sizes, min(_EVEN_BINS, bins))
+        if self.settings.cuts == "even":
+            return cuts.spaced([(cuts.even_cuts(sizes, bins), self.min_support)], sizes)
+        if self.settings.max_bins != "auto":
+            return self._supervised(coded, self._targets, bins)
+        paired = [
+            start for guide in self._guides(at) for start in self._supervised(coded, guide, 2)
+        ]
+        groups = [
+            (self._supervised(coded, self._targets, max(bins // 2, 3)), 1),
+            (paired, 1),
+            ((start for column, start in self._forest_cuts if column == at), self.min_support),
+            (even, max(sizes.sum() / (2 * len(even) + 2), self.min_support)),
+        ]
+        return cuts.spaced(groups, sizes)
+
+    def _of_column(self, at: int, coded: CodedColumn) -> Iterator[Atom]:
+        column, own, given = (
+            coded.column,
+            self.settings,
+            (self._rows, self.min_support, self.data.copies),
+        )
+        guides = [self._values, *(guide[:, None] for guide in self._guides(at))]
+        if column.kind in ("number", "date") or (column.ordered and own.sets):
+            yield from proposals.threshold_atoms(coded, self._cuts(at, coded))
+        if column.kind == "date" and own.date_parts:
+            yield from proposals.cycle_atoms(coded, self._values, *given)
+        if column.kind in ("category", "boolean"):
+            yield from proposals.category_atoms(coded, own.max_categories, self.min_support)
+            for guide in guides if own.sets and not column.ordered else ():
+                yield from proposals.set_atoms(
+                    coded, guide, *given, bins=4 if guide is self._values else 2
+                )
+        yield from proposals.gap_atoms(coded, self.min_support)
+
+    @cached_property
+    def _by_column(self) -> list[list[Atom]]:
+        return [
+            list(dict.fromkeys(self._of_column(at, coded)))
+            for at, coded in enumerate(self._scouted[0])
+        ]
+
+    def _gains(self, at: int, targets: np.ndarray) -> np.ndarray:
+        cells = self._scouted[0][at].cells.take(self._rows)
+        return gain(Comparer(self._by_column[at])(cells), targets[self._rows])
+
+    def atoms(self) -> list[Atom]:
+        """All atoms, or the most telling if there are too many."""
+        atoms, most = (
+            [atom for own in self._by_column for atom in own],
+            self.settings.max_categories,
+        )
+        for coded, own in zip(self._scouted[0], self._by_column, strict=True):
+            common = np.count_nonzero(coded.sizes >= self.min_support)
+            if (
+                not coded.has_order
+                and common > most
+                and not any(isinstance(a.value, tuple) for a in own)
+            ):
+                note = (
+                    f"Only the {most} commonest of the {common:,} values of {coded.column.name!r} "
+                    "get atoms. Raise atoms.max_categories for more."
+                )
+                warn_all([note])
+        if len(atoms) <= self.settings.max_table_atoms:
+            return atoms
+        gains = [self._gains(at, self._targets) for at in range(len(self._by_column))]
+        return strongest(atoms, np.concatenate(gains), self.settings.max_table_atoms)
+
+    def openers(self) -> list[list[Atom]]:
+        """For each pair that matters only together, both sides of its first column's best split."""
+        pure = [
+            (p.columns[0], p.guides[0])
+            for p in self._scouted[1]
+            if p.is_pure and self._by_column[p.columns[0]]
+        ]
+        return [strongest(self._by_column[at], self._gains(at, guide), 2) for at, guide in pure]
+
+
+FOREST = 4

@@ -1,0 +1,72 @@
+"""Rows that are copies of each other, as joins and oversampling leave them."""
+
+import numpy as np
+import pandas as pd
+
+from jaxlogic.data.schema import Schema
+from jaxlogic.data.splits import shuffle_keys
+from jaxlogic.data.table import Cells, Table
+
+# Below this many copies of the typical row, they change no figure visibly.
+NOTICEABLE = 1.25
+_FEWEST_DISTINCT = 50
+_TELLING_WORDS = 8  # Texts this long are not written twice by chance.
+
+
+def _cell_keys(cells: Cells) -> np.ndarray:
+    values = (
+        np.array([*map(str, cells.labels), ""], object)[cells.values]
+        if cells.labels
+        else cells.values
+    )
+    if values.dtype.kind in "iuf":  # Batches of one file may differ in their types.
+        values = values.astype(np.float64)
+    elif values.dtype == object:
+        values = np.array([text.encode("utf-8", "replace") for text in values], object)
+    return np.where(cells.missing, np.uint64(0), pd.util.hash_array(values))
+
+
+def _joined(columns: list[np.ndarray], rows: int) -> np.ndarray:
+    keys = np.zeros(rows, np.uint64)
+    for column in columns:
+        keys = shuffle_keys(keys ^ column, 0)
+    return keys
+
+
+def row_keys(table: Table) -> np.ndarray:
+    """A 64-bit hash of each row."""
+    return _joined([*map(_cell_keys, table.columns.values())], len(table))
+
+
+def has_copies(schema: Schema, table: Table) -> bool:
+    """Whether rows repeat, in a table so varied that two different cases would hardly be equal.
+
+    A table of a few plain columns also repeats, but each of its rows is evidence of its own.
+    """
+    columns, rows = [*map(_cell_keys, table.columns.values())], len(table)
+    distinct = len(pd.unique(_joined(columns, rows)))
+    if not _FEWEST_DISTINCT <= distinct < 0.99 * rows:
+        return False
+    texts = (table.columns[name].values[:500] for name in schema.texts)
+    if sum(np.mean([len(text.split()) for text in column]) for column in texts) >= _TELLING_WORDS:
+        return True
+    rng = np.random.default_rng(0)
+    by_chance = rows - len(pd.unique(_joined([*map(rng.permutation, columns)], rows)))
+    return by_chance < (rows - distinct) / 5
+
+
+def find_originals(keys: np.ndarray) -> np.ndarray:
+    """Numbers the rows so that copies share a number.
+
+    One row that stands far more often than the rest is no copy. It is what an empty record looks like.
+    """
+    groups = pd.factorize(keys)[0]
+    sizes = np.bincount(groups)
+    is_blank = sizes > max(10 * sizes.mean(), len(keys) / 200)
+    return pd.factorize(np.where(is_blank[groups], len(sizes) + np.arange(len(keys)), groups))[0]
+
+
+def typical_copies(groups: np.ndarray) -> float:
+    """The mean size of a row's group: the factor by which copies inflate a count's variance."""
+    copies = float(np.bincount(groups)[groups].mean())
+    return copies if copies >= NOTICEABLE else 1.0

@@ -1,0 +1,36 @@
+"""The 95% interval of the mean target under a rule."""
+
+import numpy as np
+from scipy import special
+
+# Student's interval stands where it takes up at most this share of the way to either bound.
+_CLEAR_OF_BOUNDS = 0.2
+
+
+def mean_interval(
+    rows: np.ndarray, means: np.ndarray, spreads: np.ndarray, bounds: np.ndarray | None
+) -> np.ndarray:
+    """The `[2, rules]` ends. `bounds` are the least and greatest training target, if they count.
+
+    Near a bound, a few rows decide the mean, and those that a sample lacks matter as much as those
+    it has. There the ends are quantiles of the Bayesian bootstrap with half a row added at each
+    bound, as a beta distribution. On zeros and ones that is Jeffreys' interval.
+    """
+    freedom = np.maximum(rows - 1, 1)
+    halves = special.stdtrit(freedom, 0.975) * spreads / np.sqrt(freedom)
+    student = np.array([means - halves, means + halves])
+    if bounds is None or bounds[0] == bounds[1]:
+        return student
+    least, span = bounds[0], bounds[1] - bounds[0]
+    place = np.clip((means - least) / span, 0, 1)
+    centre = (rows * place + 0.5) / (rows + 1)
+    squares = (
+        rows * (np.square(spreads / span) + np.square(place - centre))
+        + (centre**2 + (1 - centre) ** 2) / 2
+    )
+    size = centre * (1 - centre) * (rows + 1) * (rows + 2) / squares - 1
+    low, high = least + span * special.betaincinv(
+        centre * size, (1 - centre) * size, [[0.025], [0.975]]
+    )
+    is_clear = (halves > 0) & (halves < _CLEAR_OF_BOUNDS * span * np.minimum(place, 1 - place))
+    return np.where(is_clear, student, [np.minimum(low, means), np.maximum(high, means)])

@@ -1,0 +1,121 @@
+"""The networks that read a table row as the truths of its atoms."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
+
+from jaxlogic.nn.layers import Perceptron, unpack_bytes
+from jaxlogic.nn.weights import Constant
+
+TREE_DEPTH, TREES_AT_ONCE = 6, 32
+
+
+@dataclass(frozen=True, kw_only=True)
+class RampConfig:
+    """The shape of a `RampNetwork`.
+
+    Attributes:
+        atoms: The truths that it is given.
+        singles: Those that are inputs as they are.
+        chains: The columns with thresholds.
+        ramps: The linear pieces of each such column.
+        width: Of each layer.
+        depth: The layers.
+        dropout: After each.
+    """
+
+    atoms: int
+    singles: int
+    chains: int
+    ramps: int
+    width: int
+    depth: int
+    dropout: float
+
+    def build(self, rngs: nnx.Rngs) -> "RampNetwork":
+        return RampNetwork(self, rngs)
+
+
+class RampNetwork(nnx.Module):
+    """A perceptron that sees each number as its quantile, in linear pieces (Gorishniy et al., 2022).
+
+    The thresholds that hold give the quantile, so the network needs nothing but the truths. An
+    atom that `reads` does not mark stands at its mean.
+    """
+
+    def __init__(self, config: RampConfig, rngs: nnx.Rngs) -> None:
+        self.config = config
+        self.centre = Constant(jnp.zeros(config.atoms))
+        self.reads = Constant(jnp.zeros(config.atoms))
+        self.singles = Constant(jnp.zeros(config.singles, jnp.int32))
+        self.steps = Constant(jnp.zeros((config.atoms, config.chains)))
+        inputs = config.singles + config.chains * config.ramps
+        self.body = Perceptron(
+            inputs=inputs, width=config.width, depth=config.depth, dropout=config.dropout, rngs=rngs
+        )
+
+    def usual(self, truth: UInt8[Array, "rows bytes"]) -> Bool[Array, "rows atoms"]:
+        """The truths, with each atom that is not read at its commoner value."""
+        return jnp.where(
+            self.reads[...][None] > 0, unpack_bytes(truth), self.centre[...][None] > 0.5
+        )
+
+    def __call__(
+        self, truth: UInt8[Array, "rows bytes"], key: PRNGKeyArray | None
+    ) -> Float[Array, "rows width"]:
+        centred = (unpack_bytes(truth) - self.centre[...][None]) * self.reads[...][None]
+        quantiles, pieces = 0.5 + centred @ self.steps[...], self.config.ramps
+        starts = (jnp.arange(pieces) / pieces)[None, None]
+        ramps = jnp.clip(pieces * (quantiles[..., None] - starts), 0, 1) - (
+            1 - starts - 0.5 / pieces
+        )
+        inputs = [centred[:, self.singles[...]], ramps.reshape(len(truth), -1)]
+        return self.body(jnp.concatenate(inputs, axis=1), key)
+
+
+class Forest(nnx.Module):
+    """Boosted trees whose splits are atoms. Each is stored as a full tree, in breadth-first order.
+
+    There is room for `blocks * TREES_AT_ONCE` trees for each output, so that fits share programs.
+    Only the first `used` blocks are run. With two classes, the trees speak of the second.
+    """
+
+    def __init__(self, blocks: int, outputs: int) -> None:
+        self.outputs, shape = (
+            outputs,
+            (blocks, TREES_AT_ONCE * (outputs if outputs > 2 else 1), 1 << TREE_DEPTH),
+        )
+        self.splits = Constant(jnp.zeros(shape, jnp.int32))
+        self.leaves = Constant(jnp.zeros(shape))
+        self.used = Constant(jnp.zeros(1, jnp.int32))
+
+    def __call__(self, holds: Bool[Array, "rows atoms"]) -> Float[Array, "rows outputs"]:
+        splits, leaves = self.splits[...], self.leaves[...]
+        trees, size = splits.shape[1:]
+        starts, rows = (
+            (size * jnp.arange(trees))[None],
+            holds.shape[1] * jnp.arange(len(holds))[:, None],
+        )
+
+        def pick(values: Array, places: Array) -> Array:
+            return (
+                values.ravel().at[places].get(mode="promise_in_bounds", wrap_negative_indices=False)
+            )
+
+        def add(block: Array, total: Array) -> Array:
+            nodes = jax.lax.fori_loop(
+                0,
+                TREE_DEPTH,
+                lambda _, at: 2 * at + pick(holds, rows + pick(splits[block], starts + at)),
+                jnp.ones((len(holds), trees), jnp.int32),
+            )
+            return total + pick(leaves[block], starts + nodes - size)
+
+        total = jax.lax.fori_loop(
+            0, self.used[...][0], add, jnp.zeros((len(holds), trees), leaves.dtype)
+        )
+        logits = total.reshape(len(holds), TREES_AT_ONCE, -1).sum(axis=1)
+        return jnp.pad(logits, [(0, 0), (int(self.outputs == 2), 0)])
