@@ -29,6 +29,12 @@ def holds(atom, frame):
         return (times == 0) & worded if op == "lacks" else times > (op == "contains twice")
     if op in ("is missing", "is not missing"):
         return column.isna().to_numpy() == (op == "is missing")
+    if op in ("in", "not in"):
+        return ((column.isin(atom["value"]) == (op == "in")) & column.notna()).to_numpy(bool)
+    if op.endswith(" in"):
+        moments = column.dt.tz_convert("UTC") if column.dt.tz else column
+        return getattr(moments.dt, op.removesuffix(" in")).isin(atom["value"]).to_numpy()
+    column = column.mask(column.isin(atom["except"])) if "except" in atom else column
     value = pd.Timestamp(atom["value"]) if column.dtype.kind == "M" else atom["value"]
     return (COMPARE[op](column, value) & column.notna()).to_numpy(bool, na_value=False)
 
@@ -84,7 +90,14 @@ def check_counts(model, record, y, covered):
     counts = {str(label): int((y[covered] == label).sum()) for label in model.classes_.tolist()}
     assert record["counts"] == counts, "counted"
     total = covered.sum() + len(counts) * model.beta_
-    expected = {label: (count + model.beta_) / total for label, count in counts.items()}
+    even = (model.settings or {}).get("prior.smoothing") == "even" or model.preset == "paper"
+    added = [
+        model.beta_ * (1 if even else len(counts) * (y == label).mean()) for label in model.classes_
+    ]
+    expected = {
+        label: (count + more) / total
+        for (label, count), more in zip(counts.items(), added, strict=True)
+    }
     assert record["probabilities"] == pytest.approx(expected, abs=1e-12)
 
 

@@ -5,8 +5,10 @@ from jaxlogic.analysis.clustering import clusters
 from jaxlogic.analysis.comparison import Comparison, compare
 from jaxlogic.analysis.exports import export_rules, export_table
 from jaxlogic.analysis.function_export import export_function, function_inputs
-from jaxlogic.analysis.plots import plot_atoms, plot_calibration, plot_clusters
+from jaxlogic.analysis.plots import plot_atoms, plot_book_sizes, plot_calibration, plot_clusters
 from jaxlogic.analysis.reporting import report
+from jaxlogic.analysis.scorer import export_scorer
+from jaxlogic.analysis.steadiness import stability
 
 __all__ = [
     "Audit",
@@ -16,10 +18,13 @@ __all__ = [
     "compare",
     "export_function",
     "export_rules",
+    "export_scorer",
     "export_table",
     "function_inputs",
     "plot_atoms",
+    "plot_book_sizes",
     "plot_calibration",
     "plot_clusters",
     "report",
+    "stability",
 ]

@@ -74,10 +74,16 @@ def _recount(predictions: Predictions, targets: np.ndarray) -> tuple[int, pd.Dat
     fitted, rounding = predictions.fitted, 1e-9 * predictions.fitted.target.scale
     singles = np.zeros((len(fitted.pool.atoms), fitted.settings.max_length), np.int32)
     singles[:, 0] = np.arange(len(singles))
-    records = {r.atoms: r for r in [*predictions.records, *predictions.outcomes.count(singles)]}
+    predictions, left = predictions.with_whole_book(), np.ones(len(targets), bool)
+    records = {
+        (r.atoms, r.reached): r
+        for r in [*predictions.records, *predictions.outcomes.count(singles)]
+    }
     recount, wrong = Recount(predictions.table, fitted.pool.schema, fitted.pool.code), []
     for at, record in enumerate(records.values()):
         covered = recount(record.atoms)
+        if record.reached:  # A list's rules come first here, and in its order.
+            covered, left = covered & left, left & ~covered
         figures = _figures(record, targets[covered])
         if at < len(predictions.records):
             true_of = int(covered[predictions.choices.given == at].sum())

@@ -19,7 +19,10 @@ ATOMS_SHOWN = 5
 
 def _assign(predictions: Predictions, count: int) -> np.ndarray:
     """Each row's cluster, by k-means on the mean embedding of its rule's atoms."""
-    rules, vectors = predictions.choices.rules, predictions.fitted.relevance.vectors
+    rules, vectors = (
+        predictions.fitted.pool.plain(predictions.choices.rules),
+        predictions.fitted.relevance.vectors,
+    )
     sums = sum(vectors[atoms] * (atoms > 0)[:, None] for atoms in rules.T)
     embeddings = sums / np.maximum(np.count_nonzero(rules, axis=1), 1)[:, None]
     count = min(count, len(np.unique(embeddings, axis=0)))

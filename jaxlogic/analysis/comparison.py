@@ -46,7 +46,7 @@ class Comparison:
 def unsteered(predictions: Predictions) -> Predictions | None:
     """The same rows under the model as it was fitted, if it has been steered since."""
     steering = predictions.fitted.steering
-    if not (steering.bans or steering.hidden or steering.discouraged):
+    if not (steering.bans or steering.hidden or steering.discouraged or steering.struck):
         return None
     earlier = Predictor(dataclasses.replace(predictions.fitted, steering=Steering()))
     return Predictions(earlier, predictions.table, predictions.targets)

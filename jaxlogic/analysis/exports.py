@@ -1,9 +1,10 @@
 """Rules as JSON, SQL or a spreadsheet, and the table on which the SQL runs."""
 
 import contextlib
+import itertools
 import json
 import sqlite3
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -16,9 +17,13 @@ from jaxlogic.analysis.sql import DIALECTS, SqlWriter, identifier, spaced_words,
 from jaxlogic.data.atomic import replacing_file
 from jaxlogic.data.writers import write_frames
 from jaxlogic.errors import InputError, printable, unknown_name
+from jaxlogic.explain.book_tables import book_records
 from jaxlogic.explain.counted import CountedRule
 from jaxlogic.explain.explanations import flat_frame
 from jaxlogic.explain.outcomes import outcomes_of
+from jaxlogic.inference.book import rule_key
+from jaxlogic.inference.predictor import CHUNK_ROWS
+from jaxlogic.inference.selectors import EncodedRows
 from jaxlogic.models.base import Folder, RuleModel, predictions_of, predictor_of, table_of
 
 RULE_FORMATS = (".json", ".sql", ".csv", ".tsv", ".parquet")
@@ -33,6 +38,25 @@ def _ending(path: Path, known: tuple[str, ...]) -> str:
 
 def _rules_in_use(model: RuleModel, X: Any) -> list[tuple[CountedRule, int]]:
     predictor = predictor_of(model)
+    if predictor.book is not None:
+        if X is not None:
+            whole = predictions_of(model, X).with_whole_book()
+            return list(zip(whole.records, whole.used.tolist(), strict=True))
+        # The stored truths and beliefs are all that a book needs of a row.
+        index, records = predictor.index, book_records(predictor)
+        stored = (
+            index.rows(slots) for slots in np.array_split(index.slots, 1 + index.size // CHUNK_ROWS)
+        )
+        choices = predictor.choose(
+            EncodedRows(rows.truth, rows.beliefs, rows.beliefs) for rows in stored
+        )
+        used = dict(
+            zip(map(rule_key, choices.rules), np.bincount(choices.given).tolist(), strict=True)
+        )
+        return [
+            (record, used.get(rule_key(rule), 0))
+            for record, rule in zip(records, predictor.book.rules, strict=True)
+        ]
     if X is not None:
         choices = predictions_of(model, X).choices
     elif predictor.backbone.reads_truth_alone:
@@ -49,11 +73,27 @@ def _rules_in_use(model: RuleModel, X: Any) -> list[tuple[CountedRule, int]]:
     return sorted(pairs, key=lambda pair: -pair[1])
 
 
+def _conditions(rules: list[tuple[CountedRule, int]], writer: SqlWriter) -> list[str | None]:
+    """The condition that selects each rule's counted rows: in a list, those that also reach it."""
+    own = [writer.condition(rule.atoms) for rule, _ in rules]
+    if not rules or not rules[0][0].reached:
+        return own
+    # Unlike NOT, CASE passes over a condition that is null.
+    passed = itertools.accumulate((f"WHEN {condition} THEN 0 " for condition in own), initial="")
+    return [
+        None if None in own[: at + 1] else f"CASE {earlier}WHEN {condition} THEN 1 ELSE 0 END = 1"
+        for at, (condition, earlier) in enumerate(zip(own, passed, strict=False))
+    ]
+
+
 def _script(rules: list[tuple[CountedRule, int]], writer: SqlWriter, table: str) -> Iterator[str]:
     yield f"-- Rules for {writer.dialect}. Each query counts a rule's rows, beside its stated support.\n"
-    for number, (rule, _) in enumerate(rules, 1):
+    for place, ((rule, _), condition) in enumerate(
+        zip(rules, _conditions(rules, writer), strict=True), 1
+    ):
+        number = place if rule.rule_id is None else rule.rule_id
         yield "\n" + "".join(f"-- {printable(line)}\n" for line in str(rule).split("\n"))
-        if condition := writer.condition(rule.atoms):
+        if condition:
             selected = f"{number} AS rule, {rule.support} AS stated, COUNT(*) AS counted"
             yield f"SELECT {selected} FROM {identifier(table)} WHERE {condition};\n"
         else:
@@ -68,13 +108,13 @@ def export_rules(
     dialect: str = "sqlite",
     table: str = "training",
 ) -> int:
-    """Writes the rules that some rows get, the most used first. Returns how many there are.
+    """Writes the rules that some rows get, the most used first, or a whole book. Returns their number.
 
     Args:
         model: A fitted model.
         path: A `.json`, `.sql`, `.csv`, `.tsv` or `.parquet` file.
         X: The rows; by default the training rows, if the model stores enough of them.
-        dialect: `"sqlite"` or `"duckdb"`. JSON has both.
+        dialect: `"sqlite"`, `"duckdb"` or `"postgresql"`. JSON has all.
         table: The table that a `.sql` file's queries count in.
     """
     path = Path(path)
@@ -85,13 +125,14 @@ def export_rules(
     fitted = predictor_of(model).fitted
     writers = {name: SqlWriter(fitted.pool.schema, name) for name in DIALECTS}
 
-    def records(sql: Callable[[CountedRule], Any]) -> list[dict[str, Any]]:
-        return [rule.to_record() | {"used": used, "sql": sql(rule)} for rule, used in rules]
+    def records(sql: Iterable[Any]) -> list[dict[str, Any]]:
+        return [
+            rule.to_record() | {"used": used, "sql": own}
+            for (rule, used), own in zip(rules, sql, strict=True)
+        ]
 
     if ending not in (".json", ".sql"):
-        write_frames(
-            path, [flat_frame(records(lambda rule: writers[dialect].condition(rule.atoms)))]
-        )
+        write_frames(path, [flat_frame(records(_conditions(rules, writers[dialect])))])
         return len(rules)
     with replacing_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         if ending == ".sql":
@@ -104,7 +145,8 @@ def export_rules(
                 "steering": fitted.steering_summary,
                 "atoms": [atom.to_record() for atom in fitted.pool],
                 "rules": records(
-                    lambda rule: {n: w.condition(rule.atoms) for n, w in writers.items()}
+                    dict(zip(writers, own, strict=True))
+                    for own in zip(*(_conditions(rules, w) for w in writers.values()), strict=True)
                 ),
             }
             json.dump(contents, file, ensure_ascii=False, indent=1)

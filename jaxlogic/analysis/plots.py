@@ -2,6 +2,7 @@
 
 import itertools
 import textwrap
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -107,4 +108,25 @@ def plot_clusters(model: RuleModel, X: Any, y: Any = None, *, count: int = 10) -
     for name in {"accuracy", "rmse"} & set(found):
         figure.axes[0].bar_label(bars, [f"{name} {value:.3g}" for value in found[name]], padding=3)
         figure.axes[0].margins(x=0.3)
+    return figure
+
+
+def plot_book_sizes(
+    model: RuleModel, X: Any, y: Any, *, sizes: Sequence[int] = (5, 10, 25, 50, 100, 200)
+) -> "Figure":
+    """The ROC AUC, or R squared, of books of each size beside the backbone's; of lists, for a list."""
+    predictions = rows_to_analyse(model, X, y)
+    if predictions.targets is None or not len(sizes):
+        raise InputError("This plot needs the rows' targets, and at least one size.")
+    key, label = ("roc_auc", "ROC AUC") if predictions.classes else ("r2", "R squared")
+    scores = [model.condense(size).evaluate(X, y)[key] for size in sorted(sizes)]
+    figure, axes = _figure(predictions, 5.5, 3.6)
+    axes.plot(sorted(sizes), scores, color=_RULES, marker="o", label="rules")
+    axes.axhline(
+        predictions.metrics[f"backbone_{key}"], color=_BACKBONE, linestyle="--", label="backbone"
+    )
+    axes.set(xscale="log", xlabel="Most rules", ylabel=label)
+    axes.set_xticks(sorted(sizes), [*map(str, sorted(sizes))])
+    axes.minorticks_off()
+    axes.legend(frameon=False)
     return figure

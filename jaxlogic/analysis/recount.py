@@ -20,6 +20,7 @@ from jaxlogic.data.table import Table
 from jaxlogic.data.tokens import has_words, tokenise
 
 _COMPARE = {">=": operator.ge, "<": operator.lt, "=": operator.eq, "!=": operator.ne}
+_DATE_PARTS = {ops.HOUR: "hour", ops.WEEKDAY: "day_of_week", ops.DAY: "day", ops.MONTH: "month"}
 _CACHED_BYTES = 1 << 29
 
 
@@ -64,8 +65,20 @@ class Recount:
         values = self._frame[atom.column]
         if atom.op in (ops.MISSING, ops.PRESENT):
             return values.isna().to_numpy() == (atom.op == ops.MISSING)
-        value = pd.Timestamp(atom.value) if values.dtype.kind == "M" else atom.value
-        return (_COMPARE[atom.op](values, value) & values.notna()).to_numpy(bool, na_value=False)
+        if atom.op in _DATE_PARTS:
+            holds = getattr(values.dt, _DATE_PARTS[atom.op]).isin(atom.value)
+        elif atom.op in (ops.IN, ops.NOT_IN):
+            holds = values.isin(atom.value) == (atom.op == ops.IN)
+        else:
+            holds = _COMPARE[atom.op](
+                values, pd.Timestamp(atom.value) if values.dtype.kind == "M" else atom.value
+            )
+        return holds.to_numpy(bool, na_value=False) & self._known(atom)
+
+    def _known(self, atom: Atom) -> np.ndarray:
+        values = self._frame[atom.column]
+        codes = ((values != code).to_numpy(bool, na_value=False) for code in atom.excepted)
+        return functools.reduce(operator.and_, codes, values.notna().to_numpy())
 
     def _compound(self, atom: Atom) -> np.ndarray:
         if atom.op == ops.BEFORE:
@@ -81,8 +94,8 @@ class Recount:
         for leaf in atom.leaves():
             if leaf.op in ops.WORD_OPS:
                 holds &= self._texts[leaf.column].worded
-            elif leaf.op in _COMPARE:
-                holds &= self._frame[leaf.column].notna().to_numpy()
+            elif leaf.op not in (ops.CUSTOM, ops.MISSING, ops.PRESENT):
+                holds &= self._known(leaf)
         return holds
 
 

@@ -1,7 +1,8 @@
-"""Rules as SQL conditions, for SQLite and DuckDB."""
+"""Rules as SQL conditions, for SQLite, DuckDB and PostgreSQL."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,7 +14,9 @@ from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Column
 from jaxlogic.data.tokens import has_words, tokenise
 
-DIALECTS = ("sqlite", "duckdb")
+DIALECTS = ("sqlite", "duckdb", "postgresql")
+_SQLITE_PARTS = {ops.HOUR: "%H", ops.WEEKDAY: "%w", ops.DAY: "%d", ops.MONTH: "%m"}
+_FIELDS = {ops.HOUR: "HOUR", ops.WEEKDAY: "DOW", ops.DAY: "DAY", ops.MONTH: "MONTH"}
 _CONNECTIVES = (ops.AND, ops.FIXED, ops.OR, ops.NOT, ops.BEFORE)
 
 
@@ -52,6 +55,8 @@ class SqlWriter:
             return str(value).upper()
         if isinstance(value, float):
             # DuckDB reads a long literal without an exponent as a decimal, and may round it twice.
+            if math.isinf(value) and self.dialect == "postgresql":
+                return f"CAST('{value}' AS DOUBLE PRECISION)"
             text = repr(value).replace("inf", "9e999")
             return text if "e" in text or len(text) <= 15 else f"{text}e0"
         if not isinstance(value, str):
@@ -70,7 +75,9 @@ class SqlWriter:
         if atom.op == ops.NOT:
             # SQL's NOT (a AND b) can be true where a is null. Ours never is.
             tested = (leaf for leaf in atom.leaves() if leaf.op not in (ops.MISSING, ops.PRESENT))
-            known = dict.fromkeys(f"{self._name(leaf)} IS NOT NULL" for leaf in tested)
+            known = dict.fromkeys(
+                self._excepting(leaf) or f"{self._name(leaf)} IS NOT NULL" for leaf in tested
+            )
             return "(" + " AND ".join([f"NOT ({self._atom(atom.terms[0])})", *known]) + ")"
         if atom.terms:
             return (
@@ -84,15 +91,56 @@ class SqlWriter:
             return f"{self._place(atom, self._name(atom))} {'=' if atom.op == ops.LACKS else '>'} 0"
         if atom.op in (ops.MISSING, ops.PRESENT):
             return f"{self._name(atom)} IS {'NOT ' * (atom.op == ops.PRESENT)}NULL"
-        column = next(column for column in self.schema.columns if column.name == atom.column)
-        left, right = self._sides(column, atom)
-        return f"{left} {atom.op.replace('!=', '<>')} {right}"
+        if atom.op in (ops.IN, ops.NOT_IN):
+            return f"{self._name(atom)} {atom.op.upper()} {self._list(atom.value)}"
+        if atom.op in ops.CYCLES:
+            return self._date_part(atom)
+        left, right = self._sides(self._column(atom), atom)
+        test = f"{left} {atom.op.replace('!=', '<>')} {right}"
+        return f"({test} AND {self._excepting(atom)})" if atom.excepted else test
+
+    def _column(self, atom: Atom) -> Column:
+        return next(column for column in self.schema.columns if column.name == atom.column)
+
+    def _list(self, values: Iterable[Any]) -> str:
+        return f"({', '.join(map(self.literal, values))})"
+
+    def _excepting(self, atom: Atom) -> str:
+        if not atom.excepted:
+            return ""
+        dtype = self._column(atom).dtype
+        codes = np.array(atom.excepted, dtype).tolist() if dtype else atom.excepted
+        return f"{self._name(atom)} NOT IN {self._list(codes)}"
+
+    def _date_part(self, atom: Atom) -> str:
+        name = self._name(atom)
+        if self.dialect == "sqlite":
+            part = f"CAST(strftime('{_SQLITE_PARTS[atom.op]}', {name}) AS INTEGER)"
+        elif self._column(atom).zoned:
+            part = (
+                f"EXTRACT({_FIELDS[atom.op]} FROM CAST({name} AS TIMESTAMPTZ) AT TIME ZONE 'UTC')"
+            )
+        else:
+            part = f"EXTRACT({_FIELDS[atom.op]} FROM CAST({name} AS TIMESTAMP))"
+        # SQL counts weekdays from Sunday.
+        return f"{part} IN {self._list((n + 1) % 7 if atom.op == ops.WEEKDAY else n for n in atom.value)}"
+
+    def column_name(self, name: object) -> str:
+        """A column's name, quoted so that it is an error if the table lacks it."""
+        if self.dialect == "sqlite":  # It takes an unknown name in double quotes for a string.
+            return "`" + str(name).replace("`", "``") + "`"
+        return identifier(name)
 
     def _name(self, atom: Atom) -> str:
-        return identifier(words_column(atom.column) if atom.op in ops.WORD_OPS else atom.column)
+        return self.column_name(
+            words_column(atom.column) if atom.op in ops.WORD_OPS else atom.column
+        )
 
     def _place(self, word: Atom, within: str) -> str:
-        return f"instr({within}, {self.literal(spaced_words(word.value))})"
+        return (
+            f"{'strpos' if self.dialect == 'postgresql' else 'instr'}({within}, "
+            f"{self.literal(spaced_words(word.value))})"
+        )
 
     def _follows(self, early: Atom, late: Atom, gap: int) -> str:
         name = self._name(early)
@@ -106,7 +154,7 @@ class SqlWriter:
         if column.kind != "date":
             return name, self.literal(value)
         moment = value.replace("T", " ")
-        if self.dialect == "duckdb":
+        if self.dialect != "sqlite":
             kind = "TIMESTAMPTZ" if column.zoned else "TIMESTAMP"
             return f"CAST({name} AS {kind})", f"{kind} '{moment}'"
         if "." in moment:  # SQLite's date functions round to milliseconds, but its text is exact.

@@ -37,7 +37,7 @@ def interpret(name: object, pool: AtomPool) -> Meaning:
     tested = any(
         text.startswith(f"{column} {op}")
         for column in schema.names
-        for op in ("<", ">", "=", "!=", "is ", *WORD_OPS)
+        for op in ("<", ">", "=", "!=", "is ", "in {", "not in {", *WORD_OPS)
     )
     if not schema.texts or not has_words(text) or tested:
         known = [*map(str, schema.names), *map(str, pool.atoms[1:])]

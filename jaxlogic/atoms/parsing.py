@@ -13,8 +13,11 @@ from jaxlogic.atoms.atom import (
     BEFORE,
     CONTAINS,
     CUSTOM,
+    CYCLES,
+    IN,
     LACKS,
     MISSING,
+    NOT_IN,
     OR,
     PRESENT,
     TWICE,
@@ -23,6 +26,7 @@ from jaxlogic.atoms.atom import (
 from jaxlogic.atoms.connectives import ARITIES
 from jaxlogic.atoms.custom import Connective, CustomAtom
 from jaxlogic.atoms.cuts import as_number, date_text
+from jaxlogic.atoms.proposals import ordered_atom
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.spelling import LOOSE_TRUTHS
 from jaxlogic.data.table import Column
@@ -33,11 +37,12 @@ _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _OPS = {
     "number": (">=", "<", "=", "!="),
     "date": (">=", "<", "=", "!="),
-    "category": ("=", "!="),
+    "category": ("=", "!=", IN, NOT_IN),
     "boolean": ("=", "!="),
     "text": (CONTAINS, LACKS),
 }
-_ANY_OP = rf"[<>!=]=?|\b(?:{CONTAINS}|{LACKS}|{MISSING}|{PRESENT})\b"
+_ANY_OP = rf"[<>!=]=?|\b(?:{CONTAINS}|{LACKS}|{MISSING}|{PRESENT})\b|\b(?:{NOT_IN}|{IN})(?= *\{{)"
+_BAND_START = r"-?\d[\w.:+-]*(?= *<=)"
 
 
 def parse_rule(text: str, schema: Schema, code: Mapping[str, Any]) -> tuple[Atom, ...]:
@@ -55,6 +60,7 @@ def parse_rule(text: str, schema: Schema, code: Mapping[str, Any]) -> tuple[Atom
 class _Parser:
     def __init__(self, text: str, schema: Schema, code: Mapping[str, Any]) -> None:
         self.rest = text.strip()
+        self.bands: set[Atom] = set()
         self.columns = {str(column.name): column for column in schema.columns}
         self.own = [name for name, item in code.items() if isinstance(item, CustomAtom)]
         arities = {AND: 2, **ARITIES}
@@ -87,6 +93,10 @@ class _Parser:
             (CONTAINS, terms[0].column)
         }:
             raise InputError("BEFORE joins two `contains` tests of one column.")
+        if op == AND:  # A band among the terms is two atoms of the rule.
+            terms = [
+                part for term in terms for part in (term.terms if term in self.bands else [term])
+            ]
         return Atom(op, terms=tuple(terms))
 
     def term(self) -> Atom:
@@ -94,6 +104,11 @@ class _Parser:
             return Atom(CUSTOM, value=name)
         if name := self.take_name(self.columns, _ANY_OP):
             return self.test(self.columns[name])
+        if low := self.take(_BAND_START):
+            return self.band(low)
+        for op in CYCLES:
+            if self.take(rf"{op.removesuffix(' in')}\("):
+                return self.cycle(op)
         if op := self.take(self.unary):
             return Atom(op, terms=(self.term(),))
         if self.take(r"\("):
@@ -101,22 +116,74 @@ class _Parser:
             if not self.take(r"\)"):
                 raise InputError("A parenthesis is not closed.")
             return inner
+        return self.test(self.column(_ANY_OP))
+
+    def column(self, before: str) -> Column:
+        if name := self.take_name(self.columns, before):
+            return self.columns[name]
         quoted = self.take(_QUOTED)
-        name = json.loads(quoted) if quoted else re.split(_ANY_OP, self.rest)[0].strip()
+        name = json.loads(quoted) if quoted else re.split(before, self.rest)[0].strip()
         if name not in self.columns or not quoted:
             raise unknown_name("test or column", name, [*self.columns, *self.own])
-        return self.test(self.columns[name])
+        return self.columns[name]
+
+    def band(self, low: str) -> Atom:
+        self.take("<=")
+        high = self.test(column := self.column(_ANY_OP))
+        if high.op != "<":
+            raise InputError("Write a band as LOW <= COLUMN < HIGH.")
+        band = Atom(
+            AND, terms=(Atom(">=", column.name, _value(low, column), excepted=column.special), high)
+        )
+        self.bands.add(band)
+        return band
+
+    def cycle(self, op: str) -> Atom:
+        column, written = self.column(r"\)"), self.take(r"\) +in +\w+(\.\.\w+)?") or ""
+        numbers, names = list(CYCLES[op]), list(CYCLES[op].values())
+        ends = written.rpartition(" ")[2].split("..")
+        if column.kind != "date" or not {*ends} <= {*names}:
+            raise InputError(f"Test a date column as in {Atom(op, 'COLUMN', tuple(numbers[:3]))}.")
+        first, last = names.index(ends[0]), names.index(ends[-1])
+        return Atom(
+            op, column.name, tuple((numbers * 2)[first : first + (last - first) % len(numbers) + 1])
+        )
+
+    def members(self, column: Column) -> tuple[Any, ...]:
+        values, mark = [], self.take(r"\{")
+        while mark in ("{", ","):
+            quoted = self.take(_QUOTED)
+            values.append(
+                _value(
+                    json.loads(quoted) if quoted else (self.take("[^,}]*") or "").strip(), column
+                )
+            )
+            mark = self.take("[,}]")
+        if not mark:
+            raise InputError("Write a set as {A, B}.")
+        return tuple(sorted({*values}, key=str))
 
     def test(self, column: Column) -> Atom:
         op = self.take(_ANY_OP)
         if op in (MISSING, PRESENT) and column.kind != "text":
             return Atom(op, column.name)
-        if op is None or op not in _OPS[column.kind]:
-            raise InputError(f"Test {column.name!r} with one of {listing(_OPS[column.kind])}.")
+        known = _OPS[column.kind] + (">=", "<") * column.ordered
+        if op is None or op not in known:
+            raise InputError(f"Test {column.name!r} with one of {listing(known)}.")
+        if op in (IN, NOT_IN):
+            return Atom(op, column.name, self.members(column))
         quoted = self.take(_QUOTED)
         # A bare value runs to the next connective, or to a parenthesis that it did not open.
-        bare = rf"(?:(?!\s+{self.binary}|\s+at least twice)[^()]|\([^()]*\))*"
+        bare = rf"(?:(?!\s+{self.binary}|\s+at least twice|\s+except \{{)[^()]|\([^()]*\))*"
         written = json.loads(quoted) if quoted else (self.take(bare) or "").strip()
+        if op in (">=", "<"):
+            if column.ordered:
+                return ordered_atom(column, op, _value(written, column))
+            if self.take("except") and not {*self.members(column)} <= {*column.special}:
+                raise InputError(
+                    f"Name the codes of {column.name!r} in special_values, or with --special."
+                )
+            return Atom(op, column.name, _value(written, column), excepted=column.special)
         twice = op == CONTAINS and self.take("at least twice")
         return Atom(TWICE if twice else op, column.name, _value(written, column))
 

@@ -12,9 +12,10 @@ from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import CUSTOM, FIXED, NULL, WORD_OPS, Atom, rule_text
 from jaxlogic.atoms.comparisons import Comparer
 from jaxlogic.atoms.connectives import Joiner
+from jaxlogic.atoms.directions import direction_of
 from jaxlogic.atoms.words import WordMatcher
 from jaxlogic.data.schema import Schema
-from jaxlogic.data.table import Cells, Name, Table
+from jaxlogic.data.table import Cells, Column, Name, Table
 
 _SHOWN = 12
 
@@ -87,7 +88,7 @@ class AtomPool:
 
     def rule(self, indices: Iterable[int]) -> tuple[Atom, ...]:
         """The atoms of a padded rule."""
-        atoms = (self.atoms[index] for index in indices if index)
+        atoms = (self.atoms[index] for index in indices if 0 < index < self.width)
         return tuple(part for a in atoms for part in (a.terms if a.op == FIXED else [a]))
 
     def where(self, test: Callable[[Atom], bool]) -> np.ndarray:
@@ -103,6 +104,16 @@ class AtomPool:
     def sizes(self) -> np.ndarray:
         """How many simple atoms each atom is made of."""
         return self.per_atom([0, *(len([*atom.leaves()]) for atom in self.atoms[1:])], np.int32)
+
+    @cached_property
+    def directions(self) -> np.ndarray:
+        """Each atom's `direction_of`."""
+        columns: dict[Name | None, Column] = {c.name: c for c in self.schema.columns if c.direction}
+        return self.per_atom([direction_of(atom, columns) for atom in self.atoms], np.int32)
+
+    def plain(self, rules: Any) -> Any:
+        """The rules without the marks, numbered past all atoms, with which a list counts them."""
+        return rules * (rules < self.width)
 
     @cached_property
     def tabular(self) -> np.ndarray:

@@ -72,7 +72,9 @@ def threshold_atoms(coded: CodedColumn, starts: list[int]) -> list[Atom]:
 
     atoms = []
     for start in starts:
-        if len(levels) == 2:
+        if column.direction:  # `=` and `!=` would point both ways on a value outside the range.
+            atoms += [threshold(">=", start), threshold("<", start)]
+        elif len(levels) == 2:
             atoms += [Atom("=", column.name, exact(0)), Atom("=", column.name, exact(1))]
         elif start in (1, len(levels) - 1):
             alone = Atom("=", column.name, exact(0 if start == 1 else -1))

@@ -15,6 +15,7 @@ from jaxlogic.atoms.coding import CodedColumn, binned, level_sums
 _FOREST_ROWS, _PAIR_ROWS = 16_384, 4096
 _MOST_PAIRS, _MOST_FEATURES, _MOST_CLASSES = 3, 1536, 4
 _FEWEST_COLUMNS = 5
+_CHANCE_GAIN = 30  # About the most variances of noise that a split explains by chance.
 
 
 class Pair(NamedTuple):
@@ -53,14 +54,20 @@ def forest_cuts(
         else values[rows][:, np.argsort(-values.sum(axis=0))[:16]]
     )
     gains: Counter[tuple[int, int]] = Counter()
+    noise = 0.0
     for tree in (member.tree_ for member in forest.fit(_matrix(columns, rows), guide)):
         loss = tree.impurity * tree.weighted_n_node_samples
+        noise += loss[tree.feature < 0].sum() / len(rows) / forest.n_estimators
         for node in np.flatnonzero(tree.feature >= 0):
             split = int(tree.feature[node]), int(np.floor(tree.threshold[node])) + 1
             gains[split] += (
                 loss[node] - loss[tree.children_left[node]] - loss[tree.children_right[node]]
             )
-    return [(at, start) for (at, start), _ in gains.most_common() if columns[at].has_order]
+    return [
+        (at, start)
+        for (at, start), gain in gains.most_common()
+        if columns[at].has_order and gain > _CHANCE_GAIN * noise
+    ]
 
 
 def _indicators(coded: CodedColumn, rows: np.ndarray, parts: int) -> np.ndarray:

@@ -90,7 +90,7 @@ class TableAtoms:
     def _forest_cuts(self) -> list[tuple[int, int]]:
         columns = self._scouted[0]
         found = scouting.forest_cuts(columns, self._values, self._rows, self.min_support)
-        return found[: self._bins * min(sum(c.has_order for c in columns), 10) * FOREST // 4]
+        return found[: self._bins * min(sum(c.has_order for c in columns), 10)]
 
     def _cuts(self, at: int, coded: CodedColumn) -> list[int]:
         """A column's cuts: its own, its pairs', the forest's, and even ones across what is left."""
@@ -120,11 +120,11 @@ class TableAtoms:
             (self._rows, self.min_support, self.data.copies),
         )
         guides = [self._values, *(guide[:, None] for guide in self._guides(at))]
-        if column.kind in ("number", "date") or (column.ordered and own.sets):
+        if column.kind in ("number", "date") or (column.ordered and (own.sets or column.direction)):
             yield from proposals.threshold_atoms(coded, self._cuts(at, coded))
-        if column.kind == "date" and own.date_parts:
+        if column.kind == "date" and own.date_parts and not column.direction:
             yield from proposals.cycle_atoms(coded, self._values, *given)
-        if column.kind in ("category", "boolean"):
+        if column.kind == "boolean" or (column.kind == "category" and not column.direction):
             yield from proposals.category_atoms(coded, own.max_categories, self.min_support)
             for guide in guides if own.sets and not column.ordered else ():
                 yield from proposals.set_atoms(
@@ -174,6 +174,3 @@ class TableAtoms:
             if p.is_pure and self._by_column[p.columns[0]]
         ]
         return [strongest(self._by_column[at], self._gains(at, guide), 2) for at, guide in pure]
-
-
-FOREST = 4

@@ -15,7 +15,7 @@ from jaxlogic.backbones.external import check_model, is_model
 from jaxlogic.backbones.neural import Featurizer, NeuralBackbone
 from jaxlogic.backbones.own_network import CustomBackbone, CustomFeaturizer
 from jaxlogic.backbones.protocol import Inputs
-from jaxlogic.backbones.truths import TruthFeaturizer, input_chains
+from jaxlogic.backbones.truths import TruthFeaturizer, input_chains, quantile_steps, ramp_part
 from jaxlogic.config import Settings
 from jaxlogic.data.table import Name
 from jaxlogic.data.training_set import TrainingSet
@@ -27,7 +27,6 @@ from jaxlogic.nn.table_network import RampConfig
 from jaxlogic.nn.weights import Weights, prefixed
 from jaxlogic.runtime.programs import on_cpu
 
-SHORT = 4
 Part = tuple[Featurizer, Weights]
 
 
@@ -115,27 +114,7 @@ def _truth_part(pool: AtomPool, settings: Settings) -> Part:
     own, reads = settings.backbone, pool.tabular
     atoms = bits.bucket(np.flatnonzero(reads).max(initial=0) + 1, 64)
     if own.ramps:
-        chains = input_chains(pool)
-        columns = sum(c.kind in ("number", "date") or c.ordered for c in pool.schema.columns)
-        singles = [at for chain in chains if len(chain) < SHORT for at in chain]
-        steps = np.zeros((atoms, max(columns, 1)), np.float32)
-        for column, chain in enumerate(chain for chain in chains if len(chain) > 1):
-            steps[chain, column] = 1
-        weights = {"reads": reads[:atoms].astype(np.float32), "steps": steps}
-        # Atom 0 is not read, and so pads the inputs.
-        weights["singles"] = np.pad(
-            np.array(singles, np.int32), (0, bits.bucket(len(singles), 32) - len(singles))
-        )
-        config = RampConfig(
-            atoms=atoms,
-            singles=len(weights["singles"]),
-            chains=steps.shape[1],
-            ramps=own.ramps,
-            width=own.width,
-            depth=own.depth,
-            dropout=own.dropout,
-        )
-        return TruthFeaturizer(config), weights
+        return ramp_part(pool, atoms, own)
     body = PerceptronConfig(inputs=atoms, width=own.width, depth=own.depth, dropout=own.dropout)
     return TruthFeaturizer(TruthConfig(body=body)), {"reads": reads[:atoms].astype(np.float32)}
 
@@ -149,16 +128,6 @@ def _takes_trees(data: TrainingSet, pool: AtomPool, settings: Settings, parts: l
         and settings.generator.objective == "cost"
         and data.target.outputs <= trees.MOST_CLASSES
     )
-
-
-def _quantile_steps(chains: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """For each threshold of each chain, the share of the rows between the middles of its two bins."""
-    steps = np.zeros_like(chains)
-    for column, members in enumerate(chains.T):
-        chain = np.flatnonzero(members)[np.argsort(-shares[members > 0], kind="stable")]
-        edges = np.concatenate([[1], shares[chain], [0]])
-        steps[chain, column] = (edges[:-2] - edges[2:]) / 2
-    return steps
 
 
 def new_backbone(
@@ -200,5 +169,5 @@ def standardised(backbone: NeuralBackbone, sample: Inputs) -> NeuralBackbone:
                 holding / len(sample[at]), np.float32
             )
             if (name := f"parts/{at}/steps") in backbone.weights:
-                weights[name] = _quantile_steps(backbone.weights[name], shares)
+                weights[name] = quantile_steps(backbone.weights[name], shares)
     return backbone.with_weights(weights)

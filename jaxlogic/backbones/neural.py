@@ -78,7 +78,9 @@ class NeuralBackbone:
     def blended(self, factor: float, forest: Weights) -> Self:
         """The backbone whose network's logits are `factor` times as large, with any trees added."""
         head = {
-            name: np.float32(factor) * self.weights[name] for name in ("head/kernel", "head/bias")
+            name: np.float32(factor) * self.weights[name]
+            for name in ("head/kernel", "head/bias", f"parts/{len(self.featurizers) - 1}/signs")
+            if name in self.weights
         }
         return self.with_weights(head | prefixed("forest", forest))
 

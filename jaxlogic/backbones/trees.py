@@ -40,20 +40,28 @@ def empty_forest(trees: int, outputs: int) -> Weights:
     }
 
 
-def fit_trees(rows: TreeRows, validation: TreeRows | None, rounds: int, seed: int) -> Any:
+def fit_trees(
+    rows: TreeRows,
+    validation: TreeRows | None,
+    rounds: int,
+    seed: int,
+    copies: float = 1,
+    directions: list[int] | None = None,
+) -> Any:
     """scikit-learn's model: of so many rounds, or as many as help on the validation rows."""
-    numeric = rows.targets.dtype.kind == "f"
+    numeric, distinct = rows.targets.dtype.kind == "f", len(rows.targets) / copies
     model = (HistGradientBoostingRegressor if numeric else HistGradientBoostingClassifier)(
-        learning_rate=RATE,
+        learning_rate=0.12,
         max_iter=rounds,
         max_depth=TREE_DEPTH,
-        max_leaf_nodes=int(np.clip(len(rows.targets) ** 0.5 / 4, 6, 32)),
-        min_samples_leaf=int(np.clip(len(rows.targets) // 50, 3, 10)),
-        l2_regularization=L2,
+        max_leaf_nodes=int(np.clip(distinct**0.5 / 4, 6, 32)),
+        min_samples_leaf=int(copies * np.clip(distinct // 50, 3, 10)),
+        l2_regularization=2.0 * copies,
+        monotonic_cst=directions if any(directions or ()) else None,
         max_features=0.4,
         early_stopping=validation is not None,
         n_iter_no_change=_PATIENCE,
-        tol=1e-4,
+        tol=1e-4 if numeric or rows.targets.max() < 2 else 2e-3,
         random_state=seed,
     )
     given = {} if validation is None else {"X_val": validation.ranks, "y_val": validation.targets}
@@ -91,6 +99,3 @@ def as_forest(model: Any, rounds: int, chains: list[list[int]], room: int, outpu
     leaves[: len(start)] += start[:, None]
     forest["used"][0] = -(-rounds // TREES_AT_ONCE)
     return forest
-
-
-RATE, L2 = 0.12, 2.0

@@ -6,13 +6,18 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 
+from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import IN, MISSING, NOT_IN, PRESENT
+from jaxlogic.atoms.directions import BOTH_WAYS
 from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.config import BackboneSettings
 from jaxlogic.data.table import Name, Table
 from jaxlogic.nn.backbone_network import TruthConfig
 from jaxlogic.nn.table_network import RampConfig
+from jaxlogic.nn.weights import Weights
 
 Truth = TypeVar("Truth", np.ndarray, jax.Array)
+_SHORT_CHAIN = 4  # Fewer thresholds than this are inputs of their own as well.
 _MIRRORS = {"<": ">=", "!=": "=", NOT_IN: IN, PRESENT: MISSING}
 
 
@@ -24,7 +29,7 @@ def input_chains(pool: AtomPool) -> list[list[int]]:
     """
     thresholds: dict[Name | None, list[int]] = {}
     singles = []
-    for at in np.flatnonzero(pool.tabular).tolist():
+    for at in np.flatnonzero(pool.tabular & (pool.directions != BOTH_WAYS)).tolist():
         atom = pool[at]
         op, _ = atom.bound or (atom.op, None)
         if op == ">=":
@@ -57,3 +62,45 @@ class TruthFeaturizer:
 
     def __call__(self, table: Table, truth: np.ndarray) -> np.ndarray:
         return self.select(truth)
+
+
+def ramp_part(
+    pool: AtomPool, atoms: int, settings: BackboneSettings
+) -> tuple[TruthFeaturizer, Weights]:
+    """A `RampNetwork` on the first atoms, and its constants. `steps` still needs `quantile_steps`."""
+    free: list[list[int]] = []
+    signs = np.zeros(atoms, np.float32)
+    for chain in input_chains(pool):
+        signs[chain] = pool.directions[chain]
+        free += [] if signs[chain[0]] else [chain]
+    columns = sum(
+        column.kind in ("number", "date") or column.ordered for column in pool.schema.columns
+    )
+    steps = np.zeros((atoms, max(columns, 1)), np.float32)
+    for column, chain in enumerate(chain for chain in free if len(chain) > 1):
+        steps[chain, column] = 1
+    listed = [at for chain in free if len(chain) < _SHORT_CHAIN for at in chain]
+    singles = np.zeros(bits.bucket(len(listed), 32), np.int32)  # Atom 0 is not read, and so pads.
+    singles[: len(listed)] = listed
+    config = RampConfig(
+        atoms=atoms,
+        singles=len(singles),
+        chains=steps.shape[1],
+        ramps=settings.ramps,
+        width=settings.width,
+        depth=settings.depth,
+        dropout=settings.dropout,
+        has_trend=bool(signs.any()),
+    )
+    weights = {"reads": pool.tabular[:atoms].astype(np.float32), "steps": steps, "singles": singles}
+    return TruthFeaturizer(config), weights | ({"signs": signs} if config.has_trend else {})
+
+
+def quantile_steps(chains: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """For each threshold of each chain, the share of the rows between the middles of its two bins."""
+    steps = np.zeros_like(chains)
+    for column, members in enumerate(chains.T):
+        chain = np.flatnonzero(members)[np.argsort(-shares[members > 0], kind="stable")]
+        edges = np.concatenate([[1], shares[chain], [0]])
+        steps[chain, column] = (edges[:-2] - edges[2:]) / 2
+    return steps

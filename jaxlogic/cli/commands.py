@@ -46,6 +46,9 @@ def train(
     category: Annotated[
         list[str] | None, Option(help="A column of codes, to read as categories. Repeatable.")
     ] = None,
+    special: Annotated[
+        list[str] | None, Option(help="A number that is a code, as -9 or COLUMN=-9. Repeatable.")
+    ] = None,
     holdout: Annotated[
         float | None, Option(help="The share of rows kept for testing.", show_default="0.2")
     ] = None,
@@ -71,6 +74,7 @@ def train(
         "backbone.name": backbone,
         "data.drop": drop,
         "data.file.categories": category,
+        "atoms.special": special,
         "data.holdout": holdout,
         "data.test": test,
         "data.file": file,

@@ -95,7 +95,11 @@ def _checked(key: str, value: Any, hint: Any) -> Any:
             wanted.append("a list")
         elif isinstance(value, option):
             return value
-        elif option is str and isinstance(value, int | Path) and not isinstance(value, bool):
+        elif (
+            option is str
+            and isinstance(value, (int | float | Path) if key.endswith("special") else (int | Path))
+            and not isinstance(value, bool)
+        ):
             return str(value)
         else:
             wanted.append({str: "text", bool: "true or false"}.get(option, "null"))

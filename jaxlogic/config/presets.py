@@ -7,6 +7,7 @@ from jaxlogic.config.changes import update
 from jaxlogic.config.settings import Settings
 from jaxlogic.errors import InputError
 
+LIST_RULES = 50
 _PAPER_SCHEDULE = {"learning_rate": 1e-5, "batch_size": 16, "epochs": 10}
 PRESETS: dict[str, dict[str, Any]] = {
     "default": {},
@@ -58,6 +59,14 @@ def make_settings(changes: Mapping[str, Any]) -> Settings:
     preset = update(Settings(), changes).preset
     settings = update(update(Settings(), PRESETS[preset]), changes)
     generator = settings.generator
+    if settings.selector == "list" and not settings.max_rules:
+        settings = update(settings, {"max_rules": LIST_RULES})
+    is_constrained = settings.max_rules or settings.prior.rising or settings.prior.falling
+    if is_constrained and (settings.probabilities == "estimated" or not generator.prune):
+        raise InputError(
+            "A book, a list and directions need rules that are judged by their counts. Use the "
+            "default preset."
+        )
     if settings.probabilities == "estimated" and (
         settings.selector == "search" or not generator.epochs
     ):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, NamedTuple
 
 MAX_LENGTH = 16
+MAX_RULES = 5000
 
 
 class Range(NamedTuple):
@@ -36,7 +37,7 @@ class AtomSettings:
     bands: bool = True
     special: tuple[str, ...] = ()
     max_table_atoms: Count = 4096
-    max_candidates: Annotated[int, Range(2)] = 256
+    max_candidates: Annotated[int, Range(2)] = 384
     connectives: tuple[str, ...] = ()
     max_compounds: Count = 128
     extra: tuple[str, ...] = ()
@@ -53,14 +54,14 @@ class BackboneSettings:
     reads: Literal["atoms", "columns"] = "atoms"
     ramps: Whole = 8
     trees: Whole = 256
-    width: Count = 128
+    width: Count = 64
     depth: Count = 2
-    dropout: Share = 0.2
-    learning_rate: Positive = 3e-3
-    weight_decay: Weight = 0.4
+    dropout: Share = 0.1
+    learning_rate: Positive = 6e-3
+    weight_decay: Weight = 0.2
     batch_size: Count = 256
-    epochs: Count = 40
-    patience: Count = 4
+    epochs: Count = 24
+    patience: Count = 2
     final_epochs: Whole = 3
 
 
@@ -143,6 +144,8 @@ class PriorSettings:
     idle_word_cost: Weight = 0.1
     prefer: tuple[str, ...] = ()
     discourage: tuple[str, ...] = ()
+    rising: tuple[str, ...] = ()
+    falling: tuple[str, ...] = ()
     preference: Weight = 0.05
     pseudo_rows: Weight | Auto = "auto"
     beta: Positive | Auto = "auto"
@@ -156,7 +159,8 @@ class Settings:
     preset: Literal["default", "paper"] = "default"
     max_length: Annotated[int, Range(1, MAX_LENGTH)] = 4
     min_support: Count | Auto = "auto"
-    selector: Literal["generator", "search"] = "generator"
+    selector: Literal["generator", "search", "list"] = "generator"
+    max_rules: Annotated[int, Range(1, MAX_RULES)] | None = None
     random_state: Annotated[int, Range(0, 2**32 - 1)] = 0
     validation_share: Annotated[float, Range(0, 0.5)] | Auto = "auto"
     sample_rows: Annotated[int, Range(32, 65_536)] = 65_536
@@ -172,6 +176,11 @@ class Settings:
     estimator: EstimatorSettings = field(default_factory=EstimatorSettings)
     generator: GeneratorSettings = field(default_factory=GeneratorSettings)
     prior: PriorSettings = field(default_factory=PriorSettings)
+
+    @property
+    def split_seed(self) -> int:
+        """The seed of the validation rows, and so of the cuts. Those of a book are always the same."""
+        return 0 if self.max_rules else self.random_state
 
 
 @dataclass(frozen=True)

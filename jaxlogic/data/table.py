@@ -26,6 +26,7 @@ class Column:
         dtype: A narrow float type, in which its numbers are compared.
         ordered: Whether its type gives the categories an order. They are then all listed, in it.
         special: The numbers in it that are codes, and no amounts.
+        direction: 1 if the prediction may only rise with it, -1 if only fall, and otherwise 0.
     """
 
     name: Name
@@ -37,6 +38,7 @@ class Column:
     dtype: str | None = None
     ordered: bool = False
     special: tuple[int | float, ...] = ()
+    direction: int = 0
 
     @cached_property
     def by_text(self) -> dict[str, Any]:

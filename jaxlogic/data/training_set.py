@@ -1,11 +1,10 @@
 """The rows of a fit: their columns, their targets, and which of them do what."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from jaxlogic.config import Settings
 from jaxlogic.data import copies
@@ -73,6 +72,26 @@ def _validation_share(settings: Settings, rows: int) -> float:
     return min(np.clip(1000 / rows, 0.1, 0.15), MOST_VALIDATION_ROWS / rows)
 
 
+def _with_directions(schema: Schema, settings: Settings, target: Target) -> Schema:
+    signs: dict[Name, int] = {}
+    for sign, names in ((1, settings.prior.rising), (-1, settings.prior.falling)):
+        for column in (schema.column(name, "monotone column") for name in names):
+            if column.kind == "text" or (column.kind == "category" and not column.ordered):
+                raise InputError(
+                    f"Column {column.name!r} has no order, so it can have no direction. Make it "
+                    "numbers, or an ordered categorical."
+                )
+            if signs.setdefault(column.name, sign) != sign:
+                raise InputError(f"Column {column.name!r} is both rising and falling. Choose one.")
+    if signs and target.outputs > 2:
+        raise InputError(
+            f"Directions need two classes or a numeric target, but y has {target.outputs} "
+            "classes. If they are ordered, number them and use RuleRegressor."
+        )
+    columns = (replace(c, direction=signs.get(c.name, c.direction)) for c in schema.columns)
+    return replace(schema, columns=tuple(columns))
+
+
 def split_rows(
     corpus: Corpus,
     schema: Schema,
@@ -82,12 +101,12 @@ def split_rows(
     validate: bool = True,
 ) -> TrainingSet:
     """Draws the sample and, if some rows are to `validate`, those. Both follow from the seed."""
-    targets, seed = target.encode(y), settings.random_state
+    targets, seed = target.encode(y), settings.split_seed
     strata = targets if target.classes else value_strata(targets)
     share = _validation_share(settings, len(targets)) if validate else 0.0
     in_sample = sample_rows(strata, settings.sample_rows, seed)
     sample = named_rng(seed, "order").permutation(np.flatnonzero(in_sample))
-    schema = with_codes(schema, settings.atoms.special)
+    schema = _with_directions(with_codes(schema, settings.atoms.special), settings, target)
     sampled, originals = schema.read(corpus.take(sample)), np.arange(len(targets), dtype=np.int32)
     firsts: Any = slice(None)
     if copies.has_copies(schema, sampled):

@@ -9,6 +9,7 @@ from jaxlogic.errors import printable
 
 LOW_SUFFICIENCY, SPANS_DECISION = "low sufficiency", "the interval spans the decision"
 WEAK_SUFFICIENCY = 0.5
+NO_EARLIER_RULE = "(no earlier rule of the list holds)"
 
 
 def figure(value: float, scale: float = 0.0) -> str:
@@ -48,16 +49,21 @@ class CountedRule:
     estimated_support: float | None = None
     weak: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
+    rule_id: int | None = None
+    reached: bool = False
     _bands: bool = field(default=False, compare=False, repr=False)
 
     @property
     def rule(self) -> str:
         """The rule as text."""
+        if self.reached and not self.atoms:
+            return NO_EARLIER_RULE
         return rule_text(self.atoms, self._bands)
 
     def _outcome(self) -> str:
         """The prediction and the record behind it, in words."""
-        rows, spread = f"the {self.support:,} training rows that match", self.spread or 0.0
+        verb = "reach this rule" + " and match" * bool(self.atoms) if self.reached else "match"
+        rows, spread = f"the {self.support:,} training rows that {verb}", self.spread or 0.0
         if self.counts is None:
             text = figure(self.prediction, spread)
             record = (
@@ -82,6 +88,8 @@ class CountedRule:
     def _lines(self) -> list[tuple[str, str]]:
         """Each printed line's heading and text."""
         lines = [("IF", self.rule), ("THEN", self._outcome())]
+        if self.rule_id is not None:
+            lines.insert(0, ("RULE", str(self.rule_id)))
         if self.weak:
             lines.append(("WEAK", "; ".join(self.weak)))
         if self.hidden:
@@ -116,6 +124,10 @@ class CountedRule:
             "sufficiency": self.sufficiency,
             "weak": list(self.weak),
         }
+        if self.rule_id is not None:
+            record["rule_id"] = self.rule_id
+        if self.reached:
+            record["reached"] = True
         if self.thresholds:
             record["thresholds"] = _by_text(self.thresholds)
         if self.estimated_support is not None:

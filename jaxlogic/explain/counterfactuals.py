@@ -1,5 +1,7 @@
 """The nearest change of one input value that breaks an atom and alters the prediction."""
 
+import itertools
+from collections.abc import Collection
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -9,8 +11,10 @@ import numpy as np
 import pandas as pd
 
 from jaxlogic.atoms import bits
-from jaxlogic.atoms.atom import LACKS, Atom, quoted
+from jaxlogic.atoms.atom import CYCLES, HOUR, LACKS, Atom, quoted
+from jaxlogic.atoms.comparisons import date_part
 from jaxlogic.atoms.cuts import as_number, date_text
+from jaxlogic.atoms.directions import BOTH_WAYS
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.data.schema import read_cells
 from jaxlogic.data.table import Cells, Column, Name, Table
@@ -57,11 +61,22 @@ class Change:
 
 def _landings(column: Column, atoms: list[Atom]) -> list[Any]:
     """A value on either side of each of a column's atoms."""
-    named = [atom for atom in atoms if atom.value is not None]
+    named = [
+        atom
+        for atom in atoms
+        if atom.value is not None and atom.op not in CYCLES and atom.value not in column.special
+    ]
     if column.kind in ("category", "boolean"):
+        members = [
+            label for atom in named if isinstance(atom.value, tuple) for label in atom.value[:2]
+        ]
         return list(
             dict.fromkeys(
-                [*(atom.value for atom in named), *(column.categories[:64] or (False, True))]
+                [
+                    *(atom.value for atom in named if atom.op in ("=", "!=")),
+                    *members,
+                    *(column.categories[:64] or (False, True)),
+                ]
             )
         )
     if column.kind == "date":
@@ -77,7 +92,17 @@ def _landings(column: Column, atoms: list[Atom]) -> list[Any]:
         values.add(point + step if lowest else point - step)
     if column.kind == "date":
         return [date_text(value.to_datetime64(), column.zoned) for value in sorted(values)]
-    return [as_number(value) for value in sorted(values)]
+    return [as_number(value) for value in sorted(values) if as_number(value) not in column.special]
+
+
+def _date_edits(moment: np.datetime64, leaves: list[Atom], zoned: bool) -> list[str]:
+    """The nearest moments, before and after, that leave each tested stretch of a cycle."""
+    edits = []
+    for leaf, way in itertools.product((leaf for leaf in leaves if leaf.op in CYCLES), (-1, 1)):
+        moments = moment + way * np.arange(1, 367).astype("m8[h]" if leaf.op == HOUR else "m8[D]")
+        outside = moments[~np.isin(date_part(leaf.op, moments), leaf.value)]
+        edits += [date_text(found, zoned) for found in outside[:1]]
+    return edits
 
 
 def _text_edits(text: str, leaves: list[Atom]) -> list[str]:
@@ -93,12 +118,14 @@ class _Edits(NamedTuple):
     Attributes:
         rows: The edited row of each.
         distances: `[edits, 2]`: the share of the column's cuts that it passes, then its size.
+        ways: 1 if the column's direction says that it raises the prediction, -1 if lowers, else 0.
         changes: The column, the new value and the broken atom of each.
         encoded: The edited rows, as the selector takes them.
     """
 
     rows: np.ndarray
     distances: np.ndarray
+    ways: np.ndarray
     changes: np.ndarray
     encoded: EncodedRows
 
@@ -115,7 +142,20 @@ def _new_values(
         return rows, np.arange(len(rows)), [text for own in texts for text in own]
     values = _landings(column, [atom for atom in pool if atom.column == column.name])
     tested = np.flatnonzero([bool(leaves) for leaves in tests])
-    return tested.repeat(len(values)), np.tile(np.arange(len(values)), len(tested)), values
+    rows, which = tested.repeat(len(values)), np.tile(np.arange(len(values)), len(tested))
+    if column.kind != "date":
+        return rows, which, values
+    shifted = [
+        (row, edit)
+        for row in tested[~cells.missing[tested]]
+        for edit in _date_edits(cells.values[row], tests[row], column.zoned)
+    ]
+    rows = np.append(rows, np.array([row for row, _ in shifted], int))
+    return (
+        rows,
+        np.append(which, len(values) + np.arange(len(shifted))),
+        values + [edit for _, edit in shifted],
+    )
 
 
 def _edits_of(
@@ -151,6 +191,10 @@ def _edits_of(
         old, new = table.columns[name].values[rows[kept]], cells.values[which[kept]]
         gaps = np.nan_to_num(np.abs(new.astype(np.float64) - old.astype(np.float64)))
         distances = np.column_stack([flipped[kept].mean(axis=1), gaps])
+    # An edit goes the way of the atoms that it makes true, and against those that it makes false.
+    turned = flipped[kept] * np.where(holds[which[kept]], 1, -1)
+    signs = pool.directions[places]
+    ways = np.sign(turned @ np.where(signs == BOTH_WAYS, 0, signs))
     rows, which, broken = rows[kept], which[kept], tested[rows[kept], breaks[kept].argmax(axis=1)]
 
     edited = table.take(rows)
@@ -160,7 +204,7 @@ def _edits_of(
     changes = np.empty((len(rows), 3), object)
     changes[:, 0], changes[:, 1] = name, np.array(values, object)[which]
     changes[:, 2] = np.array([pool[at] for at in places], object)[broken]
-    return _Edits(rows, distances, changes, _joined(list(chunks)))
+    return _Edits(rows, distances, ways, changes, _joined(list(chunks)))
 
 
 def _joined(parts: list[Any]) -> Any:
@@ -191,12 +235,18 @@ def _hopeless(outcomes: Outcomes, own: np.ndarray, beliefs: np.ndarray) -> np.nd
 
 
 def _nearest(
-    outcomes: Outcomes, table: Table, choices: Choices, records: list[CountedRule]
+    outcomes: Outcomes,
+    table: Table,
+    choices: Choices,
+    records: list[CountedRule],
+    fixed: Collection[Name],
 ) -> list[Change | None]:
     """Tries each row's edits from the nearest on, a few at a time, until one alters its prediction."""
     predictor, own = outcomes.predictor, [records[at] for at in choices.given]
     found: list[Change | None] = [None] * len(own)
-    columns = predictor.fitted.pool.schema.columns
+    columns = [
+        column for column in predictor.fitted.pool.schema.columns if column.name not in fixed
+    ]
     parts = [
         e for column in columns if (e := _edits_of(predictor, table, choices.truth, own, column))
     ]
@@ -214,10 +264,12 @@ def _nearest(
         tried, rows = waiting[is_next], rows[is_next]
         results = predictor.choose([take(edits.encoded, tried)])
         new = outcomes.stated(results.rules)[results.given]
+        moved = (new - stated[rows])[:, -1]
         if isinstance(outcomes, Classes):
-            alters = np.flatnonzero(outcomes.decide(new) != outcomes.decide(stated[rows]))
+            differs = outcomes.decide(new) != outcomes.decide(stated[rows])
         else:
-            alters = np.flatnonzero(np.abs(new - stated[rows])[:, 0] > spreads[rows])
+            differs = np.abs(moved) > spreads[rows]
+        alters = np.flatnonzero(differs & (edits.ways[tried] * moved >= 0))
         done, first = np.unique(rows[alters], return_index=True)
         won = results.take(alters[first])
         counted = outcomes.count(won.rules)
@@ -230,7 +282,11 @@ def _nearest(
 
 
 def nearest_changes(
-    outcomes: Outcomes, table: Table, choices: Choices, records: list[CountedRule]
+    outcomes: Outcomes,
+    table: Table,
+    choices: Choices,
+    records: list[CountedRule],
+    fixed: Collection[Name],
 ) -> list[Any]:
     """For each row, the nearest `Change` in a column of its rule; None if there is none."""
     found: list[Change | None] = []
@@ -239,5 +295,5 @@ def nearest_changes(
         some = Choices(
             choices.rules, choices.given[part], choices.beliefs[part], choices.truth[part]
         )
-        found += _nearest(outcomes, table.take(part), some, records)
+        found += _nearest(outcomes, table.take(part), some, records, fixed)
     return found

@@ -1,6 +1,6 @@
-"""What `explain` adds on request: a rival rule, each atom's part, a change, and precedents."""
+"""What `explain` adds on request: a rival rule, each atom's part, a change, precedents, reasons."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from jaxlogic.errors import unknown_name
 from jaxlogic.explain.counted import CountedRule
 from jaxlogic.explain.counterfactuals import nearest_changes
 from jaxlogic.explain.outcomes import Classes, Outcomes
+from jaxlogic.explain.reasons import Advice, part_rules, rank_reasons
 from jaxlogic.inference.predictor import Choices, make_search
 from jaxlogic.inference.selectors import EncodedRows
 
@@ -19,9 +20,7 @@ PRECEDENTS = 5
 _RIVAL_CLASSES = 3
 
 
-def _rivals(
-    outcomes: Outcomes, table: Table, choices: Choices, records: list[CountedRule]
-) -> list[Any]:
+def _rivals(outcomes: Outcomes, choices: Choices, records: list[CountedRule]) -> list[Any]:
     """The search's best rule for a belief that is sure of another outcome, if it predicts one."""
     predictor, own = outcomes.predictor, [records[at] for at in choices.given]
     stated, beliefs = outcomes.stated(choices.rules)[choices.given], choices.beliefs.copy()
@@ -42,11 +41,19 @@ def _rivals(
 
     # The record alone counts, and the smoothing makes a large pure rule beat a small one.
     context = predictor.context.with_priors(gamma=0, dissent_cost=0, balance=0, beta=4)
-    search = make_search(predictor.fitted, 2)
+    # A book has its own rivals. A list's later rules are counted on rows unlike this one.
+    in_book = predictor.selector.closed == "book"
+    search, weights = (
+        (predictor.selector, predictor.generator)
+        if in_book
+        else (make_search(predictor.fitted, 2), {})
+    )
     best: list[tuple[float, Any]] = [(0.0, None)] * len(own)
     for wish in wishes:
-        chosen, _ = search.choose(context, {}, EncodedRows(choices.truth, wish, wish))
-        rules, given = predictor.settle(chosen)
+        chosen, _ = search.choose(context, weights, EncodedRows(choices.truth, wish, wish))
+        rules, given = predictor.settle(
+            predictor.counter.lean(chosen) if predictor.fitted.is_list else chosen
+        )
         found = outcomes.count(rules)
         for row, at in enumerate(given):
             if found[at].atoms and (score := strength(found[at], own[row])) > best[row][0]:
@@ -54,28 +61,18 @@ def _rivals(
     return [rival for _, rival in best]
 
 
-def _without(
-    outcomes: Outcomes, table: Table, choices: Choices, records: list[CountedRule]
-) -> list[Any]:
+def _without(outcomes: Outcomes, choices: Choices, records: list[CountedRule]) -> list[Any]:
     """For each atom of a row's rule, the record of the rule without it."""
-    places = outcomes.predictor.fitted.pool.places
-    width = max(
-        [outcomes.predictor.fitted.settings.max_length, *(len(record.atoms) for record in records)]
-    )
-    shorter = np.zeros((sum(len(record.atoms) for record in records), width), np.int32)
-    lines = iter(shorter)
-    for record in records:
-        for dropped in record.atoms:
-            kept = [places[atom] for atom in record.atoms if atom != dropped]
-            next(lines)[: len(kept)] = kept
-    counted = iter(outcomes.count(shorter))
+    parts = [
+        [[a for a in record.atoms if a != dropped] for dropped in record.atoms]
+        for record in records
+    ]
+    counted = iter(outcomes.count(part_rules(outcomes.predictor.fitted.pool, choices.rules, parts)))
     by_rule = [[(atom, next(counted)) for atom in record.atoms] for record in records]
     return [by_rule[at] for at in choices.given]
 
 
-def _precedents(
-    outcomes: Outcomes, table: Table, choices: Choices, records: list[CountedRule]
-) -> list[Any]:
+def _precedents(outcomes: Outcomes, choices: Choices) -> list[Any]:
     """The covered training rows of which the network believes most nearly the same."""
     index, provenance = outcomes.predictor.counter.index, outcomes.predictor.fitted.provenance
     found: list[Any] = [None] * len(choices.given)
@@ -96,27 +93,39 @@ def _precedents(
     return found
 
 
-_FINDERS = {
-    "rival": _rivals,
-    "without": _without,
-    "change": nearest_changes,
-    "precedents": _precedents,
-}
+DETAILS = ("rival", "without", "change", "precedents", "reasons")
 
 
 def wanted(details: bool | Iterable[str]) -> list[str]:
     """The checked names of the details."""
     if isinstance(details, bool):
-        return list(_FINDERS) if details else []
+        return list(DETAILS) if details else []
     names = [details] if isinstance(details, str) else list(details)
     for name in names:
-        if name not in _FINDERS:
-            raise unknown_name("detail", name, _FINDERS)
+        if name not in DETAILS:
+            raise unknown_name("detail", name, DETAILS)
     return names
 
 
 def find(
-    names: list[str], outcomes: Outcomes, table: Table, choices: Choices, records: list[CountedRule]
+    names: list[str],
+    outcomes: Outcomes,
+    table: Table,
+    choices: Choices,
+    records: list[CountedRule],
+    advice: Advice,
 ) -> dict[str, list[Any]]:
     """Each named detail, for each row."""
-    return {name: _FINDERS[name](outcomes, table, choices, records) for name in names}
+
+    def reasons() -> list[Any]:
+        by_rule = rank_reasons(outcomes, choices.rules, records, advice)
+        return [by_rule[at] for at in choices.given]
+
+    finders: dict[str, Callable[[], list[Any]]] = {
+        "rival": lambda: _rivals(outcomes, choices, records),
+        "without": lambda: _without(outcomes, choices, records),
+        "change": lambda: nearest_changes(outcomes, table, choices, records, advice.fixed),
+        "precedents": lambda: _precedents(outcomes, choices),
+        "reasons": reasons,
+    }
+    return {name: finders[name]() for name in names}

@@ -34,6 +34,7 @@ class Explanation(CountedRule):
     without: list[tuple[Atom, CountedRule]] | None = None
     change: Change | None = None
     precedents: list[int] | None = None
+    reasons: list[dict[str, Any]] | None = None
     _asked: tuple[str, ...] = field(default=(), compare=False)
     _texts: Mapping[Name, str] = field(default_factory=dict, compare=False)
 
@@ -50,6 +51,10 @@ class Explanation(CountedRule):
             parts = [(f"{weight:.0%}", rule._brief()) for weight, rule in self.mixture]
             notes = [line for line in lines if line[0] == "NOTE"]
             return [("MIX", f"{stated}, from these rules by weight"), *parts, *notes]
+        lines += [
+            (f"Reason {n}", printable(reason["text"]))
+            for n, reason in enumerate(self.reasons or (), 1)
+        ]
         lines += [("Without", rule._brief(atom)) for atom, rule in self.without or ()]
         if "rival" in self._asked:
             lines.append(("Rival", self.rival._brief() if self.rival else "none found"))
@@ -71,6 +76,8 @@ class Explanation(CountedRule):
             record["mixture"] = [
                 {"weight": weight, **rule.to_record()} for weight, rule in self.mixture
             ]
+        if self.reasons is not None:
+            record["reasons"] = self.reasons
         if self.without is not None:
             record["without"] = [
                 {"atom": atom.to_record(), **rule.to_record()} for atom, rule in self.without
@@ -118,6 +125,8 @@ def flat_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
 class Explanations(Sequence[Explanation]):
     """One `Explanation` for each row. Rows with the same rule share its storage."""
 
+    _labels: pd.Index | None = None  # The input's own index.
+
     def __init__(
         self,
         rules: Sequence[CountedRule],
@@ -125,9 +134,10 @@ class Explanations(Sequence[Explanation]):
         rows: np.ndarray,
         texts: Mapping[Name, np.ndarray],
         extras: Mapping[str, Sequence[Any]],
+        labels: pd.Index | None = None,
     ) -> None:
         self._rules, self._given, self._rows = rules, given, rows
-        self._texts, self._extras = texts, extras
+        self._texts, self._extras, self._labels = texts, extras, labels
 
     def __len__(self) -> int:
         return len(self._given)
@@ -140,7 +150,8 @@ class Explanations(Sequence[Explanation]):
         texts = {name: column[at] for name, column in self._texts.items()}
         extras: dict[str, Any] = {name: column[at] for name, column in self._extras.items()}
         if isinstance(at, slice):
-            return Explanations(self._rules, self._given[at], self._rows[at], texts, extras)
+            labels = None if self._labels is None else self._labels[at]
+            return Explanations(self._rules, self._given[at], self._rows[at], texts, extras, labels)
         rule = self._rules[self._given[at]]
         spans = word_spans(rule.atoms, texts) if texts else None  # type: ignore[arg-type]
         fields = vars(rule) | extras | {"_texts": texts}
@@ -163,11 +174,12 @@ class Explanations(Sequence[Explanation]):
         return [explanation.to_record() for explanation in self]
 
     def to_frame(self) -> pd.DataFrame:
-        """One line for each row, with a column for each label's probability and count."""
+        """A line for each row, under its index in the input, with each label's probability and count."""
+        labels = pd.RangeIndex(len(self)) if self._labels is None else self._labels
         if self._extras:
-            return flat_frame(self.to_records())
+            return flat_frame(self.to_records()).set_axis(labels)
         frame = flat_frame([rule.to_record() for rule in self._rules]).take(self._given)
         frame.insert(0, "row", self._rows)
         if self._texts:
             frame["spans"] = [explanation.spans for explanation in self]
-        return frame.reset_index(drop=True)
+        return frame.set_axis(labels)

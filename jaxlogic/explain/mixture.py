@@ -41,7 +41,9 @@ def mix(outcomes: Outcomes, table: Table, top: int) -> Mixture:
     if not isinstance(top, numbers.Integral) or not 1 <= top <= MOST_RULES:
         raise InputError(f"top must be a whole number from 1 to {MOST_RULES}, not {top!r}.")
     if selector.generator is None:
-        raise InputError("top needs the generator's probabilities. Fit with selector='generator'.")
+        raise InputError(
+            "top needs the generator's probabilities. Fit with selector='generator', and no max_rules."
+        )
     rules, given, scores = outcomes.predictor.rank(
         outcomes.predictor.encode(table), max(top, selector.beam_width)
     )

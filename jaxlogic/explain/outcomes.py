@@ -12,6 +12,7 @@ from jaxlogic.explain.counted import LOW_SUFFICIENCY, SPANS_DECISION, WEAK_SUFFI
 from jaxlogic.explain.intervals import mean_interval
 from jaxlogic.explain.metrics import Metrics, prediction_scores, regression_scores
 from jaxlogic.functional import wilson_interval
+from jaxlogic.inference.book import rule_key
 from jaxlogic.inference.counter import moments_under
 from jaxlogic.inference.held_out import Verdicts, count_under
 from jaxlogic.inference.predictor import Choices, Predictor
@@ -38,6 +39,9 @@ class _Outcomes:
         pool, hidden = self.predictor.fitted.pool, tuple(self.predictor.fitted.hidden)
         sufficiency = self.predictor.sufficiency(rules)
         columns["sufficiency"] = _optional(sufficiency)
+        if book := self.predictor.book:
+            columns["rule_id"] = [book.by_rule.get(rule_key(rule)) for rule in rules]
+            columns["reached"] = (rules >= pool.width).any(axis=1).tolist()
         if self.estimated:
             columns["estimated_support"] = self.predictor.estimate(rules)[1].tolist()
         flags = zip((sufficiency < WEAK_SUFFICIENCY).tolist(), unsure.tolist(), strict=True)

@@ -18,6 +18,8 @@ from jaxlogic.explain.explanations import Explanations, flat_frame
 from jaxlogic.explain.metrics import Metrics
 from jaxlogic.explain.mixture import mix
 from jaxlogic.explain.outcomes import Classes, Outcomes, outcomes_of
+from jaxlogic.explain.reasons import Advice
+from jaxlogic.inference.book import rule_key
 from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.held_out import mean
 from jaxlogic.inference.predictor import Choices, Predictor
@@ -31,11 +33,13 @@ class Predictions:
         predictor: The model.
         table: The rows.
         targets: Their class indices or numbers, if they are labelled.
+        believes: Whether the backbone is run. A list's own predictions do without it.
     """
 
     predictor: Predictor
     table: Table
     targets: np.ndarray | None = None
+    believes: bool = True
 
     @property
     def fitted(self) -> Fitted:
@@ -55,14 +59,17 @@ class Predictions:
     @cached_property
     def choices(self) -> Choices:
         """Each row's rule."""
-        return self.predictor.choose(self.predictor.encode(self.table))
+        return self.predictor.choose(self.predictor.encode(self.table, self.believes))
 
     @cached_property
     def truth(self) -> np.ndarray:
         """The rows' packed truths, as they are given: no ban applies to them."""
-        if self.fitted.steering.bans:
-            return self.fitted.pool.evaluate(self.table)
-        return self.choices.truth
+        truth = (
+            self.fitted.pool.evaluate(self.table)
+            if self.fitted.steering.bans
+            else self.choices.truth
+        )
+        return self.predictor.countable(truth)
 
     @cached_property
     def records(self) -> list[CountedRule]:
@@ -91,7 +98,7 @@ class Predictions:
         if self.targets is None:
             return {}
         rules, given, hidden = self.choices.rules, self.choices.given, self.fitted.hidden
-        lengths = self.fitted.pool.sizes[rules].sum(axis=1)[given]
+        lengths = self.fitted.pool.sizes[self.fitted.pool.plain(rules)].sum(axis=1)[given]
         sufficiency = self.predictor.sufficiency(rules)[given]
         supports = self.predictor.counter.counts(rules).sum(axis=1)[given]
         return {
@@ -112,9 +119,23 @@ class Predictions:
         usage = flat_frame([record.to_record() for record in self.records])
         usage.insert(0, "rule", usage.pop("rule") if len(usage) else [])
         usage.insert(1, "used", self.used)
+        if "rule_id" in usage:
+            usage.insert(0, "rule_id", usage.pop("rule_id"))
         if self.targets is None:
             return usage
         return usage.assign(**self.outcomes.track_record(self.choices, self.truth, self.targets))
+
+    def with_whole_book(self) -> "Predictions":
+        """These predictions, whose distinct rules are all those of any book, in its order."""
+        if (book := self.predictor.book) is None:
+            return self
+        places = {rule_key(rule): at for at, rule in enumerate(book.rules)}
+        given = np.array([places[rule_key(rule)] for rule in self.choices.rules], int)[
+            self.choices.given
+        ]
+        whole = Predictions(self.predictor, self.table, self.targets)
+        vars(whole)["choices"] = self.choices._replace(rules=book.rules, given=given)
+        return whole
 
     def take(self, rows: np.ndarray | slice) -> "Predictions":
         """The predictions of some of the rows, which keep any rules that are chosen already."""
@@ -125,19 +146,27 @@ class Predictions:
         return part
 
     def explain(
-        self, details: bool | Iterable[str] = False, top: int = 1, first_row: int = 0
+        self,
+        details: bool | Iterable[str] = False,
+        top: int = 1,
+        first_row: int = 0,
+        advice: Advice | None = None,
     ) -> Explanations:
         """Each row's explanation, numbered from `first_row`."""
         wanted = detail.wanted(details)
         if top == 1:
             records, given = self.records, self.choices.given
-            extras = detail.find(wanted, self.outcomes, self.table, self.choices, records)
+            extras = detail.find(
+                wanted, self.outcomes, self.table, self.choices, records, advice or Advice()
+            )
         elif wanted:
             raise InputError("Details describe a single rule. Pass details or top, not both.")
         else:
             records, given, extras = mix(self.outcomes, self.table, top).explained(self.outcomes)
         texts = {name: self.table.columns[name].values for name in self.fitted.pool.schema.texts}
-        return Explanations(records, given, first_row + np.arange(len(given)), texts, extras)
+        return Explanations(
+            records, given, first_row + np.arange(len(given)), texts, extras, self.table.frame.index
+        )
 
     def atom_shares(self, rows: np.ndarray | slice = slice(None)) -> dict[Atom, float]:
         """The share of these rows whose rule has each atom, the most used first."""

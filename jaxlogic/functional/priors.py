@@ -43,6 +43,8 @@ class Priors(NamedTuple):
             `total(values)` sums a value per atom over the rule.
         base_rates: `[classes]`, the shares towards which counts are smoothed; by default, equal
             ones. With them, a rule whose smoothing would overturn its own record is never chosen.
+        atom_directions: `[atoms]`: 1 for an atom that argues for the second of two classes, or for
+            a target above the mean; -1 for the opposite. A rule may not use one against its decision.
     """
 
     gamma: ArrayLike = 0.8
@@ -58,6 +60,18 @@ class Priors(NamedTuple):
     atom_sizes: Int[Array, " atoms"] | None = None
     soft_prior: Callable[[Callable[[Array], Array], RuleStats], Array] | None = None
     base_rates: Float[Array, " classes"] | None = None
+    atom_directions: Int[Array, " atoms"] | None = None
+
+
+def points_wrong(priors: Priors, prediction: Array, atoms: Array) -> Array:
+    """Marks the atoms that argue against a prediction's decision."""
+    if priors.atom_directions is None:
+        return jnp.zeros(atoms.shape, bool)
+    is_high = (
+        prediction[0] > 0 if prediction.size == 1 else decide(prediction, priors.class_weights) == 1
+    )
+    directions = priors.atom_directions[atoms]
+    return (directions != 0) & (directions != jnp.where(is_high, 1, -1))
 
 
 def pseudo_counts(beta: Any, base_rates: Any) -> Any:
@@ -168,7 +182,7 @@ def rule_cost(
     stats: RuleStats,
     base: RuleStats,
 ) -> Float[Array, ""]:
-    """The cost of one rule as the reason for one belief; infinite if it lacks support.
+    """The cost of one rule as the reason for one belief; infinite if the rule is not allowed.
 
     `KL(belief || p(y|rule)) + gamma * leak + length_cost * length - support_bonus * log(share)`,
     plus the optional terms of `Priors`. The empty rule never lacks support.
@@ -182,4 +196,8 @@ def rule_cost(
     """
     check_belief("rule_cost", belief, stats.outcome.shape[-1])
     cost = record_cost(priors, belief, stats, base) + rule_form_cost(priors, belief, rule, stats)
-    return jnp.where((stats.support >= priors.min_support) | ~rule.any(), cost, jnp.inf)
+    is_lawful = (stats.support >= priors.min_support) | ~rule.any()
+    if priors.atom_directions is not None:
+        prediction = consequent(stats, pseudo_counts(priors.beta, priors.base_rates))
+        is_lawful &= ~points_wrong(priors, prediction, rule).any()
+    return jnp.where(is_lawful, cost, jnp.inf)

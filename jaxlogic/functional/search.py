@@ -10,7 +10,7 @@ from jaxtyping import Array, Bool, Float, Int, Integer
 
 from jaxlogic.functional.checks import kernel
 from jaxlogic.functional.kernels import cover
-from jaxlogic.functional.priors import Priors, atom_sizes, check_belief, rule_cost
+from jaxlogic.functional.priors import Priors, atom_sizes, check_belief, points_wrong, rule_cost
 from jaxlogic.functional.statistics import (
     CountTable,
     empty_rule_stats,
@@ -92,6 +92,11 @@ def search_rule(
     bits = table.atom_bits if candidates is None else table.atom_bits[candidates]
     atoms = jnp.arange(len(bits), dtype=jnp.int32) if candidates is None else candidates
     base = empty_rule_stats(table)
+    # A rule that is still growing has no decision of its own yet, so the input's stands for it.
+    allowed, growing = (
+        allowed & ~points_wrong(priors, belief, atoms),
+        priors._replace(atom_directions=None),
+    )
 
     def extend(position: Array, rule: Array, support: Array) -> tuple[Array, Array, Array]:
         layers = [
@@ -105,7 +110,7 @@ def search_rule(
         useful = allowed & fits & (stats.support < support)
         if first is not None:
             useful &= (position > 0) | (first == 0) | (atoms == first)
-        costs = jnp.where(useful, _costs(priors, belief, longer, stats, base), jnp.inf)
+        costs = jnp.where(useful, _costs(growing, belief, longer, stats, base), jnp.inf)
         return longer, costs, stats.support
 
     def step(beam: tuple[Array, Array], position: Array) -> tuple[tuple[Array, Array], None]:

@@ -10,6 +10,7 @@ import numpy as np
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
 from jaxlogic.functional import CountTable, Priors
+from jaxlogic.functional.priors import points_wrong
 from jaxlogic.nn.layers import unpack_bytes
 
 
@@ -64,10 +65,15 @@ class Candidates(NamedTuple):
 
 
 def find_candidates(
-    context: SelectionContext, truth: UInt8[Array, " bytes"], limit: int | None
+    context: SelectionContext,
+    truth: UInt8[Array, " bytes"],
+    limit: int | None,
+    belief: Array | None = None,
 ) -> Candidates:
     """The candidates of one row of packed truths: all atoms, or the `limit` most telling."""
     holds = unpack_bytes(truth) & context.usable
+    if belief is not None and context.priors.atom_directions is not None:
+        holds &= ~points_wrong(context.priors, belief, jnp.arange(len(holds)))
     if limit is None:
         return Candidates(holds, None)
     seen = jnp.cumsum(holds[context.ranking], dtype=jnp.int32)

@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from jaxlogic.atoms.atom import FIXED
+from jaxlogic.atoms.atom import FIXED, IN, NOT_IN
 from jaxlogic.atoms.matching import interpret, select
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.config import Settings
@@ -26,18 +26,33 @@ def usable_atoms(pool: AtomPool, settings: Settings) -> np.ndarray:
     return usable & ~select(own.banned, pool)
 
 
+def open_atoms(fitted: Fitted) -> np.ndarray:
+    """Marks the atoms that steering leaves as well."""
+    pool, steering = fitted.pool, fitted.steering
+    return (
+        usable_atoms(pool, fitted.settings)
+        & ~steering.banned_atoms(pool)
+        & ~select(steering.hidden, pool)
+    )
+
+
 def preference_costs(pool: AtomPool, settings: Settings) -> np.ndarray:
-    """The cost of each atom under `prior.prefer` and `prior.discourage`."""
+    """The cost of each atom under `prior.prefer` and `prior.discourage`, and for its size."""
     prior = settings.prior
     signs = select(prior.discourage, pool).astype(float) - select(prior.prefer, pool)
-    return (prior.preference * signs).astype(np.float32)
+    # A long set takes longer to read than a single value does.
+    members = pool.per_atom(
+        [len(a.value) - 1 if a.op in (IN, NOT_IN) and not a.bound else 0 for a in pool], np.int32
+    )
+    return (prior.preference * signs + prior.length_cost * np.minimum(members, 12) / 4).astype(
+        np.float32
+    )
 
 
 def make_context(fitted: Fitted, table: CountTable) -> SelectionContext:
     """Gathers what selectors need to count on this table, and puts it on the device."""
     pool, settings, steering, tuning = fitted.pool, fitted.settings, fitted.steering, fitted.tuning
     prior, class_weights = settings.prior, fitted.target.class_weights
-    usable = usable_atoms(pool, settings) & ~steering.banned_atoms(pool)
     steered = np.zeros(pool.width, np.float32)
     for name, cost in steering.discouraged:
         steered += np.float32(cost) * interpret(name, pool).atoms
@@ -58,12 +73,13 @@ def make_context(fitted: Fitted, table: CountTable) -> SelectionContext:
         atom_costs=put(prior.idle_word_cost * fitted.relevance.idleness + costs),
         atom_sizes=put(sizes.astype(np.int32)),
         base_rates=None if fitted.base_rates is None else fitted.base_rates.astype(np.float32),
+        atom_directions=pool.directions if pool.directions.any() else None,
         soft_prior=None if own is None else jax.tree_util.Partial(BoundPrior(own, pool)),
     )
     return SelectionContext(
         table=table,
         priors=put(priors),
-        usable=put(usable & ~select(steering.hidden, pool)),
+        usable=put(open_atoms(fitted)),
         ranking=put(fitted.relevance.ranking),
         bias=put(-_LOGITS_PER_COST * steered),
     )

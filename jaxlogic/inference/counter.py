@@ -27,8 +27,9 @@ def distinct_rules(rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         ), np.zeros(1, np.intp)
     last = np.iinfo(rules.dtype).max
     ordered = np.sort(np.where(rules == 0, last, rules), axis=1) % last
-    distinct, inverse = np.unique(ordered, axis=0, return_inverse=True)
-    return distinct, inverse.ravel()
+    order = np.lexsort(ordered.T[::-1])  # Several times faster than `np.unique` along an axis.
+    is_new = np.diff(ordered[order], axis=0, prepend=-1).any(axis=1)
+    return ordered[order[is_new]], (is_new.cumsum() - 1)[np.argsort(order)]
 
 
 def moments_under(atom_bits: np.ndarray, values: np.ndarray, rules: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from jaxlogic.backbones.protocol import Backbone
 from jaxlogic.config import DataSettings, Settings
 from jaxlogic.data.targets import Target
 from jaxlogic.functional.priors import pseudo_counts
+from jaxlogic.inference.book import Book
 from jaxlogic.inference.index import RowIndex
 from jaxlogic.inference.relevance import Relevance
 from jaxlogic.inference.steering import Steering
@@ -96,6 +97,7 @@ class Fitted:
         soft_prior: The user's own cost of a rule.
         generator: The generator's weights; empty for the search.
         estimator: The consequent estimator's weights, if one was fitted.
+        book: The only rules that it may give, if `max_rules` is set.
         steering: What was changed after training.
         history: The figures of each epoch of each stage.
         provenance: The source, if the model was trained on the command line.
@@ -111,6 +113,7 @@ class Fitted:
     soft_prior: Callable[..., Any] | None = None
     generator: Weights = field(default_factory=dict)
     estimator: Weights = field(default_factory=dict)
+    book: Book | None = None
     steering: Steering = field(default_factory=Steering)
     history: tuple[Mapping[str, Any], ...] = ()
     provenance: Provenance | None = None
@@ -133,6 +136,16 @@ class Fitted:
             return None
         classes = self.index.targets[self.index.positions >= 0]
         return np.bincount(classes, minlength=self.target.outputs) / len(classes)
+
+    @cached_property
+    def overall(self) -> float:
+        """The mean standardised target, which is 0 until the rules are recounted on other rows."""
+        return float(self.index.targets.mean(where=self.index.positions >= 0))
+
+    @property
+    def is_list(self) -> bool:
+        """Whether a row takes the first rule of the book that is true of it."""
+        return self.settings.selector == "list" and self.book is not None
 
     @property
     def smoothing(self) -> Any:
@@ -186,4 +199,9 @@ class Fitted:
             "banned": list(self.steering.bans),
             "hidden": self.hidden,
             "discouraged": dict(self.steering.discouraged),
+            **(
+                {"struck": [*map(self.pool.text, self.steering.struck)]}
+                if self.steering.struck
+                else {}
+            ),
         }

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -14,11 +14,13 @@ from jaxlogic.backbones.protocol import Backbone
 from jaxlogic.data.table import Table
 from jaxlogic.functional import shrink_mean, smooth_counts
 from jaxlogic.functional.priors import stated
+from jaxlogic.inference.book import Book, rule_key, with_marks
 from jaxlogic.inference.candidates import SelectionContext
-from jaxlogic.inference.context import make_context
+from jaxlogic.inference.context import make_context, open_atoms
 from jaxlogic.inference.counter import RuleCounter, distinct_rules
 from jaxlogic.inference.fitted import Fitted
-from jaxlogic.inference.selectors import EncodedRows, Selector
+from jaxlogic.inference.index import RowIndex
+from jaxlogic.inference.selectors import EncodedRows, Selector, count_rules
 from jaxlogic.nn.estimator import Estimate, EstimatorConfig
 from jaxlogic.nn.weights import Weights, assemble
 from jaxlogic.runtime.blocks import block_rows, map_steps
@@ -51,7 +53,16 @@ class Choices(NamedTuple):
 def make_selector(fitted: Fitted) -> Selector:
     """The selector that a model's settings ask for."""
     settings, limit = fitted.settings, fitted.tuning.max_candidates
-    if settings.selector == "search":
+    if fitted.book is not None:
+        closed: Literal["book", "list"] = "list" if fitted.is_list else "book"
+        return Selector(
+            max_length=settings.max_length,
+            beam_width=1,
+            max_candidates=None,
+            prune=False,
+            closed=closed,
+        )
+    if settings.selector != "generator" or settings.max_rules:
         return make_search(fitted, settings.search_beam_width)
     return Selector(
         max_length=settings.max_length,
@@ -95,24 +106,56 @@ class Predictor:
         return fitted.backbone.without(fitted.steering.banned_atoms(fitted.pool))
 
     @functools.cached_property
+    def book(self) -> Book | None:
+        """The rules of any book that steering leaves, as they are counted."""
+        fitted, book = self.fitted, self.fitted.book
+        if book is None:
+            return None
+        standing = [rule_key(rule) not in fitted.steering.struck for rule in book.rules]
+        book = book.where(
+            (open_atoms(fitted)[book.rules] | (book.rules == 0)).all(axis=1) & standing
+        )
+        return book.marked(fitted.pool.width) if fitted.is_list else book
+
+    @functools.cached_property
+    def index(self) -> RowIndex:
+        """The training rows, with their beliefs after any ban."""
+        index, beliefs = self.fitted.index, self.fitted.steering.beliefs
+        return index if beliefs is None else dataclasses.replace(index, beliefs=beliefs)
+
+    def countable(self, truth: np.ndarray) -> np.ndarray:
+        """Rows' packed truths, followed by those of a list's marks."""
+        if self.book is None or not self.fitted.is_list:
+            return truth
+        return bits.to_row_bits(
+            with_marks(bits.in_order(truth), self.book.rules), np.arange(len(truth))
+        )
+
+    @functools.cached_property
     def counter(self) -> RuleCounter:
         """Counts rules on the training rows, on as many of the fit's devices as this host has."""
-        index, beliefs = self.fitted.index, self.fitted.steering.beliefs
-        steered = index if beliefs is None else dataclasses.replace(index, beliefs=beliefs)
-        return RuleCounter(steered, make_mesh(jax.local_devices(), self.fitted.settings.devices))
+        index = self.index
+        if self.book is not None and self.fitted.is_list:
+            index = dataclasses.replace(
+                index, atom_bits=with_marks(index.atom_bits, self.book.rules)
+            )
+        return RuleCounter(index, make_mesh(jax.local_devices(), self.fitted.settings.devices))
 
     @functools.cached_property
     def context(self) -> SelectionContext:
         """What the selector counts on."""
         settings, weights = self.fitted.settings, self.fitted.target.class_weights
-        table = self.counter.index.sample_table(
-            settings.sample_rows, settings.random_state, weights
-        )
+        table = self.index.sample_table(settings.sample_rows, settings.split_seed, weights)
         return make_context(self.fitted, table)
 
     @functools.cached_property
     def generator(self) -> Weights:
-        """The generator's weights as the selector takes them."""
+        """The generator's weights as the selector takes them; or else the book's rules and statistics."""
+        if self.book is not None:
+            # Padded with the last rule, so that books of about one size share their program.
+            rules = np.pad(self.book.rules, [(0, -len(self.book.rules) % 32), (0, 0)], mode="edge")
+            stats = None if self.fitted.is_list else count_rules(self.context, rules)
+            return jax.device_put({"rules": rules, "stats": stats})
         return self.selector.prepare(self.fitted.generator)
 
     @functools.cached_property
@@ -132,13 +175,14 @@ class Predictor:
         changed.counter, changed.context = self.counter, self.context
         return changed
 
-    def encode(self, table: Table) -> Iterator[EncodedRows]:
-        """Evaluates the atoms and the backbone, chunk by chunk."""
+    def encode(self, table: Table, believe: bool = True) -> Iterator[EncodedRows]:
+        """Evaluates the atoms, chunk by chunk; and the backbone, unless no belief is needed."""
         pool, steering = self.fitted.pool, self.fitted.steering
         step = min(CHUNK_ROWS, 8 * bits.chunk_rows(pool.width))
         for start in range(0, max(len(table), 1), step):
             chunk = steering.clean(table.take(slice(start, start + step)), pool.schema)
-            yield self._encode(chunk, pool.evaluate(chunk))
+            truth, nothing = pool.evaluate(chunk), np.zeros((len(chunk), 0), np.float32)
+            yield self._encode(chunk, truth) if believe else EncodedRows(truth, nothing, nothing)
 
     def encode_stored(self) -> Iterator[EncodedRows]:
         """`encode` of the training rows in their order, if the backbone `reads_truth_alone`."""
@@ -186,7 +230,7 @@ class Predictor:
         if self.fitted.target.classes:
             return smooth_counts(self.counter.counts(rules), beta)
         rows, means, _ = self.counter.moments(rules).T
-        return shrink_mean(means, rows, beta)[:, None]
+        return shrink_mean(means, rows, beta, self.fitted.overall)[:, None]
 
     def estimate(self, rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The estimator's prediction for each rule, `[rules, outputs]`, and its guess at the support."""

@@ -1,15 +1,16 @@
-"""The two selectors. Each maps a block of inputs to the cheapest rules that it can find."""
+"""The selectors. Each maps a block of inputs to the cheapest rules that it can find."""
 
 import functools
+import operator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Int, UInt8
 
-from jaxlogic.functional import best_subset, rule_stats, search_rule
+from jaxlogic.functional import Priors, RuleStats, best_subset, rule_cost, rule_stats, search_rule
 from jaxlogic.functional.priors import rule_form_cost
 from jaxlogic.inference.candidates import SelectionContext, find_candidates
 from jaxlogic.inference.decoding import RuleDecoder
@@ -38,7 +39,7 @@ class EncodedRows(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Selector:
-    """How rules are chosen: by the generator if there is one, and otherwise by search.
+    """How rules are chosen: from a book if there is one, else by the generator, else by search.
 
     Attributes:
         max_length: The most atoms in a rule.
@@ -48,6 +49,7 @@ class Selector:
         prune: Whether the counter picks among the proposals and their subsets. If not, the
             generator's likeliest rule stands.
         openers: As in `AtomPool`.
+        closed: `"book"` or `"list"`, if the rules are a closed set.
     """
 
     max_length: int
@@ -56,11 +58,12 @@ class Selector:
     generator: GeneratorConfig | None = None
     prune: bool = True
     openers: tuple[tuple[int, ...], ...] = ()
+    closed: Literal["book", "list"] | None = None
 
     @property
     def step_rows(self) -> int:
         """The rows that are computed together. A single row pays for all of them."""
-        return 2 if on_cpu() else block_rows()
+        return 2 if on_cpu() and not self.closed else block_rows()
 
     def prepare(self, weights: Weights) -> Weights:
         """The generator's weights as `choose` and `rank` take them: on the device, and embedded."""
@@ -84,6 +87,11 @@ class Selector:
         return map_steps(_rank_block, (self,), (context, weights), rows, self.step_rows)
 
 
+def count_rules(context: SelectionContext, rules: np.ndarray) -> RuleStats:
+    """The statistics of any number of rules on the context's table."""
+    return map_steps(rule_stats, (), (context.table,), rules, 1024, steps=1)
+
+
 _embed = Program(lambda config, weights: assemble(config, weights).embed(), static=1)
 
 
@@ -96,7 +104,7 @@ def _propose(
 
     def propose(row: EncodedRows) -> tuple[Array, Array]:
         truth, z, belief = map(jnp.asarray, row)
-        candidates = find_candidates(context, truth, selector.max_candidates)
+        candidates = find_candidates(context, truth, selector.max_candidates, belief)
         decoder = RuleDecoder.begin(generator, embeddings, context, candidates, z, belief)
         picks, log_probabilities = decoder.beam(selector.beam_width)
         return candidates.to_atoms(picks), log_probabilities
@@ -119,15 +127,40 @@ def _rank_block(
     return rules, log_probabilities - costs
 
 
+def book_costs(
+    priors: Priors, rules: Int[Array, "rules length"], stats: RuleStats, rows: EncodedRows
+) -> Float[Array, "rows rules"]:
+    """What each rule costs each row; infinite where it is not true. The last rule is the empty one."""
+    base = jax.tree.map(lambda field: field[-1], stats)
+    of_row = jax.vmap(rule_cost, (None, None, 0, 0, None))
+    costs = jax.vmap(of_row, (None, 0, None, None, None))(
+        priors, jnp.asarray(rows.beliefs), rules, stats, base
+    )
+    return jnp.where(_holding(rows, rules), costs, jnp.inf)
+
+
+def _holding(rows: EncodedRows, rules: Array) -> Array:
+    holds = unpack_bytes(jnp.asarray(rows.truth))
+    atoms = jnp.where(rules < holds.shape[1], rules, 0)  # Without a list's marks.
+    return functools.reduce(operator.and_, (holds[:, column] for column in atoms.T))
+
+
 def choose_block(
     selector: Selector, context: SelectionContext, weights: Weights, rows: EncodedRows
 ) -> tuple[Int[Array, "rows length"], Float[Array, " rows"]]:
     """The traced part of `Selector.choose`."""
     table, priors = context.table, context.priors
+    if selector.closed:
+        book = weights["rules"]
+        if selector.closed == "list":
+            costs = jnp.where(_holding(rows, book), 0.0, jnp.inf)
+        else:
+            costs = book_costs(priors, book, weights["stats"], rows)
+        return book[costs.argmin(axis=1)], costs.min(axis=1)
 
     def search(row: tuple[Array, Array]) -> tuple[Array, Array]:
         truth, belief = row
-        candidates = find_candidates(context, truth, selector.max_candidates)
+        candidates = find_candidates(context, truth, selector.max_candidates, belief)
         grow = functools.partial(
             search_rule,
             table,

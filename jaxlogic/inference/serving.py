@@ -72,7 +72,9 @@ def _stated(predictor: Predictor, arrays: _Arrays, rules: Array, counts: Array) 
         covered = unpack_truth(cover(arrays.atom_bits, rule)[None], len(arrays.targets))[:, 0]
         return arrays.targets.sum(where=covered, keepdims=True)
 
-    return shrink_mean(jax.lax.map(total, rules) / jnp.maximum(counts, 1), counts, beta)
+    return shrink_mean(
+        jax.lax.map(total, rules) / jnp.maximum(counts, 1), counts, beta, fitted.overall
+    )
 
 
 def _predict(predictor: Predictor, arrays: _Arrays, inputs: tuple[Array, ...]) -> dict[str, Array]:
@@ -85,6 +87,10 @@ def _predict(predictor: Predictor, arrays: _Arrays, inputs: tuple[Array, ...]) -
         _stated(predictor, arrays, rules, counts),
         {"rule": rules, "support": counts.sum(1)},
     )
+    if predictor.book is not None:
+        is_given = (rules[:, None] == predictor.book.rules[None]).all(axis=2)
+        record["rule_id"] = jnp.asarray(predictor.book.ids, jnp.int32)[is_given.argmax(axis=1)]
+        record["rule"] = predictor.fitted.pool.plain(rules)[:, : predictor.selector.max_length]
     if not target.classes:
         return record | {"prediction": target.mean + target.scale * outcome[:, 0]}
     weights = jnp.asarray(target.class_weights, jnp.float32) if target.class_weights else None
@@ -97,7 +103,7 @@ def _predict(predictor: Predictor, arrays: _Arrays, inputs: tuple[Array, ...]) -
 
 def served_function(predictor: Predictor) -> Callable[..., dict[str, Array]]:
     """A function of `served_inputs`, for any number of rows."""
-    index, size = predictor.fitted.index, block_rows()
+    index, size = predictor.counter.index, block_rows()
     constants = _Arrays(
         backbone=predictor.backbone.served_weights(),
         context=predictor.context,

@@ -24,6 +24,7 @@ class Steering:
         words: Banned words and phrases.
         hidden: Names of what rules may not use, though the backbone still reads it.
         discouraged: Names, each with the cost of using it.
+        struck: Rules that a book may not give, each as its `rule_key`.
         beliefs: The banned backbone's beliefs by slot, where they could be computed.
     """
 
@@ -31,6 +32,7 @@ class Steering:
     words: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
     discouraged: tuple[tuple[str, float], ...] = ()
+    struck: tuple[tuple[int, ...], ...] = ()
     beliefs: np.ndarray | None = None
 
     @property

@@ -1,4 +1,4 @@
-"""Each kind of backbone as format 1 stores it: a kind, JSON values and named arrays."""
+"""Each kind of backbone as the format stores it: a kind, JSON values and named arrays."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,10 +12,12 @@ from jaxlogic.backbones.neural import Featurizer
 from jaxlogic.backbones.own_network import CustomBackbone, CustomFeaturizer
 from jaxlogic.backbones.truths import TruthFeaturizer
 from jaxlogic.nn.backbone_network import PerceptronConfig, TruthConfig, TunedConfig, VectorConfig
+from jaxlogic.nn.table_network import RampConfig
 from jaxlogic.nn.transformer import BertConfig, LayerConfig
 from jaxlogic.nn.weights import Weights, prefixed, under
 
 Facts = dict[str, Any]
+_RAMP_KEYS = ("atoms", "singles", "chains", "ramps", "width", "depth", "dropout", "has_trend")
 
 
 def _describe_layers(config: PerceptronConfig) -> Facts:
@@ -78,8 +80,10 @@ def _encoder(facts: Mapping[str, Any], arrays: Weights) -> tuple[Tokeniser, Bert
 def describe_featurizer(part: Featurizer) -> tuple[str, Facts, Weights]:
     """The kind, facts and arrays of one part of a network."""
     match part:
-        case TruthFeaturizer():
-            return "table", {"atoms": part.atoms, **_describe_layers(part.config.body)}, {}
+        case TruthFeaturizer(TruthConfig(body=body)):
+            return "table", {"atoms": part.atoms, **_describe_layers(body)}, {}
+        case TruthFeaturizer(RampConfig() as config):
+            return "ramps", {key: getattr(config, key) for key in _RAMP_KEYS}, {}
         case ColumnFeaturizer():
             layers = {"inputs": part.config.inputs, **_describe_layers(part.config)}
             return (
@@ -118,6 +122,8 @@ def rebuild_featurizer(
     match kind:
         case "table":
             return TruthFeaturizer(TruthConfig(body=_layers(facts["atoms"], facts)))
+        case "ramps":
+            return TruthFeaturizer(RampConfig(**{key: facts[key] for key in _RAMP_KEYS}))
         case "columns":
             return ColumnFeaturizer(
                 numbers=tuple(map(tuple, facts["numbers"])),

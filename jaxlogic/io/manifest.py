@@ -4,6 +4,7 @@ Every key of the format is written out here, so that renaming a field cannot cha
 settings are the exception: their names are public, and so are as fixed as the format.
 """
 
+import dataclasses
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -20,6 +21,7 @@ from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Column
 from jaxlogic.data.targets import Target
 from jaxlogic.errors import InputError
+from jaxlogic.inference.book import Book
 from jaxlogic.inference.fitted import Code, Fitted, Provenance, Tuning
 from jaxlogic.inference.index import RowIndex
 from jaxlogic.inference.relevance import Relevance
@@ -28,7 +30,14 @@ from jaxlogic.io.featurizers import Facts, describe_featurizer, rebuild_featuriz
 from jaxlogic.io.own_code import find_code, label
 from jaxlogic.nn.weights import Weights, fits, prefixed, under
 
-FORMAT = 1
+FORMAT = 2
+# The settings that format 1 lacks, at the values that keep its models as they were.
+_FORMAT_1_SETTINGS = {
+    "atoms": {"sets": False, "date_parts": False, "bands": False},
+    "backbone": {"ramps": 0, "trees": 0},
+    "prior.smoothing": "even",
+    "intervals": "student",
+}
 
 
 class Saved(NamedTuple):
@@ -102,6 +111,9 @@ def _describe_schema(schema: Schema) -> Facts:
             "percent": column.percent,
             "written": column.written,
             "dtype": column.dtype,
+            "ordered": column.ordered,
+            "special": column.special,
+            "direction": column.direction,
         }
         for column in schema.columns
     ]
@@ -123,6 +135,9 @@ def _schema(facts: Facts) -> Schema:
             percent=column["percent"],
             written=column["written"],
             dtype=column["dtype"],
+            ordered=column.get("ordered", False),
+            special=tuple(column.get("special", ())),
+            direction=column.get("direction", 0),
         )
         for column in facts["columns"]
     )
@@ -171,6 +186,16 @@ def _backbone(saved: Saved, target: Target, settings: Settings, code: Code) -> B
     )
 
 
+def _describe_book(book: Book) -> Facts:
+    earlier = None if book.earlier is None else book.earlier.tolist()
+    return {"rules": book.rules.tolist(), "ids": book.ids.tolist(), "earlier": earlier}
+
+
+def _book(facts: Facts) -> Book:
+    earlier = facts["earlier"] and np.array(facts["earlier"])
+    return Book(np.array(facts["rules"], np.int32), np.array(facts["ids"]), earlier)
+
+
 def describe(fitted: Fitted) -> Saved:
     """A model in the current format."""
     tuning, steering, index = fitted.tuning, fitted.steering, fitted.index
@@ -186,17 +211,21 @@ def describe(fitted: Fitted) -> Saved:
             "beta": tuning.beta,
             "pseudo_rows": tuning.pseudo_rows,
             "max_candidates": tuning.max_candidates,
+            "copies": tuning.copies,
             "class_weights": fitted.target.class_weights,
         },
         "schema": _describe_schema(fitted.pool.schema),
         "atoms": [atom.to_record() for atom in fitted.pool.atoms[1:]],
+        "openers": fitted.pool.openers,
         "readers": parts,
         "steering": {
             "columns": steering.columns,
             "words": steering.words,
             "hidden": steering.hidden,
             "discouraged": steering.discouraged,
+            "struck": steering.struck,
         },
+        "book": fitted.book and _describe_book(fitted.book),
         "code": [label(item) for item in fitted.code.items()],
         "history": list(fitted.history),
     }
@@ -232,11 +261,16 @@ def rebuild(saved: Saved, given: Iterable[Any]) -> Fitted:
         update(Settings(), manifest["settings"]),
         _target(manifest["target"], tuning["class_weights"]),
     )
+    if manifest["format"] == 1:
+        settings = update(settings, _FORMAT_1_SETTINGS)
+    pool = AtomPool.of(
+        map(Atom.from_record, manifest["atoms"]), _schema(manifest["schema"]), code.atoms
+    )
     fitted = Fitted(
         settings=settings,
         target=target,
-        pool=AtomPool.of(
-            map(Atom.from_record, manifest["atoms"]), _schema(manifest["schema"]), code.atoms
+        pool=dataclasses.replace(
+            pool, openers=tuple(map(tuple, manifest.get("openers", ()))), bands=settings.atoms.bands
         ),
         backbone=_backbone(saved, target, settings, code),
         relevance=Relevance(
@@ -249,6 +283,7 @@ def rebuild(saved: Saved, given: Iterable[Any]) -> Fitted:
             beta=tuning["beta"],
             pseudo_rows=tuning["pseudo_rows"],
             max_candidates=tuning["max_candidates"],
+            copies=tuning.get("copies", 1.0),
         ),
         index=RowIndex(
             atom_bits=rows["atom_bits"],
@@ -265,12 +300,18 @@ def rebuild(saved: Saved, given: Iterable[Any]) -> Fitted:
             words=tuple(steering["words"]),
             hidden=tuple(steering["hidden"]),
             discouraged=tuple(map(tuple, steering["discouraged"])),
+            struck=tuple(map(tuple, steering.get("struck", ()))),
             beliefs=rows.get("steered_beliefs"),
         ),
+        book=_book(manifest["book"]) if manifest.get("book") else None,
         history=tuple(manifest.get("history", ())),
         provenance=_provenance(manifest["target"], rows),
     )
-    if settings.selector == "generator" and not fits(fitted.generator_config, fitted.generator):
+    if (
+        settings.selector == "generator"
+        and not fitted.book
+        and not fits(fitted.generator_config, fitted.generator)
+    ):
         raise ValueError("the generator's weights have other names or shapes")
     if fitted.estimator and not fits(fitted.estimator_config, fitted.estimator):
         raise ValueError("the estimator's weights have other names or shapes")

@@ -10,23 +10,60 @@ from jaxlogic.atoms.connectives import ARITIES
 from jaxlogic.atoms.custom import Connective, CustomAtom
 from jaxlogic.backbones.building import split_backbone
 from jaxlogic.config import Settings, flatten, make_settings, to_dict, update
+from jaxlogic.data.special import read_code
 from jaxlogic.errors import InputError, unknown_name
 from jaxlogic.inference.fitted import Code, Fitted
 
 # The settings that are arguments of the models, and those for which an argument is short.
-_OWN = ("preset", "max_length", "min_support", "selector", "random_state")
+_OWN = ("preset", "max_length", "min_support", "selector", "random_state", "max_rules")
 _SHORT = {
     "backbone": "backbone.name",
     "atoms": "atoms.extra",
     "connectives": "atoms.connectives",
     "rule_set": "atoms.rules",
+    "special_values": "atoms.special",
 }
+_SIGNS = {"prior.rising": 1, "prior.falling": -1}
 
 
 def _listed(given: Any) -> list[Any]:
     if given is None:
         return []
     return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+
+
+def _written_codes(given: Any) -> list[str]:
+    """`special_values` as the entries of `atoms.special`."""
+    by_column = (
+        {f"{name}=": codes for name, codes in given.items()}
+        if isinstance(given, Mapping)
+        else {"": given}
+    )
+    entries = [f"{prefix}{code}" for prefix, codes in by_column.items() for code in _listed(codes)]
+    for entry in entries:
+        read_code(entry)
+    return entries
+
+
+def _given_codes(entries: Iterable[str]) -> Any:
+    """Undoes `_written_codes`. A mixture of both forms stays as it is written."""
+    by_column: dict[str | None, list[float]] = {}
+    for name, code in map(read_code, entries):
+        by_column.setdefault(name, []).append(code)
+    if None not in by_column:
+        return by_column or None
+    return by_column[None] if len(by_column) == 1 else list(entries)
+
+
+def _directions(given: Any) -> dict[str, list[str]]:
+    """`monotone` as settings."""
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping) or any(sign not in (1, 0, -1) for sign in given.values()):
+        raise InputError(f"monotone must map columns to 1 (rising) or -1 (falling), not {given!r}.")
+    return {
+        key: [str(name) for name in given if given[name] == sign] for key, sign in _SIGNS.items()
+    }
 
 
 def from_arguments(arguments: Mapping[str, Any]) -> tuple[Settings, Code]:
@@ -64,9 +101,12 @@ def from_arguments(arguments: Mapping[str, Any]) -> tuple[Settings, Code]:
         "atoms": written,
         "connectives": [getattr(item, "name", item) for item in connectives],
         "rule_set": _listed(arguments["rule_set"]),
+        "special_values": _written_codes(arguments["special_values"]),
     }
     changes |= {_SHORT[name]: value for name, value in short.items() if value}
-    return make_settings(changes), Code(atoms=named, backbone=custom, soft_prior=soft_prior)
+    return make_settings(changes | _directions(arguments["monotone"])), Code(
+        atoms=named, backbone=custom, soft_prior=soft_prior
+    )
 
 
 def settings_to_arguments(settings: Settings, code: Code) -> dict[str, Any]:
@@ -74,13 +114,18 @@ def settings_to_arguments(settings: Settings, code: Code) -> dict[str, Any]:
     flat = flatten(to_dict(settings))
     defaults = flatten(to_dict(make_settings({"preset": settings.preset})))
     arguments = {name: flat.pop(name) for name in _OWN}
-    name, written, connectives, rules = map(flat.pop, _SHORT.values())
+    name, written, connectives, rules, special = map(flat.pop, _SHORT.values())
     own = [item for item in code.atoms.values() if isinstance(item, CustomAtom)]
+    signs = [(name, sign) for key, sign in _SIGNS.items() for name in flat.pop(key)]
+    if both := {name for name, sign in signs if dict(signs)[name] != sign}:
+        raise InputError(f"Column {min(both)!r} is both rising and falling. Choose one.")
     return arguments | {
+        "monotone": dict(signs) or None,
         "backbone": name if code.backbone is None else code.backbone,
         "atoms": [*own, *written] or None,
         "connectives": [code.atoms.get(name, name) for name in connectives] or None,
         "rule_set": list(rules) or None,
+        "special_values": _given_codes(special),
         "soft_prior": code.soft_prior,
         "settings": {key: value for key, value in flat.items() if value != defaults[key]} or None,
     }

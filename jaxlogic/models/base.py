@@ -17,15 +17,17 @@ from jaxlogic.data.frames import as_frame, text_names
 from jaxlogic.data.table import Name, Table
 from jaxlogic.data.targets import Task, as_targets
 from jaxlogic.errors import InputError, listing, warn_all
+from jaxlogic.explain.book_tables import book_frame, moved_frame
 from jaxlogic.explain.explanations import Explanations
 from jaxlogic.explain.metrics import Metrics
 from jaxlogic.explain.mixture import mix
 from jaxlogic.explain.outcomes import outcomes_of
 from jaxlogic.explain.predictions import Predictions
+from jaxlogic.explain.reasons import Advice, Phrase
 from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.predictor import Predictor
 from jaxlogic.io import folder, manifest, pickles
-from jaxlogic.models import steer
+from jaxlogic.models import revising, steer
 from jaxlogic.models.arguments import changed_settings, nested_settings, to_arguments
 from jaxlogic.models.fitting import fit_rows
 from jaxlogic.training.checkpoints import Checkpoints
@@ -81,6 +83,9 @@ class RuleModel(BaseEstimator):
         connectives: Sequence[Any] | None = None,
         rule_set: Sequence[str] | None = None,
         soft_prior: Callable[..., Any] | None = None,
+        max_rules: int | None = None,
+        monotone: Mapping[Name, int] | None = None,
+        special_values: Sequence[float] | Mapping[Name, Sequence[float]] | None = None,
         settings: Mapping[str, Any] | None = None,
         verbose: bool = False,
     ) -> None:
@@ -95,6 +100,9 @@ class RuleModel(BaseEstimator):
         self.connectives = connectives
         self.rule_set = rule_set
         self.soft_prior = soft_prior
+        self.max_rules = max_rules
+        self.monotone = monotone
+        self.special_values = special_values
         self.settings = settings
         self.verbose = verbose
 
@@ -175,7 +183,8 @@ class RuleModel(BaseEstimator):
 
     def _stated(self, X: Any, top: int) -> np.ndarray:
         """Each row's class probabilities, or its predicted value as `[rows, 1]`."""
-        rows = predictions_of(self, X)
+        predictor = predictor_of(self)
+        rows = Predictions(predictor, table_of(self, X), believes=not predictor.fitted.is_list)
         if hidden := rows.fitted.hidden:
             warn_all([f"This model's rules hide {listing(hidden)}, which its network still reads."])
         return rows.stated if top == 1 else mix(rows.outcomes, rows.table, top).stated
@@ -190,16 +199,27 @@ class RuleModel(BaseEstimator):
         return outcomes_of(self._predictor).predictions(stated)
 
     def explain(
-        self, X: Any, *, details: bool | Iterable[str] = False, top: int = 1
+        self,
+        X: Any,
+        *,
+        details: bool | Iterable[str] = False,
+        top: int = 1,
+        phrases: Mapping[Name, Phrase] | None = None,
+        fixed: Iterable[Name] | Name = (),
     ) -> Explanations:
         """The rule behind each row's prediction, with its record on the training rows.
 
         Args:
             X: Rows like those of `fit`.
-            details: True for all of `"rival"`, `"without"`, `"change"` and `"precedents"`, or some.
+            details: True for all of `"rival"`, `"without"`, `"change"`, `"precedents"` and
+                `"reasons"`, or some.
             top: Above 1, the prediction mixes so many of the generator's rules, each with a weight.
+            phrases: Your words for the `reasons`, by column or by an atom's text. A column's may be
+                a mapping, with words for its `"high"`, `"low"` and `"other"` values.
+            fixed: The columns that `change` must leave alone.
         """
-        return predictions_of(self, X).explain(details, top)
+        rows = predictions_of(self, X)
+        return rows.explain(details, top, advice=Advice.of(rows.fitted.pool, phrases, fixed))
 
     def rules(self, X: Any, y: Any = None) -> pd.DataFrame:
         """The rules that these rows get, the most used first, each with its training record.
@@ -222,6 +242,7 @@ class RuleModel(BaseEstimator):
         discourage: Mapping[Name, float] | Iterable[Name] | Name = (),
         *,
         data: Any = None,
+        strike: Iterable[int] | int = (),
     ) -> Self:
         """A new model that avoids some columns, words or atoms. Nothing is trained again.
 
@@ -231,9 +252,52 @@ class RuleModel(BaseEstimator):
             discourage: The same, at a cost and not outright; as a mapping, with that cost.
             data: The `X` of `fit`. After a ban, a model that reads more than its atoms needs it
                 to measure sufficiency, which is otherwise None.
+            strike: The ids of a book's rules to take out. The other rules keep theirs.
         """
         fitted, table = predictor_of(self).fitted, None if data is None else table_of(self, data)
-        return self.__copy__()._adopt(steer.steer(fitted, ban, hide, discourage, table))
+        return self.__copy__()._adopt(steer.steer(fitted, ban, hide, discourage, table, strike))
+
+    def _revised(self, fitted: Fitted) -> Self:
+        """A model of this state, whose arguments say what has changed."""
+        now, then = to_arguments(fitted), to_arguments(self._predictor.fitted)
+        changed = {
+            n: now.get(n)
+            for n in ("max_rules", "selector", "class_weight")
+            if now.get(n) != then.get(n)
+        }
+        return self.__copy__().set_params(**changed)._adopt(fitted)
+
+    def condense(self, max_rules: int, *, selector: str | None = None) -> Self:
+        """A new model with a closed book of at most so many rules. It needs no data, and no training.
+
+        Args:
+            max_rules: The most rules, the empty one included.
+            selector: `"list"` for a list, or `"search"` to turn a list into a book.
+        """
+        return self._revised(revising.condensed(predictor_of(self).fitted, max_rules, selector))
+
+    def recount(self, X: Any, y: Any) -> Self:
+        """A new model with the same book and ids, whose records are counted on these rows alone.
+
+        Its `moved_` shows each rule before and after.
+        """
+        table = table_of(self, X)
+        targets = as_targets(y, len(table), type(self).__name__)
+        return self._revised(revising.recounted(self._predictor, table, targets))
+
+    @property
+    def book_(self) -> pd.DataFrame:
+        """The rules of a book or a list, with their `rule_id` and their training record."""
+        if predictor_of(self).book is None:
+            raise AttributeError("This model has no book_. Fit with max_rules, or call condense.")
+        return book_frame(self._predictor)
+
+    @property
+    def moved_(self) -> pd.DataFrame:
+        """After `recount`: each rule's record before and after, the largest change first."""
+        if (moved := moved_frame(predictor_of(self))) is None:
+            raise AttributeError("Only a model that `recount` returns has moved_.")
+        return moved
 
     def save(self, path: Folder) -> None:
         """Writes the model as a folder, replacing an earlier model there all at once.
@@ -266,7 +330,7 @@ class RuleModel(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = pickles.migrated(state)
         saved = state.pop("_saved", None)
-        vars(self).update(state)
+        vars(self).update(vars(type(self)()) | state)  # Later arguments take their defaults.
         if saved:
             manifest.check_format(saved["manifest"], "The pickled model")
             parts = manifest.Saved(saved["manifest"], saved["weights"], saved["rows"])

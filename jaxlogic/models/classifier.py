@@ -1,13 +1,14 @@
 """The classifier."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
 from jaxlogic.data.table import Name
-from jaxlogic.models.base import RuleModel
+from jaxlogic.models import revising
+from jaxlogic.models.base import RuleModel, predictor_of
 from jaxlogic.naming import public
 
 
@@ -19,8 +20,8 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         max_length: The most atoms in a rule.
         min_support: The fewest training rows that a rule may cover. `"auto"` is 30, and less
             on small data.
-        selector: `"generator"`, a network that proposes rules, or `"search"`, which counts every
-            candidate: quicker to fit, slower to predict.
+        selector: `"generator"`, a network that proposes rules; `"search"`, which counts every
+            candidate; or `"list"`, in which a row takes the first rule that is true of it.
         text_columns: The columns of free text. Undeclared ones are detected, with a warning.
         random_state: The seed.
         preset: `"default"`, or `"paper"` for SELOR as its authors trained it.
@@ -31,6 +32,11 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         connectives: Besides AND: any of `"OR"`, `"NOT"`, `"BEFORE"` and your own `Connective`.
         rule_set: Rules as text. The model then chooses among these alone.
         soft_prior: A JAX function from a rule to its further cost; see docs/extending.md.
+        max_rules: The size of a closed book, or of the list. No row gets a rule outside `book_`.
+        monotone: For some columns, 1 if the later class (or the target) may only rise with them,
+            and -1 if it may only fall.
+        special_values: Numbers that are codes, such as -9 for "no record": a list for all columns,
+            or lists by column. Like a gap, a code satisfies no threshold.
         class_weight: `"balanced"` or `{label: weight}`. It moves the decision, never the counts
             or the probabilities.
         settings: Further settings by name, such as `{"prior.gamma": 0.3}`; see docs/settings.md.
@@ -42,8 +48,10 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         column_kinds_: The kind that each used column was given.
         left_out_: The other columns, each with the reason.
         min_support_: The minimum support in force.
-        beta_: The smoothing in `(count + beta) / (support + classes * beta)`.
+        beta_: The smoothing: `classes * beta` rows at the base rates are added to each record.
         steering_: What is `banned`, `hidden` and `discouraged`.
+        book_: With `max_rules`, a table of the rules, with their ids and records.
+        moved_: After `recount`, a table of each rule's record before and after.
         history_: One dictionary of figures for each epoch of each stage.
         backbone_: A scikit-learn style backbone, fitted; None for any other.
     """
@@ -65,6 +73,9 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         connectives: Sequence[Any] | None = None,
         rule_set: Sequence[str] | None = None,
         soft_prior: Callable[..., Any] | None = None,
+        max_rules: int | None = None,
+        monotone: Mapping[Name, int] | None = None,
+        special_values: Sequence[float] | Mapping[Name, Sequence[float]] | None = None,
         settings: Mapping[str, Any] | None = None,
         verbose: bool = False,
         class_weight: str | Mapping[Any, float] | None = None,
@@ -81,6 +92,9 @@ class RuleClassifier(ClassifierMixin, RuleModel):
             connectives=connectives,
             rule_set=rule_set,
             soft_prior=soft_prior,
+            max_rules=max_rules,
+            monotone=monotone,
+            special_values=special_values,
             settings=settings,
             verbose=verbose,
         )
@@ -92,6 +106,13 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         With `top` above 1, the weighted mean over so many of the generator's rules.
         """
         return self._stated(X, top)
+
+    def with_threshold(self, threshold: float) -> Self:
+        """A new model that predicts the later of two classes above this probability.
+
+        Its rules argue for that decision. A book keeps its rules; `condense` finds new ones.
+        """
+        return self._revised(revising.with_threshold(predictor_of(self).fitted, threshold))
 
     def backbone_proba(self, X: Any) -> np.ndarray:
         """The network's own class probabilities, for audits. No prediction uses them directly."""

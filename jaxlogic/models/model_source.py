@@ -17,6 +17,7 @@ from jaxlogic.data.spelling import fold
 from jaxlogic.data.table import Column, Name
 from jaxlogic.errors import InputError
 from jaxlogic.explain.explanations import Explanations
+from jaxlogic.explain.reasons import Advice
 from jaxlogic.inference.predictor import CHUNK_ROWS
 from jaxlogic.models.base import RuleModel, predictions_of, predictor_of, table_of
 
@@ -128,13 +129,18 @@ class Source:
         return rows._replace(y=labels).where(has_label(labels, self.notes))
 
     def explain(
-        self, model: RuleModel, most: int | None, details: bool = False, top: int = 1
+        self,
+        model: RuleModel,
+        most: int | None,
+        details: bool | list[str] = False,
+        top: int = 1,
+        advice: Advice | None = None,
     ) -> Iterator[Explanations]:
         """Explains all rows, or the first `most`, batch by batch and numbered throughout."""
         start = 0
         for frame in self._batches(self._open(model), model, {}):
             frame = frame.iloc[: most and most - start]
-            yield predictions_of(model, frame).explain(details, top, first_row=start)
+            yield predictions_of(model, frame).explain(details, top, start, advice)
             start += len(frame)
             if start == most:
                 return

@@ -10,9 +10,10 @@ import numpy as np
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.matching import interpret, select
 from jaxlogic.data.table import Name, Table
-from jaxlogic.errors import InputError, warn_all
+from jaxlogic.errors import InputError, listing, warn_all
 from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.predictor import Predictor
+from jaxlogic.models.revising import checked_directions
 
 DISCOURAGEMENT = 0.05
 
@@ -21,12 +22,30 @@ def _names(given: Any) -> list[Any]:
     return [given] if isinstance(given, Name) else list(given or ())
 
 
+def _struck_rules(fitted: Fitted, given: Any) -> list[tuple[int, ...]]:
+    ids = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not ids:
+        return []
+    if fitted.book is None:
+        raise InputError(
+            "Only a book's rules can be struck. Fit with max_rules, or condense the model first."
+        )
+    known = {number: rule for rule, number in fitted.book.by_rule.items() if rule}
+    if unknown := [number for number in ids if number not in known]:
+        raise InputError(
+            f"Cannot strike {listing(unknown)}. Name a rule_id from 1 to {len(known)}; rule 0 "
+            "takes the rows that no other does."
+        )
+    return [known[number] for number in ids]
+
+
 def steer(
     fitted: Fitted,
     ban: Iterable[Name] | Name,
     hide: Iterable[Name] | Name,
     discourage: Mapping[Name, float] | Iterable[Name] | Name,
     training: Table | None,
+    strike: Iterable[int] | int = (),
 ) -> Fitted:
     """Adds to a model's steering. `training` holds the rows of its fit."""
     pool, old = fitted.pool, fitted.steering
@@ -54,8 +73,13 @@ def steer(
         if not isinstance(cost, numbers.Real) or not 0 <= float(cost) <= 1000:
             raise InputError(f"The cost of {name!r} must be a number from 0 to 1000, not {cost!r}.")
     select([*_names(hide), *costs], pool)  # Raises for a name that means nothing.
+    if costs and fitted.is_list:
+        raise InputError(
+            "A list weighs no costs. Discourage first and condense then, or strike a rule."
+        )
     new = dataclasses.replace(
         old,
+        struck=tuple(dict.fromkeys([*old.struck, *_struck_rules(fitted, strike)])),
         columns=tuple(banned["column"]),
         words=tuple(banned["word"]),
         hidden=tuple(dict.fromkeys([*old.hidden, *map(str, _names(hide))])),
@@ -66,7 +90,7 @@ def steer(
     if new.bans != old.bans or (new.bans and new.beliefs is None):
         trial = dataclasses.replace(fitted, steering=dataclasses.replace(new, beliefs=None))
         new = dataclasses.replace(new, beliefs=_beliefs(trial, training))
-    return dataclasses.replace(fitted, steering=new)
+    return checked_directions(dataclasses.replace(fitted, steering=new))
 
 
 def _beliefs(fitted: Fitted, training: Table | None) -> np.ndarray | None:

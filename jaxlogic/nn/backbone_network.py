@@ -8,7 +8,7 @@ from flax import nnx
 from jaxtyping import Array, Float, Integer, PRNGKeyArray, UInt8
 
 from jaxlogic.nn.layers import Perceptron, dropout, fold, unpack_bytes
-from jaxlogic.nn.table_network import Forest
+from jaxlogic.nn.table_network import Forest, RampNetwork
 from jaxlogic.nn.transformer import BertConfig
 from jaxlogic.nn.weights import Constant
 
@@ -190,6 +190,9 @@ class BackboneNetwork(nnx.Module):
     ) -> tuple[Vectors, Float[Array, "rows outputs"]]:
         vectors = [part(inputs[at], fold(key, at)) for at, part in enumerate(self.parts)]
         z = jnp.concatenate(vectors, axis=-1)
-        if self.forest is None or key is not None:  # The network learns on its own.
-            return z, self.head(z)
-        return z, self.head(z) + self.forest(self.parts[-1].usual(inputs[-1]))
+        logits, table = self.head(z), self.parts[-1]
+        if isinstance(table, RampNetwork) and table.config.has_trend:
+            logits = logits.at[:, -1].add(table.trend(inputs[-1]))
+        if self.forest is not None and key is None:  # The network learns on its own.
+            logits += self.forest(table.usual(inputs[-1]))
+        return z, logits

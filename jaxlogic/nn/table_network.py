@@ -25,6 +25,7 @@ class RampConfig:
         width: Of each layer.
         depth: The layers.
         dropout: After each.
+        has_trend: Whether some atoms have a direction.
     """
 
     atoms: int
@@ -34,6 +35,7 @@ class RampConfig:
     width: int
     depth: int
     dropout: float
+    has_trend: bool = False
 
     def build(self, rngs: nnx.Rngs) -> "RampNetwork":
         return RampNetwork(self, rngs)
@@ -43,7 +45,8 @@ class RampNetwork(nnx.Module):
     """A perceptron that sees each number as its quantile, in linear pieces (Gorishniy et al., 2022).
 
     The thresholds that hold give the quantile, so the network needs nothing but the truths. An
-    atom that `reads` does not mark stands at its mean.
+    atom that `reads` does not mark stands at its mean. One that has a direction is no input
+    of the layers. It adds to the `trend` instead, with a weight that cannot change its sign.
     """
 
     def __init__(self, config: RampConfig, rngs: nnx.Rngs) -> None:
@@ -52,6 +55,11 @@ class RampNetwork(nnx.Module):
         self.reads = Constant(jnp.zeros(config.atoms))
         self.singles = Constant(jnp.zeros(config.singles, jnp.int32))
         self.steps = Constant(jnp.zeros((config.atoms, config.chains)))
+        if config.has_trend:
+            self.signs, self.slopes = (
+                Constant(jnp.zeros(config.atoms)),
+                nnx.Param(jnp.zeros(config.atoms)),
+            )
         inputs = config.singles + config.chains * config.ramps
         self.body = Perceptron(
             inputs=inputs, width=config.width, depth=config.depth, dropout=config.dropout, rngs=rngs
@@ -63,10 +71,17 @@ class RampNetwork(nnx.Module):
             self.reads[...][None] > 0, unpack_bytes(truth), self.centre[...][None] > 0.5
         )
 
+    def _centred(self, truth: UInt8[Array, "rows bytes"]) -> Float[Array, "rows atoms"]:
+        return (unpack_bytes(truth) - self.centre[...][None]) * self.reads[...][None]
+
+    def trend(self, truth: UInt8[Array, "rows bytes"]) -> Float[Array, " rows"]:
+        """What the atoms with a direction add to the last output."""
+        return self._centred(truth) @ (self.signs[...] * jax.nn.softplus(8 * self.slopes[...] - 3))
+
     def __call__(
         self, truth: UInt8[Array, "rows bytes"], key: PRNGKeyArray | None
     ) -> Float[Array, "rows width"]:
-        centred = (unpack_bytes(truth) - self.centre[...][None]) * self.reads[...][None]
+        centred = self._centred(truth)
         quantiles, pieces = 0.5 + centred @ self.steps[...], self.config.ramps
         starts = (jnp.arange(pieces) / pieces)[None, None]
         ramps = jnp.clip(pieces * (quantiles[..., None] - starts), 0, 1) - (

@@ -1,6 +1,7 @@
 """The backbone's last step: scaling the network's logits, and adding boosted trees to them."""
 
 import dataclasses
+import functools
 
 import numpy as np
 from scipy.special import softmax
@@ -73,17 +74,17 @@ def blend(draft: Draft) -> tuple[Draft, Weights]:
     def rows(positions: np.ndarray) -> trees.TreeRows:
         return trees.TreeRows.of(draft.rows.truth[positions], draft.rows.targets[positions], chains)
 
-    model = trees.fit_trees(
-        rows(kept), trees.TreeRows.of(held.truth, held.targets, chains), room, seed
-    )
+    directions = [int(draft.pool.directions[chain[0]]) for chain in chains]
+    fit = functools.partial(trees.fit_trees, seed=seed, copies=copies, directions=directions)
+    model = fit(rows(kept), trees.TreeRows.of(held.truth, held.targets, chains), room)
     rounds = trees.best_rounds(model)
     forest = last = trees.as_forest(model, rounds, chains, room, backbone.outputs)
     sharpness, weight = fit_blend(
         network, backbone.blended(0, forest).run(held.inputs)[1], held.targets, copies
     )
-    if weight and len(kept) < len(draft.sample) <= _MOST_TO_REFIT:
+    if weight and len(kept) < len(draft.sample) <= _MOST_TO_REFIT / max(backbone.outputs // 2, 1):
         last = trees.as_forest(
-            trees.fit_trees(rows(draft.sample), None, rounds, seed),
+            fit(rows(draft.sample), None, rounds),
             rounds,
             chains,
             room,

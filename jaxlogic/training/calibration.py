@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from jaxlogic.config import PriorSettings
-from jaxlogic.functional import RuleStats, rule_stats
+from jaxlogic.functional import RuleStats
 from jaxlogic.functional.priors import consequent, pseudo_counts
 from jaxlogic.inference.candidates import SelectionContext
 from jaxlogic.inference.context import make_context
@@ -13,8 +13,8 @@ from jaxlogic.inference.counter import distinct_rules
 from jaxlogic.inference.held_out import Verdicts
 from jaxlogic.inference.index import Rows, make_count_table
 from jaxlogic.inference.predictor import make_search
-from jaxlogic.inference.selectors import EncodedRows, Selector
-from jaxlogic.runtime.blocks import map_steps, take
+from jaxlogic.inference.selectors import EncodedRows, Selector, count_rules
+from jaxlogic.runtime.blocks import take
 from jaxlogic.training.blending import blend
 from jaxlogic.training.draft import Draft
 from jaxlogic.training.objectives import prediction_loss
@@ -23,11 +23,6 @@ PSEUDO_ROWS = (0.0, 30.0, 100.0, 300.0)
 MAX_OVERCONFIDENCE = 0.01
 _BETAS = np.geomspace(1 / 16, 16, 17)
 _SEARCHED_ROWS = 2048
-
-
-def count_rules(context: SelectionContext, rules: np.ndarray) -> RuleStats:
-    """The statistics of any number of rules on the context's table."""
-    return map_steps(rule_stats, (), (context.table,), rules, 1024, steps=1)
 
 
 def empty_rule(context: SelectionContext, length: int) -> RuleStats:
@@ -58,7 +53,7 @@ def _is_overconfident(
     verdicts = Verdicts(truth, rules, given, stated, stated.argmax(axis=1))
     confidence = stated.max(axis=1)[given].mean()
     noise = np.sqrt(max(confidence * (1 - confidence), 0) / len(targets))
-    return (verdicts.calibration(targets)["overconfidence"] or 0.0) > max(MAX_OVERCONFIDENCE, noise)
+    return (verdicts.calibration(targets)["overconfidence"] or 0.0) > MAX_OVERCONFIDENCE + noise / 2
 
 
 def fit_smoothing(

@@ -31,6 +31,7 @@ from jaxlogic.inference.selectors import EncodedRows
 from jaxlogic.nn import PretrainedEncoder
 from jaxlogic.nn.weights import Weights
 from jaxlogic.runtime.blocks import take
+from jaxlogic.training.condensing import condense
 
 
 class LabelledRows(NamedTuple):
@@ -124,6 +125,8 @@ class Draft:
             raise InputError(
                 "Estimated probabilities need a generator and an estimator. Train both."
             )
+        if fitted.settings.max_rules:
+            return condense(fitted)
         if fitted.generator:
             return fitted
         return dataclasses.replace(
@@ -221,7 +224,7 @@ def new_draft(
         strata=data.strata,
         held=data.held,
         sample=sample,
-        validation=take(others, named_rng(seed, "order").permutation(order)),
+        validation=take(others, named_rng(settings.split_seed, "order").permutation(order)),
         backbone=reader,
         tuning=Tuning(
             min_support=support,

@@ -8,8 +8,9 @@ from jaxlogic.data.training_set import named_rng
 from jaxlogic.errors import InputError
 from jaxlogic.inference.candidates import SelectionContext
 from jaxlogic.inference.counter import distinct_rules
+from jaxlogic.inference.selectors import count_rules
 from jaxlogic.runtime.blocks import take
-from jaxlogic.training.calibration import count_rules, empty_rule
+from jaxlogic.training.calibration import empty_rule
 from jaxlogic.training.draft import Draft
 from jaxlogic.training.objectives import EstimatorLoss
 from jaxlogic.training.schedule import shuffled

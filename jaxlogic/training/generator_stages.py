@@ -32,7 +32,8 @@ def generator_weights(draft: Draft) -> Weights:
     predictor, encoded = draft.indexed()
     if predictor.selector.generator is None:
         raise InputError(
-            "The search selector has no generator to train. Leave `selector` at its default."
+            "The search, a book and a list have no generator to train. Leave `selector` and "
+            "`max_rules` at their defaults."
         )
     constants = {"embed/vectors": predictor.fitted.relevance.vectors, **standardiser(encoded.z)}
     return predictor.fitted.generator or constants

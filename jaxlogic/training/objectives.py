@@ -167,7 +167,7 @@ class GeneratorLoss:
 
         def losses(key: PRNGKeyArray, row: EncodedRows, taught: Array) -> StepMetrics:
             truth, z, belief = map(jnp.asarray, row)
-            candidates = find_candidates(selection, truth, self.max_candidates)
+            candidates = find_candidates(selection, truth, self.max_candidates, belief)
             decoder = RuleDecoder.begin(generator, embeddings, selection, candidates, z, belief)
             is_taught = taught[0] >= 0
             draw = decoder.sample(
@@ -237,7 +237,7 @@ class LikelihoodLoss:
         base, beta = context.base, jnp.exp(weights["log_beta"])
 
         def loss(key: PRNGKeyArray, truth: Array, z: Array, belief: Array, target: Array) -> Array:
-            candidates = find_candidates(selection, truth, self.max_candidates)
+            candidates = find_candidates(selection, truth, self.max_candidates, belief)
             decoder = RuleDecoder.begin(generator, embeddings, selection, candidates, z, belief)
 
             def draw(key: PRNGKeyArray) -> Array:

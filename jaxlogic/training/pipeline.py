@@ -75,7 +75,7 @@ def fit(
         if isinstance(draft.backbone, NeuralBackbone):
             draft = _refit_backbone(runner, draft)
         draft = index_rows(draft)
-        if settings.selector == "generator":
+        if settings.selector == "generator" and not settings.max_rules:
             draft = _train_generator(runner, draft, donor)
     return replace(draft.finished(), history=tuple(runner.history))
 

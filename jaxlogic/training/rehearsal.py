@@ -49,12 +49,13 @@ def _rehearsals(runner: Runner, draft: Draft) -> Iterator[Callable[[], object]]:
     settings, own, draft = draft.settings, draft.settings.generator, _stand_in(draft)
     predictor, encoded = draft.indexed()
     no_rows = take(encoded, slice(0))
-    if settings.selector == "generator":
+    if settings.selector == "generator" and not settings.max_rules:
         if own.teacher_epochs or (own.epochs and own.objective == "cost"):
             stage = generator_stage(draft, "imitation", np.arange(len(encoded.truth)))
             yield lambda: runner.compile(stage, generator_schedule(draft, stage.name, 1, 1))
         predictor, _ = with_untrained_generator(draft).indexed()
-    yield lambda: predictor.selector.choose(predictor.context, predictor.generator, no_rows)
+    if not settings.max_rules:
+        yield lambda: predictor.selector.choose(predictor.context, predictor.generator, no_rows)
     words = index_words(draft.strata)
     if words * draft.pool.width <= _MOST_INDEX_WORDS:
         index = PackedRows(

@@ -82,7 +82,7 @@ def backbone_schedule(
     """The schedule of a backbone: by `text` if it fine-tunes an encoder, and otherwise by `own`."""
     if isinstance(draft.backbone, NeuralBackbone) and draft.backbone.fine_tunes:
         return _fine_tuning_schedule(draft, draft.backbone, own, text, devices)
-    rows = len(draft.held)
+    rows = int(len(draft.held) / draft.tuning.copies)
     shape = epoch_shape(rows, batch_rows(rows, own.batch_size, devices), draft.settings.max_steps)
     return Schedule(
         draw=passes(shape),

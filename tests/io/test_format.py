@@ -47,7 +47,9 @@ def test_format_1(name, tmp_path):
         json.loads((folder / "manifest.json").read_text())
         for folder in (FIXTURES / "format1" / name, tmp_path / "again")
     )
-    assert_kept(now, {key: then[key] for key in then.keys() - {"files", "sha256", "version"}})
+    assert_kept(
+        now, {key: then[key] for key in then.keys() - {"files", "format", "sha256", "version"}}
+    )
 
 
 @pytest.mark.parametrize("name", ["table", "text", "regression", "steered", "paper"])

@@ -6,7 +6,8 @@ from jaxlogic import functional as F
 from jaxlogic.config import PriorSettings
 from jaxlogic.inference.candidates import SelectionContext
 from jaxlogic.inference.selectors import EncodedRows, Selector
-from jaxlogic.training.calibration import fit_beta, fit_sharpness, fit_smoothing
+from jaxlogic.training.blending import fit_blend
+from jaxlogic.training.calibration import fit_beta, fit_smoothing
 
 
 @pytest.mark.parametrize("factor", [0.7, 1.0, 2.5])
@@ -14,13 +15,20 @@ def test_the_sharpness_undoes_a_known_scaling(factor):
     rng = np.random.default_rng(0)
     logits = rng.normal(size=(20_000, 3))
     targets = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    assert fit_sharpness(softmax(logits / factor, axis=1), targets) == pytest.approx(
+    assert fit_blend(softmax(logits / factor, axis=1), None, targets)[0] == pytest.approx(
         factor, rel=0.1
     )
 
 
 def test_a_single_row_leaves_the_sharpness_near_one():
-    assert 1 <= fit_sharpness(np.array([[0.4, 0.6]]), np.array([1])) < 1.1
+    assert 1 <= fit_blend(np.array([[0.4, 0.6]]), None, np.array([1]))[0] < 1.1
+
+
+def test_the_blend_leans_to_the_belief_that_knows():
+    rng = np.random.default_rng(0)
+    known, guessed = rng.normal(size=(2, 5000, 1))
+    assert fit_blend(guessed, known, known[:, 0] + rng.normal(size=5000)) == (0, 1)
+    assert fit_blend(known, known, known[:, 0]) == (0.5, 0.5)
 
 
 @pytest.mark.parametrize("beta", [0.25, 4.0])

@@ -1,0 +1,145 @@
+"""A rule's columns as reasons for a customer: ranked by what each adds, and in the user's words."""
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from jaxlogic.atoms.atom import WORD_OPS, Atom, rule_text
+from jaxlogic.atoms.matching import interpret
+from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.data.table import Name
+from jaxlogic.errors import InputError
+from jaxlogic.explain.counted import CountedRule
+from jaxlogic.explain.outcomes import Classes, Outcomes
+from jaxlogic.inference.counter import distinct_rules
+
+Phrase = str | Mapping[str, str]
+_SIDES = {frozenset([">="]): "high", frozenset(["<"]): "low"}
+_MOST_FOR_SHAPLEY = 5
+
+
+@dataclass(frozen=True)
+class Advice:
+    """What the user says about the details for a customer.
+
+    Attributes:
+        phrases: The words for a column, or for an atom by its text.
+        fixed: The columns that no change may touch.
+    """
+
+    phrases: Mapping[Name, Phrase] = field(default_factory=dict)
+    fixed: frozenset[Name] = frozenset()
+
+    @classmethod
+    def of(
+        cls, pool: AtomPool, phrases: Mapping[Name, Phrase] | None, fixed: Iterable[Name] | Name
+    ) -> "Advice":
+        """Checks the user's names and words."""
+        if not isinstance(phrases or {}, Mapping):
+            raise InputError(
+                "phrases must map each column to its words, as in {'age': 'Your age'}."
+            )
+        known = {}
+        for name, phrase in (phrases or {}).items():
+            sides = phrase if isinstance(phrase, Mapping) else {"other": phrase}
+            if not (
+                {*sides} <= {"high", "low", "other"}
+                and all(isinstance(s, str) for s in sides.values())
+            ):
+                raise InputError(
+                    f"The phrase for {name!r} must be text, or texts under 'high', 'low' and 'other'."
+                )
+            known[interpret(name, pool).name] = phrase
+        names = [fixed] if isinstance(fixed, Name) else fixed
+        return cls(
+            known, frozenset(pool.schema.column(name, "fixed column").name for name in names)
+        )
+
+    def words(self, atoms: Sequence[Atom]) -> str | None:
+        """The user's phrase for one reason's atoms, if there is one."""
+        side, first = (
+            _SIDES.get(frozenset((a.bound or (a.op,))[0] for a in atoms), "other"),
+            atoms[0],
+        )
+        names = [str(first)] * (len(atoms) == 1) + [
+            first.value if first.op in WORD_OPS else first.column
+        ]
+        phrase = next((self.phrases[name] for name in names if name in self.phrases), None)
+        return phrase.get(side, phrase.get("other")) if isinstance(phrase, Mapping) else phrase
+
+
+def part_rules(
+    pool: AtomPool, rules: np.ndarray, parts: Sequence[Sequence[Iterable[Atom]]]
+) -> np.ndarray:
+    """For each rule, some sets of its atoms as rules, which are counted on the same rows as it is."""
+    lines = [
+        [*map(pool.places.__getitem__, atoms), *rule[rule >= pool.width]]
+        for rule, own in zip(rules, parts, strict=True)
+        for atoms in own
+    ]
+    padded = np.zeros((len(lines), max([rules.shape[1], *map(len, lines)])), np.int32)
+    for line, atoms in zip(padded, lines, strict=True):
+        line[: len(atoms)] = atoms
+    return padded
+
+
+def _groups(atoms: Sequence[Atom], texts: Sequence[Name]) -> list[list[Atom]]:
+    """The atoms of each column; but each word, and each compound, is a reason of its own."""
+    groups: dict[Any, list[Atom]] = {}
+    for atom in atoms:
+        groups.setdefault(atom if atom.column in (None, *texts) else atom.column, []).append(atom)
+    return list(groups.values())
+
+
+def _coalitions(players: int) -> tuple[np.ndarray, np.ndarray]:
+    """`[coalitions, players]` members, and the weights that turn their worths into Shapley values.
+
+    With too many players, each gets what the rule loses without it.
+    """
+    if players > _MOST_FOR_SHAPLEY:
+        return np.vstack([np.ones(players, bool), ~np.eye(players, dtype=bool)]), np.vstack(
+            [np.ones(players), -np.eye(players)]
+        )
+    members = np.array(list(itertools.product([False, True], repeat=players)), bool)
+    by_others = [1 / (players * math.comb(players - 1, n)) for n in range(players)]
+    return members, np.where(members, 1, -1) * np.take(
+        by_others, members.sum(axis=1)[:, None] - members
+    )
+
+
+def rank_reasons(
+    outcomes: Outcomes, rules: np.ndarray, records: list[CountedRule], advice: Advice
+) -> list[list[dict[str, Any]]]:
+    """Each rule's reasons, with their Shapley values for its prediction, the largest first."""
+    pool = outcomes.predictor.fitted.pool
+    groups = [_groups(record.atoms, pool.schema.texts) for record in records]
+    games = {players: _coalitions(players) for players in {*map(len, groups)}}
+    parts = [
+        [itertools.chain(*itertools.compress(own, kept)) for kept in games[len(own)][0].tolist()]
+        for own in groups
+    ]
+    distinct, places = distinct_rules(part_rules(pool, rules, parts))
+    worths = np.split(
+        outcomes.stated(distinct)[places], np.cumsum([*map(len, parts)], dtype=int)[:-1]
+    )
+    ranked = []
+    for record, own, worth in zip(records, groups, worths, strict=False):
+        if isinstance(outcomes, Classes):
+            worth = worth[:, outcomes.target.classes.index(record.prediction)]
+        else:
+            worth = worth[:, 0] * (1 if record.prediction >= outcomes.target.mean else -1)
+        reasons = [
+            {
+                "column": atoms[0].column,
+                "condition": (text := rule_text(atoms, True)),
+                "text": advice.words(atoms) or text,
+                "weight": weight,
+            }
+            for atoms, weight in zip(own, (worth @ games[len(own)][1]).tolist(), strict=True)
+        ]
+        ranked.append(sorted(reasons, key=lambda reason: -reason["weight"]))
+    return ranked
