@@ -6,6 +6,7 @@ BIN := $(VENV)/bin
 
 run: $(VENV)/.run
 	$(BIN)/python train.py
+	$(BIN)/jaxlogic condense runs/adult --max-rules 25 --out runs/adult-book
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -rs -n 2 --dist loadfile

@@ -7,9 +7,11 @@ from scipy.stats import rankdata
 
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import CONTAINS, FIXED
+from jaxlogic.atoms.directions import BOTH_WAYS
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.data.special import code_notes
 from jaxlogic.data.table import Table
+from jaxlogic.errors import listing
 
 _ROWS = 4096
 _GIVES_AWAY = 0.98  # The share of the target's variance that one column explains.
@@ -64,3 +66,26 @@ def inspect_atoms(
     for at, atom in enumerate(pool.atoms):
         if atom.op == FIXED and (rows := (truth[:, at // 8] >> at % 8 & 1).sum()) < min_support:
             yield f"The rule {atom} covers {rows} rows, under min_support ({min_support}), so it is not used."
+
+
+def direction_notes(
+    pool: AtomPool, truth: np.ndarray, targets: np.ndarray, outcome: str
+) -> Iterator[str]:
+    """A note on the columns whose direction the data plainly contradict. `outcome` is what rises."""
+    holds, ranks, against = bits.unpack(truth[:_ROWS]), rankdata(targets[:_ROWS]), []
+    for column in (column for column in pool.schema.columns if column.direction):
+        own = [at for at, atom in enumerate(pool) if atom.column == column.name]
+        height = holds[:, own] @ np.where(
+            pool.directions[own] == BOTH_WAYS, 0, pool.directions[own]
+        )
+        if (
+            height.std()
+            and ranks.std()
+            and np.corrcoef(height, ranks)[0, 1] < -max(0.1, 4 / len(ranks) ** 0.5)
+        ):
+            against.append(column.name)
+    if against:
+        yield (
+            f"The data go against the direction given for {listing(against, 4)}. Rising (+1) means "
+            f"that {outcome} rises with the column. Check the signs."
+        )

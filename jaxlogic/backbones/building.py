@@ -109,12 +109,12 @@ def _parts_without_atoms(
     return parts
 
 
-def _truth_part(pool: AtomPool, settings: Settings) -> Part:
+def _truth_part(pool: AtomPool, settings: Settings, numeric: bool) -> Part:
     """The network over the simple atoms that are not words."""
     own, reads = settings.backbone, pool.tabular
     atoms = bits.bucket(np.flatnonzero(reads).max(initial=0) + 1, 64)
     if own.ramps:
-        return ramp_part(pool, atoms, own)
+        return ramp_part(pool, atoms, own, sharp=numeric)
     body = PerceptronConfig(inputs=atoms, width=own.width, depth=own.depth, dropout=own.dropout)
     return TruthFeaturizer(TruthConfig(body=body)), {"reads": reads[:atoms].astype(np.float32)}
 
@@ -142,7 +142,7 @@ def new_backbone(
         isinstance(given, CustomBackbone),
     )
     if not parts or (settings.backbone.reads == "atoms" and pool.tabular.any() and not is_custom):
-        parts = [*parts, _truth_part(pool, settings)]
+        parts = [*parts, _truth_part(pool, settings, not data.target.classes)]
     known: Weights = {}
     for at, (_, weights) in enumerate(parts):
         known |= prefixed(f"parts/{at}", weights)

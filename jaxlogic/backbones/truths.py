@@ -65,9 +65,12 @@ class TruthFeaturizer:
 
 
 def ramp_part(
-    pool: AtomPool, atoms: int, settings: BackboneSettings
+    pool: AtomPool, atoms: int, settings: BackboneSettings, sharp: bool
 ) -> tuple[TruthFeaturizer, Weights]:
-    """A `RampNetwork` on the first atoms, and its constants. `steps` still needs `quantile_steps`."""
+    """A `RampNetwork` on the first atoms, and its constants. `steps` still needs `quantile_steps`.
+
+    If `sharp`, every threshold is an input of its own too. That is slower, and pays on numeric targets.
+    """
     free: list[list[int]] = []
     signs = np.zeros(atoms, np.float32)
     for chain in input_chains(pool):
@@ -79,7 +82,7 @@ def ramp_part(
     steps = np.zeros((atoms, max(columns, 1)), np.float32)
     for column, chain in enumerate(chain for chain in free if len(chain) > 1):
         steps[chain, column] = 1
-    listed = [at for chain in free if len(chain) < _SHORT_CHAIN for at in chain]
+    listed = [at for chain in free if sharp or len(chain) < _SHORT_CHAIN for at in chain]
     singles = np.zeros(bits.bucket(len(listed), 32), np.int32)  # Atom 0 is not read, and so pads.
     singles[: len(listed)] = listed
     config = RampConfig(

@@ -8,7 +8,7 @@ from typer import Argument, Option
 
 import jaxlogic
 from jaxlogic.cli import display, findings
-from jaxlogic.cli.inputs import check_outputs, open_source, read_rows
+from jaxlogic.cli.inputs import check_outputs, open_source, read_phrases, read_rows
 from jaxlogic.cli.options import AsJson, Data, DataOrHeldOut, Model, Target
 
 
@@ -49,6 +49,19 @@ def train(
     special: Annotated[
         list[str] | None, Option(help="A number that is a code, as -9 or COLUMN=-9. Repeatable.")
     ] = None,
+    max_rules: Annotated[
+        int | None, Option(help="Give no rule outside a book of this size.")
+    ] = None,
+    selector: Annotated[
+        str | None, Option(help="generator, search, or list for a list that runs in SQL.")
+    ] = None,
+    rising: Annotated[
+        list[str] | None,
+        Option(help="A column with which the later class, or the target, only rises."),
+    ] = None,
+    falling: Annotated[
+        list[str] | None, Option(help="One with which it only falls. Both are repeatable.")
+    ] = None,
     holdout: Annotated[
         float | None, Option(help="The share of rows kept for testing.", show_default="0.2")
     ] = None,
@@ -75,6 +88,10 @@ def train(
         "data.drop": drop,
         "data.file.categories": category,
         "atoms.special": special,
+        "max_rules": max_rules,
+        "selector": selector,
+        "prior.rising": rising,
+        "prior.falling": falling,
         "data.holdout": holdout,
         "data.test": test,
         "data.file": file,
@@ -109,19 +126,32 @@ def explain(
     ] = None,
     show: Annotated[int, Option(min=0, help="Without --out, the rows to print; 0 for all.")] = 20,
     details: Annotated[
-        bool, Option("--details", help="Add a rival rule, each atom's part, a change, precedents.")
+        bool,
+        Option(
+            "--details", help="Add a rival rule, each atom's part, a change, precedents, reasons."
+        ),
     ] = False,
     top: Annotated[int, Option(help="Mix so many of the generator's rules, by weight.")] = 1,
+    phrases: Annotated[
+        Path | None,
+        Option(help="A YAML file of your words for each column. Adds the ranked reasons."),
+    ] = None,
+    fixed: Annotated[
+        list[str] | None, Option(help="A column that no change may touch. Repeatable.")
+    ] = None,
     *,
     file: dict[str, Any],
 ) -> None:
     """Give each row of a file its prediction, with the rule and the counts behind it."""
+    from jaxlogic.explain.reasons import Advice
     from jaxlogic.models import runs
+    from jaxlogic.models.base import predictor_of
 
     loaded = jaxlogic.load(model)
     check_outputs([out], model, loaded, data)
     source, most = open_source(data, file), None if out or not show else show + 1
-    batches = source.explain(loaded, most, details=details, top=top)
+    advice = Advice.of(predictor_of(loaded).fitted.pool, read_phrases(phrases), fixed or ())
+    batches = source.explain(loaded, most, details or ["reasons"] * bool(phrases), top, advice)
     if out:
         runs.write_explanations(out, batches)
         display.say(f"Wrote {out}", aside=True)

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rich.text import Text
 
     from jaxlogic.explain.explanations import Explanations
+    from jaxlogic.models.base import RuleModel
     from jaxlogic.models.runs import Run
 
 _RULES_SHOWN = 4
@@ -113,6 +114,20 @@ def common_rules(explanations: "Explanations") -> None:
         say(f"\n{reason}")
 
 
+def book(model: "RuleModel", most: int | None = None) -> None:
+    """Prints a book or a list, or its first rules."""
+    from jaxlogic.explain.book_tables import book_records
+    from jaxlogic.models.base import predictor_of
+
+    rules = book_records(predictor_of(model))
+    form = "list, read from the top" if rules[0].reached else "book, from which the network picks"
+    say(f"\nThe {len(rules):,} rules of the {form}", style="bold")
+    for rule in rules[:most]:
+        say(f"\n{rule}")
+    if most and len(rules) > most:
+        say(f"\n... and {len(rules) - most:,} more. `jaxlogic book` prints them all.")
+
+
 def outcome(result: "Run") -> None:
     """Prints what a training run made."""
     by_kind: dict[str, list[str]] = {}
@@ -123,5 +138,8 @@ def outcome(result: "Run") -> None:
     table(f"Columns of {result.training_rows:,} training rows", ["kind", "columns"], rows)
     if result.metrics:
         metrics(result.metrics, "Held-out metrics")
-    common_rules(result.explanations)
+    if result.model.max_rules:
+        book(result.model, most=10)
+    else:
+        common_rules(result.explanations)
     say(f"\nSaved to {result.folder}")

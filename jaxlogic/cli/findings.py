@@ -101,3 +101,24 @@ def timings(found: Record) -> None:
         f"\nBandwidth is a share of the {found['bandwidth_gigabytes_per_second']:,.0f} GB/s "
         "measured here. Work that stays in a cache can pass 100%."
     )
+
+
+def moved(lines: Sequence[Record]) -> None:
+    """Prints the rules that a recount has moved most."""
+    turned = sum(
+        line["prediction"] != line["prediction_before"] for line in lines if "probability" in line
+    )
+    say(
+        f"Recounted {len(lines):,} rules; {turned:,} now decide otherwise. These moved most:",
+        style="bold",
+    )
+    for line in lines[:_SHOWN]:
+        say(f"\nRULE {line['rule_id']}\nIF   {line['rule']}")
+        for heading, when in (("WAS ", "_before"), ("NOW ", "")):
+            prediction = line[f"prediction{when}"]
+            stated = (
+                f"{line['prediction_before']!s} at {line[f'probability{when}']:.1%}"
+                if "probability" in line
+                else f"{prediction:,.4g}"
+            )
+            say(f"{heading} {stated}, on {line[f'support{when}']:,} rows".replace("\n", "\\n"))

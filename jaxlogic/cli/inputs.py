@@ -85,3 +85,32 @@ def check_outputs(
             raise InputError(f"{path} is a folder, or lies in the model's. Name a file elsewhere.")
         if path.exists() and any(map(path.samefile, sources)):
             raise InputError(f"Writing {path} would replace the data file. Choose another name.")
+
+
+def check_new_model(out: Path, source: Path) -> None:
+    """Raises unless a model that is made from the one in `source` may be saved to `out`."""
+    from jaxlogic.io.folder import check_destination
+
+    if source.resolve() in out.resolve().parents:
+        raise InputError(f"{out} lies inside the model {source}. Name a folder elsewhere.")
+    check_destination(out)
+
+
+def rows_if_any(
+    model: "RuleModel", data: str | None, file: dict[str, Any], target: str | None
+) -> "SourceRows | None":
+    """The rows on which to show the effect of a change: a source's, or any held-out ones."""
+    try:
+        return read_rows(model, data, file if data else {}, data and target, False)
+    except InputError as error:
+        if data:
+            raise
+        display.note(f"The effect is not shown. {error}")
+        return None
+
+
+def read_phrases(path: Path | None) -> Any:
+    """The mapping in a YAML or JSON file."""
+    from jaxlogic.config.yaml_files import parse_yaml
+
+    return path and parse_yaml(path.read_bytes(), str(path))

@@ -14,6 +14,7 @@ DataOrHeldOut = Annotated[
     str | None, Argument(help="A data file. Without one: the rows that `train` held out.")
 ]
 Target = Annotated[str | None, Option(help="The target column, if not the one of training.")]
+NewModel = Annotated[Path, Option(help="The new model's folder.", show_default=False)]
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
 
 _FILE_OPTIONS: dict[str, tuple[str, Any, str]] = {

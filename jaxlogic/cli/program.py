@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 import jaxlogic
-from jaxlogic.cli import commands, review
+from jaxlogic.cli import books, commands, review
 from jaxlogic.cli.options import reads_files
 
 # Plain help, as loading Rich's Markdown renderer would take longer than all the rest.
@@ -42,8 +42,12 @@ _FILE_COMMANDS: dict[str, Callable[..., None]] = {
     "report": review.report,
     "audit": review.audit,
     "steer": review.steer,
+    "condense": books.condense,
+    "recount": books.recount,
+    "stability": books.stability,
     "export": review.export,
 }
 for name, command in _FILE_COMMANDS.items():
     app.command(name, short_help=command.__doc__)(reads_files(command))
+app.command()(books.book)
 app.command()(commands.bench)

@@ -23,7 +23,7 @@ def rules(
     file: dict[str, Any],
 ) -> None:
     """List the rules that a file's rows get, with their record on those rows."""
-    from jaxlogic.data.writers import json_rows, output_format, write_frames, write_records
+    from jaxlogic.data.writers import json_rows, write_table
 
     loaded = jaxlogic.load(model)
     inputs.check_outputs([out], model, loaded, data)
@@ -34,10 +34,7 @@ def rules(
         findings.rules(f"{len(found):,} rules in use", json_rows(found), fields)
         display.hidden(loaded.steering_["hidden"])
         return
-    if output_format(out) == ".jsonl":
-        write_records(out, json_rows(found))
-    else:
-        write_frames(out, [found])
+    write_table(out, found)
     display.say(f"Wrote {out}", aside=True)
 
 
@@ -131,6 +128,10 @@ def steer(
         Names, Option(help="A column, word or atom to take from the rules only.")
     ] = None,
     discourage: Annotated[Names, Option(help="A column, word or atom to use less.")] = None,
+    strike: Annotated[list[int] | None, Option(help="The id of a book's rule to take out.")] = None,
+    threshold: Annotated[
+        float | None, Option(help="Predict the later of two classes above this probability.")
+    ] = None,
     cost: Annotated[float | None, Option(help="Of each --discourage.", show_default="0.05")] = None,
     training: Annotated[
         str | None, Option(help="The training file, to measure sufficiency after a ban on text.")
@@ -140,21 +141,23 @@ def steer(
     *,
     file: dict[str, Any],
 ) -> None:
-    """Ban, hide or discourage without training again, and show the effect. Each may be repeated."""
+    """Ban, hide, discourage, strike rules or move the cut-off without training, and show the effect."""
     from jaxlogic import analysis
 
-    if not (ban or hide or discourage):
-        raise jaxlogic.InputError("Name what to steer, with --ban, --hide or --discourage.")
-    loaded, rows = jaxlogic.load(model), None
-    try:
-        rows = inputs.read_rows(loaded, data, file if data else {}, data and target, False)
-    except jaxlogic.InputError as error:
-        if data:
-            raise
-        display.note(f"The effect is not shown. {error}")
+    if not (ban or hide or discourage or strike or threshold is not None):
+        raise jaxlogic.InputError(
+            "Name what to steer, with --ban, --hide, --discourage, --strike or --threshold."
+        )
+    loaded = jaxlogic.load(model)
+    inputs.check_new_model(out, model)
+    rows = inputs.rows_if_any(loaded, data, file, target)
     seen = inputs.training_rows(loaded, training, file, target).X if training else None
     costs = discourage or () if cost is None else dict.fromkeys(discourage or (), cost)
-    steered = loaded.steer(ban or (), hide or (), costs, data=seen)
+    steered = loaded.steer(ban or (), hide or (), costs, data=seen, strike=strike or ())
+    if threshold is not None:
+        if not isinstance(steered, jaxlogic.RuleClassifier):
+            raise jaxlogic.InputError("A numeric target has no threshold. Leave --threshold out.")
+        steered = steered.with_threshold(threshold)
     effect = analysis.compare(loaded, steered, rows.X, rows.y).to_record() if rows else None
     steered.save(out)
     if as_json:
@@ -171,13 +174,19 @@ def export(
         str | None, Argument(help="The rows whose rules to export. By default, the training rows.")
     ] = None,
     out: Annotated[Path | None, Option(help="The rules: .json, .sql, .csv or .parquet.")] = None,
-    dialect: Annotated[str, Option(help="Of the SQL: sqlite or duckdb.")] = "sqlite",
+    dialect: Annotated[str, Option(help="Of the SQL: sqlite, duckdb or postgresql.")] = "sqlite",
     table: Annotated[
         Path | None,
         Option(help="The training rows in DATA, for the SQL to run on: .sqlite or .parquet."),
     ] = None,
     table_name: Annotated[str, Option(help="The table's name in SQL.")] = "training",
     function: Annotated[Path | None, Option(help="A file for the serialised JAX function.")] = None,
+    scorer: Annotated[
+        Path | None, Option(help="A .sql file for a list as one query that predicts.")
+    ] = None,
+    keep: Annotated[
+        Names, Option(help="A column for the scorer to return too, such as a key.")
+    ] = None,
     target: Target = None,
     *,
     file: dict[str, Any],
@@ -186,12 +195,14 @@ def export(
     from jaxlogic import analysis
     from jaxlogic.models.model_source import are_training_rows
 
-    if not (out or table or function):
-        raise jaxlogic.InputError("Name what to write, with --out, --table or --function.")
+    if not (out or table or function or scorer):
+        raise jaxlogic.InputError(
+            "Name what to write, with --out, --table, --scorer or --function."
+        )
     if table and not data:
         raise jaxlogic.InputError("--table needs the training file as DATA.")
     loaded, X = jaxlogic.load(model), None
-    inputs.check_outputs([out, table, function], model, loaded, data)
+    inputs.check_outputs([out, table, function, scorer], model, loaded, data)
     if table and data:
         X, y, _ = inputs.training_rows(loaded, data, file, target)
         if not are_training_rows(loaded, X):
@@ -206,6 +217,9 @@ def export(
     if out:
         count = analysis.export_rules(loaded, out, X, dialect=dialect, table=table_name)
         display.say(f"Wrote {count:,} rules to {out}", aside=True)
+    if scorer:
+        analysis.export_scorer(loaded, scorer, dialect=dialect, table=table_name, keep=keep or ())
+        display.say(f"Wrote {scorer}", aside=True)
     if function:
         analysis.export_function(loaded, function)
         display.say(f"Wrote {function}", aside=True)

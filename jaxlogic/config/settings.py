@@ -119,6 +119,7 @@ class GeneratorSettings:
     prune: bool = True
     objective: Literal["cost", "likelihood"] = "cost"
     beam_width: Annotated[int, Range(1, 64)] = 4
+    searched_share: Annotated[float, Range(0, 1)] = 0.15
     rows: Count = 16_384
     teacher_rows: Count = 4096
     teacher_epochs: Whole = 6

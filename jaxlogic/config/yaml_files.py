@@ -27,7 +27,8 @@ _Loader.add_implicit_resolver(
 )
 
 
-def _parse_yaml(text: str | bytes, origin: str) -> Any:
+def parse_yaml(text: str | bytes, origin: str) -> Any:
+    """The values in some YAML, which came from `origin`."""
     try:
         return yaml.load(text, _Loader)
     except yaml.YAMLError as error:
@@ -41,7 +42,7 @@ def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
         key, equals, value = override.partition("=")
         if not equals:
             raise InputError(f"{override!r} is not a setting. Write it as key=value.")
-        changes[key.strip()] = _parse_yaml(value, f"The value of {key!r}")
+        changes[key.strip()] = parse_yaml(value, f"The value of {key!r}")
     return changes
 
 
@@ -54,7 +55,7 @@ def read_run(path: Path | None, changes: Mapping[str, Any]) -> RunSettings:
     if path is not None:
         if not path.is_file():
             raise unknown_name("config file", str(path), map(str, path.parent.glob("*.y*ml")))
-        written = _parse_yaml(path.read_bytes(), str(path)) or {}
+        written = parse_yaml(path.read_bytes(), str(path)) or {}
         if not isinstance(written, Mapping):
             raise InputError(f"{path} must hold `key: value` lines; see configs/adult.yaml.")
     model_keys = vars(Settings())

@@ -83,3 +83,11 @@ def write_frames(path: Path, frames: Iterable[pd.DataFrame]) -> None:
 def json_rows(frame: pd.DataFrame) -> list[dict[str, Any]]:
     """A frame's lines as plain JSON values, with null for NaN."""
     return json.loads(frame.to_json(orient="records", double_precision=15, date_format="iso"))
+
+
+def write_table(path: Path, frame: pd.DataFrame) -> None:
+    """Writes one frame in the format that the path names."""
+    if output_format(path) == ".jsonl":
+        write_records(path, json_rows(frame))
+    else:
+        write_frames(path, [frame])

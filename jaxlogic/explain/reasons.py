@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -135,8 +135,9 @@ def rank_reasons(
         reasons = [
             {
                 "column": atoms[0].column,
-                "condition": (text := rule_text(atoms, True)),
-                "text": advice.words(atoms) or text,
+                "condition": rule_text(atoms, True),
+                "text": advice.words(atoms)
+                or rule_text((replace(a, excepted=()) for a in atoms), True),
                 "weight": weight,
             }
             for atoms, weight in zip(own, (worth @ games[len(own)][1]).tolist(), strict=True)

@@ -56,6 +56,7 @@ class Tuning:
         pseudo_rows: The rows of the empty rule's leak that are added to each rule's own.
         max_candidates: The most atoms that a selector considers for one input.
         copies: How often the typical training row was copied. Intervals count it once.
+        dear_cost: Where the generator's rule costs more than this, the search is asked as well.
     """
 
     min_support: int
@@ -63,6 +64,7 @@ class Tuning:
     pseudo_rows: float
     max_candidates: int
     copies: float = 1.0
+    dear_cost: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -23,7 +23,7 @@ from jaxlogic.inference.index import RowIndex
 from jaxlogic.inference.selectors import EncodedRows, Selector, count_rules
 from jaxlogic.nn.estimator import Estimate, EstimatorConfig
 from jaxlogic.nn.weights import Weights, assemble
-from jaxlogic.runtime.blocks import block_rows, map_steps
+from jaxlogic.runtime.blocks import block_rows, map_steps, take
 from jaxlogic.runtime.meshes import make_mesh
 
 CHUNK_ROWS = 16_384
@@ -78,7 +78,10 @@ def make_search(fitted: Fitted, beam_width: int) -> Selector:
     """The search over a model's atoms."""
     length, limit = fitted.settings.max_length, fitted.tuning.max_candidates
     return Selector(
-        max_length=length, beam_width=beam_width, max_candidates=limit, openers=fitted.pool.openers
+        max_length=length,
+        beam_width=beam_width,
+        max_candidates=limit,
+        openers=fitted.pool.openers,
     )
 
 
@@ -194,12 +197,25 @@ class Predictor:
         z, beliefs = self.backbone.run(self.backbone.featurize(table, truth))
         return EncodedRows(truth, z, beliefs)
 
+    @functools.cached_property
+    def second_opinion(self) -> Selector | None:
+        """The search, if it is asked where the generator's rule costs more than `tuning.dear_cost`."""
+        is_asked = self.selector.generator and self.fitted.tuning.dear_cost is not None
+        return make_search(self.fitted, 1) if is_asked else None
+
+    def _propose(self, rows: EncodedRows) -> np.ndarray:
+        rules, costs = self.selector.choose(self.context, self.generator, rows)
+        if self.second_opinion and len(
+            dear := np.flatnonzero(costs > np.float32(self.fitted.tuning.dear_cost))
+        ):
+            others, their_costs = self.second_opinion.choose(self.context, {}, take(rows, dear))
+            rules = rules.copy()
+            rules[dear] = np.where((their_costs < costs[dear])[:, None], others, rules[dear])
+        return rules
+
     def choose(self, chunks: Iterable[EncodedRows]) -> Choices:
         """Picks each row's rule."""
-        picked = [
-            (self.selector.choose(self.context, self.generator, rows)[0], rows.beliefs, rows.truth)
-            for rows in chunks
-        ]
+        picked = [(self._propose(rows), rows.beliefs, rows.truth) for rows in chunks]
         proposed, beliefs, truth = map(np.concatenate, zip(*picked, strict=True))
         rules, given = self.settle(proposed)
         return Choices(rules, given, beliefs, truth)

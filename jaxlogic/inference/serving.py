@@ -3,7 +3,6 @@
 The predictor compiles the same steps one by one, so that it can count each distinct rule once.
 """
 
-import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -55,8 +54,20 @@ def _choose(
     truth = jnp.packbits(jnp.pad(holds, [(0, 0), (0, spare)]), axis=1, bitorder="little")
     encoded = truth, *predictor.backbone.serve(arrays.backbone, truth, others)
     steps = EncodedRows._make(a.reshape(-1, selector.step_rows, a.shape[1]) for a in encoded)
-    choose = functools.partial(choose_block, selector, arrays.context, arrays.generator)
-    return sort_rule(jax.lax.map(choose, steps)[0].reshape(len(truth), -1))
+
+    def choose(rows: EncodedRows) -> Array:
+        rules, costs = choose_block(selector, arrays.context, arrays.generator, rows)
+        if (search := predictor.second_opinion) is None:
+            return rules
+        is_dear = costs > np.float32(predictor.fitted.tuning.dear_cost)
+        others, their_costs = jax.lax.cond(
+            is_dear.any(),
+            lambda: choose_block(search, arrays.context, {}, rows),
+            lambda: (rules, costs),
+        )
+        return jnp.where((is_dear & (their_costs < costs))[:, None], others, rules)
+
+    return sort_rule(jax.lax.map(choose, steps).reshape(len(truth), -1))
 
 
 def _stated(predictor: Predictor, arrays: _Arrays, rules: Array, counts: Array) -> Array:

@@ -37,6 +37,7 @@ _FORMAT_1_SETTINGS = {
     "backbone": {"ramps": 0, "trees": 0},
     "prior.smoothing": "even",
     "intervals": "student",
+    "generator.searched_share": 0,
 }
 
 
@@ -212,6 +213,7 @@ def describe(fitted: Fitted) -> Saved:
             "pseudo_rows": tuning.pseudo_rows,
             "max_candidates": tuning.max_candidates,
             "copies": tuning.copies,
+            "dear_cost": tuning.dear_cost,
             "class_weights": fitted.target.class_weights,
         },
         "schema": _describe_schema(fitted.pool.schema),
@@ -284,6 +286,7 @@ def rebuild(saved: Saved, given: Iterable[Any]) -> Fitted:
             pseudo_rows=tuning["pseudo_rows"],
             max_candidates=tuning["max_candidates"],
             copies=tuning.get("copies", 1.0),
+            dear_cost=tuning.get("dear_cost"),
         ),
         index=RowIndex(
             atom_bits=rows["atom_bits"],

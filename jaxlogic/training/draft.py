@@ -10,7 +10,7 @@ import numpy as np
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import CUSTOM
 from jaxlogic.atoms.discovery import find_min_support
-from jaxlogic.atoms.inspection import inspect_atoms
+from jaxlogic.atoms.inspection import direction_notes, inspect_atoms
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.backbones import building, external
 from jaxlogic.backbones.neural import NeuralBackbone
@@ -116,6 +116,16 @@ class Draft:
             self, predictor=self.indexed()[0].with_networks(generator, estimator)
         )
 
+    def _dear_cost(self) -> float | None:
+        """The cost above which the generator's rules are for the share of rows that may be searched."""
+        (predictor, encoded), own = self.indexed(), self.settings.generator
+        if not (own.searched_share and own.prune):
+            return None
+        _, costs = predictor.selector.choose(
+            predictor.context, predictor.generator, take(encoded, slice(-512, None))
+        )
+        return float(np.quantile(costs, 1 - own.searched_share))
+
     def finished(self) -> Fitted:
         """The model as it stands. Without a generator, it chooses its rules by search."""
         fitted = self.indexed()[0].fitted
@@ -128,7 +138,9 @@ class Draft:
         if fitted.settings.max_rules:
             return condense(fitted)
         if fitted.generator:
-            return fitted
+            return dataclasses.replace(
+                fitted, tuning=dataclasses.replace(fitted.tuning, dear_cost=self._dear_cost())
+            )
         return dataclasses.replace(
             fitted, settings=dataclasses.replace(fitted.settings, selector="search")
         )
@@ -215,6 +227,8 @@ def new_draft(
         others = LabelledRows(truth, reader.featurize(table, truth), targets)
     support, prior = find_min_support(data, settings), settings.prior
     warn_all(inspect_atoms(pool, data.sampled, rows.truth[sample], data.targets[sample], support))
+    outcome = f"the chance of {data.target.classes[-1]!r}" if data.target.classes else "the target"
+    warn_all(direction_notes(pool, rows.truth[sample], data.targets[sample], outcome))
     holding = np.quantile(np.bitwise_count(rows.truth[sample]).sum(axis=1), 0.99)
     return Draft(
         settings=settings,

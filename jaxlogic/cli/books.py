@@ -1,0 +1,106 @@
+"""The `jaxlogic` commands for a closed book of rules."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import jaxlogic
+from jaxlogic.cli import display, findings, inputs
+from jaxlogic.cli.options import AsJson, Data, DataOrHeldOut, Model, NewModel, Target
+
+
+def book(
+    model: Model,
+    out: Annotated[Path | None, Option(help="A .csv, .parquet or .jsonl file.")] = None,
+) -> None:
+    """Print a model's whole book or list."""
+    from jaxlogic.data.writers import write_table
+    from jaxlogic.explain.book_tables import book_of
+    from jaxlogic.models.base import predictor_of
+
+    loaded = jaxlogic.load(model)
+    book_of(predictor_of(loaded), "This command")
+    inputs.check_outputs([out], model, loaded, None)
+    if out:
+        write_table(out, loaded.book_)
+        display.say(f"Wrote {out}", aside=True)
+    else:
+        display.book(loaded)
+
+
+def condense(
+    model: Model,
+    max_rules: Annotated[
+        int, Option(help="The most rules, the empty one included.", show_default=False)
+    ],
+    out: NewModel,
+    data: DataOrHeldOut = None,
+    as_list: Annotated[bool, Option("--list", help="Make a list, which needs no network.")] = False,
+    plot: Annotated[
+        Path | None, Option(help="A .png, .svg or .pdf of accuracy against size.")
+    ] = None,
+    target: Target = None,
+    *,
+    file: dict[str, Any],
+) -> None:
+    """Make a closed book or a list of a model's rules, without training, and show what that costs."""
+    from jaxlogic import analysis
+
+    loaded = jaxlogic.load(model)
+    inputs.check_outputs([plot], model, loaded, data)
+    inputs.check_new_model(out, model)
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise jaxlogic.InputError(f"Cannot draw {plot}. Name a .png, .svg or .pdf file.")
+    rows = (
+        inputs.read_rows(loaded, data, file, target, True)
+        if plot
+        else inputs.rows_if_any(loaded, data, file, target)
+    )
+    condensed = loaded.condense(max_rules, selector="list" if as_list else None)
+    condensed.save(out)
+    display.book(condensed, most=10)
+    if rows and rows.y is not None:
+        display.metrics(condensed.evaluate(rows.X, rows.y))
+        if plot:
+            analysis.plot_book_sizes(condensed, rows.X, rows.y).savefig(plot)
+    display.say(f"Saved to {out}", aside=True)
+
+
+def recount(
+    model: Model,
+    data: Data,
+    out: NewModel,
+    target: Target = None,
+    as_json: AsJson = False,
+    *,
+    file: dict[str, Any],
+) -> None:
+    """Take a book's records from new rows, keep its rules and ids, and show what moved."""
+    from jaxlogic.data.writers import json_rows
+
+    loaded = jaxlogic.load(model)
+    inputs.check_new_model(out, model)
+    X, y, _ = inputs.read_rows(loaded, data, file, target, True)
+    recounted = loaded.recount(X, y)
+    recounted.save(out)
+    (display.as_json if as_json else findings.moved)(json_rows(recounted.moved_))
+    display.say(f"Saved to {out}", aside=True)
+
+
+def stability(
+    data: Data,
+    models: Annotated[list[Path], Argument(help="Two or more saved models.")],
+    as_json: AsJson = False,
+    *,
+    file: dict[str, Any],
+) -> None:
+    """Measure how far several fits give the same rows the same decisions and reasons."""
+    from jaxlogic import analysis
+
+    loaded = [jaxlogic.load(folder) for folder in models]
+    found = analysis.stability(loaded, inputs.open_source(data, file).inputs(loaded[0]))
+    if as_json:
+        display.as_json(found)
+    else:
+        display.table(f"Stability of {len(loaded)} models", ["", "mean over pairs"], found.items())
