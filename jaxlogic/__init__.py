@@ -5,6 +5,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from jaxlogic.io.pickles import ReleaseModules
+from jaxlogic.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from jaxlogic.atoms.custom import Connective, CustomAtom
@@ -15,7 +16,6 @@ if TYPE_CHECKING:
     from jaxlogic.models.loading import load
     from jaxlogic.models.regressor import RuleRegressor
 
-__version__ = "0.1.0"
 __all__ = [
     "Connective",
     "CustomAtom",

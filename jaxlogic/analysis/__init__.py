@@ -3,6 +3,7 @@
 from jaxlogic.analysis.auditing import Audit, audit
 from jaxlogic.analysis.clustering import clusters
 from jaxlogic.analysis.comparison import Comparison, compare
+from jaxlogic.analysis.erasure import faithfulness
 from jaxlogic.analysis.exports import export_rules, export_table
 from jaxlogic.analysis.function_export import export_function, function_inputs
 from jaxlogic.analysis.plots import plot_atoms, plot_book_sizes, plot_calibration, plot_clusters
@@ -20,6 +21,7 @@ __all__ = [
     "export_rules",
     "export_scorer",
     "export_table",
+    "faithfulness",
     "function_inputs",
     "plot_atoms",
     "plot_book_sizes",

@@ -176,6 +176,7 @@ def _measure(name: str, unit: str, make: Callable[[], Job], bandwidth: float) ->
         return _line(
             name, unit, note=f"cannot run: {str(error).strip().partition(chr(10))[0][:200]}"
         )
+    assert plan is not None
     ends = plan.argument_size_in_bytes + plan.output_size_in_bytes
     return _line(
         name,

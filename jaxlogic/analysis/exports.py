@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxlogic import __version__
 from jaxlogic.analysis.recount import typed_frame
 from jaxlogic.analysis.sql import DIALECTS, SqlWriter, identifier, spaced_words, words_column
 from jaxlogic.data.atomic import replacing_file
@@ -25,6 +24,7 @@ from jaxlogic.inference.book import rule_key
 from jaxlogic.inference.predictor import CHUNK_ROWS
 from jaxlogic.inference.selectors import EncodedRows
 from jaxlogic.models.base import Folder, RuleModel, predictions_of, predictor_of, table_of
+from jaxlogic.version import __version__
 
 RULE_FORMATS = (".json", ".sql", ".csv", ".tsv", ".parquet")
 TABLE_FORMATS = (".sqlite", ".db", ".parquet")

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from jaxlogic.atoms.atom import WORD_OPS
+from jaxlogic.atoms.atom import TEXT_OPS
 from jaxlogic.data.table import Name
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.inference.held_out import count_under, mean
@@ -67,7 +67,7 @@ def proxies(
         atom, top = pool.atoms[at], ((inside - elsewhere)[at] * np.sqrt(sizes)).argmax()
         if own is None or all(leaf.column != own for leaf in atom.leaves()):
             figures = strength[at].round(9), used.get(atom, 0.0), names[top]
-            source = atom if atom.column is None or atom.op in WORD_OPS else atom.column
+            source = atom if atom.column is None or atom.op in TEXT_OPS else atom.column
             lines.append([str(atom), *figures, inside[at, top], elsewhere[at, top], str(source)])
     found = pd.DataFrame(lines, columns=[*_PROXY_FIELDS, "source"])
     found = found.sort_values(["strength", "used"], ascending=False, kind="stable")

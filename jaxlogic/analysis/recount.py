@@ -60,7 +60,7 @@ class Recount:
             return np.asarray(self._code[atom.value].holds(self._given))
         if atom.terms:
             return self._compound(atom)
-        if atom.op in ops.WORD_OPS:
+        if atom.op in ops.TEXT_OPS:
             return self._texts[atom.column].holds(atom)
         values = self._frame[atom.column]
         if atom.op in (ops.MISSING, ops.PRESENT):
@@ -92,7 +92,7 @@ class Recount:
             return np.asarray(self._code[atom.op].holds(*terms))
         holds = ~terms[0]
         for leaf in atom.leaves():
-            if leaf.op in ops.WORD_OPS:
+            if leaf.op in ops.TEXT_OPS:
                 holds &= self._texts[leaf.column].worded
             elif leaf.op not in (ops.CUSTOM, ops.MISSING, ops.PRESENT):
                 holds &= self._known(leaf)
@@ -126,6 +126,16 @@ class _Texts:
         return marks
 
     def holds(self, word: Atom) -> np.ndarray:
+        if word.op in ops.GROUP_OPS:
+            members = sum(
+                (self.holds(Atom(ops.CONTAINS, word.column, phrase)) for phrase in word.words),
+                np.zeros(len(self.worded), int),
+            )
+            return (
+                members >= word.value
+                if word.op == ops.AT_LEAST
+                else self.worded & (members <= word.value)
+            )
         once = word.op != ops.TWICE
         found = self._marks(row for row, first, last in self._ends(word) if once or last > first)
         return ~found & self.worded if word.op == ops.LACKS else found

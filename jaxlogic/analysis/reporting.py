@@ -11,7 +11,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogic import __version__
 from jaxlogic.analysis.clustering import find_clusters
 from jaxlogic.analysis.comparison import compare_predictions, unsteered
 from jaxlogic.analysis.plots import calibration_figure
@@ -24,6 +23,7 @@ from jaxlogic.explain.explanations import card
 from jaxlogic.explain.metrics import beside_backbone
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.models.base import Folder, RuleModel
+from jaxlogic.version import __version__
 
 MOST_ROWS, MOST_RULES, MOST_ATOMS, MOST_CARDS = 100_000, 1000, 15, 12
 

@@ -30,9 +30,16 @@ def words_column(name: object) -> str:
     return f"{name}:words"
 
 
+def _spaced(text: str) -> str:
+    return f" {' '.join(tokenise(text))} ".replace("\0", "\ufffd")
+
+
 def spaced_words(text: str) -> str | None:
-    """A text's tokens, each between spaces, as SQL can search them; None without any word."""
-    return f" {' '.join(tokenise(text))} ".replace("\0", "\ufffd") if has_words(text) else None
+    """A text's tokens, each between spaces, as SQL can search them; None without any.
+
+    A text of signs alone starts with a hyphen, as no test for an absence holds of it.
+    """
+    return ("" if has_words(text) else "-") + _spaced(text) if tokenise(text) else None
 
 
 @dataclass(frozen=True)
@@ -71,13 +78,11 @@ class SqlWriter:
     def _atom(self, atom: Atom) -> str:
         if atom.op == ops.BEFORE:
             early, late = atom.terms
-            return self._follows(early, late, len(spaced_words(early.value) or "") - 1)
+            return self._follows(early, late, len(_spaced(early.value)) - 1)
         if atom.op == ops.NOT:
             # SQL's NOT (a AND b) can be true where a is null. Ours never is.
             tested = (leaf for leaf in atom.leaves() if leaf.op not in (ops.MISSING, ops.PRESENT))
-            known = dict.fromkeys(
-                self._excepting(leaf) or f"{self._name(leaf)} IS NOT NULL" for leaf in tested
-            )
+            known = dict.fromkeys(map(self._known, tested))
             return "(" + " AND ".join([f"NOT ({self._atom(atom.terms[0])})", *known]) + ")"
         if atom.terms:
             return (
@@ -87,8 +92,23 @@ class SqlWriter:
             )
         if atom.op == ops.TWICE:
             return self._follows(atom, atom, 1)
-        if atom.op in ops.WORD_OPS:
-            return f"{self._place(atom, self._name(atom))} {'=' if atom.op == ops.LACKS else '>'} 0"
+        if atom.op == ops.CONTAINS:
+            return f"{self._place(atom.value, self._name(atom))} > 0"
+        if atom.op == ops.LACKS:
+            return f"({self._place(atom.value, self._name(atom))} = 0 AND {self._known(atom)})"
+        if atom.op in ops.GROUP_OPS:
+            members = (
+                " + ".join(
+                    f"CAST({self._place(word, self._name(atom))} > 0 AS INTEGER)"
+                    for word in atom.words
+                )
+                or "0"
+            )
+            return (
+                f"{members} >= {atom.value}"
+                if atom.op == ops.AT_LEAST
+                else f"({members} <= {atom.value} AND {self._known(atom)})"
+            )
         if atom.op in (ops.MISSING, ops.PRESENT):
             return f"{self._name(atom)} IS {'NOT ' * (atom.op == ops.PRESENT)}NULL"
         if atom.op in (ops.IN, ops.NOT_IN):
@@ -98,6 +118,12 @@ class SqlWriter:
         left, right = self._sides(self._column(atom), atom)
         test = f"{left} {atom.op.replace('!=', '<>')} {right}"
         return f"({test} AND {self._excepting(atom)})" if atom.excepted else test
+
+    def _known(self, atom: Atom) -> str:
+        """That a simple atom has a value to read."""
+        if atom.op in ops.TEXT_OPS:
+            return f"substr({self._name(atom)}, 1, 1) = ' '"
+        return self._excepting(atom) or f"{self._name(atom)} IS NOT NULL"
 
     def _column(self, atom: Atom) -> Column:
         return next(column for column in self.schema.columns if column.name == atom.column)
@@ -133,19 +159,21 @@ class SqlWriter:
 
     def _name(self, atom: Atom) -> str:
         return self.column_name(
-            words_column(atom.column) if atom.op in ops.WORD_OPS else atom.column
+            words_column(atom.column) if atom.op in ops.TEXT_OPS else atom.column
         )
 
-    def _place(self, word: Atom, within: str) -> str:
+    def _place(self, phrase: str, within: str) -> str:
         return (
             f"{'strpos' if self.dialect == 'postgresql' else 'instr'}({within}, "
-            f"{self.literal(spaced_words(word.value))})"
+            f"{self.literal(_spaced(phrase))})"
         )
 
     def _follows(self, early: Atom, late: Atom, gap: int) -> str:
         name = self._name(early)
-        first = self._place(early, name)
-        return f"({first} > 0 AND {self._place(late, f'substr({name}, {first} + {gap})')} > 0)"
+        first = self._place(early.value, name)
+        return (
+            f"({first} > 0 AND {self._place(late.value, f'substr({name}, {first} + {gap})')} > 0)"
+        )
 
     def _sides(self, column: Column, atom: Atom) -> tuple[str, str]:
         name, value = self._name(atom), atom.value

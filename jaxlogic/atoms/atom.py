@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +11,8 @@ from jaxlogic.errors import printable
 
 MISSING, PRESENT = "is missing", "is not missing"
 CONTAINS, LACKS, TWICE = WORD_OPS = "contains", "lacks", "contains twice"
+AT_LEAST, AT_MOST = GROUP_OPS = "contains at least", "contains at most"
+TEXT_OPS = WORD_OPS + GROUP_OPS
 IN, NOT_IN = "in", "not in"
 HOUR, WEEKDAY, DAY, MONTH = "hour in", "weekday in", "day in", "month in"
 # The repeating parts of a date, each with its numbers in order, and their names.
@@ -38,6 +40,8 @@ class Atom:
         terms: A compound's parts.
         excepted: The special codes that a threshold never holds on. In records this is `except`.
         bound: For a set of ordered categories, the comparison that it prints as.
+        name: Of a word group.
+        words: Its words and phrases. `value` is a number of distinct ones.
     """
 
     op: str
@@ -46,6 +50,8 @@ class Atom:
     terms: tuple["Atom", ...] = ()
     excepted: tuple[int | float, ...] = ()
     bound: tuple[str, Any] | None = None
+    name: str | None = None
+    words: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         if self.op == CUSTOM:
@@ -57,6 +63,8 @@ class Atom:
             return f"{self.op} {term}" if term.terms else f"{self.op} ({term})"
         if self.terms:
             return "(" + f" {self.op} ".join(map(str, self.terms)) + ")"
+        if self.op in GROUP_OPS:
+            return group_text(self)
         if self.op == TWICE:
             return f"{_show(self.column)} contains {quoted(self.value)} at least twice"
         if self.op in WORD_OPS:
@@ -69,6 +77,11 @@ class Atom:
             return f"{_show(self.column)} {self.op} {_set(self.value)}"
         op, value = self.bound or (self.op, self.value)
         return f"{_show(self.column)} {op} {_show(value)}{_exceptions(self)}"
+
+    @property
+    def phrases(self) -> tuple[str, ...]:
+        """The words and phrases that a test of a text looks for."""
+        return (self.value,) if self.op in WORD_OPS else self.words
 
     def leaves(self) -> Iterator["Atom"]:
         """The simple atoms that this one is made of."""
@@ -88,6 +101,14 @@ class Atom:
         if self.terms:
             return {"op": self.op, "terms": [term.to_record() for term in self.terms]}
         value = list(self.value) if isinstance(self.value, tuple) else self.value
+        if self.op in GROUP_OPS:
+            return {
+                "column": self.column,
+                "op": self.op,
+                "value": value,
+                "name": self.name,
+                "words": list(self.words),
+            }
         more = {"except": self.excepted, "bound": self.bound}
         return {"column": self.column, "op": self.op, "value": value} | {
             k: list(v) for k, v in more.items() if v
@@ -104,6 +125,8 @@ class Atom:
             terms=tuple(map(cls.from_record, record.get("terms", ()))),
             excepted=tuple(record.get("except", ())),
             bound=tuple(record.get("bound", ())) or None,
+            name=record.get("name"),
+            words=tuple(record.get("words", ())),
         )
 
 
@@ -118,6 +141,23 @@ def quoted(text: str) -> str:
 def _show(value: Any) -> str:
     text = str(value)
     return quoted(text) if _NEEDS_QUOTES.search(text) or not text.isprintable() else text
+
+
+def group_text(atom: Atom, members: Sequence[str] = ()) -> str:
+    """A word group's atom, with any of its members that one text has.
+
+    >>> group_text(Atom(AT_LEAST, "review", 2, name="PRAISE"), ["friendly", "delicious"])
+    '2+ of PRAISE (friendly, delicious) in review'
+    """
+    amount = (
+        f"{atom.value}+"
+        if atom.op == AT_LEAST
+        else f"at most {atom.value}"
+        if atom.value
+        else "none"
+    )
+    shown = f" ({printable(', '.join(members))})" if members else ""
+    return f"{amount} of {_show(atom.name)}{shown} in {_show(atom.column)}"
 
 
 def _set(values: Iterable[Any]) -> str:

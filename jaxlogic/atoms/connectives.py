@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogic.atoms.atom import AND, BEFORE, FIXED, MISSING, NOT, OR, PRESENT, WORD_OPS, Atom
+from jaxlogic.atoms.atom import AND, BEFORE, FIXED, MISSING, NOT, OR, PRESENT, TEXT_OPS, Atom
 from jaxlogic.data.table import Name, Table
 from jaxlogic.data.tokens import find_spans, has_words, tokenise
 
@@ -42,7 +42,7 @@ class Joiner:
         if leaf.column is None or leaf.op in (MISSING, PRESENT):
             return np.ones(len(self._table), bool)
         cells = self._table.columns[leaf.column]
-        if leaf.op not in WORD_OPS:
+        if leaf.op not in TEXT_OPS:
             return ~cells.missing & ~cells.among(leaf.excepted)
         if leaf.column not in self._worded:
             self._worded[leaf.column] = np.fromiter(map(has_words, cells.values), bool)

@@ -11,15 +11,17 @@ from jaxlogic.atoms.atom import AND, CUSTOM, FIXED, Atom
 from jaxlogic.atoms.connectives import ARITIES
 from jaxlogic.atoms.custom import Connective, CustomAtom
 from jaxlogic.atoms.gain import as_columns
+from jaxlogic.atoms.negation import negation_words
 from jaxlogic.atoms.parsing import parse_rule
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.atoms.scouting import isolated_rows
 from jaxlogic.atoms.table_atoms import TableAtoms, coded_columns
+from jaxlogic.atoms.word_groups import own_group_atoms, read_groups
 from jaxlogic.atoms.words import find_words
 from jaxlogic.config import Settings, make_settings
 from jaxlogic.data.corpus import InMemory
 from jaxlogic.data.frames import as_frame, text_names
-from jaxlogic.data.schema import left_out_notes
+from jaxlogic.data.schema import Schema, left_out_notes
 from jaxlogic.data.table import Name
 from jaxlogic.data.targets import Task, as_targets, learn_target
 from jaxlogic.data.tokens import tokenise
@@ -88,6 +90,11 @@ def find_min_support(data: TrainingSet, settings: Settings) -> int:
     return settings.min_support
 
 
+def cited_negations(schema: Schema, settings: Settings) -> frozenset[str]:
+    """The negations that a model minds when it cites a word."""
+    return negation_words(settings.text.negations) if schema.texts else frozenset()
+
+
 def discover_atoms(data: TrainingSet, settings: Settings, code: Mapping[str, Any]) -> AtomPool:
     """Finds atoms on the sample, and adds the user's own. Validation targets guide nothing."""
     schema, table, min_support = data.schema, data.sampled, find_min_support(data, settings)
@@ -100,8 +107,10 @@ def discover_atoms(data: TrainingSet, settings: Settings, code: Mapping[str, Any
     given = [
         Atom(CUSTOM, value=name) for name, item in code.items() if isinstance(item, CustomAtom)
     ]
-    given += [atom for text in own.extra for atom in parse_rule(text, schema, code)]
-    given += [Atom(FIXED, terms=parse_rule(text, schema, code)) for text in own.rules]
+    groups = read_groups(settings.text.word_groups)
+    given += own_group_atoms(schema.texts, groups)
+    given += [atom for text in own.extra for atom in parse_rule(text, schema, code, groups)]
+    given += [Atom(FIXED, terms=parse_rule(text, schema, code, groups)) for text in own.rules]
     atoms, openers = given, []
     if own.discover:
         search = TableAtoms(data, own, min_support)
@@ -118,4 +127,6 @@ def discover_atoms(data: TrainingSet, settings: Settings, code: Mapping[str, Any
             )
     pool = AtomPool.of(atoms, schema, code)
     places = (tuple(pool.places.get(atom, 0) for atom in (*pair, *pair)[:2]) for pair in openers)
-    return dataclasses.replace(pool, openers=tuple(places), bands=own.bands)
+    return dataclasses.replace(
+        pool, openers=tuple(places), bands=own.bands, negations=cited_negations(schema, settings)
+    )

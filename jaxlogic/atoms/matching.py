@@ -9,7 +9,7 @@ from jaxlogic.atoms.atom import CUSTOM, WORD_OPS, Atom
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.data.spelling import fold
 from jaxlogic.data.table import Name
-from jaxlogic.data.tokens import has_words, join, tokenise
+from jaxlogic.data.tokens import join, tokenise
 from jaxlogic.errors import unknown_name
 
 
@@ -22,7 +22,7 @@ class Meaning(NamedTuple):
 
 
 def interpret(name: object, pool: AtomPool) -> Meaning:
-    """Reads a name as a column, else as an atom's text, else as a word or phrase.
+    """Reads a name as a column, else as an atom's text or a word group's name, else as a word or phrase.
 
     In double quotes it is always a word.
     """
@@ -39,12 +39,14 @@ def interpret(name: object, pool: AtomPool) -> Meaning:
         for column in schema.names
         for op in ("<", ">", "=", "!=", "is ", "in {", "not in {", *WORD_OPS)
     )
-    if not schema.texts or not has_words(text) or tested:
+    if (marks := pool.where(lambda atom: atom.name == text)).any():
+        return Meaning("atom", text, marks)
+    if not schema.texts or not tokenise(text) or tested:
         known = [*map(str, schema.names), *map(str, pool.atoms[1:])]
         raise unknown_name("column or atom", text, known)
-    tokens = tokenise(text.strip('"'))
+    tokens = tokenise(text.strip('"') or text)
     phrase = f" {' '.join(tokens)} "
-    marks = pool.where(lambda a: a.op in WORD_OPS and phrase in f" {' '.join(tokenise(a.value))} ")
+    marks = pool.where(lambda a: any(phrase in f" {' '.join(tokenise(own))} " for own in a.phrases))
     return Meaning("word", join(tokens), marks)
 
 

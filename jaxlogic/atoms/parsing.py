@@ -10,6 +10,8 @@ import pandas as pd
 
 from jaxlogic.atoms.atom import (
     AND,
+    AT_LEAST,
+    AT_MOST,
     BEFORE,
     CONTAINS,
     CUSTOM,
@@ -30,9 +32,10 @@ from jaxlogic.atoms.proposals import ordered_atom
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.spelling import LOOSE_TRUTHS
 from jaxlogic.data.table import Column
-from jaxlogic.data.tokens import has_words, join, tokenise
+from jaxlogic.data.tokens import join, tokenise
 from jaxlogic.errors import InputError, listing, unknown_name
 
+Groups = Mapping[str, tuple[str, ...]]
 _QUOTED = r'"(?:[^"\\]|\\.)*"'
 _OPS = {
     "number": (">=", "<", "=", "!="),
@@ -45,9 +48,11 @@ _ANY_OP = rf"[<>!=]=?|\b(?:{CONTAINS}|{LACKS}|{MISSING}|{PRESENT})\b|\b(?:{NOT_I
 _BAND_START = r"-?\d[\w.:+-]*(?= *<=)"
 
 
-def parse_rule(text: str, schema: Schema, code: Mapping[str, Any]) -> tuple[Atom, ...]:
+def parse_rule(
+    text: str, schema: Schema, code: Mapping[str, Any], groups: Groups | None = None
+) -> tuple[Atom, ...]:
     """The atoms of a rule that is written as rules are printed."""
-    parser = _Parser(text, schema, code)
+    parser = _Parser(text, schema, code, groups or {})
     try:
         rule = parser.chain()
         if parser.rest:
@@ -58,7 +63,8 @@ def parse_rule(text: str, schema: Schema, code: Mapping[str, Any]) -> tuple[Atom
 
 
 class _Parser:
-    def __init__(self, text: str, schema: Schema, code: Mapping[str, Any]) -> None:
+    def __init__(self, text: str, schema: Schema, code: Mapping[str, Any], groups: Groups) -> None:
+        self.groups = groups
         self.rest = text.strip()
         self.bands: set[Atom] = set()
         self.columns = {str(column.name): column for column in schema.columns}
@@ -104,11 +110,13 @@ class _Parser:
             return Atom(CUSTOM, value=name)
         if name := self.take_name(self.columns, _ANY_OP):
             return self.test(self.columns[name])
+        if amount := self.take(r"(\d+\+|none|at most \d+) of\b"):
+            return self.group(amount)
         if low := self.take(_BAND_START):
             return self.band(low)
-        for op in CYCLES:
-            if self.take(rf"{op.removesuffix(' in')}\("):
-                return self.cycle(op)
+        for part in CYCLES:
+            if self.take(rf"{part.removesuffix(' in')}\("):
+                return self.cycle(part)
         if op := self.take(self.unary):
             return Atom(op, terms=(self.term(),))
         if self.take(r"\("):
@@ -126,6 +134,22 @@ class _Parser:
         if name not in self.columns or not quoted:
             raise unknown_name("test or column", name, [*self.columns, *self.own])
         return self.columns[name]
+
+    def group(self, amount: str) -> Atom:
+        quoted = self.take(_QUOTED)
+        name = json.loads(quoted) if quoted else self.take_name(self.groups, r"in\b") or ""
+        if name not in self.groups or not self.take(r"in\b"):
+            raise InputError(
+                "Name one of your word groups and its column, as in '2+ of PRAISE in text'. The "
+                f"groups are: {listing(self.groups)}."
+            )
+        column, number = self.column(rf"$|\)|{self.binary}"), int(re.sub(r"\D", "", amount) or 0)
+        op = AT_LEAST if "+" in amount else AT_MOST
+        if column.kind != "text" or (op == AT_LEAST and not number):
+            raise InputError(
+                "A word group tests a text column, for 1+ words or more, or for at most some."
+            )
+        return Atom(op, column.name, number, name=name, words=self.groups[name])
 
     def band(self, low: str) -> Atom:
         self.take("<=")
@@ -203,7 +227,7 @@ def _value(written: str, column: Column) -> Any:
             )
         if column.kind == "boolean":
             return LOOSE_TRUTHS[written.lower()]
-        if column.kind == "text" and has_words(written):
+        if column.kind == "text" and tokenise(written):
             return join(tokenise(written))
     except (InvalidOperation, ValueError, KeyError):
         pass

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxlogic.atoms import bits
-from jaxlogic.atoms.atom import CUSTOM, FIXED, NULL, WORD_OPS, Atom, rule_text
+from jaxlogic.atoms.atom import CUSTOM, FIXED, NULL, TEXT_OPS, Atom, rule_text
 from jaxlogic.atoms.comparisons import Comparer
 from jaxlogic.atoms.connectives import Joiner
 from jaxlogic.atoms.directions import direction_of
@@ -32,6 +32,7 @@ class AtomPool:
         code: The user's own atoms and connectives, by name.
         openers: Pairs of atoms that say little until another is added. The search also starts from these.
         bands: Whether two thresholds on one column print as one.
+        negations: The words that keep those after them from being cited.
     """
 
     atoms: tuple[Atom, ...]
@@ -39,6 +40,7 @@ class AtomPool:
     code: Mapping[str, Any]
     openers: tuple[tuple[int, ...], ...] = ()
     bands: bool = False
+    negations: frozenset[str] = frozenset()
 
     @classmethod
     def of(cls, atoms: Iterable[Atom], schema: Schema, code: Mapping[str, Any]) -> "AtomPool":
@@ -119,7 +121,7 @@ class AtomPool:
     def tabular(self) -> np.ndarray:
         """Marks the simple atoms that are not words."""
         return self.per_atom(
-            [a != NULL and not a.terms and a.op not in WORD_OPS for a in self.atoms]
+            [a != NULL and not a.terms and a.op not in TEXT_OPS for a in self.atoms]
         )
 
     @cached_property
@@ -128,7 +130,7 @@ class AtomPool:
         groups = defaultdict(list)
         for index, atom in enumerate(self.atoms):
             if atom.column is not None:
-                groups[atom.column, atom.op in WORD_OPS].append(index)
+                groups[atom.column, atom.op in TEXT_OPS].append(index)
         return [
             (name, np.array(at), (WordMatcher if words else Comparer)(self.rule(at)))
             for (name, words), at in groups.items()
@@ -146,20 +148,28 @@ class AtomPool:
         indices, truths = map(np.concatenate, zip(*parts, strict=True))
         return truths[np.argsort(indices)]
 
-    def evaluate(self, table: Table) -> np.ndarray:
-        """The packed truth of every atom on every row, as `[rows, width / 8]` bytes."""
+    def evaluate(self, table: Table, citable: bool = False) -> np.ndarray:
+        """The packed truth of every atom on every row, as `[rows, width / 8]` bytes.
+
+        If only what is `citable` is wanted, an atom also fails where it rests on a negated word.
+        """
         packed = np.empty((len(table), self.width // 8), np.uint8)
         step = bits.chunk_rows(self.width)
         for start in range(0, len(table), step):
             chunk = table.take(slice(start, start + step))
-            packed[start : start + step] = bits.pack_columns(self._truth(chunk))
+            packed[start : start + step] = bits.pack_columns(
+                self._truth(chunk, self.negations if citable else frozenset())
+            )
         return packed
 
-    def _truth(self, table: Table) -> np.ndarray:
+    def _truth(self, table: Table, negations: frozenset[str]) -> np.ndarray:
         truth = np.zeros((self.width, len(table)), bool)
         truth[0] = True
         for name, indices, evaluate in self._evaluators:
-            truth[indices] = evaluate(table.columns[name])
+            cells = table.columns[name]
+            truth[indices] = (
+                evaluate(cells, negations) if isinstance(evaluate, WordMatcher) else evaluate(cells)
+            )
         if not self._derived:
             return truth
         join = Joiner(table, self._derived, self.code)
@@ -169,4 +179,5 @@ class AtomPool:
                 if atom.op == CUSTOM
                 else join(atom, [truth[self.places[term]] for term in atom.terms])
             )
-        return truth
+        # Under NOT, a word that was left out would make a false compound true.
+        return truth & self._truth(table, frozenset()) if negations else truth

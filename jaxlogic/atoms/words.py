@@ -1,58 +1,108 @@
 """The atoms of text columns: finding and evaluating them."""
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
-from jaxlogic.atoms.atom import CONTAINS, LACKS, TWICE, Atom
+from jaxlogic.atoms.atom import AT_LEAST, AT_MOST, CONTAINS, LACKS, TWICE, Atom
+from jaxlogic.atoms.negation import negated, negation_words, plain_occurrences
 from jaxlogic.atoms.stopwords import STOP_WORDS
 from jaxlogic.config import TextSettings
 from jaxlogic.data.table import Cells, Name
 from jaxlogic.data.token_streams import Phrase, PhraseFinder, TokenStream, texts_with
-from jaxlogic.data.tokens import find_spans, is_unspaced, join, tokenise
+from jaxlogic.data.tokens import is_unspaced, join, tokenise
 
+# The shares of the target's variance from which a stop word or a sign, or a pair with one, gets an atom.
+_DECISIVE_TOKEN, _DECISIVE_PAIR = 0.05, 0.03
 # What is left of `&amp;` or `&#39;` in scraped text is no word.
 _ENTITY = re.compile(r"\b(amp|quot|apos|lt|gt|nbsp|(?<=#)\d+);")
 
 
 class WordMatcher:
-    """Evaluates one column's word atoms."""
+    """Evaluates one column's word atoms and word groups."""
 
     def __init__(self, atoms: Sequence[Atom]) -> None:
-        phrases = [tuple(tokenise(atom.value)) for atom in atoms]
-        distinct = {phrase: at for at, phrase in enumerate(dict.fromkeys(phrases))}
-        self._finder, self._phrases = (
-            PhraseFinder(list(distinct)),
-            np.array([*map(distinct.get, phrases)]),
+        members = [[tuple(tokenise(phrase)) for phrase in atom.phrases] for atom in atoms]
+        phrases = {phrase: at for at, phrase in enumerate(dict.fromkeys(itertools.chain(*members)))}
+        self._finder = PhraseFinder(list(phrases))
+        # Each atom counts its phrases that occur: of the first half once, and of the second twice.
+        pairs = [
+            (phrases[phrase] + len(phrases) * (atom.op == TWICE), at)
+            for at, atom in enumerate(atoms)
+            for phrase in members[at]
+        ]
+        places = tuple(np.array(pairs, int).reshape(-1, 2).T)
+        self._members = sparse.csr_array(
+            (np.ones(len(pairs), np.int32), places), (2 * len(phrases), len(atoms))
         )
-        self._fewest = np.array([1 + (atom.op == TWICE) for atom in atoms])
-        self._lacks = [at for at, atom in enumerate(atoms) if atom.op == LACKS]
+        needed = {AT_LEAST: 0, AT_MOST: 1}
+        self._fewest = np.array(
+            [atom.value + needed[atom.op] if atom.op in needed else 1 for atom in atoms]
+        )
+        self._absent = np.array([atom.op in (LACKS, AT_MOST) for atom in atoms])
 
-    def __call__(self, cells: Cells) -> np.ndarray:
-        """The truth `[atoms, rows]`. Nothing holds of a text without words, not even `lacks`."""
+    def _enough(
+        self, stream: TokenStream, starts: np.ndarray, phrases: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The atom and the row, wherever these occurrences reach an atom's number."""
+        times = stream.tally(starts, phrases, self._members.shape[0] // 2)
+        found = (sparse.hstack([times > 0, times > 1], format="csr") @ self._members).tocoo()
+        enough = found.data >= self._fewest[found.col]
+        return found.col[enough], found.row[enough]
+
+    def __call__(self, cells: Cells, negations: frozenset[str] = frozenset()) -> np.ndarray:
+        """The truth `[atoms, rows]`. No absence holds of a text without words.
+
+        With `negations`, an atom also fails where it would need a word that is negated.
+        """
         stream = TokenStream.of(cells.values)
-        times = self._finder.counts(stream)[:, self._phrases].tocoo()
-        truth = np.zeros((len(self._phrases), stream.texts), bool)
-        truth[times.col, times.row] = times.data >= self._fewest[times.col]
-        if self._lacks:
-            truth[self._lacks] = ~truth[self._lacks] & stream.worded()
+        starts, phrases = self._finder.find(stream)
+        truth = np.zeros((len(self._absent), stream.texts), bool)
+        plain = ~negated(stream, negations)[starts] if negations else slice(None)
+        truth[self._enough(stream, starts[plain], phrases[plain])] = True
+        if self._absent.any():
+            atoms, rows = self._enough(stream, starts, phrases)
+            truth[self._absent] = stream.worded()
+            truth[atoms[self._absent[atoms]], rows[self._absent[atoms]]] = False
         return truth
 
 
-def word_spans(atoms: Iterable[Atom], texts: dict[Name, str]) -> list[dict[str, Any]]:
+def word_spans(
+    atoms: Iterable[Atom], texts: Mapping[Name, str], negations: frozenset[str] = frozenset()
+) -> list[dict[str, Any]]:
     """Where a rule's words stand in one row's texts: `text[start:end]` is each occurrence."""
     spans = []
-    leaves = [leaf for atom in atoms for leaf in atom.leaves() if leaf.op in (CONTAINS, TWICE)]
+    leaves = [
+        leaf for atom in atoms for leaf in atom.leaves() if leaf.op in (CONTAINS, TWICE, AT_LEAST)
+    ]
     for column, text in texts.items():
-        values = list(dict.fromkeys(leaf.value for leaf in leaves if leaf.column == column))
-        found = find_spans(text, [tokenise(value) for value in values]) if values else ()
+        own = [leaf for leaf in leaves if leaf.column == column]
+        values = list(dict.fromkeys(phrase for leaf in own for phrase in leaf.phrases))
+        found = (
+            plain_occurrences(text, [tokenise(value) for value in values], negations)
+            if values
+            else ()
+        )
         spans += [
             {"column": column, "value": values[at], "start": a, "end": b} for at, a, b in found
         ]
     return spans
+
+
+def _decisive(counts: sparse.csr_array, values: np.ndarray, share: float) -> np.ndarray:
+    """Marks the things whose presence explains this share of some output's variance, beyond chance."""
+    holds, rows = (counts > 0).astype(np.float32), len(values)
+    scaled, having = (
+        (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-12),
+        holds.sum(axis=0),
+    )
+    explained = np.square(holds.T @ scaled).max(axis=1) / np.maximum(having * (rows - having), 1)
+    return explained > max(share, 16 / rows)
 
 
 def _commonest(counts: Mapping[Any, int], fewest: int, most: int) -> list[Any]:
@@ -91,7 +141,22 @@ def find_words(
     common = stream.are_words & [
         min_support <= n and entities[token] <= 0.8 * n for token, n in once.items()
     ]
-    neighbours, pair_counts = stream.pair_counts(common)
+    frequent = np.array([texts >= min_support for texts in once.values()])
+    decides = (
+        frequent
+        & _decisive(counts[labelled], values[labelled], _DECISIVE_TOKEN)
+        & settings.decisive_tokens
+    )
+    neighbours, pair_counts = stream.pair_counts(common | decides)
+    decisive_pairs = neighbours[
+        _decisive(pair_counts[labelled], values[labelled], _DECISIVE_PAIR)
+    ].tolist()
+    spared: set[Phrase] = set()
+    if (
+        settings.stop_words == "auto" and settings.decisive_tokens
+    ):  # A list of the user's own is final.
+        stop -= {tokens[at] for at in np.flatnonzero(decides)}
+        spared = {(tokens[first], tokens[second]) for first, second in decisive_pairs}
     pairs = {
         (tokens[first], tokens[second]): texts
         for (first, second), texts in zip(
@@ -102,24 +167,55 @@ def find_words(
 
     # Without spaces, a pair of characters is the nearest thing to a word.
     units = {
-        tokens[at]: once[tokens[at]] for at in np.flatnonzero(common) if tokens[at] not in stop
+        tokens[at]: once[tokens[at]]
+        for at in np.flatnonzero(common | decides)
+        if tokens[at] not in stop
     }
     units |= {join(p): n for p, n in pairs.items() if is_unspaced(p[0]) and is_unspaced(p[1])}
-    words = [w for w in _commonest(units, min_support, settings.max_words) if w not in given]
+    words = [
+        w
+        for w in _commonest(units, min_support, settings.max_words)
+        if w not in stop and (settings.stop_words == "auto" or w not in given)
+    ]
     repeated = _commonest({w: twice.get(w, 0) for w in words}, min_support, settings.max_repeats)
-    spaced = {p: n for p, n in pairs.items() if join(p) not in units and stop.isdisjoint(p)}
+    spaced = {
+        p: n
+        for p, n in pairs.items()
+        if join(p) not in units and (stop.isdisjoint(p) or p in spared)
+    }
     phrases = _commonest(spaced, min_support, 4 * settings.max_phrases)
     if phrases:
         news = _added_information(phrases, stream, labelled, values[labelled])
         best = np.sort(np.argsort(-news, kind="stable")[: settings.max_phrases])
         # A phrase must differ from its words by two standard errors, or it is a pair by chance.
         phrases = [phrases[at] for at in best if news[at] > 4 * values.var(axis=0).sum()]
+    if settings.max_phrases:
+        phrases += _negated_phrases(
+            stream,
+            negation_words(settings.negations),
+            set(words),
+            min_support,
+            settings.max_phrases // 4,
+        )
     return [
         *(Atom(CONTAINS, name, word) for word in words),
         *(Atom(CONTAINS, name, join(phrase)) for phrase in phrases),
         *(Atom(TWICE, name, word) for word in repeated),
         *(Atom(LACKS, name, word) for word in (words[: settings.max_lacks])),
     ]
+
+
+def _negated_phrases(
+    stream: TokenStream, negations: frozenset[str], words: set[str], fewest: int, most: int
+) -> list[Phrase]:
+    """The commonest stretches from a negation to a word that it bears on, such as "not very good"."""
+    marks, tokens = negated(stream, negations), stream.vocabulary
+    found: Counter[Phrase] = Counter()
+    for end in np.flatnonzero(marks).tolist():
+        start = next(at for at in range(end, -1, -1) if not marks[at])
+        if tokens[stream.numbers[end]] in words:
+            found[tuple(tokens[number] for number in stream.numbers[start : end + 1])] += 1
+    return _commonest(found, fewest, most)
 
 
 def _added_information(

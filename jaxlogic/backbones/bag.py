@@ -32,6 +32,7 @@ class BagFeaturizer:
         slots: The most terms read of one text.
         width: The size of the vector.
         dropout: The share of terms hidden in training.
+        outputs: Those of the linear model beside the network; 0 for none.
     """
 
     columns: tuple[Name, ...]
@@ -39,10 +40,11 @@ class BagFeaturizer:
     slots: int
     width: int
     dropout: float
+    outputs: int = 0
 
     @classmethod
     def fit(
-        cls, columns: tuple[Name, ...], table: Table, settings: TextSettings
+        cls, columns: tuple[Name, ...], table: Table, settings: TextSettings, outputs: int
     ) -> tuple["BagFeaturizer", Weights]:
         """The featurizer of these training texts, and the rarity of each of its terms."""
         stream = _stream(table, columns)
@@ -61,18 +63,23 @@ class BagFeaturizer:
         vocabulary = sorted((term for _, term in common), key=lambda term: " " in term)
         slots = min(bucket(int(np.quantile(sizes, 0.99)) + 8, 16), MAX_SLOTS)
         featurizer = cls(
-            columns, tuple(vocabulary), slots, settings.bag_width, settings.bag_dropout
+            columns, tuple(vocabulary), slots, settings.bag_width, settings.bag_dropout, outputs
         )
         rarity = np.zeros(featurizer.config.terms, np.float32)
         rarity[1 : len(vocabulary) + 1] = [
             1 + np.log(len(sizes) / counts[term]) for term in vocabulary
         ]
-        return featurizer, {"rarity": rarity}
+        return featurizer, {"rarity": rarity} | (
+            {"slopes": np.zeros((len(rarity), outputs), np.float32)} if outputs else {}
+        )
 
     @property
     def config(self) -> BagConfig:
         return BagConfig(
-            terms=bucket(len(self.vocabulary) + 1, 256), width=self.width, dropout=self.dropout
+            terms=bucket(len(self.vocabulary) + 1, 256),
+            width=self.width,
+            dropout=self.dropout,
+            outputs=self.outputs,
         )
 
     @cached_property

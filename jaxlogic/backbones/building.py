@@ -7,11 +7,12 @@ import numpy as np
 
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.pool import AtomPool
-from jaxlogic.backbones import trees
+from jaxlogic.backbones import linear, trees
 from jaxlogic.backbones.bag import BagFeaturizer
 from jaxlogic.backbones.columns import ColumnFeaturizer
 from jaxlogic.backbones.encoder import FrozenFeaturizer, Tokeniser, TunedFeaturizer
 from jaxlogic.backbones.external import check_model, is_model
+from jaxlogic.backbones.heads import kept_head
 from jaxlogic.backbones.neural import Featurizer, NeuralBackbone
 from jaxlogic.backbones.own_network import CustomBackbone, CustomFeaturizer
 from jaxlogic.backbones.protocol import Inputs
@@ -30,7 +31,9 @@ from jaxlogic.runtime.programs import on_cpu
 Part = tuple[Featurizer, Weights]
 
 
-def _pretrained(encoder: PretrainedEncoder, columns: tuple[Name, ...], settings: Settings) -> Part:
+def _pretrained(
+    encoder: PretrainedEncoder, columns: tuple[Name, ...], settings: Settings, has_head: bool
+) -> Part:
     text, own, config = settings.text, settings.backbone, encoder.config
     limit = min(text.max_tokens, config.positions - config.first_position)
     if limit <= 2 * len(columns):
@@ -38,11 +41,18 @@ def _pretrained(encoder: PretrainedEncoder, columns: tuple[Name, ...], settings:
             f"{limit} tokens cannot hold {len(columns)} text columns. Raise text.max_tokens."
         )
     tokeniser = Tokeniser(columns, encoder.tokenizer_json, limit)
-    if text.fine_tune is False or (text.fine_tune == "auto" and on_cpu()):
+    if text.fine_tune is False or (text.fine_tune == "auto" and (on_cpu() or has_head)):
         head = VectorConfig(inputs=config.layer.width, width=own.width, dropout=own.dropout)
+        weights: Weights = {}
+        if has_head:
+            head = VectorConfig(inputs=head.inputs, width=head.inputs, dropout=0.0, depth=0)
+            weights = {
+                "centre": np.zeros(head.inputs, np.float32),
+                "stretch": np.ones(head.inputs, np.float32),
+            }
         return FrozenFeaturizer(
             tokeniser, config, encoder.weights, text.prediction_precision, head
-        ), {}
+        ), weights
     usual = "float32" if on_cpu() else "bfloat16"
     tuned = TunedConfig(
         encoder=config,
@@ -53,15 +63,21 @@ def _pretrained(encoder: PretrainedEncoder, columns: tuple[Name, ...], settings:
 
 
 def _text_parts(
-    data: TrainingSet, settings: Settings, encoder: PretrainedEncoder | None
+    data: TrainingSet, settings: Settings, encoder: PretrainedEncoder | None, has_head: bool
 ) -> list[Part]:
     """One pretrained encoder for all text columns, or else a bag of words for each."""
     columns = data.schema.texts
     if encoder:
-        return [_pretrained(encoder, columns, settings)]
+        return [_pretrained(encoder, columns, settings, has_head)]
+    is_blended = (
+        settings.text.bag_linear
+        and settings.generator.objective == "cost"
+        and data.target.outputs <= linear.MOST_CLASSES
+    )
+    outputs = data.target.outputs if is_blended else 0
     # A word may mean the same in all columns, or not, as under "pros" and "cons": read both ways.
     groups = [(column,) for column in columns] + ([columns] if len(columns) > 1 else [])
-    return [BagFeaturizer.fit(group, data.sampled, settings.text) for group in groups]
+    return [BagFeaturizer.fit(group, data.sampled, settings.text, outputs) for group in groups]
 
 
 def split_backbone(given: Any) -> tuple[Any, Any]:
@@ -98,12 +114,15 @@ def checked_backbone(given: Any, data: TrainingSet, settings: Settings) -> Any:
 
 
 def _parts_without_atoms(
-    data: TrainingSet, settings: Settings, given: CustomBackbone | PretrainedEncoder | None
+    data: TrainingSet,
+    settings: Settings,
+    given: CustomBackbone | PretrainedEncoder | None,
+    has_head: bool,
 ) -> list[Part]:
     """The user's own network, or the parts that read the texts and the raw columns."""
     if isinstance(given, CustomBackbone):
         return [CustomFeaturizer.fit(given, data.sampled, settings.random_state)]
-    parts, schema = _text_parts(data, settings, given), data.schema
+    parts, schema = _text_parts(data, settings, given, has_head), data.schema
     if settings.backbone.reads == "columns" and len(schema.texts) < len(schema.columns):
         parts.append((ColumnFeaturizer.fit(schema, data.sampled, settings.backbone), {}))
     return parts
@@ -137,8 +156,9 @@ def new_backbone(
     given: CustomBackbone | PretrainedEncoder | None,
 ) -> NeuralBackbone:
     """A part for each kind of input, under a head that starts at the base rate."""
+    head = kept_head(given, data.target) if isinstance(given, PretrainedEncoder) else {}
     parts, is_custom = (
-        _parts_without_atoms(data, settings, given),
+        _parts_without_atoms(data, settings, given, bool(head)),
         isinstance(given, CustomBackbone),
     )
     if not parts or (settings.backbone.reads == "atoms" and pool.tabular.any() and not is_custom):
@@ -153,6 +173,12 @@ def new_backbone(
     if data.target.classes:
         counts = np.bincount(data.targets, minlength=data.target.outputs)
         known["head/bias"] = np.log((counts + 1) / counts.sum()).astype(np.float32)
+    if head:  # Any other part starts without a say.
+        others = sum(featurizer.config.width for featurizer, _ in parts[1:])
+        known |= {
+            "head/kernel": np.pad(head["kernel"], [(0, others), (0, 0)]),
+            "head/bias": head["bias"],
+        }
     return NeuralBackbone(tuple(featurizer for featurizer, _ in parts), data.target.outputs, known)
 
 
@@ -160,7 +186,7 @@ def standardised(backbone: NeuralBackbone, sample: Inputs) -> NeuralBackbone:
     """Centres the truths, and standardises a frozen encoder's vectors, on these inputs."""
     weights: Weights = {}
     for at, featurizer in enumerate(backbone.featurizers):
-        if isinstance(featurizer, FrozenFeaturizer):
+        if isinstance(featurizer, FrozenFeaturizer) and featurizer.config.depth:
             weights |= prefixed(f"parts/{at}", standardiser(sample[at]))
         elif isinstance(featurizer, TruthFeaturizer):
             chunks = np.array_split(sample[at], 1 + sample[at].size * 8 // bits.CHUNK_CELLS)

@@ -1,9 +1,12 @@
 """Pretrained text backbones: the encoder fine-tuned, or frozen with its vectors computed once."""
 
 import functools
+import hashlib
+import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
+import cachetools
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +20,12 @@ from jaxlogic.nn.token_ids import TokenPacker
 from jaxlogic.nn.transformer import BertConfig
 from jaxlogic.nn.weights import Weights, assemble
 from jaxlogic.runtime.blocks import block_rows, map_steps, take
+
+# Frozen encoders' vectors of recent texts, up to so many bytes, so that several fits encode them once.
+_VECTORS = cachetools.LRUCache[bytes, np.ndarray](
+    1 << 28, getsizeof=lambda vector: vector.nbytes + 300
+)
+_TURN = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -111,6 +120,25 @@ class FrozenFeaturizer:
     def _on_device(self) -> Weights:
         return jax.device_put(self.weights)
 
+    @functools.cached_property
+    def _identity(self) -> bytes:
+        digest = hashlib.sha256(repr((self.encoder, self.precision)).encode())
+        for name in sorted(self.weights):
+            digest.update(np.ascontiguousarray(self.weights[name]).data)
+        return digest.digest()
+
     def __call__(self, table: Table, truth: np.ndarray) -> np.ndarray:
-        static, ids = (self.encoder, self.precision), self.tokeniser(table)
-        return map_by_length(encode, static, (self._on_device,), (ids,))
+        ids, vectors = self.tokeniser(table), np.empty((len(table), self.config.inputs), np.float32)
+        keys = [hashlib.sha256(self._identity + line.tobytes()).digest() for line in ids]
+        with _TURN:
+            known = {key: _VECTORS[key] for key in keys if key in _VECTORS}
+        if new := {key: at for at, key in enumerate(keys) if key not in known}:
+            found = map_by_length(
+                encode, (self.encoder, self.precision), (self._on_device,), (ids[[*new.values()]],)
+            )
+            known |= {key: vector.copy() for key, vector in zip(new, found, strict=True)}
+            with _TURN:
+                _VECTORS.update((key, known[key]) for key in new)
+        for vector, key in zip(vectors, keys, strict=True):
+            vector[:] = known[key]
+        return vectors

@@ -15,7 +15,7 @@ from jaxlogic.backbones.truths import TruthFeaturizer
 from jaxlogic.data.table import Table
 from jaxlogic.nn.backbone_network import BackboneConfig, PartConfig
 from jaxlogic.nn.layers import to_belief
-from jaxlogic.nn.weights import Weights, assemble, prefixed
+from jaxlogic.nn.weights import Weights, assemble
 from jaxlogic.runtime.blocks import block_rows, map_steps
 from jaxlogic.runtime.programs import on_cpu
 
@@ -63,6 +63,21 @@ class NeuralBackbone:
         return all(isinstance(featurizer, TruthFeaturizer) for featurizer in self.featurizers)
 
     @property
+    def linear_bags(self) -> list[int]:
+        """The parts that are bags of words with a linear model beside them."""
+        return [
+            at
+            for at in range(len(self.featurizers))
+            if f"parts/{at}/slopes" in self.weights and f"parts/{at}/rarity" in self.weights
+        ]
+
+    @property
+    def is_given(self) -> bool:
+        """Whether it is the user's own classifier, which is explained as it is."""
+        first, *others = self.featurizers
+        return isinstance(first, FrozenFeaturizer) and not first.config.depth and not others
+
+    @property
     def fine_tunes(self) -> bool:
         """Whether the first part is an encoder that learns, and so reads padded token ids."""
         return isinstance(self.featurizers[0], TunedFeaturizer)
@@ -75,14 +90,14 @@ class NeuralBackbone:
         """The backbone with some of its weights replaced."""
         return dataclasses.replace(self, weights=self.weights | changed)
 
-    def blended(self, factor: float, forest: Weights) -> Self:
-        """The backbone whose network's logits are `factor` times as large, with any trees added."""
+    def blended(self, factor: float, companion: Weights) -> Self:
+        """The backbone whose network's logits are `factor` times as large, with trees or a linear model added."""
         head = {
             name: np.float32(factor) * self.weights[name]
             for name in ("head/kernel", "head/bias", f"parts/{len(self.featurizers) - 1}/signs")
             if name in self.weights
         }
-        return self.with_weights(head | prefixed("forest", forest))
+        return self.with_weights(head | companion)
 
     def featurize(self, table: Table, truth: np.ndarray) -> Inputs:
         return tuple(featurizer(table, truth) for featurizer in self.featurizers)

@@ -40,7 +40,7 @@ def train(
     ] = None,
     preset: Annotated[str | None, Option(help="default, or paper for SELOR as published.")] = None,
     backbone: Annotated[
-        str | None, Option(help="A BERT or RoBERTa model for the text: hub name or folder.")
+        str | None, Option(help="A BERT, DistilBERT or RoBERTa model: hub name or folder.")
     ] = None,
     drop: Annotated[list[str] | None, Option(help="A column to leave out. Repeatable.")] = None,
     category: Annotated[
@@ -61,6 +61,9 @@ def train(
     ] = None,
     falling: Annotated[
         list[str] | None, Option(help="One with which it only falls. Both are repeatable.")
+    ] = None,
+    word_group: Annotated[
+        list[str] | None, Option(help="A list of your own, as 'NAME: word, a phrase'. Repeatable.")
     ] = None,
     holdout: Annotated[
         float | None, Option(help="The share of rows kept for testing.", show_default="0.2")
@@ -92,6 +95,7 @@ def train(
         "selector": selector,
         "prior.rising": rising,
         "prior.falling": falling,
+        "text.word_groups": word_group,
         "data.holdout": holdout,
         "data.test": test,
         "data.file": file,

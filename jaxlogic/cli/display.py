@@ -126,6 +126,19 @@ def book(model: "RuleModel", most: int | None = None) -> None:
         say(f"\n{rule}")
     if most and len(rules) > most:
         say(f"\n... and {len(rules) - most:,} more. `jaxlogic book` prints them all.")
+    word_groups(
+        {atom.name or "": atom.words for rule in rules[:most] for atom in rule.atoms if atom.words}
+    )
+
+
+def word_groups(groups: Mapping[str, Sequence[str]]) -> None:
+    """Prints each word group in full."""
+    if groups:
+        table(
+            "Word groups",
+            ["name", "members"],
+            ((name, ", ".join(words)) for name, words in groups.items()),
+        )
 
 
 def outcome(result: "Run") -> None:
@@ -142,4 +155,5 @@ def outcome(result: "Run") -> None:
         book(result.model, most=10)
     else:
         common_rules(result.explanations)
+        word_groups(result.model.word_groups_)
     say(f"\nSaved to {result.folder}")

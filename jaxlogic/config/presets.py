@@ -26,7 +26,15 @@ PRESETS: dict[str, dict[str, Any]] = {
             "patience": 10,
             "final_epochs": 0,
         },
-        "text": {**_PAPER_SCHEDULE, "max_phrases": 0, "max_repeats": 0, "fine_tune": True},
+        "text": {
+            **_PAPER_SCHEDULE,
+            "max_phrases": 0,
+            "max_repeats": 0,
+            "groups": 0,
+            "negations": (),
+            "decisive_tokens": False,
+            "fine_tune": True,
+        },
         "estimator": {
             **_PAPER_SCHEDULE,
             "kind": "transformer",

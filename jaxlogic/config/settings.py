@@ -74,9 +74,15 @@ class TextSettings:
     max_repeats: Whole = 200
     max_lacks: Whole = 0
     stop_words: Auto | tuple[str, ...] = "auto"
+    decisive_tokens: bool = True
+    negations: Auto | tuple[str, ...] = "auto"
+    groups: Annotated[int, Range(0, 8)] = 3
+    group_size: Annotated[int, Range(4, 60)] = 60
+    word_groups: tuple[str, ...] = ()
     bag_width: Count = 8
     bag_dropout: Share = 0.5
     bag_weight_decay: Weight = 5.0
+    bag_linear: bool = True
     max_tokens: Annotated[int, Range(8)] = 128
     fine_tune: bool | Auto = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
@@ -180,7 +186,7 @@ class Settings:
 
     @property
     def split_seed(self) -> int:
-        """The seed of the validation rows, and so of the cuts. Those of a book are always the same."""
+        """The seed of the validation rows, cuts, trees and batches, which a book keeps the same."""
         return 0 if self.max_rules else self.random_state
 
 

@@ -2,7 +2,10 @@
 
 import contextlib
 import os
+import shutil
 import sys
+from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,24 @@ import pandas as pd
 from jaxlogic.errors import InputError, listing, unknown_name
 
 PREFIX = "tfds:"
+
+
+@contextlib.contextmanager
+def _plain_files() -> Iterator[None]:
+    """Has TFDS copy and unpack with Python's own files. For nothing else does it import TensorFlow."""
+    from tensorflow_datasets.core.download import downloader, extractor
+
+    stand_in = SimpleNamespace(
+        io=SimpleNamespace(gfile=SimpleNamespace(GFile=open, copy=shutil.copyfile)),
+        compat=SimpleNamespace(as_text=os.fsdecode),
+        errors=SimpleNamespace(UnimplementedError=FileNotFoundError),  # What a web address gives.
+    )
+    before = downloader.tf, extractor.tf
+    downloader.tf = extractor.tf = stand_in
+    try:
+        yield
+    finally:
+        downloader.tf, extractor.tf = before
 
 
 def _builder(name: str) -> Any:
@@ -33,12 +54,12 @@ def _builder(name: str) -> Any:
         builder = tfds.builder(name, data_dir=folder)
         if not builder.is_prepared():
             builder = tfds.builder(name, data_dir=folder, file_format="array_record")
-            with contextlib.redirect_stdout(sys.stderr):
+            with contextlib.redirect_stdout(sys.stderr), _plain_files():
                 builder.download_and_prepare()
     except Exception as error:  # TFDS and its builders raise errors of many kinds.
         raise InputError(
             f"TFDS could not provide {name!r} ({str(error).strip().splitlines()[0]}). Check the "
-            "name and TFDS_DATA_DIR. Datasets that unpack archives need TensorFlow once: "
+            "name, the connection and TFDS_DATA_DIR. A dataset that needs TensorFlow needs it once: "
             f"`tfds build {name} --file_format=array_record`."
         ) from None
     return builder

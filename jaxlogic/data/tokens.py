@@ -63,6 +63,11 @@ def join(tokens: Sequence[str]) -> str:
 
 def find_spans(text: str, phrases: Sequence[Sequence[str]]) -> Iterator[tuple[int, int, int]]:
     """Each occurrence of each phrase of tokens: its number, start and end in `text` as given."""
+    return (place[:3] for place in find_places(text, phrases))
+
+
+def find_places(text: str, phrases: Sequence[Sequence[str]]) -> Iterator[tuple[int, int, int, int]]:
+    """`find_spans`, with the position of each occurrence's first token."""
     pattern: Any = _ASCII_TOKEN if text.isascii() else _TOKEN
     matches = list(pattern.finditer(text))
     tokens = [_normal(match[0]) for match in matches]
@@ -70,7 +75,7 @@ def find_spans(text: str, phrases: Sequence[Sequence[str]]) -> Iterator[tuple[in
     for at, token in enumerate(tokens):
         for number, phrase in enumerate(phrases if token in firsts else ()):
             if tokens[at : at + len(phrase)] == list(phrase):
-                yield number, matches[at].start(), matches[at + len(phrase) - 1].end()
+                yield number, matches[at].start(), matches[at + len(phrase) - 1].end(), at
 
 
 def delete_phrases(text: str, phrases: Sequence[Sequence[str]]) -> str:

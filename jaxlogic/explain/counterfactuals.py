@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from jaxlogic.atoms import bits
-from jaxlogic.atoms.atom import CYCLES, HOUR, LACKS, Atom, quoted
+from jaxlogic.atoms.atom import AT_MOST, CYCLES, HOUR, LACKS, Atom, quoted
 from jaxlogic.atoms.comparisons import date_part
 from jaxlogic.atoms.cuts import as_number, date_text
 from jaxlogic.atoms.directions import BOTH_WAYS
@@ -48,7 +48,11 @@ class Change:
     result: CountedRule
 
     def __str__(self) -> str:
-        if self.atom.op.startswith(("contains", LACKS)):
+        if self.atom.op == AT_MOST:
+            done = f"with {', '.join(map(quoted, self.atom.words[: self.atom.value + 1]))}"
+        elif self.atom.words:
+            done = printable(f"without the words of {self.atom.name}")
+        elif self.atom.op.startswith(("contains", LACKS)):
             done = f"{'with' if self.atom.op == LACKS else 'without'} {quoted(self.atom.value)}"
         else:
             done = printable(f"with {self.column} = {self.value}")
@@ -106,8 +110,11 @@ def _date_edits(moment: np.datetime64, leaves: list[Atom], zoned: bool) -> list[
 
 
 def _text_edits(text: str, leaves: list[Atom]) -> list[str]:
+    """For each test, the text with the words that it lacks, or without those that it has."""
     return [
-        f"{text} {leaf.value}" if leaf.op == LACKS else delete_phrases(text, [tokenise(leaf.value)])
+        " ".join([text, *leaf.phrases[: 1 + leaf.value if leaf.words else 1]])
+        if leaf.op in (LACKS, AT_MOST)
+        else delete_phrases(text, [*map(tokenise, leaf.phrases)])
         for leaf in leaves
     ]
 

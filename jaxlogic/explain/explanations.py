@@ -1,13 +1,13 @@
 """Explanations: a rule with its record, for one row and for many."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, overload
 
 import numpy as np
 import pandas as pd
 
-from jaxlogic.atoms.atom import Atom
+from jaxlogic.atoms.atom import AT_LEAST, Atom, group_text
 from jaxlogic.atoms.words import word_spans
 from jaxlogic.data.table import Name
 from jaxlogic.errors import printable
@@ -38,8 +38,31 @@ class Explanation(CountedRule):
     _asked: tuple[str, ...] = field(default=(), compare=False)
     _texts: Mapping[Name, str] = field(default_factory=dict, compare=False)
 
+    def _members(self, group: Atom) -> list[str]:
+        """The members of a word group that this row's text has."""
+        if group.op == AT_LEAST:
+            spans = self.spans or []
+        else:
+            spans = word_spans([replace(group, op=AT_LEAST)], self._texts)
+        return list(
+            dict.fromkeys(
+                s["value"]
+                for s in spans
+                if s["column"] == group.column and s["value"] in group.words
+            )
+        )
+
     def _lines(self) -> list[tuple[str, str]]:
         lines = super()._lines()
+        if any(atom.words for atom in self.atoms):
+            atoms = [
+                group_text(atom, self._members(atom)) if atom.words else str(atom)
+                for atom in self.atoms
+            ]
+            lines = [
+                (heading, " AND ".join(atoms) if heading == "IF" else text)
+                for heading, text in lines
+            ]
         if self.mixture:
             stated = (
                 figure(self.prediction)
@@ -126,6 +149,7 @@ class Explanations(Sequence[Explanation]):
     """One `Explanation` for each row. Rows with the same rule share its storage."""
 
     _labels: pd.Index | None = None  # The input's own index.
+    _negations: frozenset[str] = frozenset()
 
     def __init__(
         self,
@@ -135,9 +159,11 @@ class Explanations(Sequence[Explanation]):
         texts: Mapping[Name, np.ndarray],
         extras: Mapping[str, Sequence[Any]],
         labels: pd.Index | None = None,
+        negations: frozenset[str] = frozenset(),
     ) -> None:
         self._rules, self._given, self._rows = rules, given, rows
         self._texts, self._extras, self._labels = texts, extras, labels
+        self._negations = negations
 
     def __len__(self) -> int:
         return len(self._given)
@@ -151,9 +177,11 @@ class Explanations(Sequence[Explanation]):
         extras: dict[str, Any] = {name: column[at] for name, column in self._extras.items()}
         if isinstance(at, slice):
             labels = None if self._labels is None else self._labels[at]
-            return Explanations(self._rules, self._given[at], self._rows[at], texts, extras, labels)
+            return Explanations(
+                self._rules, self._given[at], self._rows[at], texts, extras, labels, self._negations
+            )
         rule = self._rules[self._given[at]]
-        spans = word_spans(rule.atoms, texts) if texts else None  # type: ignore[arg-type]
+        spans = word_spans(rule.atoms, texts, self._negations) if texts else None  # type: ignore[arg-type]
         fields = vars(rule) | extras | {"_texts": texts}
         return Explanation(**fields, row=int(self._rows[at]), spans=spans, _asked=tuple(extras))
 

@@ -41,7 +41,7 @@ class _Outcomes:
         columns["sufficiency"] = _optional(sufficiency)
         if book := self.predictor.book:
             columns["rule_id"] = [book.by_rule.get(rule_key(rule)) for rule in rules]
-            columns["reached"] = (rules >= pool.width).any(axis=1).tolist()
+            columns["reached"] = (rules.max(axis=1) >= pool.width).tolist()
         if self.estimated:
             columns["estimated_support"] = self.predictor.estimate(rules)[1].tolist()
         flags = zip((sufficiency < WEAK_SUFFICIENCY).tolist(), unsure.tolist(), strict=True)

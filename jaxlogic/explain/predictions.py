@@ -63,10 +63,10 @@ class Predictions:
 
     @cached_property
     def truth(self) -> np.ndarray:
-        """The rows' packed truths, as they are given: no ban applies to them."""
+        """The rows' packed truths, as they are given: no ban or negation applies to them."""
         truth = (
             self.fitted.pool.evaluate(self.table)
-            if self.fitted.steering.bans
+            if self.fitted.steering.bans or self.fitted.pool.negations
             else self.choices.truth
         )
         return self.predictor.countable(truth)
@@ -163,9 +163,16 @@ class Predictions:
             raise InputError("Details describe a single rule. Pass details or top, not both.")
         else:
             records, given, extras = mix(self.outcomes, self.table, top).explained(self.outcomes)
+        negations = frozenset() if self.fitted.is_list else self.fitted.pool.negations
         texts = {name: self.table.columns[name].values for name in self.fitted.pool.schema.texts}
         return Explanations(
-            records, given, first_row + np.arange(len(given)), texts, extras, self.table.frame.index
+            records,
+            given,
+            first_row + np.arange(len(given)),
+            texts,
+            extras,
+            self.table.frame.index,
+            negations,
         )
 
     def atom_shares(self, rows: np.ndarray | slice = slice(None)) -> dict[Atom, float]:

@@ -65,8 +65,8 @@ class Advice:
             _SIDES.get(frozenset((a.bound or (a.op,))[0] for a in atoms), "other"),
             atoms[0],
         )
-        names = [str(first)] * (len(atoms) == 1) + [
-            first.value if first.op in WORD_OPS else first.column
+        names: list[Any] = [str(first)] * (len(atoms) == 1) + [
+            first.value if first.op in WORD_OPS else first.name or first.column
         ]
         phrase = next((self.phrases[name] for name in names if name in self.phrases), None)
         return phrase.get(side, phrase.get("other")) if isinstance(phrase, Mapping) else phrase

@@ -49,6 +49,12 @@ def preference_costs(pool: AtomPool, settings: Settings) -> np.ndarray:
     )
 
 
+def _book_toll(fitted: Fitted) -> float:
+    """A further cost of each atom in a book. The fewer the rows, the more of its gain is chance."""
+    is_book = fitted.settings.max_rules and fitted.settings.selector != "list"
+    return min(70 * fitted.tuning.copies / fitted.index.size, 0.01) if is_book else 0.0
+
+
 def make_context(fitted: Fitted, table: CountTable) -> SelectionContext:
     """Gathers what selectors need to count on this table, and puts it on the device."""
     pool, settings, steering, tuning = fitted.pool, fitted.settings, fitted.steering, fitted.tuning
@@ -62,7 +68,7 @@ def make_context(fitted: Fitted, table: CountTable) -> SelectionContext:
     put, own = jax.device_put, fitted.soft_prior
     priors = Priors(
         gamma=np.float32(prior.gamma),
-        length_cost=np.float32(prior.length_cost),
+        length_cost=np.float32(prior.length_cost + _book_toll(fitted)),
         support_bonus=np.float32(prior.support_bonus),
         pseudo_rows=np.float32(tuning.pseudo_rows),
         beta=np.float32(tuning.beta),
@@ -72,8 +78,8 @@ def make_context(fitted: Fitted, table: CountTable) -> SelectionContext:
         class_weights=put(np.array(class_weights, np.float32)) if class_weights else None,
         atom_costs=put(prior.idle_word_cost * fitted.relevance.idleness + costs),
         atom_sizes=put(sizes.astype(np.int32)),
-        base_rates=None if fitted.base_rates is None else fitted.base_rates.astype(np.float32),
-        atom_directions=pool.directions if pool.directions.any() else None,
+        base_rates=None if fitted.base_rates is None else put(fitted.base_rates.astype(np.float32)),
+        atom_directions=put(pool.directions) if pool.directions.any() else None,
         soft_prior=None if own is None else jax.tree_util.Partial(BoundPrior(own, pool)),
     )
     return SelectionContext(

@@ -36,7 +36,7 @@ class Choices(NamedTuple):
         rules: `[rules, length]`, the distinct rules.
         given: Each row's position among them.
         beliefs: Each row's belief.
-        truth: Each row's packed truths, after any ban.
+        truth: Each row's packed truths, after any ban, and without those that rest on negated words.
     """
 
     rules: np.ndarray
@@ -184,7 +184,10 @@ class Predictor:
         step = min(CHUNK_ROWS, 8 * bits.chunk_rows(pool.width))
         for start in range(0, max(len(table), 1), step):
             chunk = steering.clean(table.take(slice(start, start + step)), pool.schema)
-            truth, nothing = pool.evaluate(chunk), np.zeros((len(chunk), 0), np.float32)
+            truth, nothing = (
+                pool.evaluate(chunk, citable=not self.fitted.is_list),
+                np.zeros((len(chunk), 0), np.float32),
+            )
             yield self._encode(chunk, truth) if believe else EncodedRows(truth, nothing, nothing)
 
     def encode_stored(self) -> Iterator[EncodedRows]:

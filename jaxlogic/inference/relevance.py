@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.linear_model import Ridge
 
 from jaxlogic.atoms import bits
-from jaxlogic.atoms.atom import CONTAINS, LACKS, NOT, WORD_OPS, Atom
+from jaxlogic.atoms.atom import AT_LEAST, CONTAINS, LACKS, NOT, WORD_OPS, Atom
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.data.tokens import tokenise
 from jaxlogic.inference.index import Rows
@@ -50,12 +50,32 @@ def _vectors(means: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return ((vectors - centre) * stretch * (rows > 0)[:, None] / 2).astype(np.float32)
 
 
-def _word_effects(pool: AtomPool, sample: Rows, words: np.ndarray) -> np.ndarray:
+def _word_atoms(pool: AtomPool) -> np.ndarray:
+    return pool.per_atom(
+        [all(leaf.op in WORD_OPS for leaf in atom.leaves()) for atom in pool.atoms]
+    )
+
+
+def _group_idleness(pool: AtomPool, group: Atom, effects: np.ndarray) -> np.ndarray:
+    """For each output: nothing for words that argue for it, and most for a want of such words."""
+    members = [pool.places[Atom(CONTAINS, group.column, word)] for word in group.words]
+    lean = effects[members].sum(axis=0)
+    is_own = lean == lean.max()
+    if group.op == AT_LEAST:
+        return np.where(is_own, 0.0, GI[0])
+    return np.where(is_own & (len(lean) > 1), GI[1], GI[2] + GI[3] * group.value)
+
+
+GI = [0.5, 0.5, 0.05, 0.05, 0.25]
+
+
+def word_effects(pool: AtomPool, sample: Rows) -> np.ndarray:
     """How far each word atom moves each logit, by a ridge fit to the backbone's own logits.
 
     This stands in for deleting each word from each text, which would cost a pass of the backbone
     for every word.
     """
+    words = _word_atoms(pool)
     holds = bits.to_sparse(sample.truth & np.packbits(words, bitorder="little")).astype(np.float64)
     logits = sample.beliefs.astype(np.float64)
     if logits.shape[1] > 1:
@@ -85,16 +105,16 @@ def find_relevance(pool: AtomPool, sample: Rows, z: np.ndarray) -> Relevance:
     shift = np.abs(means - means[0]).sum(axis=1) * rows / (rows + 50)
     shift[[at for pair in pool.openers for at in pair]] = np.inf
     ranking = np.argsort(-shift, kind="stable").astype(np.int32)
-    words = pool.per_atom(
-        [all(leaf.op in WORD_OPS for leaf in atom.leaves()) for atom in pool.atoms]
-    )
+    words = _word_atoms(pool)
     idleness = np.zeros(means.shape, np.float32)
     if words.any():
-        effects = _word_effects(pool, sample, words)
+        effects = word_effects(pool, sample)
         strongest = np.abs(effects).max(axis=1, keepdims=True)
         scale = np.quantile(strongest[words], 0.9) + 1e-9
         # A strong word for another class is still a reason: it says why the belief is no firmer.
-        strength = strongest if effects.shape[1] == 1 else np.maximum(effects, strongest / 4)
+        strength = strongest if effects.shape[1] == 1 else np.maximum(effects, strongest * GI[4])
         idleness[words] = np.clip(1 - strength[words] / scale, 0, 1) ** 2
         idleness[words] += 1 / np.sqrt(np.maximum(rows[words, None], 1))
+        for at in (at for at, atom in enumerate(pool) if atom.words):
+            idleness[at] = _group_idleness(pool, pool[at], effects)
     return Relevance(ranking, idleness, _vectors(features, rows))

@@ -42,7 +42,7 @@ def served_inputs(predictor: Predictor, table: Table) -> tuple[np.ndarray, ...]:
     """The function's arguments: `[rows, atoms]` truths, and whatever else the backbone reads."""
     pool = predictor.fitted.pool
     table = predictor.fitted.steering.clean(table, pool.schema)
-    truth = pool.evaluate(table)
+    truth = pool.evaluate(table, citable=not predictor.fitted.is_list)
     return bits.unpack(truth)[:, : len(pool)], *predictor.backbone.served_inputs(table, truth)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxlogic.atoms.atom import CUSTOM, WORD_OPS, Atom
+from jaxlogic.atoms.atom import CUSTOM, GROUP_OPS, WORD_OPS, Atom
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Cells, Name, Table
@@ -53,7 +53,7 @@ class Steering:
                 # A word put between its halves would break any phrase.
                 first, *more = tokenise(atom.value)
                 return bool(more) or first in tokens or atom.column in self.columns
-            return atom.column in self.columns
+            return atom.column in self.columns or (atom.op in GROUP_OPS and not atom.words)
 
         return pool.where(changes) if self.bans else np.zeros(pool.width, bool)
 

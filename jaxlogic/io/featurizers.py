@@ -47,6 +47,8 @@ def _describe_encoder(
         "vocabulary": config.vocabulary,
         "positions": config.positions,
         "first_position": config.first_position,
+        "pooling": config.pooling,
+        "pooler": config.pooler,
     }
     facts = {
         "columns": tokeniser.columns,
@@ -72,6 +74,8 @@ def _encoder(facts: Mapping[str, Any], arrays: Weights) -> tuple[Tokeniser, Bert
         vocabulary=encoder["vocabulary"],
         positions=encoder["positions"],
         first_position=encoder["first_position"],
+        pooling=encoder.get("pooling", "mean"),
+        pooler=encoder.get("pooler"),
     )
     definition = arrays["tokeniser"].tobytes().decode()
     return Tokeniser(tuple(facts["columns"]), definition, facts["max_tokens"]), config
@@ -98,10 +102,15 @@ def describe_featurizer(part: Featurizer) -> tuple[str, Facts, Weights]:
                 "slots": part.slots,
                 "width": part.width,
                 "dropout": part.dropout,
+                "outputs": part.outputs,
             }
             return "bag", facts, {}
         case FrozenFeaturizer():
-            head = {"width": part.config.width, "dropout": part.config.dropout}
+            head = {
+                "width": part.config.width,
+                "dropout": part.config.dropout,
+                "depth": part.config.depth,
+            }
             facts, arrays = _describe_encoder(part.tokeniser, part.encoder, head)
             return "frozen", facts, arrays | prefixed("encoder", part.weights)
         case TunedFeaturizer():
@@ -137,11 +146,15 @@ def rebuild_featurizer(
                 slots=facts["slots"],
                 width=facts["width"],
                 dropout=facts["dropout"],
+                outputs=facts.get("outputs", 0),
             )
         case "frozen":
             tokeniser, encoder = _encoder(facts, arrays)
             head = VectorConfig(
-                inputs=encoder.layer.width, width=shape["width"], dropout=shape["dropout"]
+                inputs=encoder.layer.width,
+                width=shape["width"],
+                dropout=shape["dropout"],
+                depth=shape.get("depth", 1),
             )
             return FrozenFeaturizer(tokeniser, encoder, under("encoder", arrays), precision, head)
         case "tuned":

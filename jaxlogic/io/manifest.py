@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlogic import __version__
 from jaxlogic.atoms.atom import Atom
+from jaxlogic.atoms.discovery import cited_negations
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.backbones.external import ExternalBackbone, check_model
 from jaxlogic.backbones.neural import NeuralBackbone
@@ -29,6 +29,7 @@ from jaxlogic.inference.steering import Steering
 from jaxlogic.io.featurizers import Facts, describe_featurizer, rebuild_featurizer
 from jaxlogic.io.own_code import find_code, label
 from jaxlogic.nn.weights import Weights, fits, prefixed, under
+from jaxlogic.version import __version__
 
 FORMAT = 2
 # The settings that format 1 lacks, at the values that keep its models as they were.
@@ -37,6 +38,7 @@ _FORMAT_1_SETTINGS = {
     "backbone": {"ramps": 0, "trees": 0},
     "prior.smoothing": "even",
     "intervals": "student",
+    "text": {"groups": 0, "negations": (), "decisive_tokens": False, "bag_linear": False},
     "generator.searched_share": 0,
 }
 
@@ -272,7 +274,10 @@ def rebuild(saved: Saved, given: Iterable[Any]) -> Fitted:
         settings=settings,
         target=target,
         pool=dataclasses.replace(
-            pool, openers=tuple(map(tuple, manifest.get("openers", ()))), bands=settings.atoms.bands
+            pool,
+            openers=tuple(map(tuple, manifest.get("openers", ()))),
+            bands=settings.atoms.bands,
+            negations=cited_negations(pool.schema, settings),
         ),
         backbone=_backbone(saved, target, settings, code),
         relevance=Relevance(

@@ -35,7 +35,7 @@ def find_code(labels: Sequence[Sequence[str]], given: Iterable[Any]) -> Code:
             "same objects again, as in jaxlogic.load(path, code=[...])."
             + (hint if _MODEL in dict(lacking) else "")
         )
-    single = {kind: known[kind, name] for kind, name in labels}
+    single: dict[str, Any] = {kind: known[kind, name] for kind, name in labels}
     return Code(
         atoms={
             name: known[kind, name] for kind, name in labels if kind in ("CustomAtom", "Connective")

@@ -8,6 +8,7 @@ from sklearn.utils import check_random_state
 from jaxlogic.atoms.atom import AND
 from jaxlogic.atoms.connectives import ARITIES
 from jaxlogic.atoms.custom import Connective, CustomAtom
+from jaxlogic.atoms.word_groups import read_groups
 from jaxlogic.backbones.building import split_backbone
 from jaxlogic.config import Settings, flatten, make_settings, to_dict, update
 from jaxlogic.data.special import read_code
@@ -22,6 +23,7 @@ _SHORT = {
     "connectives": "atoms.connectives",
     "rule_set": "atoms.rules",
     "special_values": "atoms.special",
+    "word_groups": "text.word_groups",
 }
 _SIGNS = {"prior.rising": 1, "prior.falling": -1}
 
@@ -53,6 +55,23 @@ def _given_codes(entries: Iterable[str]) -> Any:
     if None not in by_column:
         return by_column or None
     return by_column[None] if len(by_column) == 1 else list(entries)
+
+
+def _written_groups(given: Any) -> list[str]:
+    """`word_groups` as the entries of `text.word_groups`."""
+    if given is None:
+        return []
+    if not isinstance(given, Mapping) or any(
+        ":" in str(name) or any("," in str(w) for w in _listed(words))
+        for name, words in given.items()
+    ):
+        raise InputError(
+            "word_groups must map names, without colons, to lists of words, without commas."
+        )
+    return [
+        f"{name}: {', '.join(map(str, sorted(words) if isinstance(words, set) else _listed(words)))}"
+        for name, words in given.items()
+    ]
 
 
 def _directions(given: Any) -> dict[str, list[str]]:
@@ -102,6 +121,7 @@ def from_arguments(arguments: Mapping[str, Any]) -> tuple[Settings, Code]:
         "connectives": [getattr(item, "name", item) for item in connectives],
         "rule_set": _listed(arguments["rule_set"]),
         "special_values": _written_codes(arguments["special_values"]),
+        "word_groups": _written_groups(arguments["word_groups"]),
     }
     changes |= {_SHORT[name]: value for name, value in short.items() if value}
     return make_settings(changes | _directions(arguments["monotone"])), Code(
@@ -114,7 +134,7 @@ def settings_to_arguments(settings: Settings, code: Code) -> dict[str, Any]:
     flat = flatten(to_dict(settings))
     defaults = flatten(to_dict(make_settings({"preset": settings.preset})))
     arguments = {name: flat.pop(name) for name in _OWN}
-    name, written, connectives, rules, special = map(flat.pop, _SHORT.values())
+    name, written, connectives, rules, special, groups = map(flat.pop, _SHORT.values())
     own = [item for item in code.atoms.values() if isinstance(item, CustomAtom)]
     signs = [(name, sign) for key, sign in _SIGNS.items() for name in flat.pop(key)]
     if both := {name for name, sign in signs if dict(signs)[name] != sign}:
@@ -126,6 +146,7 @@ def settings_to_arguments(settings: Settings, code: Code) -> dict[str, Any]:
         "connectives": [code.atoms.get(name, name) for name in connectives] or None,
         "rule_set": list(rules) or None,
         "special_values": _given_codes(special),
+        "word_groups": {name: list(words) for name, words in read_groups(groups).items()} or None,
         "soft_prior": code.soft_prior,
         "settings": {key: value for key, value in flat.items() if value != defaults[key]} or None,
     }

@@ -47,6 +47,7 @@ def _attributes(fitted: Fitted) -> dict[str, Any]:
         "atoms_": fitted.pool.atoms[1:],
         "min_support_": fitted.tuning.min_support,
         "beta_": fitted.tuning.beta,
+        "word_groups_": {atom.name: list(atom.words) for atom in fitted.pool if atom.words},
         "steering_": fitted.steering_summary,
         "history_": [dict(line) for line in fitted.history],
         "backbone_": backbone.model if isinstance(backbone, ExternalBackbone) else None,
@@ -66,6 +67,7 @@ class RuleModel(BaseEstimator):
     n_features_in_: int
     column_kinds_: dict[Name, str]
     left_out_: dict[Name, str]
+    word_groups_: dict[str, list[str]]
     steering_: dict[str, Any]
     history_: list[dict[str, Any]]
 
@@ -86,6 +88,7 @@ class RuleModel(BaseEstimator):
         max_rules: int | None = None,
         monotone: Mapping[Name, int] | None = None,
         special_values: Sequence[float] | Mapping[Name, Sequence[float]] | None = None,
+        word_groups: Mapping[str, Sequence[str]] | None = None,
         settings: Mapping[str, Any] | None = None,
         verbose: bool = False,
     ) -> None:
@@ -103,6 +106,7 @@ class RuleModel(BaseEstimator):
         self.max_rules = max_rules
         self.monotone = monotone
         self.special_values = special_values
+        self.word_groups = word_groups
         self.settings = settings
         self.verbose = verbose
 
@@ -162,8 +166,8 @@ class RuleModel(BaseEstimator):
 
     def _adopt(self, fitted: Fitted) -> Self:
         """Takes over a fitted state, new or loaded."""
-        vars(self).pop("feature_names_in_", None)
-        vars(self).update(_attributes(fitted), _predictor=Predictor(fitted))
+        self.__dict__.pop("feature_names_in_", None)
+        self.__dict__.update(_attributes(fitted), _predictor=Predictor(fitted))
         return self
 
     @classmethod
@@ -313,7 +317,7 @@ class RuleModel(BaseEstimator):
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
+        twin.__dict__.update(vars(self))
         return twin
 
     def __getstate__(self) -> dict[str, Any]:
@@ -330,7 +334,7 @@ class RuleModel(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = pickles.migrated(state)
         saved = state.pop("_saved", None)
-        vars(self).update(vars(type(self)()) | state)  # Later arguments take their defaults.
+        self.__dict__.update(vars(type(self)()) | state)  # Later arguments take their defaults.
         if saved:
             manifest.check_format(saved["manifest"], "The pickled model")
             parts = manifest.Saved(saved["manifest"], saved["weights"], saved["rows"])

@@ -37,6 +37,7 @@ class RuleClassifier(ClassifierMixin, RuleModel):
             and -1 if it may only fall.
         special_values: Numbers that are codes, such as -9 for "no record": a list for all columns,
             or lists by column. Like a gap, a code satisfies no threshold.
+        word_groups: Your own named lists of up to 60 words or phrases, beside those that are found.
         class_weight: `"balanced"` or `{label: weight}`. It moves the decision, never the counts
             or the probabilities.
         settings: Further settings by name, such as `{"prior.gamma": 0.3}`; see docs/settings.md.
@@ -52,6 +53,7 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         steering_: What is `banned`, `hidden` and `discouraged`.
         book_: With `max_rules`, a table of the rules, with their ids and records.
         moved_: After `recount`, a table of each rule's record before and after.
+        word_groups_: The members of each word group, by its name.
         history_: One dictionary of figures for each epoch of each stage.
         backbone_: A scikit-learn style backbone, fitted; None for any other.
     """
@@ -76,6 +78,7 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         max_rules: int | None = None,
         monotone: Mapping[Name, int] | None = None,
         special_values: Sequence[float] | Mapping[Name, Sequence[float]] | None = None,
+        word_groups: Mapping[str, Sequence[str]] | None = None,
         settings: Mapping[str, Any] | None = None,
         verbose: bool = False,
         class_weight: str | Mapping[Any, float] | None = None,
@@ -95,6 +98,7 @@ class RuleClassifier(ClassifierMixin, RuleModel):
             max_rules=max_rules,
             monotone=monotone,
             special_values=special_values,
+            word_groups=word_groups,
             settings=settings,
             verbose=verbose,
         )

@@ -13,6 +13,7 @@ from jaxlogic.data.table import Name, Table
 from jaxlogic.errors import InputError, listing, warn_all
 from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.predictor import Predictor
+from jaxlogic.models.regrouping import without_banned_members
 from jaxlogic.models.revising import checked_directions
 
 DISCOURAGEMENT = 0.05
@@ -90,7 +91,7 @@ def steer(
     if new.bans != old.bans or (new.bans and new.beliefs is None):
         trial = dataclasses.replace(fitted, steering=dataclasses.replace(new, beliefs=None))
         new = dataclasses.replace(new, beliefs=_beliefs(trial, training))
-    return checked_directions(dataclasses.replace(fitted, steering=new))
+    return checked_directions(without_banned_members(dataclasses.replace(fitted, steering=new)))
 
 
 def _beliefs(fitted: Fitted, training: Table | None) -> np.ndarray | None:

@@ -74,11 +74,12 @@ class TruthNetwork(nnx.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class BagConfig:
-    """The shape of a `BagNetwork`."""
+    """The shape of a `BagNetwork`, with a linear model of so many `outputs` beside it, or none."""
 
     terms: int
     width: int
     dropout: float
+    outputs: int = 0
 
     def build(self, rngs: nnx.Rngs) -> "BagNetwork":
         return BagNetwork(self, rngs)
@@ -94,12 +95,23 @@ class BagNetwork(nnx.Module):
         self.rate = config.dropout
         self.terms = nnx.Embed(config.terms, config.width, rngs=rngs)
         self.rarity = Constant(jnp.zeros(config.terms))
+        self.slopes = (
+            Constant(jnp.zeros((config.terms, config.outputs))) if config.outputs else None
+        )
+
+    def _weights(self, terms: Integer[Array, "rows slots"]) -> Float[Array, "rows slots"]:
+        weights = self.rarity[...][terms]
+        return weights / jnp.sqrt(jnp.square(weights).sum(axis=1, keepdims=True) + 1e-6)
+
+    def linear(self, terms: Integer[Array, "rows slots"]) -> Float[Array, "rows outputs"]:
+        """The linear model's logits. Term 0 pads a text, so its slopes can be the intercepts."""
+        assert self.slopes is not None
+        terms, slopes = terms.astype(jnp.int32), self.slopes[...]
+        return slopes[:1] + jnp.einsum("rt,rto->ro", self._weights(terms), slopes[terms])
 
     def __call__(self, terms: Integer[Array, "rows slots"], key: PRNGKeyArray | None) -> Vectors:
         terms = terms.astype(jnp.int32)
-        weights = self.rarity[...][terms]
-        weights /= jnp.sqrt(jnp.square(weights).sum(axis=1, keepdims=True) + 1e-6)
-        kept = dropout(key, weights, self.rate)
+        kept = dropout(key, self._weights(terms), self.rate)
         return BAG_GAIN * jnp.einsum("rt,rtw->rw", kept, self.terms.embedding[...][terms])
 
 
@@ -134,11 +146,12 @@ class TunedNetwork(nnx.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class VectorConfig:
-    """The shape of a `VectorNetwork`."""
+    """The shape of a `VectorNetwork`. At depth 0, the vectors go to the head as they are."""
 
     inputs: int
     width: int
     dropout: float
+    depth: int = 1
 
     def build(self, rngs: nnx.Rngs) -> "VectorNetwork":
         return VectorNetwork(self, rngs)
@@ -152,7 +165,7 @@ class VectorNetwork(nnx.Module):
         self.centre = Constant(jnp.zeros(inputs))
         self.stretch = Constant(jnp.ones(inputs))
         self.body = Perceptron(
-            inputs=inputs, width=config.width, depth=1, dropout=config.dropout, rngs=rngs
+            inputs=inputs, width=config.width, depth=config.depth, dropout=config.dropout, rngs=rngs
         )
 
     def __call__(self, vectors: Float[Array, "rows inputs"], key: PRNGKeyArray | None) -> Vectors:
@@ -193,6 +206,11 @@ class BackboneNetwork(nnx.Module):
         logits, table = self.head(z), self.parts[-1]
         if isinstance(table, RampNetwork) and table.config.has_trend:
             logits = logits.at[:, -1].add(table.trend(inputs[-1]))
-        if self.forest is not None and key is None:  # The network learns on its own.
+        if key is not None:  # The network learns on its own.
+            return z, logits
+        if self.forest is not None:
             logits += self.forest(table.usual(inputs[-1]))
+        for part, terms in zip(self.parts, inputs, strict=True):
+            if isinstance(part, BagNetwork) and part.slopes is not None:
+                logits += part.linear(terms)
         return z, logits

@@ -44,7 +44,7 @@ class Perceptron(nnx.Module):
         self, *, inputs: int, width: int, depth: int, dropout: float = 0.0, rngs: nnx.Rngs
     ) -> None:
         self.rate = dropout
-        sizes = [inputs] + [width] * (depth - 1)
+        sizes = ([inputs] + [width] * depth)[:depth]
         self.layers = nnx.List([nnx.Linear(size, width, rngs=rngs) for size in sizes])
 
     def __call__(

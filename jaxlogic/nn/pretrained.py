@@ -1,48 +1,60 @@
 """Hugging Face checkpoints as configurations, weights and tokenisers."""
 
-import json
 import os
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxlogic.errors import InputError, listing
+from jaxlogic.nn.hub import read_json, read_tensors
 from jaxlogic.nn.token_ids import TokenPacker
 from jaxlogic.nn.transformer import ACTIVATIONS, BertConfig, BertEncoder, LayerConfig
-from jaxlogic.nn.weights import Weights, assemble, layout
+from jaxlogic.nn.weights import Weights, assemble, layout, prefixed
 
-ARCHITECTURES = ("bert", "roberta", "xlm-roberta")
+# For each architecture, its classifier's pooler, the activation of that, and its last layer.
+_HEADS = {
+    "bert": ("pooler.dense", "tanh", "classifier"),
+    "distilbert": ("pre_classifier", "relu", "classifier"),
+    **dict.fromkeys(
+        ["roberta", "xlm-roberta"], ("classifier.dense", "tanh", "classifier.out_proj")
+    ),
+}
+# Each of our modules under its name in BERT, and in DistilBERT.
 _LAYER_NAMES = {
-    "query": "attention.self.query",
-    "key": "attention.self.key",
-    "value": "attention.self.value",
-    "merge": "attention.output.dense",
-    "attention_norm": "attention.output.LayerNorm",
-    "widen": "intermediate.dense",
-    "narrow": "output.dense",
-    "output_norm": "output.LayerNorm",
+    "query": ("attention.self.query", "attention.q_lin"),
+    "key": ("attention.self.key", "attention.k_lin"),
+    "value": ("attention.self.value", "attention.v_lin"),
+    "merge": ("attention.output.dense", "attention.out_lin"),
+    "attention_norm": ("attention.output.LayerNorm", "sa_layer_norm"),
+    "widen": ("intermediate.dense", "ffn.lin1"),
+    "narrow": ("output.dense", "ffn.lin2"),
+    "output_norm": ("output.LayerNorm", "output_layer_norm"),
 }
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class PretrainedEncoder:
-    """A BERT or RoBERTa checkpoint. Models and `start_draft` take one as their `backbone`.
+    """A BERT, DistilBERT or RoBERTa checkpoint. Models and `start_draft` take one as their `backbone`.
 
     Attributes:
         name: The hub name or folder that it came from.
         config: The shape of the network.
         weights: Its arrays, by path.
         tokenizer_json: The tokeniser, in the form of the `tokenizers` library.
+        head: If it is a classifier, the `kernel` and `bias` that map a pooled vector to its logits.
+        labels: Their names.
     """
 
     name: str
     config: BertConfig
     weights: Weights
     tokenizer_json: str
+    head: Weights = field(default_factory=dict)
+    labels: tuple[str, ...] = ()
 
     def __repr__(self) -> str:
         return f"load_encoder({self.name!r})"
@@ -62,34 +74,29 @@ class PretrainedEncoder:
         return np.maximum(ids - 1, 0), ids > 0
 
 
-def _fetch(name: str, file: str) -> Path | None:
-    """A file of a local folder or a hub model, or None if the model has no such file."""
-    if Path(name).is_dir():
-        return Path(name, file) if Path(name, file).is_file() else None
-    from huggingface_hub import errors, hf_hub_download
-
-    try:
-        return Path(hf_hub_download(name, file))
-    except errors.RemoteEntryNotFoundError:
-        return None
-    except Exception as error:  # The hub's client raises errors of many kinds.
+def _pooling(name: str) -> str:
+    """How sentence-transformers pools this model's tokens; by their mean, if it does not say."""
+    written = read_json(name, "1_Pooling/config.json") or {}
+    modes = [
+        key.removeprefix("pooling_mode_")
+        for key, on in written.items()
+        if key.startswith("pooling_mode_") and on
+    ]
+    mode = "+".join(modes) or str(written.get("pooling_mode", "mean"))
+    if (known := mode.removesuffix("_tokens").removesuffix("_token")) not in ("mean", "cls", "max"):
         raise InputError(
-            f"The backbone {name!r} is no folder here, and could not be fetched from "
-            f"huggingface.co ({type(error).__name__}). Check the name and the connection, or "
-            "download the model and pass its folder."
-        ) from None
+            f"The backbone {name!r} pools by {mode!r}. Choose one that pools by mean, cls or max."
+        )
+    return known
 
 
-def _config(name: str) -> BertConfig:
+def _config(name: str, written: dict[str, Any]) -> BertConfig:
     from transformers import AutoConfig
 
-    path = _fetch(name, "config.json")
-    if path is None:
-        raise InputError(f"The backbone {name!r} has no config.json. Name a Hugging Face model.")
-    written = json.loads(path.read_bytes())
+    is_distilled = written.get("model_type") == "distilbert"
     for key, known in (
-        ("model_type", ARCHITECTURES),
-        ("hidden_act", tuple(ACTIVATIONS)),
+        ("model_type", tuple(_HEADS)),
+        ("activation" if is_distilled else "hidden_act", tuple(ACTIVATIONS)),
         ("position_embedding_type", ("absolute",)),
     ):
         if (found := written.get(key, None if key == "model_type" else known[0])) not in known:
@@ -101,59 +108,49 @@ def _config(name: str) -> BertConfig:
     layer = LayerConfig(
         width=config.hidden_size,
         heads=config.num_attention_heads,
-        inner=config.intermediate_size,
-        activation=config.hidden_act,
-        epsilon=config.layer_norm_eps,
-        dropout=config.hidden_dropout_prob,
+        inner=config.hidden_dim if is_distilled else config.intermediate_size,
+        activation=config.activation if is_distilled else config.hidden_act,
+        epsilon=1e-12 if is_distilled else config.layer_norm_eps,
+        dropout=config.dropout if is_distilled else config.hidden_dropout_prob,
     )
-    first = 0 if config.model_type == "bert" else config.pad_token_id + 1
+    classifies = any(
+        kind.endswith("ForSequenceClassification") for kind in config.architectures or ()
+    )
     return BertConfig(
         layer=layer,
         depth=config.num_hidden_layers,
         vocabulary=config.vocab_size,
         positions=config.max_position_embeddings,
-        first_position=first,
+        first_position=config.pad_token_id + 1 if "roberta" in config.model_type else 0,
+        pooling="cls" if classifies else _pooling(name),
+        pooler=_HEADS[config.model_type][1] if classifies else None,
     )
 
 
-def _tensors(name: str) -> dict[str, np.ndarray]:
-    from safetensors import SafetensorError
-    from safetensors.numpy import load_file
-
-    files = [_fetch(name, "model.safetensors")]
-    if not files[0] and (index := _fetch(name, "model.safetensors.index.json")):
-        shards = sorted(set(json.loads(index.read_bytes())["weight_map"].values()))
-        files = [_fetch(name, shard) for shard in shards]
-    tensors: dict[str, np.ndarray] = {}
-    for file in files:
-        if file is None:
-            raise InputError(
-                f"The backbone {name!r} has no model.safetensors. Convert it: load it with "
-                "transformers and call save_pretrained."
-            )
-        try:
-            tensors |= load_file(file)
-        except SafetensorError as error:
-            raise InputError(f"{file} is damaged ({error}). Download it again.") from None
-    old_names = {"gamma": "weight", "beta": "bias"}
-    return {
-        f"{stem.removeprefix('bert.').removeprefix('roberta.')}.{old_names.get(last, last)}": tensor
-        for (stem, _, last), tensor in (
-            (key.rpartition("."), tensor) for key, tensor in tensors.items()
-        )
-    }
+def _plain_name(key: str) -> str:
+    """A tensor's name without its model's prefix, and with today's names for a layer norm's."""
+    stem, _, last = re.sub(r"^(bert|distilbert|roberta)\.", "", key).rpartition(".")
+    return f"{stem}.{ {'gamma': 'weight', 'beta': 'bias'}.get(last, last) }"
 
 
-def _weights(name: str, config: BertConfig) -> Weights:
-    tensors = _tensors(name)
+def _weights(name: str, kind: str, config: BertConfig, labels: int) -> tuple[Weights, Weights]:
+    """The encoder's weights, and those of the last layer of any classifier."""
+    tensors = {_plain_name(key): tensor for key, tensor in read_tensors(name).items()}
     shapes = {name: spec.shape for name, spec in layout(config).specs.items()}
-    faults = []
+    faults, width, is_distilled = [], config.layer.width, kind == "distilbert"
 
     def take(key: str, shape: tuple[int, ...], change: Any = np.asarray) -> np.ndarray:
         if key not in tensors or change(tensors[key]).shape != shape:
             faults.append(key)
             return np.zeros(shape, np.float32)
-        return change(tensors[key]).astype(np.float32)
+        return change(tensors[key]).astype(np.float32, order="C")
+
+    def dense(theirs: str, outputs: int) -> Weights:
+        # PyTorch stores a dense layer as (out, in).
+        return {
+            "kernel": take(f"{theirs}.weight", (width, outputs), np.transpose),
+            "bias": take(f"{theirs}.bias", (outputs,)),
+        }
 
     weights = {
         ours: take(f"embeddings.{theirs}", shapes[ours])
@@ -164,24 +161,29 @@ def _weights(name: str, config: BertConfig) -> Weights:
             ("norm/bias", "LayerNorm.bias"),
         )
     }
-    weights["segment"] = take(
-        "embeddings.token_type_embeddings.weight", shapes["segment"], lambda t: t[0]
+    segments = "embeddings.token_type_embeddings.weight"
+    weights["segment"] = (
+        np.zeros(width, np.float32) if is_distilled else take(segments, (width,), lambda t: t[0])
     )
+    pooler, _, last = _HEADS[kind]
+    weights |= prefixed("pooler", dense(pooler, width)) if config.pooler else {}
+    head = dense(last, labels) if config.pooler else {}
     for ours in sorted(shapes.keys() - weights.keys()):
         module, role = ours.split("/")[-2:]
-        theirs = f"{_LAYER_NAMES[module]}.{'bias' if role == 'bias' else 'weight'}"
-        # PyTorch stores a dense layer as (out, in).
-        layers = [
-            take(f"encoder.layer.{n}.{theirs}", shapes[ours][1:], np.transpose)
-            for n in range(config.depth)
-        ]
-        weights[ours] = np.ascontiguousarray(np.stack(layers))
+        theirs = f"{_LAYER_NAMES[module][is_distilled]}.{'bias' if role == 'bias' else 'weight'}"
+        stack = "transformer" if is_distilled else "encoder"
+        weights[ours] = np.stack(
+            [
+                take(f"{stack}.layer.{n}.{theirs}", shapes[ours][1:], np.transpose)
+                for n in range(config.depth)
+            ]
+        )
     if faults:
         raise InputError(
             f"The weights of {name!r} do not fit its config.json. Missing or of another shape: "
             f"{listing(faults, 5)}. Download the model again."
         )
-    return weights
+    return weights, head
 
 
 def _tokenizer(name: str) -> str:
@@ -199,8 +201,15 @@ def _tokenizer(name: str) -> str:
 
 
 def load_encoder(name: str | os.PathLike[str]) -> PretrainedEncoder:
-    """Reads a BERT or RoBERTa model from a local folder, or by its name on the Hugging Face hub."""
+    """Reads a BERT, DistilBERT or RoBERTa model from a folder, or by its name on the Hugging Face hub."""
     os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # PyTorch is not missed here.
     name = os.path.expanduser(name)
-    config = _config(name)
-    return PretrainedEncoder(name, config, _weights(name, config), _tokenizer(name))
+    if not isinstance(written := read_json(name, "config.json"), dict):
+        raise InputError(f"The backbone {name!r} has no config.json. Name a Hugging Face model.")
+    config, named = _config(name, written), written.get("id2label", {})
+    labels = tuple(
+        named.get(str(at), f"LABEL_{at}")
+        for at in range(len(named) or written.get("num_labels", 2))
+    )
+    weights, head = _weights(name, written["model_type"], config, len(labels))
+    return PretrainedEncoder(name, config, weights, _tokenizer(name), head, labels if head else ())

@@ -1,4 +1,4 @@
-"""Transformer layers, and the encoder of BERT and RoBERTa, which differ only in their positions."""
+"""Transformer layers, and the encoder of BERT, DistilBERT and RoBERTa, which are built alike."""
 
 import functools
 from collections.abc import Callable
@@ -17,6 +17,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
     "gelu_new": functools.partial(jax.nn.gelu, approximate=True),
     "relu": jax.nn.relu,
+    "tanh": jnp.tanh,
 }
 
 
@@ -105,6 +106,8 @@ class BertEncoder(nnx.Module):
         self.segment = nnx.Param(jnp.zeros(width))  # Every token is in the first segment.
         self.norm = layer_norm(config.layer, rngs)
         self.stack = TransformerStack(config.layer, config.depth, rngs)
+        if config.pooler:
+            self.pooler = nnx.Linear(width, width, rngs=rngs)
 
     def __call__(
         self,
@@ -130,20 +133,34 @@ class BertEncoder(nnx.Module):
         key: PRNGKeyArray | None = None,
         dtype: DTypeLike = jnp.float32,
     ) -> Float[Array, "rows width"]:
-        """The mean of the last layer over each text's tokens."""
-        total = self(ids, visible, key, dtype).sum(axis=1, where=visible[..., None])
-        return total / jnp.maximum(visible.sum(axis=1, keepdims=True), 1)
+        """One vector for each text, as the checkpoint was trained to give it: by default, the mean."""
+        vectors, config = self(ids, visible, key, dtype), self.config
+        if config.pooler:
+            return ACTIVATIONS[config.pooler](self.pooler(vectors[:, 0]))
+        if config.pooling == "cls":
+            return vectors[:, 0]
+        if config.pooling == "max":
+            return jnp.where(visible[..., None], vectors, vectors[:, :1]).max(axis=1)
+        return vectors.sum(axis=1, where=visible[..., None]) / jnp.maximum(
+            visible.sum(axis=1, keepdims=True), 1
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
 class BertConfig:
-    """The shape of a `BertEncoder`. RoBERTa's `first_position` is its padding id plus one."""
+    """The shape of a `BertEncoder`. RoBERTa's `first_position` is its padding id plus one.
+
+    `pooling` is `"mean"`, `"cls"` or `"max"`. A classifier has a `pooler` instead: the activation of
+    a dense layer on the first token.
+    """
 
     layer: LayerConfig
     depth: int
     vocabulary: int
     positions: int
     first_position: int
+    pooling: str = "mean"
+    pooler: str | None = None
 
     def build(self, rngs: nnx.Rngs) -> BertEncoder:
         return BertEncoder(self, rngs)

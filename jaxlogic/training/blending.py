@@ -1,18 +1,24 @@
-"""The backbone's last step: scaling the network's logits, and adding boosted trees to them."""
+"""The backbone's last step: scaling the network's logits, and adding those of a companion.
+
+The companion of a table network is boosted trees, and that of a bag of words is a linear model.
+"""
 
 import dataclasses
-import functools
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.special import softmax
 
-from jaxlogic.backbones import trees
+from jaxlogic.backbones import linear, trees
 from jaxlogic.backbones.neural import NeuralBackbone
 from jaxlogic.backbones.truths import input_chains
-from jaxlogic.nn.weights import Weights
+from jaxlogic.nn.weights import Weights, prefixed
 from jaxlogic.training.draft import Draft
 from jaxlogic.training.objectives import prediction_loss
 
+# A companion fitted without the validation rows, and the way to fit it on all, where that pays.
+Fits = tuple[Weights, Callable[[], Weights] | None]
 _MOST_TO_REFIT = 20_000  # On more rows, the trees gain nothing from the validation rows as well.
 
 
@@ -21,7 +27,7 @@ def _logits(beliefs: np.ndarray) -> np.ndarray:
 
 
 def fit_blend(
-    network: np.ndarray, forest: np.ndarray | None, targets: np.ndarray, copies: float = 1
+    network: np.ndarray, companion: np.ndarray | None, targets: np.ndarray, copies: float = 1
 ) -> tuple[float, float]:
     """The factors on the logits of two beliefs that fit validation rows best.
 
@@ -30,7 +36,7 @@ def fit_blend(
     """
     first, second, numeric = (
         _logits(network),
-        _logits(network if forest is None else forest),
+        _logits(network if companion is None else companion),
         network.shape[1] == 1,
     )
 
@@ -41,55 +47,72 @@ def fit_blend(
         return len(targets) / copies * per_row + 4 * np.log(scale) ** 2 + 8 * (share - 0.5) ** 2
 
     scales, scale, share = np.ones(1) if numeric else np.geomspace(0.5, 4, 25), 1.0, 0.0
-    for _ in range(1 if forest is None else 2):
-        if forest is not None:
+    for _ in range(1 if companion is None else 2):
+        if companion is not None:
             share = min(np.linspace(0, 1, 11), key=lambda share: misfit(scale, share))
         scale = min(scales, key=lambda scale: misfit(scale, share))
     return float(scale * (1 - share)), float(scale * share)
 
 
-def _scaled(forest: Weights, factor: float) -> Weights:
-    return forest | {"leaves": np.float32(factor) * forest["leaves"]}
+def _scaled(companion: Weights, factor: float) -> Weights:
+    return {
+        name: w * np.float32(factor) if w.dtype.kind == "f" else w for name, w in companion.items()
+    }
+
+
+def _trees(draft: Draft, backbone: NeuralBackbone, kept: np.ndarray) -> Fits:
+    chains, room, held = input_chains(draft.pool), draft.settings.backbone.trees, draft.validation
+    directions = [int(draft.pool.directions[chain[0]]) for chain in chains]
+
+    def fit(positions: np.ndarray, validation: trees.TreeRows | None, rounds: int) -> Any:
+        rows = trees.TreeRows.of(draft.rows.truth[positions], draft.rows.targets[positions], chains)
+        return trees.fit_trees(
+            rows, validation, rounds, draft.settings.split_seed, draft.tuning.copies, directions
+        )
+
+    def arrays(model: Any) -> Weights:
+        return prefixed("forest", trees.as_forest(model, rounds, chains, room, backbone.outputs))
+
+    model = fit(kept, trees.TreeRows.of(held.truth, held.targets, chains), room)
+    rounds = trees.best_rounds(model)
+    pays = len(draft.sample) <= _MOST_TO_REFIT / max(backbone.outputs // 2, 1)
+    return arrays(model), (lambda: arrays(fit(draft.sample, None, rounds))) if pays else None
+
+
+def _linear_model(draft: Draft, backbone: NeuralBackbone, kept: np.ndarray) -> Fits:
+    def fit(rows: np.ndarray) -> Weights:
+        bags = [
+            (draft.rows.inputs[at][rows], backbone.weights[f"parts/{at}/rarity"])
+            for at in backbone.linear_bags
+        ]
+        slopes = linear.fit_slopes(
+            bags, draft.rows.targets[rows], backbone.outputs, draft.tuning.copies
+        )
+        return {
+            f"parts/{at}/slopes": own for at, own in zip(backbone.linear_bags, slopes, strict=True)
+        }
+
+    return fit(kept), lambda: fit(draft.sample)
 
 
 def blend(draft: Draft) -> tuple[Draft, Weights]:
-    """The draft blended without the validation rows, and the trees for once tuning is over."""
+    """The draft blended without the validation rows, and the companion for once tuning is over."""
     backbone, held, copies = draft.trained_backbone(), draft.validation, draft.tuning.copies
-    if not isinstance(backbone, NeuralBackbone):
+    if not isinstance(backbone, NeuralBackbone) or backbone.is_given:
         return draft, {}
     network, kept = backbone.run(held.inputs)[1], draft.sample[~draft.held[draft.sample]]
     lacks_class = (
         draft.target.classes and len(np.unique(draft.rows.targets[kept])) < draft.target.outputs
     )
-    if not backbone.config.tree_blocks or lacks_class:
+    if lacks_class or not (backbone.config.tree_blocks or backbone.linear_bags):
         return dataclasses.replace(
             draft, sharpness=fit_blend(network, None, held.targets, copies)[0]
         ), {}
-    chains, room, seed = (
-        input_chains(draft.pool),
-        draft.settings.backbone.trees,
-        draft.settings.random_state,
-    )
-
-    def rows(positions: np.ndarray) -> trees.TreeRows:
-        return trees.TreeRows.of(draft.rows.truth[positions], draft.rows.targets[positions], chains)
-
-    directions = [int(draft.pool.directions[chain[0]]) for chain in chains]
-    fit = functools.partial(trees.fit_trees, seed=seed, copies=copies, directions=directions)
-    model = fit(rows(kept), trees.TreeRows.of(held.truth, held.targets, chains), room)
-    rounds = trees.best_rounds(model)
-    forest = last = trees.as_forest(model, rounds, chains, room, backbone.outputs)
+    companion, refit = (_linear_model if backbone.linear_bags else _trees)(draft, backbone, kept)
     sharpness, weight = fit_blend(
-        network, backbone.blended(0, forest).run(held.inputs)[1], held.targets, copies
+        network, backbone.blended(0, companion).run(held.inputs)[1], held.targets, copies
     )
-    if weight and len(kept) < len(draft.sample) <= _MOST_TO_REFIT / max(backbone.outputs // 2, 1):
-        last = trees.as_forest(
-            fit(rows(draft.sample), None, rounds),
-            rounds,
-            chains,
-            room,
-            backbone.outputs,
-        )
-    return dataclasses.replace(draft, sharpness=sharpness, forest=_scaled(forest, weight)), _scaled(
-        last, weight
-    )
+    last = refit() if refit and weight and len(kept) < len(draft.sample) else companion
+    return dataclasses.replace(
+        draft, sharpness=sharpness, companion=_scaled(companion, weight)
+    ), _scaled(last, weight)

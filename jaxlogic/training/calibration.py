@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from jaxlogic.config import PriorSettings
+from jaxlogic.errors import warn_all
 from jaxlogic.functional import RuleStats
 from jaxlogic.functional.priors import consequent, pseudo_counts
 from jaxlogic.inference.candidates import SelectionContext
@@ -16,8 +17,10 @@ from jaxlogic.inference.predictor import make_search
 from jaxlogic.inference.selectors import EncodedRows, Selector, count_rules
 from jaxlogic.runtime.blocks import take
 from jaxlogic.training.blending import blend
-from jaxlogic.training.draft import Draft
+from jaxlogic.training.draft import Draft, LabelledRows
+from jaxlogic.training.grouping import with_word_groups
 from jaxlogic.training.objectives import prediction_loss
+from jaxlogic.training.trailing import trailing_notes
 
 PSEUDO_ROWS = (0.0, 30.0, 100.0, 300.0)
 MAX_OVERCONFIDENCE = 0.01
@@ -60,14 +63,15 @@ def fit_smoothing(
     context: SelectionContext,
     search: Selector,
     rows: EncodedRows,
-    targets: np.ndarray,
+    held: LabelledRows,
     settings: PriorSettings,
     copies: float = 1,
-) -> tuple[float, float]:
+) -> tuple[float, float, RuleStats]:
     """`beta`, and the fewest pseudo-rows with which these rows show little overconfidence.
 
-    The context's table must not hold the rows.
+    Also returns the statistics of each row's rule. The context's table must not hold the rows.
     """
+    truth, _, targets = held
     # Pseudo-rows that rival the data would leave the leak no say.
     most = empty_rule(context, search.max_length).support / 10
     rates = None if context.priors.base_rates is None else np.asarray(context.priors.base_rates)
@@ -86,36 +90,37 @@ def fit_smoothing(
             else settings.beta
         )
         if not _is_overconfident(
-            rows.truth, targets, rules, given, consequent(stats, pseudo_counts(beta, rates))
+            truth, targets, rules, given, consequent(stats, pseudo_counts(beta, rates))
         ):
-            return beta, pseudo_rows
+            return beta, pseudo_rows, take(stats, given)
     # Log loss judges the rows that get a rule, which are purer than all the rows under it.
     while settings.beta == "auto" and beta < copies:
         beta *= 2
         if not _is_overconfident(
-            rows.truth, targets, rules, given, consequent(stats, pseudo_counts(beta, rates))
+            truth, targets, rules, given, consequent(stats, pseudo_counts(beta, rates))
         ):
             break
-    return beta, pseudo_rows
+    return beta, pseudo_rows, take(stats, given)
 
 
 def calibrate(draft: Draft) -> Draft:
     """Fits the backbone's blend, `beta` and the pseudo-rows on the validation rows.
 
-    Rules are counted on the other rows meanwhile. Without validation rows, nothing changes.
+    Rules are counted on the other rows meanwhile. Word groups are found here too.
 
     Args:
         draft: One whose backbone is trained, and has not seen the validation rows.
     """
     draft.trained_backbone()
     if not len(draft.validation.targets):
-        return draft
-    draft, forest = blend(draft)
+        return with_word_groups(draft)
+    draft, companion = blend(draft)
+    draft = with_word_groups(draft)
     settings = draft.settings
     cost_decides = settings.selector != "generator" or settings.generator.prune
     if cost_decides and "auto" in (settings.prior.beta, settings.prior.pseudo_rows):
         draft = _smoothed(draft)
-    return dataclasses.replace(draft, forest=forest)
+    return dataclasses.replace(draft, companion=companion)
 
 
 def _smoothed(draft: Draft) -> Draft:
@@ -124,7 +129,10 @@ def _smoothed(draft: Draft) -> Draft:
         draft.settings,
         take(draft.validation, slice(_SEARCHED_ROWS)),
     )
-    searched = EncodedRows(held.truth, *backbone.run(held.inputs))
+    searched = EncodedRows(
+        draft.citable(held.truth, draft.validation_texts.take(slice(_SEARCHED_ROWS))),
+        *backbone.run(held.inputs),
+    )
     kept = draft.sample[~draft.held[draft.sample]]
     truth, inputs, targets = take(draft.rows, kept)
     z, beliefs = backbone.run(inputs)
@@ -132,14 +140,12 @@ def _smoothed(draft: Draft) -> Draft:
     totals = np.bincount(draft.strata[~draft.held], minlength=draft.strata.max() + 1)
     table = make_count_table(counted, totals, len(draft.sample), draft.target.class_weights)
     trial = draft.model_of(counted, counted, z)
-    beta, pseudo_rows = fit_smoothing(
-        make_context(trial, table),
-        make_search(trial, 1),
-        searched,
-        held.targets,
-        settings.prior,
-        draft.tuning.copies,
+    context, search = make_context(trial, table), make_search(trial, 1)
+    beta, pseudo_rows, stats = fit_smoothing(
+        context, search, searched, held, settings.prior, draft.tuning.copies
     )
-    return dataclasses.replace(
-        draft, tuning=dataclasses.replace(draft.tuning, beta=beta, pseudo_rows=pseudo_rows)
-    )
+    stated = consequent(stats, pseudo_counts(beta, trial.base_rates))
+    if not settings.max_rules:  # A book is judged once it stands.
+        warn_all(trailing_notes(trial, stated, searched.beliefs, held.targets))
+    tuning = dataclasses.replace(draft.tuning, beta=beta, pseudo_rows=pseudo_rows)
+    return dataclasses.replace(draft, tuning=tuning, judged=searched)

@@ -12,6 +12,7 @@ from jaxlogic.atoms.atom import CUSTOM
 from jaxlogic.atoms.discovery import find_min_support
 from jaxlogic.atoms.inspection import direction_notes, inspect_atoms
 from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.atoms.word_groups import MOST_CLASSES, NUMBERS
 from jaxlogic.backbones import building, external
 from jaxlogic.backbones.neural import NeuralBackbone
 from jaxlogic.backbones.protocol import Backbone, Inputs
@@ -19,6 +20,7 @@ from jaxlogic.backbones.truths import TruthFeaturizer
 from jaxlogic.config import Settings, flatten, make_settings
 from jaxlogic.data.corpus import Corpus, InMemory
 from jaxlogic.data.schema import left_out_notes
+from jaxlogic.data.table import Table
 from jaxlogic.data.targets import Target, Task, as_targets, learn_target, name_of
 from jaxlogic.data.training_set import TrainingSet, named_rng, split_rows
 from jaxlogic.errors import InputError, warn_all
@@ -32,6 +34,7 @@ from jaxlogic.nn import PretrainedEncoder
 from jaxlogic.nn.weights import Weights
 from jaxlogic.runtime.blocks import take
 from jaxlogic.training.condensing import condense
+from jaxlogic.training.trailing import trailing_notes
 
 
 class LabelledRows(NamedTuple):
@@ -56,10 +59,15 @@ class Draft:
         sample: The shuffled positions of the rows that rules are chosen on.
         validation: The held-out rows, or the user's own, which are never counted. Shuffled.
         backbone: Before its stage, with only those weights that are not random.
+        corpus: The training rows as they were given.
+        sample_texts: The text columns of the sample, and whatever else their atoms read.
+        validation_texts: The same of the validation rows.
+        wants_groups: Whether word groups are still to be found.
         tuning: The numbers that the fit has chosen so far.
         soft_prior: The user's own cost of a rule.
         sharpness: The factor that `index_rows` is to put on the network's logits.
-        forest: The trees that it is to add to them.
+        companion: The trees or the linear model that it is to add to them.
+        judged: From `calibrate` on, validation rows as a backbone that had not seen them read them.
         predictor: From `index_rows` on, the model as it stands.
         encoded: From then on, the sample as selectors see it.
         taught: From the imitation stage on, the search's rules for the first rows of `encoded`.
@@ -74,10 +82,15 @@ class Draft:
     sample: np.ndarray
     validation: LabelledRows
     backbone: Backbone
+    corpus: Corpus
+    sample_texts: Table
+    validation_texts: Table
+    wants_groups: bool
     tuning: Tuning
     soft_prior: Callable[..., Any] | None = None
     sharpness: float = 1.0
-    forest: Weights = dataclasses.field(default_factory=dict)
+    companion: Weights = dataclasses.field(default_factory=dict)
+    judged: EncodedRows | None = None
     predictor: Predictor | None = None
     encoded: EncodedRows | None = None
     taught: np.ndarray | None = None
@@ -99,11 +112,15 @@ class Draft:
             )
         return self.backbone
 
+    def citable(self, truth: np.ndarray, texts: Table) -> np.ndarray:
+        """The packed truths of some rows, without those that rest on negated words."""
+        return self.pool.evaluate(texts, citable=True) if self.pool.negations else truth
+
     def calibrated_backbone(self) -> Backbone:
         """The backbone with what `calibrate` has fitted for it."""
         backbone = self.trained_backbone()
         return (
-            backbone.blended(self.sharpness, self.forest)
+            backbone.blended(self.sharpness, self.companion)
             if isinstance(backbone, NeuralBackbone)
             else backbone
         )
@@ -136,7 +153,18 @@ class Draft:
                 "Estimated probabilities need a generator and an estimator. Train both."
             )
         if fitted.settings.max_rules:
-            return condense(fitted)
+            book = Predictor(condense(fitted))
+            if self.judged is not None:
+                (rules, given, beliefs, _), targets = (
+                    book.choose([self.judged]),
+                    self.validation.targets,
+                )
+                warn_all(
+                    trailing_notes(
+                        book.fitted, book.stated(rules)[given], beliefs, targets[: len(given)]
+                    )
+                )
+            return book.fitted
         if fitted.generator:
             return dataclasses.replace(
                 fitted, tuning=dataclasses.replace(fitted.tuning, dear_cost=self._dear_cost())
@@ -178,7 +206,7 @@ def _without_idle_columns(pool: AtomPool, settings: Settings, reads_frame: bool)
     )
 
 
-def _encode(corpus: Corpus, pool: AtomPool, featurizers: list[Any]) -> list[np.ndarray]:
+def encode_corpus(corpus: Corpus, pool: AtomPool, featurizers: list[Any]) -> list[np.ndarray]:
     """One pass over all rows, for their packed truths and each featurizer's array."""
     batches = []
     for table in map(pool.schema.read, corpus.frames()):
@@ -192,7 +220,9 @@ def _network_rows(
 ) -> LabelledRows:
     # The part that reads the truths comes last, and gets a view of them.
     views = [part for part in backbone.featurizers if isinstance(part, TruthFeaturizer)]
-    truth, *inputs = _encode(corpus, pool, [p for p in backbone.featurizers if p not in views])
+    truth, *inputs = encode_corpus(
+        corpus, pool, [p for p in backbone.featurizers if p not in views]
+    )
     return LabelledRows(truth, (*inputs, *(part.select(truth) for part in views)), targets)
 
 
@@ -213,13 +243,13 @@ def new_draft(
     seed, sample, reader = settings.random_state, data.sample, backbone
     if external.is_model(backbone):
         reader, beliefs = external.adopt_model(backbone, data, seed)
-        rows = LabelledRows(_encode(data.corpus, pool, [])[0], (beliefs,), data.targets)
+        rows = LabelledRows(encode_corpus(data.corpus, pool, [])[0], (beliefs,), data.targets)
     else:
         reader = building.new_backbone(data, pool, settings, backbone)
         rows = _network_rows(data.corpus, data.targets, pool, reader)
         reader = building.standardised(reader, take(rows.inputs, sample))
     if validation is None:
-        others, order = rows, np.flatnonzero(data.held)
+        others, order, corpus = rows, np.flatnonzero(data.held), data.corpus
     else:
         corpus, targets = validation
         table = pool.schema.read(corpus.take(order := np.arange(len(corpus))))
@@ -230,6 +260,21 @@ def new_draft(
     outcome = f"the chance of {data.target.classes[-1]!r}" if data.target.classes else "the target"
     warn_all(direction_notes(pool, rows.truth[sample], data.targets[sample], outcome))
     holding = np.quantile(np.bitwise_count(rows.truth[sample]).sum(axis=1), 0.99)
+    order, text, has_texts = (
+        named_rng(settings.split_seed, "order").permutation(order),
+        settings.text,
+        bool(pool.schema.texts),
+    )
+    wants_groups = bool(
+        has_texts and text.groups and settings.atoms.discover and not settings.atoms.rules
+    )
+    if wants_groups:  # Of each number's two atoms, one holds.
+        holding += (
+            len(NUMBERS)
+            * len(pool.schema.texts)
+            * text.groups
+            * max(min(data.target.outputs, MOST_CLASSES) * 2 // 3, 2)
+        )
     return Draft(
         settings=settings,
         target=data.target,
@@ -238,7 +283,15 @@ def new_draft(
         strata=data.strata,
         held=data.held,
         sample=sample,
-        validation=take(others, named_rng(settings.split_seed, "order").permutation(order)),
+        validation=take(others, order),
+        corpus=data.corpus,
+        sample_texts=data.sampled if has_texts else Table.empty(),
+        validation_texts=pool.schema.read(
+            corpus.take(order) if len(order) else data.sampled.frame[:0]
+        )
+        if has_texts
+        else Table.empty(),
+        wants_groups=wants_groups,
         backbone=reader,
         tuning=Tuning(
             min_support=support,
@@ -297,12 +350,12 @@ def index_rows(draft: Draft) -> Draft:
         beliefs[some] = backbone.run(take(inputs, some))[1]
     rows = Rows(truth, targets, draft.strata, beliefs)
     draft, sample = (
-        dataclasses.replace(draft, backbone=backbone, sharpness=1.0, forest={}),
+        dataclasses.replace(draft, backbone=backbone, sharpness=1.0, companion={}),
         rows.take(draft.sample),
     )
     return dataclasses.replace(
         draft,
         predictor=Predictor(draft.model_of(rows, sample, z)),
-        encoded=EncodedRows(sample.truth, z, sample.beliefs),
+        encoded=EncodedRows(draft.citable(sample.truth, draft.sample_texts), z, sample.beliefs),
         taught=None,
     )

@@ -48,7 +48,7 @@ def _run_epoch(
             # The average starts with a short memory, or the first weights would linger in it.
             kept = jnp.minimum(config.memory, now.step / (now.step + 4.0))
             average = now.average and optax.incremental_update(state.params, now.average, 1 - kept)
-            return Progress(state.params, state.opt_state, state.step, average), metrics  # type: ignore[arg-type]
+            return Progress(state.params, state.opt_state, state.step, average), metrics
 
         progress, metrics = jax.lax.scan(step, progress, batches)
         return progress, jax.tree.map(jnp.mean, metrics)

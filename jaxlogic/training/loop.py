@@ -98,7 +98,8 @@ class Runner:
         """A stage before its first step, and its constants."""
         optimizer = make_optimizer(schedule.optimizer, stage.objective.specs, schedule.accumulate)
         key = jax.random.wrap_key_data(
-            self._rng(stage).integers(2**32, size=2, dtype=np.uint32), impl="threefry2x32"
+            jax.device_put(self._rng(stage).integers(2**32, size=2, dtype=np.uint32)),
+            impl="threefry2x32",
         )
         state = build_trainer(stage, optimizer).init(key)
         average = state.params if self._numbers(schedule, 1).memory else None
@@ -186,7 +187,9 @@ class Runner:
         return _Standing(history, now.best if waited else weights, None if is_over else progress)
 
     def _rng(self, stage: Stage[Result], epoch: int = 0) -> np.random.Generator:
-        return named_rng(self.settings.random_state, stage.name, epoch)
+        """The random numbers of an epoch's batches; for epoch 0, of first weights and dropout."""
+        seed = self.settings.split_seed if epoch else self.settings.random_state
+        return named_rng(seed, stage.name, epoch)
 
     def _numbers(self, schedule: Schedule, epoch: int) -> OptimizerConfig:
         numbers = schedule.optimizer

@@ -6,7 +6,6 @@ from dataclasses import replace
 import jax
 import numpy as np
 
-from jaxlogic import __version__
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.discovery import discover_atoms
 from jaxlogic.backbones.building import checked_backbone
@@ -29,8 +28,10 @@ from jaxlogic.training.progress_bars import progress_bar
 from jaxlogic.training.rehearsal import compiling_ahead
 from jaxlogic.training.schedule import backbone_schedule, estimator_epochs, generator_schedule
 from jaxlogic.training.trainer import Stage
+from jaxlogic.version import __version__
 
 EPOCHS_WITHOUT_VALIDATION = 8
+EPOCHS_OF_A_BAG = 3  # More would add nothing to the linear model beside it.
 
 
 def fit(
@@ -64,15 +65,17 @@ def fit(
         advance(found)
     if donor:
         _check_donor(donor, draft)
+        draft = replace(draft, wants_groups=False)
     if checkpoints := runner.checkpoints:
         runner.agreed(lambda: checkpoints.open(_fingerprint(draft)))
 
+    learns = isinstance(draft.backbone, NeuralBackbone) and not draft.backbone.is_given
     with compiling_ahead(runner, draft):
-        if isinstance(draft.backbone, NeuralBackbone):
+        if learns:
             draft = _train_backbone(runner, draft)
         with progress_bar("calibration", 1, runner.verbose):
             draft = calibrate(draft)
-        if isinstance(draft.backbone, NeuralBackbone):
+        if learns:
             draft = _refit_backbone(runner, draft)
         draft = index_rows(draft)
         if settings.selector == "generator" and not settings.max_rules:
@@ -85,6 +88,8 @@ def _train_backbone(runner: Runner, draft: Draft) -> Draft:
     schedule = backbone_schedule(draft, settings.backbone, settings.text, runner.devices)
     if stage.validate is None:
         schedule = replace(schedule, epochs=min(schedule.epochs, EPOCHS_WITHOUT_VALIDATION))
+    elif len((backbone := network_of(draft)).linear_bags) == len(backbone.featurizers):
+        schedule = replace(schedule, epochs=min(schedule.epochs, EPOCHS_OF_A_BAG))
     return runner.train(stage, schedule)
 
 

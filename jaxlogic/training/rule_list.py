@@ -12,7 +12,7 @@ from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.index import Rows
 from jaxlogic.inference.predictor import Predictor
 
-_ATOM_TOLL = 0.4  # A further atom must raise the gain by about a fifth.
+_ATOM_TOLL = 2e-5  # What each atom must gain, as a mean over all rows.
 _MOST_SUMS = 1 << 23  # Of candidates by rules by classes, which bounds the memory and the time.
 
 
@@ -91,9 +91,9 @@ class _Growth:
         return np.where(fits & (from_here_on(spoils) == 0), gains, -np.inf)
 
     def _best(self, rules: np.ndarray, shares: np.ndarray) -> tuple[float, int, np.ndarray]:
-        gains = self._gains(shares)[:, : len(rules)] / (
-            1 + _ATOM_TOLL * np.count_nonzero(rules, axis=1)
-        )
+        gains = self._gains(shares)[:, : len(rules)] - _ATOM_TOLL * len(
+            self.cells
+        ) * np.count_nonzero(rules, axis=1)
         place, at = np.unravel_index(gains.argmax(), gains.shape)
         return float(gains[place, at]), int(place), rules[at]
 
@@ -109,7 +109,7 @@ class _Growth:
             if better[0] <= gain:
                 break
             gain, place, rule = better
-        if gain <= 1e-6 * len(self.cells):
+        if gain <= 0:
             return False
         rows = self._under(rule)
         rows = rows[self.cells[rows] >= place]

@@ -56,5 +56,7 @@ def test_smoothing_rises_only_where_pure_rules_fail_on_other_rows(holds_up):
     rows = EncodedRows(np.packbits(truth, axis=1, bitorder="little"), beliefs, beliefs)
     targets = labels if holds_up else labels ^ (rng.random(640) < 0.2)
     search = Selector(max_length=2, beam_width=1, max_candidates=None)
-    beta, pseudo_rows = fit_smoothing(context, search, rows, targets, PriorSettings())
+    beta, pseudo_rows, _ = fit_smoothing(
+        context, search, rows, (rows.truth, (), targets), PriorSettings()
+    )
     assert (beta < 1, pseudo_rows) == ((True, 0) if holds_up else (False, 30))

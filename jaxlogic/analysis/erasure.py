@@ -1,0 +1,77 @@
+"""Whether the words that rules cite are those that the backbone's belief rests on."""
+
+from typing import Any
+
+import numpy as np
+
+from jaxlogic.analysis.rows import rows_to_analyse
+from jaxlogic.data.table import Cells, Name, Table
+from jaxlogic.data.tokens import is_word, tokenise
+from jaxlogic.errors import InputError
+from jaxlogic.explain.predictions import Predictions
+from jaxlogic.models.base import RuleModel
+
+_CHANGES = ("without_rule", "without_random", "only_rule", "only_random")
+
+
+def _variants(text: str, spans: list[dict[str, Any]], rng: np.random.Generator) -> list[str]:
+    """The text under each of `_CHANGES`. As many random words are taken as the spans hold."""
+    tokens = np.array(tokenise(text), object)
+    cited, random = np.zeros((2, len(tokens)), bool)
+    for span in spans:
+        cited[len(tokenise(text[: span["start"]])) : len(tokenise(text[: span["end"]]))] = True
+    words = rng.permutation([at for at, token in enumerate(tokens) if is_word(token)]).astype(int)
+    random[words[: cited.sum()]] = True
+    return [" ".join(tokens[kept]) for kept in (~cited, ~random, cited, random)]
+
+
+def _beliefs(rows: Predictions, texts: dict[Name, np.ndarray]) -> np.ndarray:
+    frame, columns = rows.table.frame.copy(), dict(rows.table.columns)
+    for name, values in texts.items():
+        frame[name], columns[name] = values, Cells(values, values == "")
+    return np.concatenate([chunk.beliefs for chunk in rows.predictor.encode(Table(columns, frame))])
+
+
+def faithfulness(model: RuleModel, X: Any, *, random_state: int = 0) -> dict[str, float]:
+    """The mean fall of the backbone's belief in each prediction when the texts are cut.
+
+    Returns:
+        `without_rule`, the fall without the rule's words, and `only_rule`, with them alone; the same
+        for as many random words of each text, `without_random` and `only_random`; and the `rows`
+        whose rule cites a word, which are the ones measured. In regression, the fall is towards
+        the mean, in standard deviations of the target.
+    """
+    rows = rows_to_analyse(model, X)
+    reasons, rng = (
+        [reason for reason in rows.explain() if reason.spans],
+        np.random.default_rng(random_state),
+    )
+    if not reasons:
+        raise InputError(
+            "No rule cites a word of these rows. Pass a model of texts, and texts that have words."
+        )
+    rows = rows.take(np.array([reason.row for reason in reasons]))
+    variants = {
+        name: np.array(
+            [
+                _variants(
+                    text, [span for span in reason.spans or () if span["column"] == name], rng
+                )
+                for text, reason in zip(rows.table.columns[name].values, reasons, strict=True)
+            ],
+            object,
+        )
+        for name in rows.fitted.pool.schema.texts
+    }
+    figures: dict[str, float] = {"rows": len(reasons)}
+    for at, change in enumerate(_CHANGES):
+        falls = rows.choices.beliefs - _beliefs(
+            rows, {name: texts[:, at] for name, texts in variants.items()}
+        )
+        if rows.classes:
+            figures[change] = float(falls[np.arange(len(falls)), rows.predicted].mean())
+        else:
+            figures[change] = float(
+                (falls[:, 0] * np.sign(rows.predicted - rows.fitted.target.mean)).mean()
+            )
+    return figures

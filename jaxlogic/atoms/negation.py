@@ -1,0 +1,46 @@
+"""Which words of a text stand under a negation, and so are no reason for what they usually mean."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from jaxlogic.data.token_streams import TokenStream
+from jaxlogic.data.tokens import find_places, tokenise
+
+_BASES = "do does did is are was were has have had could would should wo ca ai need must".split()  # noqa: SIM905
+NEGATIONS = (
+    *"not no never neither nor none nothing without hardly barely scarcely cannot n't".split(),  # noqa: SIM905
+    *(f"{base}n{mark}t" for base in _BASES for mark in ("'", "") if f"{base}n{mark}t" != "wont"),
+)
+REACH = 3  # The words after a negation that it bears on.
+_ENDS = frozenset({"but", "and", "only", "just", "than", "because"})  # As in "not only good".
+
+
+def negation_words(given: Iterable[str] | str) -> frozenset[str]:
+    """The tokens of the setting `text.negations`."""
+    return frozenset(
+        token for word in (NEGATIONS if given == "auto" else given) for token in tokenise(word)
+    )
+
+
+def negated(stream: TokenStream, negations: frozenset[str]) -> np.ndarray:
+    """Marks the tokens that follow a negation closely, within its clause."""
+    opens = np.fromiter(map(negations.__contains__, stream.vocabulary), bool)
+    goes_on = stream.are_words & ~opens & [token not in _ENDS for token in stream.vocabulary]
+    places, marks = np.flatnonzero(opens[stream.numbers]), np.zeros(len(stream.numbers), bool)
+    for _ in range(REACH):
+        places = places[goes_on[stream.numbers[places + 1]]] + 1
+        marks[places] = True
+    return marks
+
+
+def plain_occurrences(
+    text: str, phrases: Sequence[Sequence[str]], negations: frozenset[str]
+) -> list[tuple[int, int, int]]:
+    """`find_spans`, without the occurrences that are negated."""
+    marks = negated(TokenStream.of([text]), negations) if negations else None
+    return [
+        (number, start, end)
+        for number, start, end, at in find_places(text, phrases)
+        if marks is None or not marks[at]
+    ]
