@@ -13,6 +13,7 @@ MODELS = (
     "google-bert/bert-base-uncased",
     "FacebookAI/roberta-base",
     "sentence-transformers/all-MiniLM-L6-v2",
+    "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
 )
 TEXTS = [
     "Not good.",
@@ -24,14 +25,14 @@ LENGTH = 48
 
 
 def largest_difference(name: str) -> float:
-    """The largest difference in the last layer, over the real tokens of a padded batch."""
+    """The largest difference in the last layer, over the real tokens of a batch, or in any logits."""
     import torch
-    from transformers import AutoModel, AutoTokenizer
+    from transformers import AutoModel, AutoModelForSequenceClassification, AutoTokenizer
 
     encoder = load_encoder(name)
     ids, visible = encoder.tokenise(TEXTS, LENGTH)
     with jax.default_matmul_precision("highest"):
-        ours = encoder.module()(ids, visible)
+        ours = encoder.module()(*jax.device_put((ids, visible)))
     tokenizer = AutoTokenizer.from_pretrained(name)
     batch = tokenizer(
         TEXTS, padding="max_length", truncation=True, max_length=LENGTH, return_tensors="pt"
@@ -40,7 +41,19 @@ def largest_difference(name: str) -> float:
     np.testing.assert_array_equal(visible, batch["attention_mask"])
     with torch.no_grad():
         theirs = AutoModel.from_pretrained(name).eval()(**batch).last_hidden_state.numpy()
-    return float(np.abs(np.asarray(ours) - theirs)[visible].max())
+        difference = np.abs(np.asarray(ours) - theirs)[visible].max()
+        if encoder.head:
+            pooled = np.asarray(encoder.module().pool(*jax.device_put((ids, visible))))
+            logits = (
+                AutoModelForSequenceClassification.from_pretrained(name)
+                .eval()(**batch)
+                .logits.numpy()
+            )
+            difference = max(
+                difference,
+                np.abs(pooled @ encoder.head["kernel"] + encoder.head["bias"] - logits).max(),
+            )
+    return float(difference)
 
 
 def main() -> None:

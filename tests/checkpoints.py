@@ -32,9 +32,32 @@ def tensor_shapes(vocabulary):
     return shapes
 
 
-def write_checkpoint(folder, kind):
+DISTILLED = {
+    "encoder.": "transformer.",
+    "self.query": "q_lin",
+    "self.key": "k_lin",
+    "self.value": "v_lin",
+    "attention.output.dense": "attention.out_lin",
+    "attention.output.LayerNorm": "sa_layer_norm",
+    "intermediate.dense": "ffn.lin1",
+    "output.dense": "ffn.lin2",
+    "output.LayerNorm": "output_layer_norm",
+}
+# Each kind's class name, and its classifier's two dense layers.
+CLASSIFIERS = {
+    "bert": ("Bert", "bert.pooler.dense", "classifier"),
+    "distilbert": ("DistilBert", "pre_classifier", "classifier"),
+    "roberta": ("Roberta", "classifier.dense", "classifier.out_proj"),
+}
+
+
+def seeded(name, shape):
+    return np.random.RandomState(zlib.crc32(name.encode())).normal(size=shape) * 0.2
+
+
+def write_checkpoint(folder, kind, labels=()):
     folder.mkdir(parents=True, exist_ok=True)
-    if kind == "bert":
+    if kind != "roberta":
         tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *WORDS]
         (folder / "vocab.txt").write_text("\n".join(tokens))
     else:
@@ -52,11 +75,19 @@ def write_checkpoint(folder, kind):
         (folder / "merges.txt").write_text("#version: 0.2\n")
     tensors = {}
     for name, shape in tensor_shapes(len(tokens)).items():
-        values = np.random.RandomState(zlib.crc32(name.encode())).normal(size=shape) * 0.2
+        values = seeded(name, shape)
         values += name.endswith("LayerNorm.weight")
         if kind == "bert":  # As in the original BERT checkpoints.
             name = name.replace("Norm.weight", "Norm.gamma").replace("Norm.bias", "Norm.beta")
-        tensors[f"{kind}.{name}"] = values.astype(np.float32)
+        for theirs, ours in DISTILLED.items() if kind == "distilbert" else ():
+            name = name.replace(theirs, ours)
+        if kind != "distilbert" or "token_type" not in name:
+            tensors[f"{kind}.{name}"] = values.astype(np.float32)
+    for name, outputs in (
+        zip(CLASSIFIERS[kind][1:], (WIDTH, len(labels)), strict=True) if labels else ()
+    ):
+        tensors[f"{name}.weight"] = 5 * seeded(name, (outputs, WIDTH)).astype(np.float32)
+        tensors[f"{name}.bias"] = seeded(name, outputs).astype(np.float32)
     save_file(tensors, folder / "model.safetensors", {"format": "pt"})
     config = {
         "model_type": kind,
@@ -68,5 +99,18 @@ def write_checkpoint(folder, kind):
         "max_position_embeddings": 66,
         "pad_token_id": int(kind == "roberta"),
     }
+    if kind == "distilbert":
+        names = {
+            "hidden_size": "dim",
+            "intermediate_size": "hidden_dim",
+            "num_hidden_layers": "n_layers",
+            "num_attention_heads": "n_heads",
+        }
+        config = {names.get(key, key): value for key, value in config.items()}
+    if labels:
+        config |= {
+            "architectures": [f"{CLASSIFIERS[kind][0]}ForSequenceClassification"],
+            "id2label": dict(enumerate(labels)),
+        }
     (folder / "config.json").write_text(json.dumps(config))
     return str(folder)

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from jaxlogic import RuleClassifier, RuleRegressor
+from tests.databases import postgresql_server
 from tests.tables import bills, customers, reviews
 
 # Through the environment too, so that workers and subprocesses share what they compile.
@@ -55,3 +56,9 @@ def regressor(train):
 def reader():
     """A model of texts and stars."""
     return RuleClassifier(selector="search", text_columns="text").fit(*reviews(800, 0))
+
+
+@pytest.fixture(scope="session")
+def postgresql():
+    with postgresql_server() as server:
+        yield server

@@ -23,6 +23,17 @@ def holds(atom, frame):
     if "terms" in atom:
         return compound_holds(op, atom["terms"], frame)
     column = frame[atom["column"]]
+    if "words" in atom:
+        members = sum(
+            holds({"column": atom["column"], "op": "contains", "value": w}, frame)
+            for w in atom["words"]
+        )
+        worded = column.fillna("").str.contains(r"\w").to_numpy(bool)
+        return (
+            members >= atom["value"]
+            if op == "contains at least"
+            else worded & (members <= atom["value"])
+        )
     if op in ("contains", "contains twice", "lacks"):
         times = column.map(lambda text: len(word_positions(text, atom["value"]))).to_numpy()
         worded = column.fillna("").str.contains(r"\w").to_numpy(bool)
@@ -109,6 +120,14 @@ def check_mean(model, record, y, covered):
     )
 
 
+def reaching_rows(model, rows):
+    """Of a list, the rows that reach each rule, by its id."""
+    reach, left = {}, np.ones(len(rows.frame), bool)
+    for rule in model.book_.itertuples() if model.selector == "list" else ():
+        reach[rule.rule_id], left = left, left & ~rows(rule.atoms)
+    return reach
+
+
 def check_promises(model, X, y, X_new, lean=True):
     """Asserts all six promises on every row of `X_new`, and returns the records."""
     records = json.loads(json.dumps(model.explain(X_new).to_records(), allow_nan=False))
@@ -117,6 +136,7 @@ def check_promises(model, X, y, X_new, lean=True):
     numeric = not hasattr(model, "classes_")
     beliefs = model.backbone_predict(X) if numeric else model.backbone_proba(X)
     seen, base = {}, leak(beliefs)
+    reach, new_reach = (reaching_rows(model, rows) for rows in (training, new))
     for record in records:
         atoms, row = record["atoms"], record["row"]
         assert new(atoms)[row], "true"
@@ -125,11 +145,15 @@ def check_promises(model, X, y, X_new, lean=True):
             assert seen[record["rule"]] == facts, "one rule, one prediction"
             continue
         seen[record["rule"]] = facts
-        covered = training(atoms)
+        reaching = reach.get(record.get("rule_id"), True)
+        assert new_reach.get(record.get("rule_id"), np.ones(len(X_new), bool))[row], (
+            "the first true rule"
+        )
+        covered = training(atoms) & reaching
         assert record["support"] == covered.sum(), "counted"
         (check_mean if numeric else check_counts)(model, record, y, covered)
         for at in range(len(atoms) if lean else 0):
-            assert training(atoms[:at] + atoms[at + 1 :]).sum() > covered.sum(), "lean"
+            assert (training(atoms[:at] + atoms[at + 1 :]) & reaching).sum() > covered.sum(), "lean"
         assert length(atoms) <= model.max_length or not lean
         assert record["support"] >= model.min_support_, "supported"
         if base > 1e-5:

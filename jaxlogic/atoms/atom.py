@@ -156,8 +156,13 @@ def group_text(atom: Atom, members: Sequence[str] = ()) -> str:
         if atom.value
         else "none"
     )
+    name = (
+        atom.name
+        if atom.name and atom.name.isprintable() and not {*atom.name} & {*' "()'}
+        else _show(atom.name)
+    )
     shown = f" ({printable(', '.join(members))})" if members else ""
-    return f"{amount} of {_show(atom.name)}{shown} in {_show(atom.column)}"
+    return f"{amount} of {name}{shown} in {_show(atom.column)}"
 
 
 def _set(values: Iterable[Any]) -> str:

@@ -18,7 +18,7 @@ NUMBERS = (1, 2, 3, 5)  # The counts that get atoms.
 MOST_CLASSES = 16
 _FEWEST_WORDS = 4
 _NAMING_WORDS = 3
-_WEAKEST_SHARE = 0.2  # Of a strong word's effect, below which a word is no member.
+_WEAKEST_SHARE = 0.3  # Of a strong word's effect, below which a word is no member.
 
 
 def group_atoms(column: Name, name: str, words: Sequence[str], most: int) -> Iterator[Atom]:
@@ -76,7 +76,7 @@ def _lists(effects: np.ndarray, texts: np.ndarray, tiers: int, size: int) -> Ite
     """The words that move one output most over all texts, in lists of like strength."""
     strong = np.quantile(effects[effects > 0], 0.98) if (effects > 0).any() else np.inf
     (fit,) = np.nonzero(effects > _WEAKEST_SHARE * strong)
-    best = fit[np.argsort(-effects[fit] * np.sqrt(texts[fit]), kind="stable")][: tiers * size]
+    best = fit[np.argsort(-effects[fit] * texts[fit] ** 0.25, kind="stable")][: tiers * size]
     for tier in np.array_split(
         best[np.argsort(-effects[best], kind="stable")], max(-(-len(best) // size), 1)
     ):

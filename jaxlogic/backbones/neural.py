@@ -91,7 +91,7 @@ class NeuralBackbone:
         return dataclasses.replace(self, weights=self.weights | changed)
 
     def blended(self, factor: float, companion: Weights) -> Self:
-        """The backbone whose network's logits are `factor` times as large, with trees or a linear model added."""
+        """The backbone whose network's logits are `factor` times as large, plus a companion's."""
         head = {
             name: np.float32(factor) * self.weights[name]
             for name in ("head/kernel", "head/bias", f"parts/{len(self.featurizers) - 1}/signs")

@@ -76,7 +76,7 @@ class TextSettings:
     stop_words: Auto | tuple[str, ...] = "auto"
     decisive_tokens: bool = True
     negations: Auto | tuple[str, ...] = "auto"
-    groups: Annotated[int, Range(0, 8)] = 3
+    groups: Annotated[int, Range(0, 8)] = 4
     group_size: Annotated[int, Range(4, 60)] = 60
     word_groups: tuple[str, ...] = ()
     bag_width: Count = 8

@@ -12,6 +12,8 @@ from jaxlogic.data.tokens import tokenise
 from jaxlogic.inference.index import Rows
 from jaxlogic.nn.layers import standardiser
 
+_AGAINST = 0.6  # The idleness of a group's atom that argues for another class.
+
 
 class Relevance(NamedTuple):
     """What the backbone makes of each atom.
@@ -20,7 +22,7 @@ class Relevance(NamedTuple):
         ranking: `[atoms]`, the atoms from the most telling to the least.
         idleness: `[atoms, outputs]`, from 0 for a word that moves the belief strongly towards a
             class, to 1 for one that does not move it; a little more for a rare word. 0 for atoms
-            that are not words.
+            that read no text.
         vectors: `[atoms, features]`, the mean `z` and belief of each atom's rows, and their number.
     """
 
@@ -57,19 +59,16 @@ def _word_atoms(pool: AtomPool) -> np.ndarray:
 
 
 def _group_idleness(pool: AtomPool, group: Atom, effects: np.ndarray) -> np.ndarray:
-    """For each output: nothing for words that argue for it, and most for a want of such words."""
+    """For each output: a small reward for words that argue for it, and a cost for any absence."""
     members = [pool.places[Atom(CONTAINS, group.column, word)] for word in group.words]
     lean = effects[members].sum(axis=0)
     is_own = lean == lean.max()
     if group.op == AT_LEAST:
-        return np.where(is_own, 0.0, GI[0])
-    return np.where(is_own & (len(lean) > 1), GI[1], GI[2] + GI[3] * group.value)
+        return np.where(is_own, -0.05, _AGAINST)
+    return np.where(is_own & (len(lean) > 1), _AGAINST, 0.1 * (1 + group.value))
 
 
-GI = [0.5, 0.5, 0.05, 0.05, 0.25]
-
-
-def word_effects(pool: AtomPool, sample: Rows) -> np.ndarray:
+def word_effects(pool: AtomPool, sample: Rows, shrinkage: float = 10.0) -> np.ndarray:
     """How far each word atom moves each logit, by a ridge fit to the backbone's own logits.
 
     This stands in for deleting each word from each text, which would cost a pass of the backbone
@@ -82,7 +81,10 @@ def word_effects(pool: AtomPool, sample: Rows) -> np.ndarray:
         logits = np.log(np.maximum(logits, 1e-6))
         logits -= logits.mean(axis=1, keepdims=True)
     effects = (
-        Ridge(alpha=10.0, solver="lsqr").fit(holds, logits).coef_.reshape(logits.shape[1], -1).T
+        Ridge(alpha=shrinkage, solver="lsqr")
+        .fit(holds, logits)
+        .coef_.reshape(logits.shape[1], -1)
+        .T
     )
     # Deleting a phrase, or a word that stands twice, also deletes its single words.
     whole = effects.copy()
@@ -112,7 +114,7 @@ def find_relevance(pool: AtomPool, sample: Rows, z: np.ndarray) -> Relevance:
         strongest = np.abs(effects).max(axis=1, keepdims=True)
         scale = np.quantile(strongest[words], 0.9) + 1e-9
         # A strong word for another class is still a reason: it says why the belief is no firmer.
-        strength = strongest if effects.shape[1] == 1 else np.maximum(effects, strongest * GI[4])
+        strength = strongest if effects.shape[1] == 1 else np.maximum(effects, strongest / 10)
         idleness[words] = np.clip(1 - strength[words] / scale, 0, 1) ** 2
         idleness[words] += 1 / np.sqrt(np.maximum(rows[words, None], 1))
         for at in (at for at, atom in enumerate(pool) if atom.words):

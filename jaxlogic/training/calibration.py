@@ -25,6 +25,7 @@ from jaxlogic.training.trailing import trailing_notes
 PSEUDO_ROWS = (0.0, 30.0, 100.0, 300.0)
 MAX_OVERCONFIDENCE = 0.01
 _BETAS = np.geomspace(1 / 16, 16, 17)
+_MOST_BETA_WITH_GROUPS = 64
 _SEARCHED_ROWS = 2048
 
 
@@ -47,16 +48,18 @@ def fit_beta(
     return float(np.float32(copies * _BETAS[np.argmin(losses + np.square(np.log(_BETAS)) / 2)]))
 
 
-def _is_overconfident(
-    truth: np.ndarray, targets: np.ndarray, rules: np.ndarray, given: np.ndarray, stated: np.ndarray
-) -> bool:
-    """Whether overconfidence passes what is allowed, and what so few rows would show by chance."""
+def _overconfidence(
+    held: LabelledRows, rules: np.ndarray, given: np.ndarray, stated: np.ndarray
+) -> tuple[float, float]:
+    """The overconfidence of these rules on these rows, and its standard error."""
+    truth, _, targets = held
     if stated.shape[1] == 1:
-        return False
+        return 0.0, 0.0
     verdicts = Verdicts(truth, rules, given, stated, stated.argmax(axis=1))
     confidence = stated.max(axis=1)[given].mean()
-    noise = np.sqrt(max(confidence * (1 - confidence), 0) / len(targets))
-    return (verdicts.calibration(targets)["overconfidence"] or 0.0) > MAX_OVERCONFIDENCE + noise / 2
+    return verdicts.calibration(targets)["overconfidence"] or 0.0, np.sqrt(
+        max(confidence * (1 - confidence), 0) / len(targets)
+    )
 
 
 def fit_smoothing(
@@ -66,40 +69,50 @@ def fit_smoothing(
     held: LabelledRows,
     settings: PriorSettings,
     copies: float = 1,
+    has_groups: bool = False,
 ) -> tuple[float, float, RuleStats]:
     """`beta`, and the fewest pseudo-rows with which these rows show little overconfidence.
 
     Also returns the statistics of each row's rule. The context's table must not hold the rows.
+    A word group is made of the words that did best on that table, so even a large rule flatters.
+    With groups, it is therefore `beta` that rises, and not the pseudo-rows.
     """
-    truth, _, targets = held
     # Pseudo-rows that rival the data would leave the leak no say.
-    most = empty_rule(context, search.max_length).support / 10
+    most = min(
+        empty_rule(context, search.max_length).support / 10,
+        PSEUDO_ROWS[1 if has_groups else -1] * copies,
+    )
     rates = None if context.priors.base_rates is None else np.asarray(context.priors.base_rates)
     options = (
         [copies * m for m in PSEUDO_ROWS if copies * m <= most]
         if settings.pseudo_rows == "auto"
         else [settings.pseudo_rows]
     )
+
+    def holds_up() -> bool:
+        excess, error = _overconfidence(
+            held, rules, given, consequent(stats, pseudo_counts(beta, rates))
+        )
+        return excess <= MAX_OVERCONFIDENCE + (0 if has_groups else error / 2)
+
     for pseudo_rows in options:
         chosen, _ = search.choose(context.with_priors(pseudo_rows=pseudo_rows), {}, rows)
         rules, given = distinct_rules(chosen)
         stats = count_rules(context, rules)
         beta = (
-            fit_beta(take(stats, given), targets, rates, copies)
+            fit_beta(take(stats, given), held[2], rates, copies)
             if settings.beta == "auto"
             else settings.beta
         )
-        if not _is_overconfident(
-            truth, targets, rules, given, consequent(stats, pseudo_counts(beta, rates))
-        ):
-            return beta, pseudo_rows, take(stats, given)
-    # Log loss judges the rows that get a rule, which are purer than all the rows under it.
-    while settings.beta == "auto" and beta < copies:
-        beta *= 2
-        if not _is_overconfident(
-            truth, targets, rules, given, consequent(stats, pseudo_counts(beta, rates))
-        ):
+        if holds_up():
             break
+    # Log loss judges the rows that get a rule, which are purer than all the rows under it.
+    while (
+        settings.beta == "auto"
+        and beta < (_MOST_BETA_WITH_GROUPS if has_groups else 1) * copies
+        and not holds_up()
+    ):
+        beta *= 2
     return beta, pseudo_rows, take(stats, given)
 
 
@@ -140,9 +153,10 @@ def _smoothed(draft: Draft) -> Draft:
     totals = np.bincount(draft.strata[~draft.held], minlength=draft.strata.max() + 1)
     table = make_count_table(counted, totals, len(draft.sample), draft.target.class_weights)
     trial = draft.model_of(counted, counted, z)
+    has_groups = any(atom.words for atom in draft.pool)
     context, search = make_context(trial, table), make_search(trial, 1)
     beta, pseudo_rows, stats = fit_smoothing(
-        context, search, searched, held, settings.prior, draft.tuning.copies
+        context, search, searched, held, settings.prior, draft.tuning.copies, has_groups
     )
     stated = consequent(stats, pseudo_counts(beta, trial.base_rates))
     if not settings.max_rules:  # A book is judged once it stands.

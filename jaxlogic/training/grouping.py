@@ -12,6 +12,8 @@ from jaxlogic.inference.relevance import word_effects
 from jaxlogic.runtime.blocks import take
 from jaxlogic.training.draft import Draft, encode_corpus
 
+_SHRINKAGE = 3.0  # Little, so that a rare word can show how strong it is.
+
 
 def _joined(truth: np.ndarray, atoms: int, more: np.ndarray, width: int) -> np.ndarray:
     """Packed truths of so many atoms, followed by another pool's without its atom 0."""
@@ -30,7 +32,9 @@ def with_word_groups(draft: Draft) -> Draft:
     kept = draft.sample[~draft.held[draft.sample]]
     truth, inputs, targets = take(draft.rows, kept)
     effects = word_effects(
-        pool, Rows(truth, targets, draft.strata[kept], draft.calibrated_backbone().run(inputs)[1])
+        pool,
+        Rows(truth, targets, draft.strata[kept], draft.calibrated_backbone().run(inputs)[1]),
+        _SHRINKAGE,
     )
     found = find_groups(
         pool, effects, bits.to_sparse(truth), settings.text, draft.tuning.min_support

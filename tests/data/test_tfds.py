@@ -1,8 +1,11 @@
 import json
 import socket
+import sys
+import tarfile
 
 import pytest
 
+from jaxlogic.data.tfds import load_tfds
 from tests.command_line import jaxlogic
 from tests.tables import reviews
 
@@ -66,3 +69,43 @@ def test_a_dataset_is_built_and_read_without_tensorflow(dataset, tmp_path):
 def test_unknown_names(dataset):
     assert "Did you mean 'test'" in jaxlogic("train", f"{dataset}@tests", code=2).err
     assert "could not provide" in jaxlogic("train", "tfds:no_such_set", code=2).err
+
+
+ARCHIVES = {
+    "yelp_polarity_reviews": {
+        f"yelp_review_polarity_csv/{part}.csv": '"1","Too salty"\n"2","Lovely"\n'
+        for part in ("train", "test")
+    },
+    "ag_news_subset": {
+        f"ag_news_csv/{part}.csv": '"2","Goal","Too salty"\n"3","Tax","Lovely"\n'
+        for part in ("train", "test")
+    },
+    "imdb_reviews": {
+        f"aclImdb/{part}/{label}/1.txt": text
+        for part in ("train", "test")
+        for label, text in (("neg", "Too salty"), ("pos", "Lovely"), ("unsup", "Long"))
+    },
+}
+
+
+@pytest.mark.parametrize(
+    ("name", "labels"),
+    zip(ARCHIVES, (["1", "2"], ["Sports", "Business"], ["neg", "pos"]), strict=True),
+)
+def test_the_stock_builders_unpack_their_archives(name, labels, dataset, tmp_path, monkeypatch):
+    import tensorflow_datasets as tfds
+
+    with tarfile.open(tmp_path / "data.tar.gz", "w:gz") as archive:
+        for path, text in ARCHIVES[name].items():
+            (tmp_path / "file").write_text(text)
+            archive.add(tmp_path / "file", path)
+    monkeypatch.setattr(
+        sys.modules[tfds.builder_cls(name).__module__],
+        "_DOWNLOAD_URL",
+        str(tmp_path / "data.tar.gz"),
+    )
+    frame, target = load_tfds(f"tfds:{name}@test")
+    texts = frame["description" if "description" in frame else "text"]
+    assert dict(zip(texts, frame[target], strict=True)) == dict(
+        zip(["Too salty", "Lovely"], labels, strict=True)
+    )

@@ -1,0 +1,116 @@
+"""Fine-tuned classifiers, pooling files, shards and the hub's errors."""
+
+import json
+from pathlib import Path
+
+import httpx
+import jax
+import numpy as np
+import pytest
+from huggingface_hub import errors
+from safetensors.numpy import load_file, save_file
+from scipy.special import softmax
+
+from jaxlogic import DataWarning, InputError, RuleClassifier, load
+from jaxlogic.backbones import encoder as encoders
+from jaxlogic.nn import load_encoder
+from tests.backbones.test_encoder import IDS
+from tests.checkpoints import write_checkpoint
+from tests.tables import reviews
+
+# The logits of transformers' PyTorch classifiers for these checkpoints and IDS.
+PINNED = json.loads(
+    (Path(__file__).parents[1] / "fixtures" / "classifier_outputs.json").read_text()
+)
+LABELS = ("SAD", "GLAD")
+
+
+def logits(encoder, ids, visible):
+    pooled = jax.jit(lambda *given: encoder.module().pool(*given))(ids, visible)
+    return np.asarray(pooled) @ encoder.head["kernel"] + encoder.head["bias"]
+
+
+@pytest.mark.parametrize("kind", PINNED)
+def test_a_classifier_gives_pytorchs_logits(kind, tmp_path):
+    np.testing.assert_allclose(
+        logits(load_encoder(write_checkpoint(tmp_path, kind, LABELS)), IDS, IDS > 0),
+        PINNED[kind],
+        atol=1e-4,
+    )
+
+
+def test_a_classifier_is_explained_as_it_is_and_encodes_each_text_once(tmp_path, monkeypatch):
+    (X, y), source = reviews(200, 0), write_checkpoint(tmp_path / "source", "distilbert", LABELS)
+    texts, encoder = X.text.tolist(), load_encoder(source)
+    expected = softmax(logits(encoder, *encoder.tokenise(texts, 32)), axis=1)
+    RuleClassifier(selector="search", backbone=source).fit(texts, y).save(tmp_path / "m")
+    monkeypatch.setattr(encoders, "map_by_length", None)
+    np.testing.assert_allclose(load(tmp_path / "m").backbone_proba(texts), expected, atol=1e-4)
+    named = RuleClassifier(selector="search", backbone=source).fit(
+        texts, np.where(y, "glad", "sad")
+    )
+    np.testing.assert_allclose(named.backbone_proba(texts), expected[:, ::-1], atol=1e-4)
+    assert named.history_ == []
+    with pytest.warns(
+        DataWarning,
+        match="predicts 'SAD', 'GLAD', and y holds 'no', 'yes', so a new head is trained",
+    ):
+        assert (
+            RuleClassifier(selector="search", backbone=source)
+            .fit(texts, np.where(y, "yes", "no"))
+            .history_
+        )
+
+
+@pytest.mark.parametrize("mode", ["cls_token", "max_tokens", "lasttoken"])
+def test_a_pooling_file_is_honoured(mode, tmp_path):
+    folder = write_checkpoint(tmp_path, "bert")
+    (tmp_path / "1_Pooling").mkdir()
+    (tmp_path / "1_Pooling/config.json").write_text(
+        json.dumps({"pooling_mode_mean_tokens": False, f"pooling_mode_{mode}": True})
+    )
+    if mode == "lasttoken":
+        with pytest.raises(InputError, match="pools by 'lasttoken'"):
+            load_encoder(folder)
+        return
+    module = load_encoder(folder).module()
+    pooled, vectors = jax.jit(lambda: (module.pool(IDS, IDS > 0)[1], module(IDS, IDS > 0)[1, :3]))()
+    np.testing.assert_allclose(
+        pooled, vectors[0] if mode == "cls_token" else vectors.max(axis=0), atol=1e-5
+    )
+
+
+def test_shards_load_from_the_cache_without_a_network(tmp_path, monkeypatch):
+    folder = tmp_path / "models--some--one/snapshots" / ("0" * 40)
+    whole = load_encoder(write_checkpoint(folder, "bert")).weights
+    (folder.parents[1] / "refs").mkdir()
+    (folder.parents[1] / "refs/main").write_text(folder.name)
+    tensors = load_file(folder / "model.safetensors")
+    (folder / "model.safetensors").unlink()
+    shards = {name: f"part-{at % 2}.safetensors" for at, name in enumerate(tensors)}
+    for shard in set(shards.values()):
+        save_file(
+            {name: tensors[name] for name in tensors if shards[name] == shard}, folder / shard
+        )
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    np.testing.assert_equal(load_encoder("some/one").weights, whole)
+
+
+@pytest.mark.parametrize(
+    ("error", "message"),
+    [
+        (errors.GatedRepoError, "is gated"),
+        (errors.RepositoryNotFoundError, "no model on huggingface.co"),
+    ],
+)
+def test_the_hubs_errors_become_ours(error, message, monkeypatch):
+    def refuse(*given):
+        raise error(
+            "no", response=httpx.Response(403, request=httpx.Request("GET", "http://hub.invalid"))
+        )
+
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
+    with pytest.raises(InputError, match=message):
+        load_encoder("some/one")
