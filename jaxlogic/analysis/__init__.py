@@ -1,4 +1,4 @@
-"""Reviewing a fitted model: audits, clusters, comparisons, plots, the report and exports."""
+"""Reviewing a fitted model: audits, monitoring, clusters, comparisons, plots, the report and exports."""
 
 from jaxlogic.analysis.auditing import Audit, audit
 from jaxlogic.analysis.clustering import clusters
@@ -6,6 +6,7 @@ from jaxlogic.analysis.comparison import Comparison, compare
 from jaxlogic.analysis.erasure import faithfulness
 from jaxlogic.analysis.exports import export_rules, export_table
 from jaxlogic.analysis.function_export import export_function, function_inputs
+from jaxlogic.analysis.monitoring import Monitoring, monitor
 from jaxlogic.analysis.plots import plot_atoms, plot_book_sizes, plot_calibration, plot_clusters
 from jaxlogic.analysis.reporting import report
 from jaxlogic.analysis.scorer import export_scorer
@@ -14,6 +15,7 @@ from jaxlogic.analysis.steadiness import stability
 __all__ = [
     "Audit",
     "Comparison",
+    "Monitoring",
     "audit",
     "clusters",
     "compare",
@@ -23,6 +25,7 @@ __all__ = [
     "export_table",
     "faithfulness",
     "function_inputs",
+    "monitor",
     "plot_atoms",
     "plot_book_sizes",
     "plot_calibration",

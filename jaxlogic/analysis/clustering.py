@@ -25,9 +25,15 @@ def _assign(predictions: Predictions, count: int) -> np.ndarray:
     )
     sums = sum(vectors[atoms] * (atoms > 0)[:, None] for atoms in rules.T)
     embeddings = sums / np.maximum(np.count_nonzero(rules, axis=1), 1)[:, None]
-    count = min(count, len(np.unique(embeddings, axis=0)))
-    means = KMeans(count, n_init=4, random_state=0).fit(embeddings, sample_weight=predictions.used)
-    return means.labels_[predictions.choices.given]
+    # The rows without a rule are a cluster of their own.
+    labels, own = np.full(len(rules), count), rules.any(axis=1) | (count == 1)
+    if own.any():
+        count = min(count - (not own.all()), len(np.unique(embeddings[own], axis=0)))
+        means = KMeans(count, n_init=4, random_state=0).fit(
+            embeddings[own], sample_weight=predictions.used[own] + 1e-9
+        )
+        labels[own] = means.labels_
+    return labels[predictions.choices.given]
 
 
 def find_clusters(predictions: Predictions, count: int) -> pd.DataFrame:

@@ -37,8 +37,8 @@ def _t_test(rules: pd.DataFrame, spread: pd.Series) -> np.ndarray:
     return 2 * stats.t.sf(gap / np.maximum(error, rounding), freedom)
 
 
-def drift(predictions: Predictions) -> pd.DataFrame:
-    """Tests each rule in use that is true of enough of the rows, the clearest change first."""
+def tested_rules(predictions: Predictions) -> pd.DataFrame:
+    """The rules that are true of enough of the rows, under their positions, with plain p-values."""
     usage = predictions.usage.assign(trained=[observed(record) for record in predictions.records])
     usage = usage[(usage.under >= FEWEST_FOR_GAP) & (usage.support > 0)]
     rules = usage[["rule", "prediction", "used", "support", "trained", "under", "observed"]]
@@ -48,5 +48,10 @@ def drift(predictions: Predictions) -> pd.DataFrame:
         p_values = _t_test(rules, np.maximum(usage.spread, usage.observed_spread))
     else:
         p_values = _fisher(rules)
-    tested = rules.assign(p_value=holm(p_values), weak=usage.weak)
-    return tested.iloc[np.argsort(p_values, kind="stable")].reset_index(drop=True)
+    return rules.assign(p_value=p_values, weak=usage.weak)
+
+
+def drift(predictions: Predictions) -> pd.DataFrame:
+    """`tested_rules` with Holm's p-values, the clearest change first."""
+    tested = tested_rules(predictions).sort_values("p_value", kind="stable", ignore_index=True)
+    return tested.assign(p_value=holm(tested.p_value.to_numpy()))

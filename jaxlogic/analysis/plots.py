@@ -59,7 +59,7 @@ def calibration_figure(predictions: Predictions) -> "Figure":
         what = printable(str(classes[1]))[:30] if len(classes) == 2 else "the likeliest class"
         labels = f"Stated probability of {what}", "Observed share"
     for name, stated, style in (
-        ("backbone", beliefs, {"color": _BACKBONE, "marker": "s", "linestyle": "--"}),
+        ("network alone", beliefs, {"color": _BACKBONE, "marker": "s", "linestyle": "--"}),
         ("rules", predictions.stated, {"color": _RULES, "marker": "o"}),
     ):
         at = stated.argmax(axis=1) if len(classes) != 2 else np.ones(len(stated), int)
@@ -123,7 +123,10 @@ def plot_book_sizes(
     figure, axes = _figure(predictions, 5.5, 3.6)
     axes.plot(sorted(sizes), scores, color=_RULES, marker="o", label="rules")
     axes.axhline(
-        predictions.metrics[f"backbone_{key}"], color=_BACKBONE, linestyle="--", label="backbone"
+        predictions.metrics[f"backbone_{key}"],
+        color=_BACKBONE,
+        linestyle="--",
+        label="network alone",
     )
     axes.set(xscale="log", xlabel="Most rules", ylabel=label)
     axes.set_xticks(sorted(sizes), [*map(str, sorted(sizes))])

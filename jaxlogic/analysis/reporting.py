@@ -1,41 +1,22 @@
 """The report: one HTML file that needs no network, and no Python to read."""
 
 import base64
-import hashlib
 import io
 import itertools
 import warnings
-from importlib import resources
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jaxlogic.analysis.clustering import find_clusters
+from jaxlogic.analysis import pages, report_data
 from jaxlogic.analysis.comparison import compare_predictions, unsteered
 from jaxlogic.analysis.plots import calibration_figure
 from jaxlogic.analysis.rows import rows_to_analyse
-from jaxlogic.data.atomic import replacing_file
 from jaxlogic.data.splits import sample_rows
-from jaxlogic.errors import printable
-from jaxlogic.explain.counted import figure, observed, percent
-from jaxlogic.explain.explanations import card
-from jaxlogic.explain.metrics import beside_backbone
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.models.base import Folder, RuleModel
-from jaxlogic.version import __version__
 
-MOST_ROWS, MOST_RULES, MOST_ATOMS, MOST_CARDS = 100_000, 1000, 15, 12
-
-
-def _number(value: Any, share: bool = False) -> str:
-    if value is None or value != value:
-        return ""
-    if share:
-        return percent(value).replace("over ", ">").replace("under ", "<")
-    if isinstance(value, int | np.integer):
-        return f"{value:,}"
-    return f"{value:.3f}" if 0.001 <= abs(value) < 100 else figure(value)
+MOST_ROWS, MOST_ATOMS, PRINTED_RULES = 100_000, 10, 15
 
 
 def _calibration(predictions: Predictions) -> str:
@@ -50,67 +31,69 @@ def _calibration(predictions: Predictions) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(drawn.getvalue()).decode()
 
 
-def _mistakes(predictions: Predictions) -> np.ndarray:
-    """The surest wrong predictions, or the largest errors; one row for each rule."""
-    if predictions.targets is None:
-        return np.zeros(0, int)
-    if predictions.classes is None:
-        badness = np.abs(predictions.predicted - predictions.targets)
-    else:
-        stated = predictions.stated[np.arange(len(predictions.table)), predictions.predicted]
-        badness = stated * (predictions.predicted != predictions.targets)
-    worst = np.argsort(-badness, kind="stable")[: np.count_nonzero(badness)]
-    firsts = np.unique(predictions.choices.given[worst], return_index=True)[1]
-    return worst[np.sort(firsts)[:MOST_CARDS]]
+def _in_force(predictions: Predictions) -> dict[str, Any]:
+    """What the model was told to keep to."""
+    fitted, target = predictions.fitted, predictions.fitted.target
+    columns, weights = fitted.pool.schema.columns, target.class_weights
+    special: dict[tuple[float, ...], list[Any]] = {}
+    for column in (column for column in columns if column.special):
+        special.setdefault(column.special, []).append(column.name)
+    return {
+        "steering": fitted.steering_summary,
+        "rising": [column.name for column in columns if column.direction > 0],
+        "falling": [column.name for column in columns if column.direction < 0],
+        "special": special,
+        "threshold": weights[0] / sum(weights) if weights and len(weights) == 2 else None,
+        "weights": dict(zip(target.classes, weights, strict=True)) if weights else {},
+        "min_support": fitted.tuning.min_support,
+    }
 
 
-def _cards(predictions: Predictions, rows: np.ndarray) -> list[str]:
-    texts, frame, cards = (
-        predictions.fitted.pool.schema.texts,
-        predictions.table.frame.iloc[rows],
-        [],
+def _baseline(predictions: Predictions) -> float | None:
+    """The accuracy, or the error, of always predicting what is usual among these rows."""
+    if (targets := predictions.targets) is None:
+        return None
+    return float(
+        np.bincount(targets).max() / len(targets) if predictions.classes else targets.std()
     )
-    reasons = predictions.take(rows).explain(details=["without"])
-    for at, (row, reason) in enumerate(zip(rows, reasons, strict=True)):
-        title = f"Row {frame.index[at]}"
-        if predictions.targets is not None:
-            actual, classes = predictions.targets[row], predictions.classes
-            title += f", actually {classes[actual] if classes else figure(actual)}"
-        read = dict.fromkeys(leaf.column for atom in reason.atoms for leaf in atom.leaves())
-        cells = [f"{n} = {frame[n].iloc[at]}" for n in read if n is not None and n not in texts]
-        lines = [("Input", printable("; ".join(cells)))] if cells else []
-        cards.append(card(reason, printable(title), lines))
-    return cards
 
 
 def _contents(predictions: Predictions, clusters: int) -> dict[str, Any]:
-    fitted, rows = predictions.fitted, len(predictions.table)
-    shown = np.argsort(-predictions.used, kind="stable")[:MOST_RULES]
-    usage = predictions.usage.iloc[shown].assign(
-        trained=[observed(predictions.records[at]) for at in shown]
-    )
-    earlier = unsteered(predictions)
-    examples = np.flatnonzero(sample_rows(np.zeros(rows, int), MOST_CARDS, 0))
-    return {
-        "rows": rows,
-        "training_rows": fitted.index.size,
-        "target": fitted.target.name,
-        "classes": predictions.classes,
+    fitted, earlier = predictions.fitted, unsteered(predictions)
+    groups, numbers = report_data.cluster_lines(predictions, clusters)
+    rules, conditions = report_data.rule_lines(predictions, numbers)
+    form = "list" if fitted.is_list else "book" if fitted.book else "open"
+    used_groups = {
+        atom.name: atom.words
+        for record in predictions.records
+        for atom in record.atoms
+        if atom.words
+    }
+    data = {
+        "form": form,
+        "rows": len(predictions.table),
+        "target": str(fitted.target.name or "target"),
+        "classes": predictions.classes and [*map(str, predictions.classes)],
         "labelled": predictions.targets is not None,
+        "rules": rules,
+        "conditions": conditions,
+        "groups": used_groups,
+    }
+    return data | {
+        "data": data,
+        "target": fitted.target.name,
+        "clusters": groups,
+        "printed": rules
+        if fitted.book
+        else sorted(rules, key=lambda rule: rule["id"])[:PRINTED_RULES],
+        "training_rows": fitted.index.size,
         "estimated": predictions.outcomes.estimated,
-        "steering": fitted.steering_summary,
-        "metrics": beside_backbone(predictions.metrics),
+        "force": _in_force(predictions),
+        "metrics": predictions.metrics,
+        "baseline": _baseline(predictions),
         "calibration": predictions.targets is not None and _calibration(predictions),
         "comparison": earlier and compare_predictions(earlier, predictions),
         "atoms": list(itertools.islice(predictions.atom_shares().items(), MOST_ATOMS)),
-        "clusters": find_clusters(predictions, clusters).to_dict("records"),
-        "rules": usage.to_dict("records"),
-        "distinct_rules": len(predictions.records),
-        "shown_share": predictions.used[shown].sum() / rows,
-        "weak_share": predictions.used[[bool(record.weak) for record in predictions.records]].sum()
-        / rows,
-        "mistakes": _cards(predictions, _mistakes(predictions)),
-        "examples": _cards(predictions, examples),
     }
 
 
@@ -122,33 +105,20 @@ def report(
     *,
     title: str = "Model report",
     clusters: int = 10,
+    rows: bool = True,
 ) -> str:
     """Builds the HTML report on these rows, and writes it to `path` if there is one.
 
-    The page quotes some of the rows: share it as you would share them.
+    The page holds the rows, so share it as you would share them; or pass `rows=False`.
     """
-    import jinja2
-
     predictions = rows_to_analyse(model, X, y)
     given = len(predictions.table)
-    kept = np.flatnonzero(sample_rows(np.zeros(given, int), MOST_ROWS, 0))
-    predictions = predictions.take(kept)
-    files = resources.files(__package__) / "page"
-    page, style, script = (
-        (files / name).read_text("utf-8") for name in ("report.html", "report.css", "report.js")
-    )
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"number": _number, "percent": lambda value: _number(value, True)}
-    html = environment.from_string(page).render(
-        _contents(predictions, clusters),
-        title=title,
-        given_rows=given,
-        version=__version__,
-        style=style,
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-    )
-    if path is not None:
-        with replacing_file(Path(path)) as draft:
-            draft.write_text(html, "utf-8", "backslashreplace", newline="")
-    return html
+    predictions = predictions.take(
+        np.flatnonzero(sample_rows(np.zeros(given, int), MOST_ROWS, 0))
+    ).with_whole_book()
+    more = {
+        "title": title,
+        "given_rows": given,
+        "row_columns": report_data.row_columns(predictions) if rows else None,
+    }
+    return pages.render("report.html", _contents(predictions, clusters) | more, path)

@@ -70,8 +70,11 @@ def audit(found: Record) -> None:
 
 def comparison(found: Record) -> None:
     """Prints the effect of steering."""
-    changed = f"{found['predictions_changed']:,} predictions and {found['rules_changed']:,} rules"
-    say(f"On {found['rows']:,} rows, {changed} changed.", style="bold")
+    changed = (
+        f"{found['predictions_changed']:,} get another prediction and {found['rules_changed']:,} "
+        "another rule"
+    )
+    say(f"Of {found['rows']:,} rows, {changed}.", style="bold")
     if found["metrics"]:
         records("Metrics", found["metrics"])
     atoms = found["atoms"]

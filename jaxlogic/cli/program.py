@@ -41,6 +41,7 @@ _FILE_COMMANDS: dict[str, Callable[..., None]] = {
     "clusters": review.clusters,
     "report": review.report,
     "audit": review.audit,
+    "monitor": review.monitor,
     "steer": review.steer,
     "condense": books.condense,
     "recount": books.recount,

@@ -68,17 +68,18 @@ def report(
     target: Target = None,
     out: Annotated[Path, Option(help="The HTML file.")] = Path("report.html"),
     clusters: Annotated[int, Option(min=1, help="The most clusters.")] = 10,
+    rows: Annotated[bool, Option(help="Put the rows themselves in the page.")] = True,
     *,
     file: dict[str, Any],
 ) -> None:
-    """Write one HTML file with the metrics, clusters, rules and mistakes."""
+    """Write one HTML file in which a reviewer can judge the model, its rules and their rows."""
     from jaxlogic import analysis
 
     loaded = jaxlogic.load(model)
     inputs.check_outputs([out], model, loaded, data)
     X, y, _ = inputs.read_rows(loaded, data, file, target, False)
     title = f"{model.resolve().name} on {Path(data).name if data else 'its held-out rows'}"
-    analysis.report(loaded, X, y, out, title=title, clusters=clusters)
+    analysis.report(loaded, X, y, out, title=title, clusters=clusters, rows=rows)
     display.say(f"Wrote {out}", aside=True)
 
 
@@ -113,6 +114,33 @@ def audit(
         findings.audit(found.to_record())
         display.hidden(found.hidden)
     if training and not found.passed:
+        raise Exit(1)
+
+
+def monitor(
+    model: Model,
+    data: Data,
+    out: Annotated[Path | None, Option(help="An HTML file for the findings.")] = None,
+    alpha: Annotated[float, Option(help="The accepted chance of any false alarm.")] = 0.01,
+    as_json: AsJson = False,
+    *,
+    file: dict[str, Any],
+) -> None:
+    """Compare a batch with the training rows, without labels. Exits with 1 on an alarm."""
+    from jaxlogic import analysis
+
+    loaded, source = jaxlogic.load(model), inputs.open_source(data, file)
+    inputs.check_outputs([out], model, loaded, data)
+    found = analysis.monitor(loaded, source.frames(loaded), alpha=alpha)
+    display.notes(source.notes)
+    if out:
+        found.to_html(out, title=f"{model.resolve().name} on {Path(data).name}")
+        display.say(f"Wrote {out}", aside=True)
+    if as_json:
+        display.as_json(found.to_record())
+    else:
+        display.say(str(found))
+    if not found.passed:
         raise Exit(1)
 
 

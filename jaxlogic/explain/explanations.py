@@ -91,7 +91,7 @@ class Explanation(CountedRule):
         return f"Row {self.row}\n{self}"
 
     def _repr_html_(self) -> str:
-        return card(self, f"Row {self.row}")
+        return markup.card(f"Row {self.row}", self._lines(), self._texts, self.spans or [])
 
     def _extra_records(self) -> dict[str, Any]:
         record: dict[str, Any] = {} if self.spans is None else {"spans": self.spans}
@@ -112,11 +112,6 @@ class Explanation(CountedRule):
 
     def to_record(self) -> dict[str, Any]:
         return {"row": self.row, **super().to_record(), **self._extra_records()}
-
-
-def card(reason: Explanation, title: str, first_lines: Sequence[tuple[str, str]] = ()) -> str:
-    """An explanation as a titled box of HTML."""
-    return markup.card(title, [*first_lines, *reason._lines()], reason._texts, reason.spans or [])
 
 
 def flat_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""One explanation as HTML, for notebooks and the report. Every user's text is escaped here."""
+"""One explanation as HTML, for notebooks. Every user's text is escaped here."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from html import escape

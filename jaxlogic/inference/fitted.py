@@ -18,6 +18,7 @@ from jaxlogic.functional.priors import pseudo_counts
 from jaxlogic.inference.book import Book
 from jaxlogic.inference.index import RowIndex
 from jaxlogic.inference.relevance import Relevance
+from jaxlogic.inference.selectors import EncodedRows
 from jaxlogic.inference.steering import Steering
 from jaxlogic.nn import EstimatorConfig, GeneratorConfig
 from jaxlogic.nn.weights import Weights
@@ -100,6 +101,7 @@ class Fitted:
         generator: The generator's weights; empty for the search.
         estimator: The consequent estimator's weights, if one was fitted.
         book: The only rules that it may give, if `max_rules` is set.
+        unseen: Some rows as the backbone read them before it had seen them, for monitoring.
         steering: What was changed after training.
         history: The figures of each epoch of each stage.
         provenance: The source, if the model was trained on the command line.
@@ -116,6 +118,7 @@ class Fitted:
     generator: Weights = field(default_factory=dict)
     estimator: Weights = field(default_factory=dict)
     book: Book | None = None
+    unseen: EncodedRows | None = None
     steering: Steering = field(default_factory=Steering)
     history: tuple[Mapping[str, Any], ...] = ()
     provenance: Provenance | None = None

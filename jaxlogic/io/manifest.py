@@ -25,6 +25,7 @@ from jaxlogic.inference.book import Book
 from jaxlogic.inference.fitted import Code, Fitted, Provenance, Tuning
 from jaxlogic.inference.index import RowIndex
 from jaxlogic.inference.relevance import Relevance
+from jaxlogic.inference.selectors import EncodedRows
 from jaxlogic.inference.steering import Steering
 from jaxlogic.io.featurizers import Facts, describe_featurizer, rebuild_featurizer
 from jaxlogic.io.own_code import find_code, label
@@ -41,6 +42,7 @@ _FORMAT_1_SETTINGS = {
     "text": {"groups": 0, "negations": (), "decisive_tokens": False, "bag_linear": False},
     "generator.searched_share": 0,
 }
+_UNSEEN = ("unseen_truth", "unseen_vectors", "unseen_beliefs")
 
 
 class Saved(NamedTuple):
@@ -246,6 +248,7 @@ def describe(fitted: Fitted) -> Saved:
         "targets": index.targets,
         "beliefs": index.beliefs,
         "steered_beliefs": steering.beliefs,
+        **dict(zip(_UNSEEN, fitted.unseen or (), strict=False)),
         "source_rows": fitted.provenance.rows if fitted.provenance else None,
     }
     return Saved(
@@ -311,6 +314,7 @@ def rebuild(saved: Saved, given: Iterable[Any]) -> Fitted:
             struck=tuple(map(tuple, steering.get("struck", ()))),
             beliefs=rows.get("steered_beliefs"),
         ),
+        unseen=EncodedRows._make(map(rows.get, _UNSEEN)) if _UNSEEN[0] in rows else None,
         book=_book(manifest["book"]) if manifest.get("book") else None,
         history=tuple(manifest.get("history", ())),
         provenance=_provenance(manifest["target"], rows),

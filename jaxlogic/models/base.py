@@ -24,6 +24,7 @@ from jaxlogic.explain.mixture import mix
 from jaxlogic.explain.outcomes import outcomes_of
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.explain.reasons import Advice, Phrase
+from jaxlogic.inference.blanks import lost_column_notes
 from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.predictor import Predictor
 from jaxlogic.io import folder, manifest, pickles
@@ -353,7 +354,10 @@ def predictor_of(model: RuleModel) -> Predictor:
 
 def table_of(model: RuleModel, X: Any) -> Table:
     """The user's rows, checked against a fitted model's columns and typed as they were then."""
-    return predictor_of(model).fitted.pool.read(X, type(model).__name__)
+    fitted = predictor_of(model).fitted
+    table = fitted.pool.read(X, type(model).__name__)
+    warn_all(lost_column_notes(fitted, table))
+    return table
 
 
 def predictions_of(

@@ -81,9 +81,13 @@ class Source:
             raise InputError(f"{self.name} has a header but no rows. Export the table again.")
         return frame
 
+    def frames(self, model: RuleModel) -> Iterator[pd.DataFrame]:
+        """The rows without their targets, batch by batch."""
+        return self._batches(self._open(model), model, {})
+
     def inputs(self, model: RuleModel) -> pd.DataFrame:
         """All rows, without their targets."""
-        return self._whole(self._batches(self._open(model), model, {}))
+        return self._whole(self.frames(model))
 
     def labelled(
         self,
@@ -138,7 +142,7 @@ class Source:
     ) -> Iterator[Explanations]:
         """Explains all rows, or the first `most`, batch by batch and numbered throughout."""
         start = 0
-        for frame in self._batches(self._open(model), model, {}):
+        for frame in self.frames(model):
             frame = frame.iloc[: most and most - start]
             yield predictions_of(model, frame).explain(details, top, start, advice)
             start += len(frame)

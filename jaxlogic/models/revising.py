@@ -99,6 +99,7 @@ def recounted(predictor: Predictor, table: Table, y: np.ndarray) -> Fitted:
         index=index,
         book=dataclasses.replace(fitted.book, earlier=earlier),
         steering=dataclasses.replace(fitted.steering, beliefs=steered),
+        unseen=None,
         provenance=None,
     )
     supports = Predictor(new).counter.counts(book.rules).sum(axis=1)

@@ -145,7 +145,7 @@ class Draft:
 
     def finished(self) -> Fitted:
         """The model as it stands. Without a generator, it chooses its rules by search."""
-        fitted = self.indexed()[0].fitted
+        fitted = dataclasses.replace(self.indexed()[0].fitted, unseen=self.judged)
         if fitted.settings.probabilities == "estimated" and not (
             fitted.generator and fitted.estimator
         ):

@@ -1,0 +1,63 @@
+"use strict";
+// What the page shows follows from its address alone, so that Back works and a link can be sent.
+const model = JSON.parse(document.getElementById("model-data").textContent);
+let parsedRows;
+
+/** The rows are parsed when they are first needed, so that the page opens at once. */
+function rowData() {
+  if (parsedRows === undefined) parsedRows = JSON.parse(document.getElementById("row-data").textContent);
+  return parsedRows;
+}
+
+function state() {
+  return Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
+}
+
+/** The address of the present state with some changes. Any change goes back to the first page. */
+function address(changes, from = state()) {
+  const entries = Object.entries({ ...from, page: "", ...changes }).filter(([, value]) => value !== "");
+  return `#${new URLSearchParams(entries)}`;
+}
+
+function escaped(text) {
+  return text.replace(/[.*+?^${}()|[\]\\/]/g, "\\$&");
+}
+
+/** A whole condition matches itself alone. Other words match from their start: Male is not Female. */
+function searchFor(query) {
+  const parts = query.split(/\s+AND\s+/).map((part) => part.trim().replace(/\s+/g, " ").toLowerCase());
+  const known = model.conditions.map((condition) => condition.text.toLowerCase());
+  const tests = parts.map((part) => {
+    if (known.includes(part)) return (rule) => rule.atoms.some((at) => known[at] === part);
+    const pieces = /[=<>]/.test(part) ? [part] : part.split(" ");
+    const patterns = pieces.map((piece) => new RegExp(`(^|[^\\p{L}\\p{N}!<>])${escaped(piece)}`, "iu"));
+    return (rule) => {
+      const own = rule.atoms.flatMap((at) => [known[at], ...model.conditions[at].words]);
+      const text = [rule.text, rule.prediction, ...own].join("\n");
+      return patterns.every((pattern) => pattern.test(text));
+    };
+  });
+  return (rule) => tests.every((test) => test(rule));
+}
+
+const meanPrediction = model.rules.reduce((sum, rule) => sum + rule.used * rule.prediction, 0) / model.rows;
+
+function outcomeOf(rule) {
+  if (model.classes) return rule.prediction;
+  return rule.prediction > meanPrediction ? "above the mean" : "up to the mean";
+}
+
+/** The rules that pass the filters of a state. */
+function matchingRules(now) {
+  const has = (test) => (rule) => rule.atoms.some((at) => test(model.conditions[at]));
+  const tests = [
+    now.rule && ((rule) => String(rule.id) === now.rule),
+    now.q && searchFor(now.q),
+    now.column && has((condition) => condition.columns.includes(now.column)),
+    now.condition && has((condition) => condition.text === now.condition),
+    now.outcome && ((rule) => outcomeOf(rule) === now.outcome),
+    now.cluster && ((rule) => String(rule.cluster) === now.cluster),
+    now.flag && ((rule) => (now.flag === "doubt" ? rule.weak || rule.fails : rule[now.flag])),
+  ].filter(Boolean);
+  return model.rules.filter((rule) => tests.every((test) => test(rule)));
+}

@@ -1,0 +1,74 @@
+"""Comparing counts of training rows with those of a batch: how far they differ, and how surely."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import stats
+
+from jaxlogic.explain.counted import percent
+
+_MOST_BINS, _FEWEST_IN_A_BIN = 10, 20
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shift:
+    """One comparison of a batch with training.
+
+    Attributes:
+        kind: `"column"`, `"gaps"`, `"unseen values"`, `"predictions"` or `"rule"`.
+        name: The column, the target, or the rule.
+        psi: The population stability index.
+        p_value: The chance of so large a difference among like rows, adjusted for all comparisons.
+        change: What changed most, in words.
+    """
+
+    kind: str
+    name: str
+    psi: float
+    p_value: float
+    change: str
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.kind}, PSI {self.psi:.2f}): {self.change}"
+
+
+class Difference(NamedTuple):
+    """The population stability index of two samples, and its p-value."""
+
+    psi: float
+    p_value: float
+
+
+def _psi(old: np.ndarray, new: np.ndarray) -> float:
+    # Half a row keeps an empty bin finite.
+    before, after = ((counts + 0.5) / (counts + 0.5).sum() for counts in (old, new))
+    return float(((after - before) * np.log(after / before)).sum())
+
+
+def compare_shares(old: float, old_rows: float, new: float, new_rows: float) -> Difference:
+    """Of the rows that have something and those that do not, by Fisher's exact test."""
+    a, b, c, d = (int(round(count)) for count in (old, old_rows - old, new, new_rows - new))
+    chance = stats.hypergeom(a + b + c + d, a + c, c + d)
+    p_value = min(2 * min(chance.cdf(c), chance.sf(c - 1)), 1.0) if a + c and b + d else 1.0
+    return Difference(_psi(np.array([a, b]), np.array([c, d])), float(p_value))
+
+
+def compare_bins(old: np.ndarray, new: np.ndarray) -> Difference:
+    """Of counts in bins, by a G-test. Neighbours are joined until each has enough rows to tell."""
+    bins = int(np.clip(min(old.sum(), new.sum()) // _FEWEST_IN_A_BIN, 2, _MOST_BINS))
+    pooled, groups, filled = (old / old.sum() + new / new.sum()) / 2, [0], 0.0
+    for share, rest in zip(pooled[:-1], pooled[::-1].cumsum()[::-1][1:], strict=True):
+        filled += share
+        closes = min(filled, rest) >= 0.5 / bins
+        groups.append(groups[-1] + closes)
+        filled *= not closes
+    joined = np.array([np.bincount(groups, counts) for counts in (old, new)])
+    return Difference(
+        _psi(*joined), float(stats.chi2_contingency(joined, lambda_="log-likelihood").pvalue)
+    )
+
+
+def from_to(what: str, before: float, after: float) -> str:
+    """A change of a share in words."""
+    return f"{what}: {percent(before)} of the rows in training, {percent(after)} now"
