@@ -12,7 +12,14 @@ import numpy as np
 import pandas as pd
 
 from jaxlogic.analysis.recount import typed_frame
-from jaxlogic.analysis.sql import DIALECTS, SqlWriter, identifier, spaced_words, words_column
+from jaxlogic.analysis.sql import (
+    DIALECTS,
+    SqlWriter,
+    distinct_names,
+    identifier,
+    spaced_words,
+    words_column,
+)
 from jaxlogic.data.atomic import replacing_file
 from jaxlogic.data.writers import write_frames
 from jaxlogic.errors import InputError, printable, unknown_name
@@ -178,13 +185,16 @@ def export_table(
     frame = frame.astype(
         {str(column.name): column.dtype for column in schema.columns if column.dtype}
     )
+    names = distinct_names(schema.names)
+    frame = frame.rename(columns=names)
     if not schema.columns:  # SQL has no table without columns.
         frame["row"] = frame.index
-    for name in map(str, schema.texts):
+    for name in (names[str(text)] for text in schema.texts):
         frame[words_column(name)] = frame[name].fillna("").map(spaced_words).astype("string")
     if y is not None:
         name = str(fitted.target.name or "target")
-        frame[f"{name}:target" if name in frame else name] = np.asarray(y)
+        is_taken = name.lower() in map(str.lower, frame)
+        frame[f"{name}:target" if is_taken else name] = np.asarray(y)
     for name in frame.columns[frame.dtypes == "object"]:
         if pd.api.types.infer_dtype(frame[name]) not in ("mixed", "mixed-integer"):
             frame[name] = frame[name].convert_dtypes()

@@ -39,6 +39,9 @@ def export_function(model: RuleModel, path: Folder | None = None) -> bytes:
     each row's `rule`, as positions in the exported `atoms` padded with 0, and its `support` and
     `prediction`; for classes, also `counts` and `probabilities`, and `prediction` is a position
     in `classes_`. Like a model folder, the function holds a binned copy of the training data.
+
+    JAX promises to run an export for six months after the version that wrote it. Keep the model
+    folder, and export again when JAX is upgraded.
     """
     predictor = predictor_of(model)
     blank = _blank_row(predictor.fitted.pool.schema)

@@ -48,7 +48,7 @@ def _psi(old: np.ndarray, new: np.ndarray) -> float:
 
 def compare_shares(old: float, old_rows: float, new: float, new_rows: float) -> Difference:
     """Of the rows that have something and those that do not, by Fisher's exact test."""
-    a, b, c, d = (int(round(count)) for count in (old, old_rows - old, new, new_rows - new))
+    a, b, c, d = (round(float(count)) for count in (old, old_rows - old, new, new_rows - new))
     chance = stats.hypergeom(a + b + c + d, a + c, c + d)
     p_value = min(2 * min(chance.cdf(c), chance.sf(c - 1)), 1.0) if a + c and b + d else 1.0
     return Difference(_psi(np.array([a, b]), np.array([c, d])), float(p_value))

@@ -1,5 +1,7 @@
 """Rules as SQL conditions, for SQLite, DuckDB and PostgreSQL."""
 
+import functools
+import itertools
 import math
 import re
 from collections.abc import Iterable, Sequence
@@ -13,6 +15,7 @@ from jaxlogic.atoms.atom import Atom
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Column
 from jaxlogic.data.tokens import has_words, tokenise
+from jaxlogic.errors import warn_all
 
 DIALECTS = ("sqlite", "duckdb", "postgresql")
 _SQLITE_PARTS = {ops.HOUR: "%H", ops.WEEKDAY: "%w", ops.DAY: "%d", ops.MONTH: "%m"}
@@ -23,6 +26,22 @@ _CONNECTIVES = (ops.AND, ops.FIXED, ops.OR, ops.NOT, ops.BEFORE)
 def identifier(name: object) -> str:
     """A column's or a table's name, quoted."""
     return '"' + str(name).replace('"', '""') + '"'
+
+
+def distinct_names(names: Iterable[object]) -> dict[str, str]:
+    """The names in SQLite and DuckDB, which ignore case. Like DuckDB, we number a later twin.
+
+    >>> distinct_names(["age", "Age", "sex"])
+    {'age': 'age', 'Age': 'Age_1', 'sex': 'sex'}
+    """
+    taken: set[bytes] = set()
+    found = {}
+    for name in map(str, names):
+        options = (f"{name}_{number}" if number else name for number in itertools.count())
+        # Bytes, as both engines fold the case of ASCII letters alone.
+        found[name] = next(option for option in options if option.encode().lower() not in taken)
+        taken.add(found[name].encode().lower())
+    return found
 
 
 def words_column(name: object) -> str:
@@ -48,6 +67,16 @@ class SqlWriter:
 
     schema: Schema
     dialect: str
+
+    @functools.cached_property
+    def _names(self) -> dict[str, str]:
+        names = {} if self.dialect == "postgresql" else distinct_names(self.schema.names)
+        warn_all(
+            f"{self.dialect} ignores the case of names, so its SQL calls the column {name!r} {own!r}."
+            for name, own in names.items()
+            if name != own
+        )
+        return names
 
     def condition(self, atoms: Sequence[Atom]) -> str | None:
         """What follows WHERE; None for a rule that needs the user's own Python code."""
@@ -158,9 +187,8 @@ class SqlWriter:
         return identifier(name)
 
     def _name(self, atom: Atom) -> str:
-        return self.column_name(
-            words_column(atom.column) if atom.op in ops.TEXT_OPS else atom.column
-        )
+        name = self._names.get(str(atom.column), atom.column)
+        return self.column_name(words_column(name) if atom.op in ops.TEXT_OPS else name)
 
     def _place(self, phrase: str, within: str) -> str:
         return (

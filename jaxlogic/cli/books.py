@@ -46,6 +46,7 @@ def condense(
 ) -> None:
     """Make a closed book or a list of a model's rules, without training, and show what that costs."""
     from jaxlogic import analysis
+    from jaxlogic.data.atomic import replacing_file
 
     loaded = jaxlogic.load(model)
     inputs.check_outputs([plot], model, loaded, data)
@@ -63,7 +64,9 @@ def condense(
     if rows and rows.y is not None:
         display.metrics(condensed.evaluate(rows.X, rows.y))
         if plot:
-            analysis.plot_book_sizes(condensed, rows.X, rows.y).savefig(plot)
+            with replacing_file(plot) as draft:
+                figure = analysis.plot_book_sizes(condensed, rows.X, rows.y)
+                figure.savefig(draft, format=plot.suffix[1:].lower())
     display.say(f"Saved to {out}", aside=True)
 
 

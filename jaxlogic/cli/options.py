@@ -23,6 +23,7 @@ _FILE_OPTIONS: dict[str, tuple[str, Any, str]] = {
     "sheet": ("--sheet", str, "The sheet of an xlsx workbook."),
     "decimal": ("--decimal", str, "The decimal mark: . or ,"),
     "date_order": ("--date-order", str, "dmy or mdy, for dates such as 03/04/2024."),
+    "years": ("--years", str, "past or future, for years such as the 65 of 3/4/65."),
     "percent": ("--percent", str, "Read 12% as points (12) or as a fraction (0.12)."),
     "missing": ("--missing", list[str], "A further spelling of a missing value. Repeatable."),
 }

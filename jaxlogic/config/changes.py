@@ -1,18 +1,26 @@
 """Changing frozen settings by name, with every value checked."""
 
+import contextlib
 import dataclasses
 import math
-import numbers
-import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec import inspect as kinds
 
 from jaxlogic.config.settings import RunSettings, Settings
 from jaxlogic.errors import InputError, unknown_name
 
 Section = TypeVar("Section")
+_WORDINGS = {
+    kinds.StrType: "text",
+    kinds.BoolType: "true or false",
+    kinds.NoneType: "null",
+    kinds.VarTupleType: "a list of texts",
+}
 
 
 def flatten(mapping: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -60,49 +68,46 @@ def to_dict(section: Any) -> dict[str, Any]:
     return dataclasses.asdict(section)
 
 
-def _options(hint: Any) -> tuple[Any, ...]:
-    is_union = typing.get_origin(hint) in (typing.Union, types.UnionType)
-    return typing.get_args(hint) if is_union else (hint,)
+def _plain(value: Any, wants_text: bool) -> Any:
+    """NumPy's numbers as Python's, and numbers and paths as text where that is wanted, as for a name."""
+    value = value.item() if hasattr(value, "item") and not getattr(value, "ndim", 0) else value
+    return (
+        str(value)
+        if wants_text and type(value) is not bool and isinstance(value, int | float | Path)
+        else value
+    )
+
+
+def _wording(option: kinds.Type) -> str:
+    if isinstance(option, kinds.IntType | kinds.FloatType):
+        span = (
+            f"of at least {option.ge:g}"
+            if option.le is None
+            else f"from {option.ge:g} to {option.le:.10g}"
+        )
+        return f"{'a whole number' if isinstance(option, kinds.IntType) else 'a number'} {span}"
+    if isinstance(option, kinds.LiteralType):
+        return " or ".join(map(repr, option.values))
+    return _WORDINGS[type(option)]
 
 
 def _checked(key: str, value: Any, hint: Any) -> Any:
-    wanted: list[str] = []
-    words: list[str] = []
-    for option in _options(hint):
-        origin, arguments = typing.get_origin(option), typing.get_args(option)
-        if origin is Annotated:
-            kind, (low, high) = arguments
-            fits = isinstance(value, numbers.Integral if kind is int else numbers.Real)
-            if (
-                fits
-                and not isinstance(value, bool)
-                and math.isfinite(value)
-                and low <= value <= high
-            ):
-                return kind(value)
-            span = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:.10g}"
-            wanted.append(f"{'a whole number' if kind is int else 'a number'} {span}")
-        elif origin is Literal:
-            if isinstance(value, str) and value in arguments:
-                return value
-            wanted += map(repr, arguments)
-            words += arguments
-        elif origin is tuple:
-            items = value if isinstance(value, list | tuple | set | frozenset) else [value]
-            items = sorted(items) if isinstance(items, set | frozenset) else items
-            if value is not None:
-                return tuple(_checked(key, item, arguments[0]) for item in items)
-            wanted.append("a list")
-        elif isinstance(value, option):
-            return value
-        elif (
-            option is str
-            and isinstance(value, (int | float | Path) if key.endswith("special") else (int | Path))
-            and not isinstance(value, bool)
-        ):
-            return str(value)
-        else:
-            wanted.append({str: "text", bool: "true or false"}.get(option, "null"))
-    if isinstance(value, str) and len(words) == len(wanted):
+    wanted = kinds.type_info(hint)
+    options = getattr(wanted, "types", (wanted,))
+    given = _plain(value, kinds.StrType() in options)
+    words = [word for option in options for word in getattr(option, "values", ())]
+    if any(isinstance(option, kinds.VarTupleType) for option in options) and not (
+        given is None or (isinstance(given, str) and given in words)
+    ):
+        items = sorted(given) if isinstance(given, Set) else given
+        given = [
+            _plain(item, True) for item in (items if isinstance(items, list | tuple) else [items])
+        ]
+    with contextlib.suppress(msgspec.ValidationError):
+        if not (isinstance(given, float) and math.isinf(given)):
+            return msgspec.convert(given, hint)
+    if isinstance(value, str) and all(isinstance(option, kinds.LiteralType) for option in options):
         raise unknown_name(key, value, words)
-    raise InputError(f"The setting {key!r} must be {' or '.join(wanted)}, not {value!r}.")
+    raise InputError(
+        f"The setting {key!r} must be {' or '.join(map(_wording, options))}, not {value!r}."
+    )

@@ -1,26 +1,20 @@
 """Every setting, with its type, range and default."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
 
 MAX_LENGTH = 16
 MAX_RULES = 5000
 
 
-class Range(NamedTuple):
-    """The closed range of a numeric setting."""
-
-    low: float
-    high: float = math.inf
-
-
-Count = Annotated[int, Range(1)]
-Whole = Annotated[int, Range(0)]
-Weight = Annotated[float, Range(0)]
-Positive = Annotated[float, Range(1e-12)]
-Share = Annotated[float, Range(0, 0.9)]
+Count = Annotated[int, Meta(ge=1)]
+Whole = Annotated[int, Meta(ge=0)]
+Weight = Annotated[float, Meta(ge=0)]
+Positive = Annotated[float, Meta(ge=1e-12)]
+Share = Annotated[float, Meta(ge=0, le=0.9)]
 Auto = Literal["auto"]
 
 
@@ -30,14 +24,14 @@ class AtomSettings:
 
     discover: bool = True
     cuts: Literal["supervised", "even", "quartiles"] = "supervised"
-    max_bins: Annotated[int, Range(2, 256)] | Auto = "auto"
+    max_bins: Annotated[int, Meta(ge=2, le=256)] | Auto = "auto"
     max_categories: Count = 64
     sets: bool = True
     date_parts: bool = True
     bands: bool = True
     special: tuple[str, ...] = ()
     max_table_atoms: Count = 4096
-    max_candidates: Annotated[int, Range(2)] = 384
+    max_candidates: Annotated[int, Meta(ge=2)] = 384
     connectives: tuple[str, ...] = ()
     max_compounds: Count = 128
     extra: tuple[str, ...] = ()
@@ -76,14 +70,14 @@ class TextSettings:
     stop_words: Auto | tuple[str, ...] = "auto"
     decisive_tokens: bool = True
     negations: Auto | tuple[str, ...] = "auto"
-    groups: Annotated[int, Range(0, 8)] = 4
-    group_size: Annotated[int, Range(4, 60)] = 60
+    groups: Annotated[int, Meta(ge=0, le=8)] = 4
+    group_size: Annotated[int, Meta(ge=4, le=60)] = 60
     word_groups: tuple[str, ...] = ()
     bag_width: Count = 8
     bag_dropout: Share = 0.5
     bag_weight_decay: Weight = 5.0
     bag_linear: bool = True
-    max_tokens: Annotated[int, Range(8)] = 128
+    max_tokens: Annotated[int, Meta(ge=8)] = 128
     fine_tune: bool | Auto = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"
     prediction_precision: Literal["float32", "bfloat16"] = "float32"
@@ -104,7 +98,7 @@ class EstimatorSettings:
     heads: Count = 8
     sampling: Literal["rows", "balanced"] = "rows"
     min_rows: Count = 200
-    max_share: Annotated[float, Range(0.01, 1)] = 0.95
+    max_share: Annotated[float, Meta(ge=0.01, le=1)] = 0.95
     reuse: str | None = None
     rules_per_length: Count = 4096
     learning_rate: Positive = 4e-3
@@ -124,8 +118,8 @@ class GeneratorSettings:
     allow_empty: bool = True
     prune: bool = True
     objective: Literal["cost", "likelihood"] = "cost"
-    beam_width: Annotated[int, Range(1, 64)] = 4
-    searched_share: Annotated[float, Range(0, 1)] = 0.15
+    beam_width: Annotated[int, Meta(ge=1, le=64)] = 4
+    searched_share: Annotated[float, Meta(ge=0, le=1)] = 0.15
     rows: Count = 16_384
     teacher_rows: Count = 4096
     teacher_epochs: Whole = 6
@@ -135,7 +129,7 @@ class GeneratorSettings:
     batch_size: Count = 128
     samples: Count = 1
     temperature: Positive = 3.0
-    contenders: Annotated[int, Range(1, 64)] = 4
+    contenders: Annotated[int, Meta(ge=1, le=64)] = 4
     imitation: Weight = 1.0
 
 
@@ -147,7 +141,7 @@ class PriorSettings:
     length_cost: Weight = 0.001
     support_bonus: Weight = 0.002
     dissent_cost: Weight = 0.15
-    balance: Annotated[float, Range(0, 1)] | Auto = "auto"
+    balance: Annotated[float, Meta(ge=0, le=1)] | Auto = "auto"
     idle_word_cost: Weight = 0.1
     prefer: tuple[str, ...] = ()
     discourage: tuple[str, ...] = ()
@@ -164,18 +158,18 @@ class Settings:
     """Everything that shapes a fit. docs/settings.md describes each key."""
 
     preset: Literal["default", "paper"] = "default"
-    max_length: Annotated[int, Range(1, MAX_LENGTH)] = 4
+    max_length: Annotated[int, Meta(ge=1, le=MAX_LENGTH)] = 4
     min_support: Count | Auto = "auto"
     selector: Literal["generator", "search", "list"] = "generator"
-    max_rules: Annotated[int, Range(1, MAX_RULES)] | None = None
-    random_state: Annotated[int, Range(0, 2**32 - 1)] = 0
-    validation_share: Annotated[float, Range(0, 0.5)] | Auto = "auto"
-    sample_rows: Annotated[int, Range(32, 65_536)] = 65_536
-    search_beam_width: Annotated[int, Range(1, 16)] = 2
+    max_rules: Annotated[int, Meta(ge=1, le=MAX_RULES)] | None = None
+    random_state: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
+    validation_share: Annotated[float, Meta(ge=0, le=0.5)] | Auto = "auto"
+    sample_rows: Annotated[int, Meta(ge=32, le=65_536)] = 65_536
+    search_beam_width: Annotated[int, Meta(ge=1, le=16)] = 2
     probabilities: Literal["counted", "estimated"] = "counted"
     intervals: Literal["bounded", "student"] = "bounded"
     max_steps: Count | None = 512
-    epoch_decay: Annotated[float, Range(0.01, 1)] | None = None
+    epoch_decay: Annotated[float, Meta(ge=0.01, le=1)] | None = None
     devices: Count | Literal["all"] = 1
     atoms: AtomSettings = field(default_factory=AtomSettings)
     backbone: BackboneSettings = field(default_factory=BackboneSettings)
@@ -202,6 +196,7 @@ class FileSettings:
     percent: Literal["points", "fraction"] | None = None
     missing: tuple[str, ...] = ()
     categories: tuple[str, ...] = ()
+    years: Literal["past", "future"] | None = None
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,11 @@
 
 import contextlib
 import ctypes
+import functools
+import operator
 import os
 import shutil
+import stat
 import time
 import uuid
 from collections.abc import Callable, Iterator
@@ -25,7 +28,22 @@ def _flush(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def _not_written(path: Path, error: OSError) -> OSError:
+def _inherit(draft: Path, old: list[Path]) -> None:
+    """Gives a draft the group of what it replaces, and only the permissions that all of that had."""
+    if not (facts := [path.stat() for path in old if path.exists()]):
+        return
+    mode = functools.reduce(operator.and_, (stat.S_IMODE(fact.st_mode) for fact in facts))
+    if draft.stat().st_gid != facts[0].st_gid:
+        try:
+            os.chown(draft, -1, facts[0].st_gid)
+        except OSError:
+            mode &= ~stat.S_IRWXG  # They were meant for another group.
+    with contextlib.suppress(OSError):  # Some file systems have no permissions.
+        draft.chmod(mode | (stat.S_IRWXU if draft.is_dir() else stat.S_IRUSR | stat.S_IWUSR))
+
+
+def not_written(path: Path, error: OSError) -> OSError:
+    """The error for a failed write, with its cure."""
     cure = "Anything that was there is unchanged. Free some space, or choose another place."
     return type(error)(error.errno, f"Could not write {path} ({error.strerror or error}). {cure}")
 
@@ -36,11 +54,13 @@ def replacing_file(path: Path) -> Iterator[Path]:
     path = path.resolve()
     draft = _beside(path)
     try:
+        draft.touch()
+        _inherit(draft, [path])
         yield draft
         _flush(draft)
         draft.replace(path)
     except OSError as error:
-        raise _not_written(path, error) from error
+        raise not_written(path, error) from error
     finally:
         draft.unlink(missing_ok=True)
 
@@ -114,10 +134,14 @@ def replacing_folder(path: Path) -> Iterator[Path]:
     draft = _beside(path)
     draft.mkdir()
     try:
+        _inherit(draft, [path])
         yield draft
-        for file in draft.rglob("*"):
-            if file.is_file():
-                _flush(file)
+        old = list(path.rglob("*"))
+        for part in draft.rglob("*"):
+            if part.is_file():
+                _flush(part)
+            with contextlib.suppress(FileNotFoundError):  # Another writer has replaced it.
+                _inherit(part, [other for other in old if other.is_dir() == part.is_dir()])
         with _locked(path, exclusive=True):
             if not path.exists():
                 draft.rename(path)
@@ -127,6 +151,6 @@ def replacing_folder(path: Path) -> Iterator[Path]:
                 draft.rename(path)
         shutil.rmtree(previous_folder(path), ignore_errors=True)
     except OSError as error:
-        raise _not_written(path, error) from error
+        raise not_written(path, error) from error
     finally:
         shutil.rmtree(draft, ignore_errors=True)

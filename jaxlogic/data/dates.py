@@ -1,5 +1,6 @@
 """Dates as people write them."""
 
+import datetime
 import re
 
 import pandas as pd
@@ -18,6 +19,10 @@ _NAMED = re.compile(
     + _TIME,
     re.IGNORECASE,
 )
+_SHORT_YEAR = re.compile(rf"(?<=[-/. ])\d\d(?={_TIME}$)")
+_BIRTH = re.compile(r"birth|born|(?:^|[^a-z])dob(?:$|[^a-z])|geburt|naissance|nacimiento")
+_PIVOT = 69  # As in POSIX, two-digit years from here on are of the 1900s.
+_NEAR_YEARS = 15
 _ZONE = re.compile(r":\d\d[\d.,]* ?(?:[AaPp][Mm])? ?(?:Z|UTC|[-+]\d\d:?\d{0,2})$")
 
 
@@ -45,21 +50,59 @@ def date_order(texts: list[str], column: object) -> str | None:
     )
 
 
-def _year_first(text: str, order: str | None) -> str | None:
+def _short_year(text: str) -> re.Match[str] | None:
+    if _YEAR_FIRST.fullmatch(text) or not looks_like_date(text):
+        return None
+    return _SHORT_YEAR.search(text)
+
+
+def short_years(texts: list[str], column: object, notes: list[str]) -> str | None:
+    """Finds whether years such as 65 lie in the `past` or the `future`; None if none could be either."""
+    now = datetime.date.today().year % 100
+    years = {int(match[0]): text for text in texts if (match := _short_year(text))}
+    latest = max((year for year in years if now < year < _PIVOT), default=None)
+    if latest is None:
+        return None
+    is_birth = bool(_BIRTH.search(str(column).casefold()))
+    if not is_birth and latest <= now + _NEAR_YEARS:
+        side, year = "future", 2000 + latest
+    elif is_birth or max(years) >= _PIVOT:
+        side, year = "past", 1900 + latest
+    else:
+        raise InputError(
+            f"Column {column!r} holds dates such as {years[latest]!r}, and it is unclear whether that "
+            f"is in {1900 + latest} or {2000 + latest}. Pass --years past or --years future; in "
+            "Python, convert the column with pandas.to_datetime."
+        )
+    notes.append(
+        f"Column {column!r} has years of two digits, and {years[latest]!r} is read as in {year}. "
+        "If that is wrong, see --years, or write the years in full."
+    )
+    return side
+
+
+def _year_first(text: str, order: str | None, years: str | None) -> str | None:
+    if short := _short_year(text):
+        pivot = datetime.date.today().year % 100 + 1 if years == "past" else _PIVOT
+        text = (
+            f"{text[: short.start()]}{20 if int(short[0]) < pivot else 19}{text[short.start() :]}"
+        )
     match = _YEAR_LAST.fullmatch(text)
     if not match:
         return text if looks_like_date(text) else None
     day, month = (match[3], match[1]) if order == "mdy" else (match[1], match[3])
-    year = int(match[4])
-    if len(match[4]) == 2:
-        year += 2000 if year < 69 else 1900  # The POSIX pivot.
     # Left to itself, pandas would swap an impossible month with the day.
-    return f"{year:04}-{int(month):02}-{int(day):02}{match[5]}" if int(month) <= 12 else None
+    return f"{match[4]}-{int(month):02}-{int(day):02}{match[5]}" if int(month) <= 12 else None
 
 
-def parse_dates(texts: list[str], order: str | None) -> pd.Series:
+def mixes_zones(texts: list[str]) -> bool:
+    """Whether some times name a zone and others do not."""
+    return len({bool(_ZONE.search(text)) for text in texts if ":" in text}) > 1
+
+
+def parse_dates(texts: list[str], order: str | None, years: str | None) -> pd.Series:
     """Reads dates, in UTC if any names a zone. What is no date becomes `NaT`."""
-    written = pd.Series([_year_first(text, order) for text in texts], dtype=object)
+    written = pd.Series([_year_first(text, order, years) for text in texts], dtype=object)
     dates = pd.to_datetime(written, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
     rest = dates.isna() & written.notna()
     if rest.any():

@@ -11,6 +11,7 @@ from jaxlogic.data.table import Name, plain
 from jaxlogic.errors import InputError, listing
 
 TEXT = "text"
+_WHOLE_NUMBERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
 
 
 def is_texts(X: Any) -> bool:
@@ -53,9 +54,18 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
     return X, True
 
 
-def arrow_to_pandas(table: Any) -> pd.DataFrame:
-    """Converts an Arrow table or batch, and keeps 64-bit whole numbers exact beside gaps."""
-    return table.to_pandas(types_mapper={pa.int64(): pd.Int64Dtype()}.get)
+def arrow_to_pandas(table: Any) -> Any:
+    """Converts an Arrow table, batch or array, and keeps 64-bit whole numbers exact beside gaps."""
+    return table.to_pandas(types_mapper=_WHOLE_NUMBERS.get)
+
+
+def numpy_twin(values: pd.Series) -> pd.Series:
+    """A column of an Arrow or sparse type as the plain pandas column with the same values."""
+    if isinstance(values.dtype, pd.SparseDtype):
+        return values.sparse.to_dense()
+    if not isinstance(values.dtype, pd.ArrowDtype):
+        return values
+    return arrow_to_pandas(pa.array(values)).set_axis(values.index).rename(values.name)
 
 
 def _from_arrow(X: Any) -> Any:
@@ -83,5 +93,5 @@ def _from_array(X: Any) -> pd.DataFrame:
             "Reshape your data with X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one "
             "row or X.reshape(len(X), -1) for images."
         )
-    frame = pd.DataFrame(array, columns=[f"x{at}" for at in range(array.shape[1])])
+    frame = pd.DataFrame(array, columns=[f"x{at}" for at in range(array.shape[1])], copy=False)
     return frame.infer_objects() if array.dtype == object else frame

@@ -8,9 +8,10 @@ from pathlib import Path
 
 import pandas as pd
 
+from jaxlogic.data import totals
 from jaxlogic.data.limits import check_width
 from jaxlogic.data.spelling import fold, tidy
-from jaxlogic.errors import InputError
+from jaxlogic.errors import InputError, listing
 
 HEAD_ROWS = 200
 Row = tuple[int, Sequence[str]]  # The line number and the cells.
@@ -42,6 +43,78 @@ def column_names(cells: Iterable[object]) -> list[str]:
     return [tidy(str(cell)) or f"Unnamed: {at}" for at, cell in enumerate(cells)]
 
 
+def _repeats_header(row: Row, names: list[str], path: Path) -> bool:
+    """Whether a row is the header again, as where two files were joined."""
+    # A second file's byte-order mark stands before its first quote, which is then taken for text.
+    cells = [fold(cell).strip('"') for cell in row[1] if cell.strip()]
+    header = [fold(name) for name in names if not name.startswith("Unnamed: ")]
+    if cells != header and sorted(cells) == sorted(header):
+        raise InputError(
+            f"{path}, line {row[0]} repeats the header in another order. Give the parts of the file "
+            "the same order of columns."
+        )
+    return len(header) > 1 and cells == header
+
+
+def _body(rows: Iterable[Row], names: list[str], path: Path, notes: list[str]) -> Iterator[Row]:
+    """The rows that hold data, each as wide as the header."""
+    width, known, said = len(names), {name.lower() for name in names}, set[str]()
+
+    def note_once(line: int, what: str) -> None:
+        if what not in said:
+            said.add(what)
+            notes.append(f"{path.name}: line {line} {what}.")
+
+    for line, cells in rows:
+        # In a file of one column, a quoted empty cell is a row with a gap.
+        if not any(map(str.strip, cells)) and not (width == 1 and list(cells) == [""]):
+            continue
+        may_be_header = len(cells) > 1 and cells[1].strip().lower() in known
+        if may_be_header and _repeats_header((line, cells), names, path):
+            note_once(line, "repeats the header. Such lines were skipped")
+            continue
+        if len(cells) != width:
+            if cells[0].strip() == "```" and len(cells) == 1:
+                continue
+            if _filled(cells[width:]):
+                raise InputError(
+                    f"{path}, line {line} has {len(cells)} cells, but the header has {width}. "
+                    "Put quotes around cells that hold the separator, or name it with "
+                    "--separator."
+                )
+            if len(cells) < width:
+                note_once(
+                    line,
+                    "is the first with fewer cells than the header; the cells that such lines lack "
+                    "are read as missing",
+                )
+            cells = [*cells, *[""] * width][:width]
+        yield line, cells
+
+
+def _frames(
+    body: Iterator[Row], names: list[str], path: Path, size: int, notes: list[str]
+) -> Iterator[pd.DataFrame]:
+    """At least one frame, without the rows of totals."""
+    batch, is_first = list(itertools.islice(body, size)), True
+    while batch or is_first:
+        following = list(itertools.islice(body, 1))
+        columns = zip(*(cells for _, cells in batch), strict=True) if batch else [()] * len(names)
+        index = pd.Index([line for line, _ in batch], name="line")
+        frame = pd.DataFrame(
+            {at: pd.array(c, dtype="string") for at, c in enumerate(columns)}, index
+        )
+        labelled = [at for at, (_, cells) in enumerate(batch) if totals.has_label(cells)]
+        if found := index[totals.find_totals(frame, labelled, is_first, not following)].tolist():
+            notes.append(f"{path.name}: the totals on line {listing(found, 5)} were skipped.")
+        elif labelled == [len(batch) - 1] and not following:
+            notes.append(
+                f"{path.name}: line {index[-1]} is read as data. If it holds totals, delete it."
+            )
+        yield frame.drop(index=found).set_axis(names, axis=1)
+        batch, is_first = following + list(itertools.islice(body, size - 1)), False
+
+
 def batch_rows(
     rows: Iterator[Row], path: Path, expected: Collection[object], size: int, notes: list[str]
 ) -> Iterator[pd.DataFrame]:
@@ -59,43 +132,10 @@ def batch_rows(
         "".join(c[len(header) - 1 :]).strip() for _, c in head[at:]
     ):
         header.pop()
-    names, width = column_names(header), len(header)
-    check_width(width, path)
-    short: list[int] = []
-    below = head[at + 1 :]
-    if below and width > 1 and re.fullmatch(r"\s*[-=][-=\s]*", "".join(below[0][1])):
+    names, below = column_names(header), head[at + 1 :]
+    check_width(len(names), path)
+    if below and len(names) > 1 and re.fullmatch(r"\s*[-=][-=\s]*", "".join(below[0][1])):
         notes.append(f"{path.name}: line {below.pop(0)[0]} holds only dashes, and was skipped.")
-
-    def body() -> Iterator[Row]:
-        for line, cells in itertools.chain(below, rows):
-            # In a file of one column, a quoted empty cell is a row with a gap.
-            if not any(map(str.strip, cells)) and not (width == 1 and list(cells) == [""]):
-                continue
-            if len(cells) != width:
-                if cells[0].strip() == "```" and len(cells) == 1:
-                    continue
-                if _filled(cells[width:]):
-                    raise InputError(
-                        f"{path}, line {line} has {len(cells)} cells, but the header has {width}. "
-                        "Put quotes around cells that hold the separator, or name it with "
-                        "--separator."
-                    )
-                if len(cells) < width and not short:
-                    short.append(line)
-                    notes.append(
-                        f"{path.name}: line {line} is the first with fewer cells than the header; "
-                        "the cells that such lines lack are read as missing."
-                    )
-                cells = [*cells, *[""] * width][:width]
-            yield line, cells
-
-    remaining = body()
-    first = True
-    while (batch := list(itertools.islice(remaining, size))) or first:
-        first = False
-        columns = zip(*(cells for _, cells in batch), strict=True) if batch else [()] * width
-        index = pd.Index([line for line, _ in batch], name="line")
-        frame = pd.DataFrame(
-            {at: pd.array(c, dtype="string") for at, c in enumerate(columns)}, index
-        )
-        yield frame.set_axis(names, axis=1)
+    yield from _frames(
+        _body(itertools.chain(below, rows), names, path, notes), names, path, size, notes
+    )

@@ -1,5 +1,6 @@
-"""JSON Lines, or one JSON array of objects, as batches of strings."""
+"""JSON Lines, or a table in one JSON array or object, as batches of strings."""
 
+import contextlib
 import itertools
 import json
 import re
@@ -9,11 +10,13 @@ from typing import Any
 
 import pandas as pd
 
+from jaxlogic.data.json_tables import rows_of
 from jaxlogic.data.limits import MAX_CELL, check_width
 from jaxlogic.data.spelling import stored_number, tidy
 from jaxlogic.data.streams import open_text
 from jaxlogic.errors import InputError
 
+_LINES = {".jsonl", ".ndjson"}
 _START = re.compile(r'\s*(```\w*\s*)?(\[\s*)?\{\s*("(?:[^"\\]|\\.)*"\s*:|\})')
 
 
@@ -21,7 +24,7 @@ def is_json(path: Path, encoding: str) -> bool:
     """Whether the file opens as an object or an array of objects does, or is named as if it did."""
     with open_text(path, encoding) as text:
         head = text.read(1 << 16)
-    named = not {".json", ".jsonl", ".ndjson"}.isdisjoint(path.suffixes)
+    named = not {".json", *_LINES}.isdisjoint(path.suffixes)
     return bool(_START.match(head) or (named and "{" in head))
 
 
@@ -36,19 +39,28 @@ def _parse(text: str, path: Path, line: int) -> Any:
         ) from None
 
 
-def _objects(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, Any]]]:
+def _values(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
+    """The value on each line, or the one that is spread over all of them."""
     with open_text(path, encoding) as text:
         for line, written in enumerate(text, 1):
-            if not written.strip() or written.startswith("```"):
-                continue
-            whole = written.lstrip().startswith("[") and "]" not in written.rstrip()[-1:]
-            found = _parse(written + text.read() if whole else written.rstrip(), path, line)
-            for item in found if isinstance(found, list) else [found]:
-                if not isinstance(item, dict):
-                    raise InputError(
-                        f"{path}, line {line} holds no JSON object. Write one for each row."
-                    )
-                yield line, item
+            if (own := written.strip()) and not own.startswith("```"):
+                is_spread = own == "{" or (own[0] == "[" and own[-1] != "]")
+                yield line, _parse(written + text.read() if is_spread else own, path, line)
+
+
+def _objects(path: Path, encoding: str, notes: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    values = _values(path, encoding)
+    head = list(itertools.islice(values, 2))
+    if len(head) == 1 and isinstance(head[0][1], dict) and _LINES.isdisjoint(path.suffixes):
+        with contextlib.suppress(TypeError, LookupError, AttributeError):  # Then it is no table.
+            head = [(head[0][0], rows_of(head[0][1], notes))]
+    for line, found in itertools.chain(head, values):
+        for item in found if isinstance(found, list) else [found]:
+            if not isinstance(item, dict):
+                raise InputError(
+                    f"{path}, line {line} holds no JSON object. Write one for each row."
+                )
+            yield line, item
 
 
 def _cells(item: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str | None]]:
@@ -64,14 +76,16 @@ def _cells(item: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str | 
             yield prefix + tidy(key), value if isinstance(value, str | None) else json.dumps(value)
 
 
-def read_batches(path: Path, encoding: str, size: int) -> Iterator[pd.DataFrame]:
+def read_batches(path: Path, encoding: str, size: int, notes: list[str]) -> Iterator[pd.DataFrame]:
     """Frames of strings, indexed by line. A key that an object lacks is a gap."""
     # A first pass, as a key may first appear on any line.
-    names = list({name: None for _, item in _objects(path, encoding) for name, _ in _cells(item)})
+    names = list(
+        {name: None for _, item in _objects(path, encoding, notes) for name, _ in _cells(item)}
+    )
     check_width(len(names), path)
     if not names:
         raise InputError(f"{path} is empty. Export the table again.")
-    objects = _objects(path, encoding)
+    objects = _objects(path, encoding, notes)
     while batch := list(itertools.islice(objects, size)):
         index = pd.Index([line for line, _ in batch], name="line")
         yield pd.DataFrame([dict(_cells(item)) for _, item in batch], index, names, "string")

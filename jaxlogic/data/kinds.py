@@ -91,6 +91,7 @@ def describe_column(values: pd.Series, spelling: Spelling) -> Column:
         kind,
         zoned=zoned,
         percent=spelling.percents.get(name),
+        years=spelling.settled_years.get(name),
         written=spelling.settled.get(name),
         dtype=dtype if dtype in ("float16", "float32") else None,
     )

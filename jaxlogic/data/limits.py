@@ -2,6 +2,7 @@
 
 from jaxlogic.errors import InputError
 
+BATCH_ROWS = 32_768  # Of a file, read at a time.
 MAX_COLUMNS = 20_000
 MAX_CLASSES = 1000
 MAX_CELL = 10_000_000
@@ -14,3 +15,10 @@ def check_width(columns: int, name: object) -> None:
         raise InputError(
             f"{name} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Select fewer."
         )
+
+
+def check_length(rows: int, name: object) -> int:
+    """Raises if a table has too many rows to train on. Returns their number."""
+    if rows > MAX_ROWS:
+        raise InputError(f"{name} has {rows:,} rows, and the limit is {MAX_ROWS:,}. Pass a sample.")
+    return rows

@@ -44,7 +44,12 @@ class TableSource:
         self.options = given = options or FileSettings()
         self.notes = [] if notes is None else notes
         self._spelling = Spelling(
-            given.decimal, given.date_order, given.percent, given.missing, notes=self.notes
+            given.decimal,
+            given.date_order,
+            given.percent,
+            given.years,
+            given.missing,
+            notes=self.notes,
         )
         self._typed = True  # Whether strings are strings on purpose, as in Parquet and not in CSV.
 
@@ -85,7 +90,7 @@ class TableSource:
                 continue
             values = self._spelling.read(frame[name], Column(name, kind), fitted=False)
             frame[name] = self._categorical(values) if kind == "category" else values
-        frame.attrs["percents"] = self._spelling.percents
+        frame.attrs |= {"percents": self._spelling.percents, "years": self._spelling.settled_years}
         return frame.reset_index(drop=True)
 
     def _categorical(self, values: pd.Series) -> pd.Series:

@@ -7,12 +7,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxlogic.data.frames import as_frame, is_texts
+from jaxlogic.data.frames import as_frame, is_texts, numpy_twin
 from jaxlogic.data.kinds import LeftOut, describe_column
 from jaxlogic.data.limits import MAX_CELL, check_width
 from jaxlogic.data.spelling import Spelling, is_written
 from jaxlogic.data.table import Cells, Column, Name, Table, as_written, plain
-from jaxlogic.errors import InputError, listing, unknown_name
+from jaxlogic.errors import InputError, listing, unknown_name, warn_all
+
+_ZONE_LOST = (
+    "had a time zone at training, and has none here, so it is read as UTC. If it is local time, "
+    "add its zone."
+)
+_ZONE_GAINED = (
+    "had no time zone at training, and has one here, so its clock time is compared. Convert it to "
+    "the zone of the training times, and remove that."
+)
 
 
 @dataclass(frozen=True)
@@ -93,13 +102,18 @@ def find_schema(
     for name in text_columns:
         if name not in list(frame.columns):
             raise unknown_name("text column", name, frame.columns)
-    spelling = Spelling(percents=dict(frame.attrs.get("percents", {})))
+    spelling = Spelling(
+        percents=dict(frame.attrs.get("percents", {})),
+        settled_years=dict(frame.attrs.get("years", {})),
+    )
     columns, left_out = [], []
     for name, values in frame.items():
         try:
             declared = name in text_columns
             columns.append(
-                Column(plain(name), "text") if declared else describe_column(values, spelling)
+                Column(plain(name), "text")
+                if declared
+                else describe_column(numpy_twin(values), spelling)
             )
         except LeftOut as reason:
             left_out.append((plain(name), str(reason)))
@@ -144,6 +158,7 @@ def _plain_cells(frame: pd.DataFrame, columns: Iterable[Column]) -> dict[Name, C
 
 def read_cells(values: pd.Series, column: Column) -> Cells:
     """One column's values, in the form that atoms test."""
+    values = numpy_twin(values)
     if column.kind == "text":
         return _text_cells(values)
     if column.kind == "category":
@@ -186,6 +201,9 @@ def _dates(values: pd.Series, missing: np.ndarray, column: Column) -> np.ndarray
         dates = pd.DatetimeIndex(pd.to_datetime(values, utc=column.zoned))
     except (TypeError, ValueError):
         raise _wrong_type(values, column) from None
+    if column.zoned != (getattr(values.iloc[missing.argmin()], "tzinfo", None) is not None):
+        change = _ZONE_LOST if column.zoned else _ZONE_GAINED
+        warn_all([f"Column {column.name!r} {change}"])
     return dates.tz_localize(None).to_numpy().astype("datetime64[us]")
 
 

@@ -9,8 +9,9 @@ import pandas as pd
 
 from jaxlogic.config import DataSettings, FileSettings
 from jaxlogic.data import adult, tfds
+from jaxlogic.data.columnar import parquet_batches
 from jaxlogic.data.corpus import Corpus, InMemory, Streamed, concat_frames, spread_rows
-from jaxlogic.data.files import TableFile, parquet_batches
+from jaxlogic.data.files import TableFile
 from jaxlogic.data.labels import has_label, infer_task, unify_labels
 from jaxlogic.data.reading import FrameSource, TableSource, find_column
 from jaxlogic.data.splits import hold_out, value_strata

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from jaxlogic.data.dates import date_order, looks_like_date, parse_dates
+from jaxlogic.data.dates import date_order, looks_like_date, mixes_zones, parse_dates, short_years
 from jaxlogic.data.numerals import decimal_marks, parse_number
 from jaxlogic.data.table import Column, Kind
 from jaxlogic.errors import InputError
@@ -91,6 +91,7 @@ class Spelling:
         decimal: The decimal mark, if the user gave it.
         date_order: `dmy` or `mdy`, if the user gave it.
         percent: `points` or `fraction`, if the user gave it.
+        years: `past` or `future`, if the user gave it.
         missing: Further spellings of a missing value.
         usual_decimal: The mark to assume where no value settles it; None to ask.
         stores_numbers: Whether the source has real numbers, which reach us as `stored_number`s.
@@ -99,11 +100,13 @@ class Spelling:
     decimal: str | None = None
     date_order: str | None = None
     percent: str | None = None
+    years: str | None = None
     missing: tuple[str, ...] = ()
     usual_decimal: str | None = "."
     stores_numbers: bool = False
     notes: list[str] = field(default_factory=list)
     percents: dict[object, str] = field(default_factory=dict)
+    settled_years: dict[object, str] = field(default_factory=dict)
     settled: dict[object, str] = field(default_factory=dict)
 
     @classmethod
@@ -239,7 +242,13 @@ class Spelling:
         order = self.date_order or self.settled.get(column.name) or date_order(texts, column.name)
         if order:
             self.settled[column.name] = order
-        return parse_dates(["" if text in self.missing else text for text in texts], order)
+        years = self.years or column.years or self.settled_years.get(column.name)
+        if years := years or short_years(texts, column.name, self.notes):
+            self.settled_years[column.name] = years
+        mixed = f"Column {column.name!r} has times with and without a zone. Those without are read as UTC."
+        if mixes_zones(texts) and mixed not in self.notes:
+            self.notes.append(mixed)
+        return parse_dates(["" if text in self.missing else text for text in texts], order, years)
 
 
 def _is_number(text: str) -> bool:

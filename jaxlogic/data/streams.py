@@ -1,103 +1,89 @@
 """A file as a stream of text, whatever its compression and encoding."""
 
-import bz2
 import codecs
 import contextlib
-import gzip
-import lzma
+import io
+import os
 import re
 import zipfile
-import zlib
 from collections.abc import Iterator
-from io import TextIOWrapper
 from pathlib import Path
 from typing import IO, Any
 
-import pyarrow as pa
+import charset_normalizer
+from xopen import xopen
 
 from jaxlogic.errors import InputError, listing
 
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF8: "utf-8-sig",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+# Given every encoding to choose from, the library takes Western European text for cp1250.
+_CERTAIN = ["utf_8", "utf_16", "utf_32"]  # Bytes that fit one of these do so by no accident.
+_GUESSED = {"cp1252": "Windows-1252", "utf_16_le": "UTF-16", "utf_16_be": "UTF-16"}
+_BLOCK = 1 << 20
+
+
+def _only_member(path: Path) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        names = [name for name in archive.namelist() if not re.search("/$|^__MACOSX", name)]
+        if len(names) != 1:
+            raise InputError(f"{path} holds {listing(names)}. Unzip it and name one file.")
+        return archive.open(names[0])
 
 
 @contextlib.contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
-    """Opens a file, unpacking gzip, bzip2, xz, Zstandard or a zip of one file."""
-    with path.open("rb") as raw, contextlib.ExitStack() as stack:
-        magic = raw.peek(10)
-        try:
-            stream: Any = raw
-            if magic.startswith(b"\x1f\x8b"):
-                stream = gzip.GzipFile(fileobj=raw)
-            elif re.match(rb"BZh\d1AY&SY", magic):
-                stream = bz2.BZ2File(raw)
-            elif magic.startswith(b"\xfd7zXZ"):
-                stream = stack.enter_context(lzma.LZMAFile(raw))
-            elif magic.startswith(b"\x28\xb5\x2f\xfd"):
-                stream = pa.CompressedInputStream(raw, "zstd")
-            elif magic.startswith(b"PK\x03\x04"):
-                archive = stack.enter_context(zipfile.ZipFile(raw))
-                names = [n for n in archive.namelist() if not re.search("/$|^__MACOSX", n)]
-                if len(names) != 1:
-                    raise InputError(f"{path} holds {listing(names)}. Unzip it and name one file.")
-                stream = archive.open(names[0])
-            yield stack.enter_context(stream)
-        except (
-            EOFError,
-            zlib.error,
-            gzip.BadGzipFile,
-            lzma.LZMAError,
-            zipfile.BadZipFile,
-        ) as error:
-            raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
+    """Opens a file, or the one file of a zip archive, unpacking gzip, bzip2, xz or Zstandard."""
+    # Opened by its descriptor, a file has no name, so that xopen goes by its content.
+    file: Any = _only_member(path) if zipfile.is_zipfile(path) else open(os.open(path, 0), "rb")  # noqa: SIM115
+    try:
+        with file, xopen(file, "rb", threads=0) as stream:
+            yield stream
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Each decompressor has errors of its own.
+        raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
+
+
+def _sample(stream: IO[bytes]) -> bytes:
+    """The first block that is more than ASCII, or else the last, up to the end of a character."""
+    block = b""
+    while block.isascii() and (more := stream.read(_BLOCK)):
+        block = more
+    while not block[-1:].isascii() and len(block) < 2 * _BLOCK and (more := stream.read(4)):
+        block += more
+    return block
 
 
 def find_encoding(path: Path, notes: list[str]) -> str:
-    """The encoding by byte-order mark, else UTF-8 if the whole file fits, else Windows-1252."""
+    """UTF-8, UTF-16, UTF-32 or Windows-1252. Any other encoding must be named."""
     with open_bytes(path) as stream:
-        head = stream.read(1 << 16)
-        for mark, encoding in _MARKS.items():
-            if head.startswith(mark):
-                return encoding
-        for encoding, half in (("utf-16-le", head[1::2]), ("utf-16-be", head[::2])):
-            if half.count(0) > len(half) / 2:
-                return encoding
-        decoder = codecs.getincrementaldecoder("utf-8")()
-        block = head
-        try:
-            while block:
-                decoder.decode(block)
-                block = stream.read(1 << 20)
-            decoder.decode(b"", final=True)
-            return "utf-8"
-        except UnicodeDecodeError:
-            pass
-    # Western words have an accent here and there. Runs of high bytes are another script.
-    if 3 * len(re.findall(rb"[\x80-\xff]{3,}", block)) > len(re.findall(rb"[\x80-\xff]+", block)):
+        # At the usual threshold, short cells with many accents pass for noise.
+        matches = charset_normalizer.from_bytes(
+            _sample(stream),
+            threshold=0.6,
+            cp_isolation=[*_CERTAIN, *_GUESSED],
+            preemptive_behaviour=False,
+        )
+    match = min(matches, key=lambda match: match.encoding in _GUESSED, default=None)
+    if match is None:
         raise InputError(
             f"{path} is not UTF-8, and does not look like Western European text. Name its "
             "encoding, such as --encoding cp1251 (Cyrillic), cp932 (Japanese), gbk or cp949."
         )
-    notes.append(f"{path.name} is not UTF-8 and was read as Windows-1252; see --encoding.")
-    return "cp1252"
+    if guess := _GUESSED.get(match.encoding):
+        notes.append(f"{path.name} is not UTF-8 and was read as {guess}; see --encoding.")
+    return match.encoding
 
 
 @contextlib.contextmanager
 def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
     """Opens a possibly compressed file as text, line ends untouched."""
     try:
-        utf8 = codecs.lookup(encoding).name == "utf-8"
+        is_utf8 = codecs.lookup(encoding).name == "utf-8"
     except LookupError:
         raise InputError(f"Unknown encoding {encoding!r}. Try utf-8, cp1252 or utf-16.") from None
     with open_bytes(path) as stream:
         try:
-            yield TextIOWrapper(stream, "utf-8-sig" if utf8 else encoding, newline="")
+            yield io.TextIOWrapper(stream, "utf-8-sig" if is_utf8 else encoding, newline="")
         except UnicodeError as error:
             raise InputError(
                 f"{path} is not {encoding} text ({error}). Name its encoding with --encoding."

@@ -22,6 +22,7 @@ class Column:
         categories: A category column's commonest values.
         zoned: Whether its dates had a time zone. They are then compared and printed in UTC.
         percent: How `12%` was read, if it occurred: as `points` (12) or as a `fraction` (0.12).
+        years: Whether two-digit years that could be either lay in the `past` or the `future`.
         written: For a DataFrame's column of strings, its date order or its decimal mark.
         dtype: A narrow float type, in which its numbers are compared.
         ordered: Whether its type gives the categories an order. They are then all listed, in it.
@@ -39,6 +40,7 @@ class Column:
     ordered: bool = False
     special: tuple[int | float, ...] = ()
     direction: int = 0
+    years: str | None = None
 
     @cached_property
     def by_text(self) -> dict[str, Any]:

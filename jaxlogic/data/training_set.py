@@ -9,7 +9,7 @@ import numpy as np
 from jaxlogic.config import Settings
 from jaxlogic.data import copies
 from jaxlogic.data.corpus import Corpus
-from jaxlogic.data.limits import MAX_ROWS
+from jaxlogic.data.limits import check_length
 from jaxlogic.data.schema import Schema, find_schema
 from jaxlogic.data.special import with_codes
 from jaxlogic.data.splits import hold_out, sample_rows, value_strata
@@ -57,10 +57,7 @@ class TrainingSet:
 
 def learn_schema(corpus: Corpus, named: bool, texts: Collection[Name]) -> tuple[Schema, list[str]]:
     """Gives each column of a corpus its kind. Also returns what deserves a warning."""
-    if len(corpus) > MAX_ROWS:
-        raise InputError(
-            f"X has {len(corpus):,} rows, and the limit is {MAX_ROWS:,}. Pass a sample."
-        )
+    check_length(len(corpus), "X")
     return find_schema(corpus.preview(), named, texts)
 
 

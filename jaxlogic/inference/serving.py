@@ -24,6 +24,7 @@ from jaxlogic.inference.predictor import Predictor, estimate_block
 from jaxlogic.inference.selectors import EncodedRows, choose_block
 from jaxlogic.nn.weights import Weights
 from jaxlogic.runtime.blocks import block_rows
+from jaxlogic.runtime.programs import for_each_platform
 
 
 class _Arrays(NamedTuple):
@@ -114,7 +115,7 @@ def _predict(predictor: Predictor, arrays: _Arrays, inputs: tuple[Array, ...]) -
 
 def served_function(predictor: Predictor) -> Callable[..., dict[str, Array]]:
     """A function of `served_inputs`, for any number of rows."""
-    index, size = predictor.counter.index, block_rows()
+    index = predictor.counter.index
     constants = _Arrays(
         backbone=predictor.backbone.served_weights(),
         context=predictor.context,
@@ -125,10 +126,8 @@ def served_function(predictor: Predictor) -> Callable[..., dict[str, Array]]:
         targets=jax.device_put(index.targets.astype(np.float32)),
     )
 
-    def serve(*inputs: Array) -> dict[str, Array]:
-        # Folded into the program, the weights would be rounded otherwise than in the model.
-        arrays = jax.lax.optimization_barrier(constants)
-        rows = inputs[0].shape[0]
+    def in_blocks(arrays: _Arrays, *inputs: Array) -> dict[str, Array]:
+        rows, size = inputs[0].shape[0], block_rows()
         blocks = (rows + size - 1) // size
         places = jnp.minimum(jnp.arange(blocks * size), rows - 1).reshape(blocks, size)
         results = jax.lax.map(
@@ -136,5 +135,9 @@ def served_function(predictor: Predictor) -> Callable[..., dict[str, Array]]:
         )
         wanted = jnp.divmod(jnp.arange(rows), size)
         return {name: values[wanted] for name, values in results.items()}
+
+    def serve(*inputs: Array) -> dict[str, Array]:
+        # Folded into the program, the weights would be rounded otherwise than in the model.
+        return for_each_platform(in_blocks, jax.lax.optimization_barrier(constants), *inputs)
 
     return serve

@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
+
+from jaxlogic.runtime.orbax_calls import quietly, this_host_alone, writing
 
 
 def _checkpointer(handler: Any) -> Any:
     """A checkpointer that waits for no other host."""
     import orbax.checkpoint as ocp
 
-    me = jax.process_index()
-    alone = ocp.options.MultiprocessingOptions(primary_host=me, active_processes={me})
+    alone = this_host_alone()
     return ocp.Checkpointer(handler(multiprocessing_options=alone), multiprocessing_options=alone)
 
 
@@ -23,11 +23,11 @@ def write_arrays(folder: Path, arrays: Mapping[str, Any]) -> None:
 
     # Orbax would take a slash in a name for a folder.
     tree = {name.replace("/", ":"): np.asarray(value) for name, value in arrays.items()}
-    try:
-        with _checkpointer(ocp.StandardCheckpointHandler) as checkpointer:
-            checkpointer.save(folder.resolve(), args=ocp.args.StandardSave(tree))
-    except ValueError as error:  # TensorStore's way to report a full disk.
-        raise OSError(f"Could not write {folder}: {str(error).partition(' [')[0]}") from error
+    with (
+        writing(folder.parent, tree.values()),
+        _checkpointer(ocp.StandardCheckpointHandler) as checkpointer,
+    ):
+        checkpointer.save(folder.resolve(), args=ocp.args.StandardSave(tree))
     if (stamp := folder / "commit_success.txt").exists():
         stamp.write_text("Saved.\n")  # Orbax notes the absolute path, which is not ours to pass on.
 
@@ -36,6 +36,6 @@ def read_arrays(folder: Path) -> dict[str, np.ndarray]:
     """Undoes `write_arrays`."""
     import orbax.checkpoint as ocp
 
-    with _checkpointer(ocp.PyTreeCheckpointHandler) as checkpointer:
+    with quietly(), _checkpointer(ocp.PyTreeCheckpointHandler) as checkpointer:
         tree = checkpointer.restore(folder.resolve())
     return {name.replace(":", "/"): np.asarray(value) for name, value in tree.items()}

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,12 @@ from jaxlogic.io.manifest import Saved, check_format, describe, rebuild
 from jaxlogic.io.own_code import find_code
 
 MANIFEST = "manifest.json"
-_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+# What macOS, Windows and file servers leave in a folder that they show or copy.
+_LITTER = re.compile(
+    r"(^|/)(\._[^/]*|\.DS_Store|(eh)?Thumbs\.db|desktop\.ini|Icon\r|\.directory)$|(^|/)(__MACOSX|@eaDir)/"
+    r"|[:\uf03a](Zone\.Identifier|com\.[\w.]+|encryptable)(:\$DATA)?$",
+    re.IGNORECASE,
+)
 
 
 def _digest(path: Path) -> str:
@@ -30,7 +36,8 @@ def _seal(contents: dict[str, Any]) -> str:
 
 def _files(folder: Path) -> dict[str, Path]:
     found = (path for path in sorted(folder.rglob("*")) if not path.is_dir() or path.is_symlink())
-    return {path.relative_to(folder).as_posix(): path for path in found if path.name not in _LITTER}
+    named = {path.relative_to(folder).as_posix(): path for path in found}
+    return {name: path for name, path in named.items() if not _LITTER.search(name)}
 
 
 def check_destination(folder: Path) -> None:
@@ -125,7 +132,8 @@ def read(folder: Path, code: Iterable[Any]) -> Fitted:
             contents["code"], given
         ).items()  # Before the slow part, in case some lacks.
         _verify(folder, contents["files"])
-        rows = {path.stem: np.load(path, allow_pickle=False) for path in folder.glob("rows/*.npy")}
+        arrays = (path for name, path in _files(folder).items() if name.startswith("rows/"))
+        rows = {path.stem: np.load(path, allow_pickle=False) for path in arrays}
         return Saved(contents, read_arrays(folder / "weights"), rows), own
 
     given = list(code) if isinstance(code, Iterator) else code

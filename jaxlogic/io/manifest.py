@@ -119,6 +119,7 @@ def _describe_schema(schema: Schema) -> Facts:
             "ordered": column.ordered,
             "special": column.special,
             "direction": column.direction,
+            "years": column.years,
         }
         for column in schema.columns
     ]
@@ -138,6 +139,7 @@ def _schema(facts: Facts) -> Schema:
             categories=tuple(column["categories"]),
             zoned=column["zoned"],
             percent=column["percent"],
+            years=column.get("years"),
             written=column["written"],
             dtype=column["dtype"],
             ordered=column.get("ordered", False),

@@ -31,6 +31,7 @@ from jaxlogic.io import folder, manifest, pickles
 from jaxlogic.models import revising, steer
 from jaxlogic.models.arguments import changed_settings, nested_settings, to_arguments
 from jaxlogic.models.fitting import fit_rows
+from jaxlogic.runtime.forks import check_process
 from jaxlogic.training.checkpoints import Checkpoints
 from jaxlogic.training.draft import Draft
 from jaxlogic.training.loop import Callback
@@ -349,6 +350,7 @@ def predictor_of(model: RuleModel) -> Predictor:
             f"Pass a fitted RuleClassifier or RuleRegressor, not a {type(model).__name__}."
         )
     check_is_fitted(model)
+    check_process()
     return model._predictor
 
 

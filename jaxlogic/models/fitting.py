@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxlogic.config import Settings
 from jaxlogic.data.corpus import Corpus, InMemory
+from jaxlogic.data.limits import check_length
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Name
 from jaxlogic.data.targets import Target, Task, as_targets, learn_target, name_of
@@ -17,6 +18,7 @@ from jaxlogic.errors import InputError, warn_all
 from jaxlogic.inference.fitted import Code, Fitted
 from jaxlogic.io import folder
 from jaxlogic.models.arguments import from_arguments
+from jaxlogic.runtime.forks import check_process
 from jaxlogic.training import pipeline
 from jaxlogic.training.checkpoints import Checkpoints
 from jaxlogic.training.hosts import SharedCorpus
@@ -95,6 +97,8 @@ def fit_rows(
         callbacks: As for `fit`.
         checkpoints: Where to keep progress.
     """
+    check_process()
+    check_length(len(corpus), "X")
     owner = "RuleRegressor" if task == "regression" else "RuleClassifier"
     settings, code = from_arguments(arguments)
     settings, donor = _with_donor(settings, code)

@@ -26,7 +26,7 @@ from jaxlogic.training.checkpoints import Checkpoints
 
 _EXPLAINED_ROWS = 2000
 _ENDINGS = re.compile(
-    r"(\.(csv|tsv|txt|parquet|jsonl?|ndjson|xlsx|gz|bz2|xz|zst|zip))+$", re.IGNORECASE
+    r"(\.(csv|tsv|txt|parquet|feather|arrow|jsonl?|ndjson|xlsx|gz|bz2|xz|zst|zip))+$", re.IGNORECASE
 )
 
 

@@ -2,9 +2,12 @@
 
 import functools
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import jax
+
+from jaxlogic.runtime.forks import check_process
 
 GPU_OPTIONS = {
     # The gradient of an embedding is a scatter. Unless that is ordered, no resumed run repeats.
@@ -14,9 +17,26 @@ GPU_OPTIONS = {
 }
 
 
+_TRACED_FOR: ContextVar[str | None] = ContextVar("platform", default=None)
+
+
 def on_cpu() -> bool:
-    """Whether JAX computes on the CPU."""
-    return jax.default_backend() == "cpu"
+    """Whether the work is for a CPU."""
+    return (_TRACED_FOR.get() or jax.default_backend()) == "cpu"
+
+
+def for_each_platform(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Traces a function for a CPU and for an accelerator, of which the one that runs it takes its own."""
+
+    def trace(platform: str, *arguments: Any) -> Any:
+        token = _TRACED_FOR.set(platform)
+        try:
+            return function(*arguments)
+        finally:
+            _TRACED_FOR.reset(token)
+
+    cpu, other = (functools.partial(trace, platform) for platform in ("cpu", "accelerator"))
+    return jax.lax.platform_dependent(*arguments, cpu=cpu, default=other)
 
 
 def compiler_options(large: bool) -> dict[str, Any]:
@@ -71,6 +91,7 @@ class Program:
         )
 
     def __call__(self, *arguments: Any) -> Any:
+        check_process()
         if jax.sharding.get_abstract_mesh().empty:
             return self.jitted(*arguments)
         with jax.set_mesh(None):  # The caller's mesh is for the caller's own arrays.

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from jaxlogic.data.atomic import replacing_file
+from jaxlogic.data.atomic import not_written, replacing_file
 from jaxlogic.errors import InputError, warn_all
+from jaxlogic.runtime.orbax_calls import quietly, this_host_alone, writing
 
 INTERVAL = 5.0  # The fewest seconds between two checkpoints.
 _STAMP = "jaxlogic-checkpoint"
@@ -51,7 +51,7 @@ class Checkpoints:
         self._fingerprint = fingerprint
         if not self.exist:
             return
-        if (self.folder / _STAMP).read_text() == fingerprint:
+        if (self.folder / _STAMP).read_bytes() == fingerprint.encode():
             warn_all([f"Resuming from {self.folder}."])
         elif self._replace:
             warn_all([f"{self.folder} was another fit's, and is replaced."])
@@ -68,15 +68,12 @@ class Checkpoints:
     def _manager(self, stage: str) -> Any:
         import orbax.checkpoint as ocp
 
-        me = jax.process_index()
         options = ocp.CheckpointManagerOptions(
             max_to_keep=1,
             create=False,
             cleanup_tmp_directories=True,
             enable_async_checkpointing=False,
-            multiprocessing_options=ocp.options.MultiprocessingOptions(
-                primary_host=me, active_processes={me}
-            ),
+            multiprocessing_options=this_host_alone(),
         )
         return ocp.CheckpointManager(self._path(stage), options=options)
 
@@ -86,14 +83,17 @@ class Checkpoints:
             return None
         import orbax.checkpoint as ocp
 
-        with self._manager(stage) as manager:
-            if (epoch := manager.latest_step()) is None:
-                return None
-            wanted = ocp.args.Composite(
-                arrays=ocp.args.PyTreeRestore(), history=ocp.args.JsonRestore()
-            )
-            saved = manager.restore(epoch, args=wanted)
-        return Snapshot(saved.history, [np.asarray(array) for array in saved.arrays["leaves"]])
+        wanted = ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), history=ocp.args.JsonRestore())
+        try:
+            with quietly(), self._manager(stage) as manager:
+                if (epoch := manager.latest_step()) is None:
+                    return None
+                saved = manager.restore(epoch, args=wanted)
+            return Snapshot(saved.history, [np.asarray(array) for array in saved.arrays["leaves"]])
+        except Exception:  # Orbax raises another kind for each of its files.
+            warn_all([f"The checkpoint {self._path(stage)} is damaged, so that stage starts anew."])
+            shutil.rmtree(self._path(stage))
+            return None
 
     def offer(self, stage: str, snapshot: Callable[[], Snapshot]) -> None:
         """Notes a stage's latest state, and writes what is waiting if enough time has passed."""
@@ -110,19 +110,16 @@ class Checkpoints:
         import orbax.checkpoint as ocp
 
         self._path(stage).mkdir(exist_ok=True)
+        arrays = [np.asarray(array) for array in snapshot.arrays]
         items = ocp.args.Composite(
-            arrays=ocp.args.PyTreeSave(
-                {"leaves": [np.asarray(array) for array in snapshot.arrays]}
-            ),
+            arrays=ocp.args.PyTreeSave({"leaves": arrays}),
             history=ocp.args.JsonSave(snapshot.history),
         )
         try:
-            with self._manager(stage) as manager:
+            with writing(self.folder, arrays), self._manager(stage) as manager:
                 manager.save(len(snapshot.history), args=items)
-        except ValueError as error:  # TensorStore's way to report a full disk.
-            raise OSError(
-                f"Could not write {self.folder}: {str(error).partition(' [')[0]}"
-            ) from error
+        except OSError as error:
+            raise not_written(self.folder, error) from error
 
     def clear(self) -> None:
         """Deletes the checkpoints, and the folder unless something else has been put there."""

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxlogic import CustomAtom, InputError, RuleClassifier, RuleRegressor, analysis
+from jaxlogic import CustomAtom, DataWarning, InputError, RuleClassifier, RuleRegressor, analysis
 from jaxlogic.analysis.recount import Recount
 from jaxlogic.analysis.sql import SqlWriter
 from jaxlogic.atoms.bits import unpack
@@ -180,3 +180,21 @@ def test_a_float32_column_that_has_been_through_a_file_and_a_model_without_colum
         model = RuleClassifier(selector="search").fit(X, wide.x >= 0.3)
         check_every_atom(model, X, connections := exported(model, wide, None, folder))
         assert count(connections["sqlite"], "1 = 1") == 100
+
+
+def test_columns_that_differ_only_in_case_and_one_that_is_absent(tmp_path):
+    X = pd.DataFrame(np.random.default_rng(0).random((300, 2)), columns=["rate", "Rate"])
+    y = pd.Series((X.rate > 0.3) & (X.Rate < 0.6), name="RATE")
+    model, duck = RuleClassifier(selector="search").fit(X, y), duckdb.connect()
+    duck.register("training", X)
+    with pytest.warns(DataWarning, match="'Rate' 'Rate_1'"):
+        check_every_atom(model, X, {"duckdb": duck})
+    check_every_atom(model, X, exported(model, X, y, tmp_path))
+    condition = SqlWriter(model._predictor.fitted.pool.schema, "sqlite").condition(model.atoms_[:1])
+    with pytest.raises(sqlite3.OperationalError, match="no such column"):
+        count(databases(pd.DataFrame({"other": [1]}))["sqlite"], condition)
+
+
+def test_an_export_holds_each_platforms_own_blocks(model):
+    program = jax.export.deserialize(analysis.export_function(model)).mlir_module()
+    assert all(f"tensor<{rows}x{len(model.atoms_) + 1}xi1>" in program for rows in (32, 1024))

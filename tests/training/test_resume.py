@@ -68,6 +68,18 @@ def test_ctrl_c_says_how_to_resume(words, tmp_path, monkeypatch):
     assert not (tmp_path / "m.checkpoints").exists()
 
 
+def test_a_damaged_checkpoint_is_done_again(words, tmp_path, monkeypatch):
+    jaxlogic(*words, "--out", "unbroken")
+    with monkeypatch.context() as patch:
+        interrupt(patch, "backbone")
+        jaxlogic(*words, "--out", "m", code=130)
+    for path in tmp_path.glob("m.checkpoints/stage-*/**/*"):
+        if path.is_file():
+            path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    assert "is damaged" in " ".join(jaxlogic(*words, "--out", "m", "--resume").err.split())
+    np.testing.assert_equal(weights(load("m")), weights(load("unbroken")))
+
+
 def test_a_kill_during_save_leaves_the_old_model_and_the_checkpoints(words, model, tmp_path):
     model.save("m")
     code = "import os, numpy, jaxlogic.cli, jaxlogic.training.checkpoints as c\n"

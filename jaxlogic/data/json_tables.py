@@ -1,0 +1,58 @@
+"""A table in one JSON object, as pandas' `to_json` writes it, turned into an object for each row."""
+
+import re
+from typing import Any
+
+import pandas as pd
+
+Record = dict[str, Any]
+_DAY = 86_400_000  # In milliseconds.
+_LIKELY_TIMES = range(6 * 10**11, 4 * 10**12)  # From 1989 to 2096.
+
+
+def _columns(item: Record) -> dict[str, list[Any]] | None:
+    parts = list(item.values())
+    if item.keys() - {"index"} == {"columns", "data"}:
+        return {
+            str(name): [row[at] for row in item["data"]] for at, name in enumerate(item["columns"])
+        }
+    if parts and all(isinstance(part, list) and len(part) == len(parts[0]) for part in parts):
+        return item
+    if not parts or not all(
+        isinstance(part, dict) and part.keys() == parts[0].keys() for part in parts
+    ):
+        return None
+    if all(map(str.isdigit, item)) and not all(map(str.isdigit, parts[0])):  # orient="index"
+        return {name: [row[name] for row in parts] for name in parts[0]}
+    return {name: [column[label] for label in parts[0]] for name, column in item.items()}
+
+
+def _with_dates(name: str, cells: list[Any], notes: list[str]) -> list[Any]:
+    """pandas writes a date as the milliseconds since 1970, with nothing to tell it from a number."""
+    present = [cell for cell in cells if cell is not None]
+    if not all(isinstance(cell, str) and re.fullmatch(r"-?\d{1,13}", cell) for cell in present):
+        return cells
+    times = [*map(int, present)]
+    if not any(times) or not (
+        all(time % _DAY == 0 for time in times) or all(time in _LIKELY_TIMES for time in times)
+    ):
+        return cells
+    note = (
+        f"Column {name!r} is read as dates, which pandas writes as numbers such as {times[0]}. If it "
+        "holds numbers, write the table with orient='records'."
+    )
+    if note not in notes:
+        notes.append(note)
+    return [cell and pd.Timestamp(int(cell), unit="ms").isoformat() for cell in cells]
+
+
+def rows_of(item: Record, notes: list[str]) -> list[Any]:
+    """The rows of a file's only object, which is itself the row if it is laid out as no table."""
+    if item.keys() == {"schema", "data"}:
+        return [
+            {name: cell for name, cell in row.items() if name != "index"} for row in item["data"]
+        ]
+    if (columns := _columns(item)) is None:
+        return [item]
+    cells = (_with_dates(name, column, notes) for name, column in columns.items())
+    return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]

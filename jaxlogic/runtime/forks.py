@@ -1,0 +1,31 @@
+"""A prompt error in a forked process, where JAX would wait for ever for threads that were not copied."""
+
+import os
+
+from jax._src.xla_bridge import backends_are_initialized
+
+_had_started = _is_forked = False
+
+
+def _before() -> None:
+    global _had_started
+    _had_started = backends_are_initialized()
+
+
+def _in_child() -> None:
+    global _is_forked
+    _is_forked = _had_started
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_before, after_in_child=_in_child)
+
+
+def check_process() -> None:
+    """Raises if this process is a fork of one in which JAX had started."""
+    if _is_forked:
+        raise RuntimeError(
+            "This process was forked after JAX had started, and JAX cannot run in it. With "
+            "multiprocessing, use get_context('spawn'). With gunicorn or Celery, load the model in "
+            "each worker, and not before they fork (no --preload)."
+        )
