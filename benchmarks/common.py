@@ -16,6 +16,7 @@ import pandas as pd
 from sklearn.model_selection import train_test_split
 
 import jaxlogic
+from benchmarks import made_up
 from jaxlogic import DataWarning, RuleClassifier, RuleRegressor
 from jaxlogic.data.adult import TARGET, load_adult
 from jaxlogic.data.atomic import replacing_file
@@ -39,6 +40,7 @@ FILES = {
 # Texts that come as a training file and a test file, by the start of the files' names.
 SPLIT_FILES = {"yelp": "yelp_polarity", "sst2": "sst2", "trec": "trec"}
 TEXTS = (*SPLIT_FILES, "clickbait", "ag_news")
+NUMERIC = ("california", "diabetes", "friedman")
 
 
 class Split(NamedTuple):
@@ -81,11 +83,14 @@ def load(name: str, folder: Path, seed: int) -> Split:
             for part in ("train", "test")
         )
         return Split(train[["text"]], train["label"], test[["text"]], test["label"])
-    file, target, dropped = FILES[name]
-    frame = TableFile(folder / file).read([target])
-    X = (frame.drop_duplicates() if name.endswith("wine") else frame).drop(columns=dropped)
-    y = X.pop(target)
-    strata = None if name == "california" else y
+    if name in made_up.TABLES:
+        X, y = made_up.TABLES[name]()
+    else:
+        file, target, dropped = FILES[name]
+        frame = TableFile(folder / file).read([target])
+        X = (frame.drop_duplicates() if name.endswith("wine") else frame).drop(columns=dropped)
+        y = X.pop(target)
+    strata = None if name in NUMERIC else y
     X, X_test, y, y_test = train_test_split(X, y, test_size=0.2, stratify=strata, random_state=seed)
     return Split(X, y, X_test, y_test)
 
@@ -98,7 +103,7 @@ def fitted(
     if folder.exists():
         return jaxlogic.load(folder)
     split = load(name, options.data, seed)
-    kind = RuleRegressor if name == "california" else RuleClassifier
+    kind = RuleRegressor if name in NUMERIC else RuleClassifier
     model = kind(text_columns=list(split.X) if name in TEXTS else None, random_state=seed, **own)
     model.fit(split.X, split.y).save(folder)
     return model

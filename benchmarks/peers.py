@@ -148,7 +148,8 @@ def ebm(split: Split) -> Metrics:
     }
 
 
-def _one_hot(split: Split) -> tuple[np.ndarray, np.ndarray]:
+def one_hot(split: Split) -> tuple[np.ndarray, np.ndarray]:
+    """The training and the test rows as matrices."""
     both = pd.get_dummies(pd.concat([split.X, split.X_test])).to_numpy(np.float32)
     return both[: len(split.X)], both[len(split.X) :]
 
@@ -167,7 +168,7 @@ def _path_figures(split: Split, paths: list[np.ndarray], predicted: np.ndarray) 
 
 def tree(split: Split) -> Metrics:
     """As deep as our rules are long, with our minimum support."""
-    both = _one_hot(split)
+    both = one_hot(split)
     model = DecisionTreeClassifier(max_depth=4, min_samples_leaf=30, random_state=0).fit(
         both[0], split.y
     )
@@ -187,7 +188,7 @@ def figs(split: Split) -> Metrics:
     """A row's rule is the conjunction of its paths through all trees."""
     from imodels import FIGSClassifier
 
-    both = _one_hot(split)
+    both = one_hot(split)
     model = FIGSClassifier(random_state=0).fit(both[0], pd.factorize(split.y, sort=True)[0])
 
     def passed(X: np.ndarray) -> np.ndarray:

@@ -100,6 +100,7 @@ def main() -> None:
     results = remembered(folder, "scale-rows", growing) | {
         "fit, 1,000 columns": remembered(folder, "scale-columns", in_new_process, shaped, 1000, 4),
         "fit, 100 classes": remembered(folder, "scale-classes", in_new_process, shaped, 20, 100),
+        "fit, 961 classes": remembered(folder, "scale-many", in_new_process, shaped, 20, 961),
         "fit, 500,000 texts": remembered(folder, "scale-texts", in_new_process, texts, 500_000),
     }
     columns = ["seconds", "gigabytes", "choose_ms", "roc_auc"]

@@ -1,12 +1,18 @@
-"""Quality on tables with default settings, beside default LightGBM: the mean of three seeds."""
+"""Quality on tables with default settings, beside default CatBoost: the mean of three seeds."""
 
 from argparse import Namespace
 
-from lightgbm import LGBMClassifier, LGBMRegressor
+import numpy as np
+import pandas as pd
+from lightgbm import LGBMClassifier
+from sklearn.metrics import r2_score, roc_auc_score
 
+from benchmarks import made_up
 from benchmarks.common import (
+    NUMERIC,
     Targets,
     arguments,
+    catboost,
     fitted,
     for_trees,
     load,
@@ -15,69 +21,99 @@ from benchmarks.common import (
     remembered,
     scores,
 )
+from jaxlogic import RuleClassifier
 from jaxlogic.explain.metrics import Metrics
 
-RUNS = [
-    ("adult", "generator"),
-    ("adult", "search"),
-    ("telco", "generator"),
-    ("bank", "generator"),
-    ("wine", "generator"),
-    ("california", "generator"),
+JUDGED = ["adult", "telco", "bank", "heloc", "magic", "avila", "contraceptive", "red_wine", "wine"]
+FEWEST_TEST_ROWS = 10  # Of a wine's grade, for its ROC AUC to count.
+COLUMNS = [
+    "catboost",
+    "backbone",
+    "rules",
+    "accuracy",
+    "overconfidence",
+    "sufficiency",
+    "median_support",
 ]
-FORM = ["sufficiency", "mean_length", "median_support"]
-CLASSES = ["lightgbm", "backbone_roc_auc", "roc_auc", "agreement", "confidence_gap", *FORM]
-NUMBERS = ["lightgbm", "backbone_r2", "r2", "spread_ratio", *FORM]
 
 
-def run(options: Namespace, name: str, selector: str, seed: int) -> Metrics:
-    """One fit of ours and one of LightGBM's, on the same split."""
+def score(name: str, y: pd.Series, predicted: np.ndarray, labels: list[object]) -> float:
+    """R squared; or the mean ROC AUC of each class against the rest."""
+    if name in NUMERIC:
+        return r2_score(y, predicted)
+    fewest = FEWEST_TEST_ROWS if name.endswith("wine") else 1
+    kept = [at for at, label in enumerate(labels) if (y == label).sum() >= fewest]
+    return float(np.mean([roc_auc_score(y == labels[at], predicted[:, at]) for at in kept]))
+
+
+def peer(options: Namespace, name: str, seed: int) -> float:
+    """CatBoost's score."""
     split = load(name, options.data, seed)
-    model = fitted(options, name, seed, selector.replace("generator", "default"), selector=selector)
-    X, y, X_test, y_test = for_trees(split)
-    if name == "california":
-        peer = LGBMRegressor(random_state=seed, verbose=-1).fit(X, y).score(X_test, y_test)
-    else:
-        trees = LGBMClassifier(random_state=seed, verbose=-1).fit(X, y)
-        peer = scores(y_test, trees.predict_proba(X_test))["roc_auc"]
-    return model.evaluate(split.X_test, split.y_test) | {"lightgbm": peer}
+    return score(name, split.y_test, catboost(split, seed, name in NUMERIC), sorted(set(split.y)))
+
+
+def run(options: Namespace, name: str, seed: int) -> Metrics:
+    """Ours, on the same split."""
+    split, model = load(name, options.data, seed), fitted(options, name, seed)
+    ways = (
+        ("predict", "backbone_predict") if name in NUMERIC else ("predict_proba", "backbone_proba")
+    )
+    rules, backbone = (
+        score(name, split.y_test, getattr(model, way)(split.X_test), sorted(set(split.y)))
+        for way in ways
+    )
+    return model.evaluate(split.X_test, split.y_test) | {"rules": rules, "backbone": backbone}
+
+
+def on_lightgbm(options: Namespace, name: str) -> Metrics:
+    """The ROC AUC of default LightGBM, and of the rules that have it as their backbone."""
+    X, y, X_test, y_test = for_trees(load(name, options.data, 0))
+    own = LGBMClassifier(verbose=-1).fit(X, y)
+    model = RuleClassifier(backbone=LGBMClassifier(verbose=-1)).fit(X, y)
+    return {
+        "lightgbm": scores(y_test, own.predict_proba(X_test))["roc_auc"],
+        "rules": model.evaluate(X_test, y_test)["roc_auc"],
+    }
 
 
 def main() -> None:
-    options = arguments(__doc__).parse_args()
+    options, targets = arguments(__doc__).parse_args(), Targets()
     results = {
-        key: means(
-            remembered(
-                options.results, f"tables-{key[0]}-{key[1]}-{seed}", run, options, *key, seed
-            )
+        name: means(
+            remembered(options.results, f"tables-{name}-{seed}", run, options, name, seed)
+            | {
+                "catboost": remembered(
+                    options.results, f"catboost-{name}-{seed}", peer, options, name, seed
+                )
+            }
             for seed in range(3)
         )
-        for key in RUNS
+        for name in (*JUDGED, "california", *made_up.TABLES)
     }
-    for columns in (CLASSES, NUMBERS):
-        rows = ([*key, *map(own.get, columns)] for key, own in results.items() if columns[2] in own)
-        print(markdown(["Data", "Selector", *columns], rows, 4) + "\n")
-
-    targets = Targets()
-    generator, search = results["adult", "generator"], results["adult", "search"]
-    for key, bound in (("roc_auc", 0.922), ("sufficiency", 0.84), ("agreement", 0.95)):
-        targets.at_least(f"adult, generator: {key}", generator[key], bound)
-    targets.at_most("adult, generator: confidence_gap", generator["confidence_gap"], 0.02)
-    for key, bound in (("roc_auc", 0.924), ("sufficiency", 0.86)):
-        targets.at_least(f"adult, search: {key}", search[key], bound)
-    targets.at_least(
-        "adult, generator: sufficiency", generator["sufficiency"], search["sufficiency"] - 0.02
+    print(
+        markdown(
+            ["Data", *COLUMNS], ([name, *map(own.get, COLUMNS)] for name, own in results.items()), 4
+        )
     )
-    for name, key, margin in (
-        ("telco", "roc_auc", 0.01),
-        ("bank", "roc_auc", 0.01),
-        ("wine", "roc_auc", 0.03),
-        ("california", "r2", 0.05),
+
+    gaps = {name: results[name]["catboost"] - results[name]["rules"] for name in JUDGED}
+    targets.at_most("mean ROC AUC behind CatBoost", float(np.mean([*gaps.values()])), 0.003)
+    for name, gap in gaps.items():
+        targets.at_most(f"{name}: ROC AUC behind CatBoost", gap, 0.015)
+        targets.at_most(f"{name}: overconfidence", results[name]["overconfidence"], 0.02)
+    for name, key, bound in (
+        ("adult", "rules", 0.926),
+        ("adult", "sufficiency", 0.85),
+        ("magic", "rules", 0.935),
+        ("avila", "accuracy", 0.99),
+        ("california", "rules", 0.84),
     ):
-        figures = results[name, "generator"]
-        targets.at_least(f"{name}: {key}", figures[key], figures["lightgbm"] - margin)
-    mismatch = abs(results["california", "generator"]["spread_ratio"] - 1)
-    targets.at_most("california: spread_ratio's distance from 1", mismatch, 0.2)
+        targets.at_least(f"{name}: {key}", results[name][key], bound)
+    for name in ("adult", "magic"):
+        own = remembered(options.results, f"on-lightgbm-{name}", on_lightgbm, options, name)
+        targets.at_least(
+            f"{name}: ROC AUC with LightGBM as the backbone", own["rules"], own["lightgbm"] - 0.01
+        )
     targets.finish()
 
 

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from benchmarks import speed
-from benchmarks.common import Targets, arguments, markdown, remembered
+from benchmarks.common import Targets, arguments, fitted, load, markdown, remembered
 from benchmarks.evidence import page, table2, variations
+from benchmarks.peers import PEERS, ours
 
 SEEDS = {"adult": 5, "clickbait": 2, "yelp": 2}
 VARIATION_SEEDS = 3
@@ -101,7 +101,11 @@ def presets(options: Namespace, targets: Targets) -> dict[str, str]:
 
 
 def peers(options: Namespace, targets: Targets) -> dict[str, str]:
-    results = remembered(options.results, "speed-adult", speed.on_adult, options)["peers"]
+    split = load("adult", options.data, 0)
+    ways = {"jaxlogic": lambda split: ours(split, fitted(options, "adult", 0)), **PEERS}
+    results = {
+        name: remembered(options.results, f"peer-{name}", way, split) for name, way in ways.items()
+    }
     lines = (
         [
             name,
