@@ -51,7 +51,7 @@ class Senn:
 
     def contributions(self, weights: Weights, inputs: Any) -> jax.Array:
         """The explanation: `theta_jk(x) h_j(x)`, `[rows, concepts, classes]`."""
-        vectors, _ = assemble(self.backbone, weights)(inputs, None)
+        vectors, _ = assemble(self.backbone, weights)(inputs[:-1], None)
         scaled = vectors / self.backbone.width**0.5
         relevances = jnp.einsum("mkd,rd->rmk", weights["slopes"], scaled) + weights["offsets"][None]
         return relevances * self.concepts(inputs)[:, :, None]
@@ -63,7 +63,7 @@ class Senn:
         concepts, network = self.concepts(inputs), assemble(self.backbone, weights)
         slopes = jnp.einsum("rm,mkd->rkd", concepts, weights["slopes"]) / self.backbone.width**0.5
         if self.text:  # Tokens have no gradient, so the Jacobian is taken at the vector.
-            vectors, jacobian = network(inputs, key)[0], slopes
+            vectors, jacobian = network(inputs[:-1], key)[0], slopes
         else:
             vectors, pull = jax.vjp(lambda x: network((x,), key)[0], inputs[0])
             (jacobian,) = jax.vmap(pull, in_axes=1, out_axes=1)(slopes)

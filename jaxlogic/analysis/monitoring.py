@@ -20,6 +20,7 @@ from jaxlogic.inference.predictor import CHUNK_ROWS
 from jaxlogic.models.base import Folder, RuleModel, predictor_of
 
 _REFERENCE_ROWS = 131_072
+_RULES_AT_STAKE = 30  # Rules that did not move give no finding, but each had its chance to.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,7 +104,7 @@ def monitor(model: RuleModel, X: Any, *, alpha: float = 0.01) -> Monitoring:
     findings = [
         finding for watch in (*columns, predictions) if watch for finding in watch.findings()
     ]
-    findings = adjusted(findings, len(findings) + 2 * len(columns))
+    findings = adjusted(findings, len(findings) + 2 * len(columns) + _RULES_AT_STAKE)
     unchecked = (
         "Predictions and rules were not compared: this model does not store how it treats rows that "
         "it has not seen. Fit it again for that."

@@ -21,6 +21,7 @@ from jaxlogic.inference.selectors import EncodedRows
 
 # The indices from which a change matters. A decision's is lower: 51% to 58% of declines has 0.02.
 LEAST_PSI, LEAST_DECISION_PSI = 0.1, 0.02
+_LEAST_RULE_CHANGE = 0.03  # Smaller ones come of rules that fit a few training rows closely.
 _WATCHED_WORDS, _KEPT_RULES, _STORED_ROWS = 200, 20_000, 16_384
 Finding = tuple[Shift, float]  # With the index from which it matters.
 
@@ -264,7 +265,7 @@ class PredictionWatch:
             "predictions", name, compare_bins(old_bins / copies, new_bins / copies), change
         )
         for rule in sorted(old_rules.keys() | new_rules.keys()):
-            if max(old_rules[rule] / old_rows, new_rules[rule] / new_rows) >= 0.01:
+            if abs(old_rules[rule] / old_rows - new_rules[rule] / new_rows) >= _LEAST_RULE_CHANGE:
                 text = (f"rule {book.by_rule[rule]}: " if book else "") + fitted.pool.text(rule)
                 yield of_share(
                     "rule", text, "given to", old_rules[rule], new_rules[rule], LEAST_PSI

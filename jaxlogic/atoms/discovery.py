@@ -48,9 +48,9 @@ def find_atoms(
         task: `"classification"` or `"regression"`. By default, fractions in `y` mean regression.
         settings: By name, such as `{"atoms.max_bins": 8, "min_support": 50}`.
 
-    >>> atoms = find_atoms([[1], [2], [3], [4]], ["low", "low", "high", "high"])
-    >>> atoms.text([1, 0]), atoms.truth([[4]]).tolist()
-    ('x0 >= 3', [[True, True, False]])
+    >>> atoms = find_atoms([["red"], ["red"], ["blue"], ["blue"]], ["stop", "stop", "go", "go"])
+    >>> atoms.text([1, 0]), atoms.truth([["red"]]).tolist()
+    ('x0 = blue', [[True, False, True]])
     """
     (frame, named), resolved = as_frame(X), make_settings(settings or {})
     corpus, values = InMemory(frame), as_targets(y, len(frame), "find_atoms")

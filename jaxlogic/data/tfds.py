@@ -1,6 +1,7 @@
 """TensorFlow Datasets as a source of tables, read without TensorFlow."""
 
 import contextlib
+import importlib
 import os
 import shutil
 import sys
@@ -37,6 +38,8 @@ def _plain_files() -> Iterator[None]:
 def _builder(name: str) -> Any:
     import tensorflow_datasets as tfds
 
+    # TFDS stops registering its older builders, such as Yelp's, at the first that lacks a package.
+    importlib.import_module("tensorflow_datasets.text")
     # No look-ups in Google's cloud: neither for prepared copies nor for community datasets.
     tfds.core.utils.gcs_utils._is_gcs_disabled = True  # noqa: SLF001
     visibility = tfds.core.visibility

@@ -13,7 +13,9 @@ def straight_through(value: Array, surrogate: Array) -> Array:
     return value + (surrogate - jax.lax.stop_gradient(surrogate))
 
 
-def relaxed_argmax(scores: Array, allowed: Array, temperature: Array) -> tuple[Array, Array]:
+def relaxed_argmax(
+    scores: Array, allowed: Array, temperature: Array | float
+) -> tuple[Array, Array]:
     """The best allowed score's position, and its one-hot with the gradient of a softmax."""
     winner = jnp.argmax(jnp.where(allowed, scores, -jnp.inf), axis=-1)
     relaxed = jax.nn.softmax(jnp.where(allowed, scores, 0) / temperature, axis=-1, where=allowed)

@@ -79,7 +79,7 @@ def fit_smoothing(
     """
     # Pseudo-rows that rival the data would leave the leak no say.
     most = min(
-        empty_rule(context, search.max_length).support / 10,
+        float(empty_rule(context, search.max_length).support) / 10,
         PSEUDO_ROWS[1 if has_groups else -1] * copies,
     )
     rates = None if context.priors.base_rates is None else np.asarray(context.priors.base_rates)

@@ -22,7 +22,7 @@ from jaxlogic.data.corpus import Corpus, InMemory
 from jaxlogic.data.schema import left_out_notes
 from jaxlogic.data.table import Table
 from jaxlogic.data.targets import Target, Task, as_targets, learn_target, name_of
-from jaxlogic.data.training_set import TrainingSet, named_rng, split_rows
+from jaxlogic.data.training_set import FEWEST_TO_VALIDATE, TrainingSet, named_rng, split_rows
 from jaxlogic.errors import InputError, warn_all
 from jaxlogic.inference.context import preference_costs, usable_atoms
 from jaxlogic.inference.fitted import Fitted, Tuning
@@ -295,7 +295,10 @@ def new_draft(
         backbone=reader,
         tuning=Tuning(
             min_support=support,
-            beta=1.0 if prior.beta == "auto" else prior.beta,
+            # Without rows to fit it on, half a row leaves a rule of one row its own decision.
+            beta=(1.0 if len(data.targets) >= FEWEST_TO_VALIDATE else 0.5)
+            if prior.beta == "auto"
+            else prior.beta,
             pseudo_rows=0.0 if prior.pseudo_rows == "auto" else prior.pseudo_rows,
             copies=data.copies,
             # Room for the atoms that hold on almost any row.

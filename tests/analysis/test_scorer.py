@@ -55,7 +55,10 @@ def test_the_scorer_gives_pythons_answers(kind, dialect, lists, tmp_path, reques
     assert scored.rule_id.nunique() > 3 and list(scored)[:3] == ["key", "rule_id", "prediction"]
     assert len(scored.columns) == 3 + len(getattr(model, "classes_", ()))
     for name in scored.columns[1:]:
-        assert scored[name].tolist() == pytest.approx(expected[name].tolist(), rel=1e-14)
+        own = expected[name].tolist()
+        assert scored[name].tolist() == (
+            pytest.approx(own, rel=1e-14) if isinstance(own[0], float) else own
+        )
 
     pool = model._predictor.fitted.pool
     writer, truth = SqlWriter(pool.schema, dialect), unpack(pool.evaluate(pool.read(X)))

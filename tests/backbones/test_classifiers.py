@@ -2,8 +2,8 @@
 
 import json
 from pathlib import Path
+from unittest import mock
 
-import httpx
 import jax
 import numpy as np
 import pytest
@@ -107,9 +107,7 @@ def test_shards_load_from_the_cache_without_a_network(tmp_path, monkeypatch):
 )
 def test_the_hubs_errors_become_ours(error, message, monkeypatch):
     def refuse(*given):
-        raise error(
-            "no", response=httpx.Response(403, request=httpx.Request("GET", "http://hub.invalid"))
-        )
+        raise error("no", response=mock.Mock(headers={}))
 
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     with pytest.raises(InputError, match=message):

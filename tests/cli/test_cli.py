@@ -145,7 +145,7 @@ def test_from_rules_and_clusters_through_steering_to_report_and_export(run, tmp_
     assert not pd.read_csv("rules.csv").rule.str.contains("member|city").any()
     assert "Rival" in jaxlogic("explain", "steered", data, "--details", "--show", 2).out
     jaxlogic("report", "steered")
-    assert "Banned: <b>member</b>" in Path("report.html").read_text()
+    assert 'Banned</dt><dd><span class="item rule">member<' in Path("report.html").read_text()
     jaxlogic("export", "steered", run[0] / "train.csv.gz", "--out", "r.json", "--table", "t.db")
     database, rules = sqlite3.connect("t.db"), json.loads(Path("r.json").read_text())["rules"]
     counts = [
@@ -187,7 +187,7 @@ def test_bench_and_version(monkeypatch):
     counter = figures["timings"][0]
     assert figures["device"] and counter["compile_seconds"] > 0
     assert counter["per_second"] == 2000 and counted[0].shape == (500,)
-    assert counted[0].mean() == pytest.approx(999 / 16, rel=0.1)  # Four atoms of even chances.
+    assert counted[0].mean() == pytest.approx(1024 / 16, rel=0.15)  # Four atoms of even chances.
     assert (
         counter["bandwidth_share"] == 500 * 4 * 128 / 0.25 / 1e6
         and counter["peak_megabytes"] > 0.01

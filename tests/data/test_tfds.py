@@ -5,6 +5,7 @@ import tarfile
 
 import pytest
 
+from jaxlogic import InputError
 from jaxlogic.data.tfds import load_tfds
 from tests.command_line import jaxlogic
 from tests.tables import reviews
@@ -95,6 +96,8 @@ ARCHIVES = {
 def test_the_stock_builders_unpack_their_archives(name, labels, dataset, tmp_path, monkeypatch):
     import tensorflow_datasets as tfds
 
+    with pytest.raises(InputError):
+        load_tfds("tfds:no_such_set")  # By now the builder must be known.
     with tarfile.open(tmp_path / "data.tar.gz", "w:gz") as archive:
         for path, text in ARCHIVES[name].items():
             (tmp_path / "file").write_text(text)

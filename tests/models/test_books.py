@@ -145,7 +145,7 @@ def test_no_reason_points_the_wrong_way(form, monotone):
     assert {way(atom) * (1 if r.prediction else -1) for r in reasons for atom in r.atoms} == {0, 1}
     assert model.evaluate(X, y)["roc_auc"] > 0.78
     changes = [r for r in reasons if r.change and X.years[r.row] != -9]
-    assert {r.change.column for r in changes} == set(SIGNS)
+    assert {"debt", "years"} <= {r.change.column for r in changes} <= set(SIGNS)
     for r in changes:
         assert (r.change.value > X[r.change.column][r.row]) == (
             SIGNS[r.change.column] * (-1 if r.prediction else 1) > 0

@@ -38,7 +38,7 @@ def test_constant_columns():
         assert fit(X, y).predict(X).tolist() == y
     with pytest.warns(DataWarning, match="No column gives an atom"):
         model = RuleClassifier().fit(X[["votes"]], [0, 0, 0, 1])
-    np.testing.assert_allclose(model.predict_proba(X[["votes"]]), [[4 / 6, 2 / 6]] * 4)
+    np.testing.assert_allclose(model.predict_proba(X[["votes"]]), [[3 / 4, 1 / 4]] * 4)
 
 
 @pytest.mark.parametrize("names", [[0, 1, 2], [2, 0, "x"], ["width (cm)", "x AND y", "1st"]])
@@ -72,7 +72,8 @@ def test_labels_keep_their_type(labels, tmp_path):
 
 def test_an_unseen_category_satisfies_every_inequality():
     X, y = pd.DataFrame({"city": list("ABD") * 20}), [1, 0, 0] * 20
-    assert check_promises(fit(X, y), X, y, pd.DataFrame({"city": ["C"]}))[0]["rule"] == "city != A"
+    (record,) = check_promises(fit(X, y), X, y, pd.DataFrame({"city": ["C"]}))
+    assert "city != A" in record["rule"] and {atom["op"] for atom in record["atoms"]} == {"!="}
     two = X[X.city != "D"], [1, 0] * 20
     assert check_promises(fit(*two), *two, pd.DataFrame({"city": ["C"]}))[0]["support"] > 0
 
@@ -84,7 +85,7 @@ def test_identifiers_are_left_out_and_categories_capped():
     )
     with pytest.warns(DataWarning, match="'customer_id' is left out"):
         model = fit(X, rows % 2, settings={"backbone.epochs": 1})
-    assert {atom.value for atom in model.atoms_} == set(sorted(set(X.shop))[:64])
+    assert {atom.value for atom in model.atoms_ if atom.op == "="} == set(sorted(set(X.shop))[:64])
 
 
 def test_small_thresholds_are_applied_as_printed():

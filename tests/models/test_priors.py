@@ -43,7 +43,8 @@ def test_not_is_false_on_a_missing_value(flags):
 def test_before_reads_the_order_of_words():
     X = pd.DataFrame({"text": ["dog then bites that man", "man then bites that dog"] * 40})
     y = ["usual", "news"] * 40
-    records = check_promises(fit(X, y, text_columns="text", connectives=["BEFORE"]), X, y, X)
+    model = fit(X, y, text_columns="text", connectives=["BEFORE"], settings={"text.max_phrases": 0})
+    records = check_promises(model, X, y, X)
     assert [(r["prediction"], r["atoms"][0]["op"]) for r in records[:2]] == [
         ("usual", "BEFORE"),
         ("news", "BEFORE"),
@@ -63,13 +64,13 @@ def test_a_fixed_rule_set_is_never_pruned_or_extended(selector, train, test):
 
 
 def test_allowed_banned_preferred_and_discouraged_atoms(train, test):
-    def use(key, *names):
-        return share(fit(*train, settings={key: names, "prior.preference": 0.3}), test[0], "age")
+    def use(key, *names, column="age"):
+        return share(fit(*train, settings={key: names, "prior.preference": 0.3}), test[0], column)
 
     usual = use("prior.prefer")
     assert use("atoms.banned", "age") == use("atoms.allowed", "member", "city") == 0
     assert use("prior.discourage", "age") < usual / 2
-    assert use("prior.prefer", "age") > usual + 0.1
+    assert use("prior.prefer", "city", column="city") > use("prior.prefer", column="city") + 0.1
 
 
 def short_and_ageless(rule):
