@@ -1,6 +1,7 @@
 """Named lists of words that move the belief one way: their atoms, the user's own, and finding them."""
 
 import dataclasses
+import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
@@ -16,8 +17,9 @@ from jaxlogic.errors import InputError
 MOST_WORDS = 60
 NUMBERS = (1, 2, 3, 5)  # The counts that get atoms.
 MOST_CLASSES = 16
-_FEWEST_WORDS = 4
+_FEWEST_WORDS = 3
 _NAMING_WORDS = 3
+_ECHO = 1.5  # The factor by which a phrase must outdo its strongest part.
 _WEAKEST_SHARE = 0.3  # Of a strong word's effect, below which a word is no member.
 
 
@@ -72,6 +74,29 @@ def group_name(words: Sequence[str]) -> str:
     return "/".join(word.replace(" ", "_").upper() for word in words[:_NAMING_WORDS])
 
 
+def phrases_in(phrase: str) -> list[str]:
+    """Every run of a phrase's words.
+
+    >>> phrases_in("not very good")
+    ['not', 'not very', 'not very good', 'very', 'very good', 'good']
+    """
+    tokens = tokenise(phrase)
+    return [join(tokens[a:b]) for a, b in itertools.combinations(range(len(tokens) + 1), 2)]
+
+
+def _without_echoes(pool: AtomPool, ways: np.ndarray) -> np.ndarray:
+    """Zeroes a phrase that says little more than a part of it, as one word would then count twice."""
+    kept = ways.copy()
+    for at, atom in enumerate(pool):
+        if atom.op == CONTAINS and " " in atom.value:
+            parts = {
+                pool.places.get(Atom(CONTAINS, atom.column, part), at)
+                for part in phrases_in(atom.value)
+            }
+            kept[at] *= ways[at] > _ECHO * ways[sorted(parts - {at})].max(axis=0, initial=0)
+    return kept
+
+
 def _lists(effects: np.ndarray, texts: np.ndarray, tiers: int, size: int) -> Iterator[np.ndarray]:
     """The words that move one output most over all texts, in lists of like strength."""
     strong = np.quantile(effects[effects > 0], 0.98) if (effects > 0).any() else np.inf
@@ -106,7 +131,7 @@ def find_groups(
     )
     tiers, atoms = settings.groups if ways.shape[1] == 2 else -(-settings.groups // 2), list[Atom]()
     # A word belongs to the outcome that it argues for most.
-    ways = np.where(ways == ways.max(axis=1, keepdims=True), ways, 0)
+    ways = _without_echoes(pool, np.where(ways == ways.max(axis=1, keepdims=True), ways, 0))
     for column in pool.schema.texts:
         (own,) = np.nonzero(
             pool.per_atom([atom.op == CONTAINS and atom.column == column for atom in pool])

@@ -45,6 +45,7 @@ class Priors(NamedTuple):
             ones. With them, a rule whose smoothing would overturn its own record is never chosen.
         atom_directions: `[atoms]`: 1 for an atom that argues for the second of two classes, or for
             a target above the mean; -1 for the opposite. A rule may not use one against its decision.
+        atom_evidence: `[atoms, outputs]`, a reward for using an atom, which a rule earns only once.
     """
 
     gamma: ArrayLike = 0.8
@@ -61,6 +62,7 @@ class Priors(NamedTuple):
     soft_prior: Callable[[Callable[[Array], Array], RuleStats], Array] | None = None
     base_rates: Float[Array, " classes"] | None = None
     atom_directions: Int[Array, " atoms"] | None = None
+    atom_evidence: Float[Array, "atoms outputs"] | None = None
 
 
 def points_wrong(priors: Priors, prediction: Array, atoms: Array) -> Array:
@@ -128,6 +130,10 @@ def form_cost(
     cost = length * priors.length_cost
     if priors.atom_costs is not None:
         cost += total(priors.atom_costs)[jnp.argmax(belief)]
+    if priors.atom_evidence is not None:
+        cost -= jnp.minimum(
+            total(priors.atom_evidence)[jnp.argmax(belief)], priors.atom_evidence.max()
+        )
     if priors.soft_prior is not None:
         cost += priors.soft_prior(total, stats)
     return cost

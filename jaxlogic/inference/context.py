@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from jaxlogic.atoms.atom import FIXED, IN, NOT_IN
+from jaxlogic.atoms.atom import AT_LEAST, CONTAINS, FIXED, IN, NOT_IN, TWICE
 from jaxlogic.atoms.matching import interpret, select
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.config import Settings
@@ -14,6 +14,7 @@ from jaxlogic.inference.soft_prior import BoundPrior
 
 # The generator never learned a steered cost. Its logits move too, or it would offer nothing else.
 _LOGITS_PER_COST = 40.0
+_TELLING = 0.4  # The idleness below which a word argues for a class.
 
 
 def usable_atoms(pool: AtomPool, settings: Settings) -> np.ndarray:
@@ -55,6 +56,17 @@ def _book_toll(fitted: Fitted) -> float:
     return min(70 * fitted.tuning.copies / fitted.index.size, 0.01) if is_book else 0.0
 
 
+def _evidence(fitted: Fitted) -> np.ndarray | None:
+    """The reward for citing a telling word. Without it, absent words alone often make the cheapest rule."""
+    if not any(atom.words for atom in fitted.pool):
+        return None
+    is_present = fitted.pool.where(lambda atom: atom.op in (CONTAINS, TWICE, AT_LEAST))
+    is_telling = is_present[:, None] & (fitted.relevance.idleness < _TELLING)
+    # A group earns less, as an absence may imply its atom, which is then dropped to make the rule lean.
+    shares = np.where(fitted.pool.where(lambda atom: bool(atom.words)), 0.75, 1)[:, None]
+    return (fitted.settings.prior.idle_word_cost * shares * is_telling).astype(np.float32)
+
+
 def make_context(fitted: Fitted, table: CountTable) -> SelectionContext:
     """Gathers what selectors need to count on this table, and puts it on the device."""
     pool, settings, steering, tuning = fitted.pool, fitted.settings, fitted.steering, fitted.tuning
@@ -80,6 +92,7 @@ def make_context(fitted: Fitted, table: CountTable) -> SelectionContext:
         atom_sizes=put(sizes.astype(np.int32)),
         base_rates=None if fitted.base_rates is None else put(fitted.base_rates.astype(np.float32)),
         atom_directions=put(pool.directions) if pool.directions.any() else None,
+        atom_evidence=_evidence(fitted),
         soft_prior=None if own is None else jax.tree_util.Partial(BoundPrior(own, pool)),
     )
     return SelectionContext(

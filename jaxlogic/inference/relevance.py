@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import AT_LEAST, CONTAINS, LACKS, NOT, WORD_OPS, Atom
 from jaxlogic.atoms.pool import AtomPool
-from jaxlogic.data.tokens import tokenise
+from jaxlogic.atoms.word_groups import phrases_in
 from jaxlogic.inference.index import Rows
 from jaxlogic.nn.layers import standardiser
 
@@ -86,14 +86,14 @@ def word_effects(pool: AtomPool, sample: Rows, shrinkage: float = 10.0) -> np.nd
         .coef_.reshape(logits.shape[1], -1)
         .T
     )
-    # Deleting a phrase, or a word that stands twice, also deletes its single words.
+    # Deleting a phrase, or a word that stands twice, also deletes the words and phrases in it.
     whole = effects.copy()
     for at in np.flatnonzero(words):
         atom = pool.atoms[at]
         parts = {
-            pool.places.get(Atom(CONTAINS, leaf.column, token), at)
+            pool.places.get(Atom(CONTAINS, leaf.column, part), at)
             for leaf in atom.leaves()
-            for token in tokenise(leaf.value)
+            for part in phrases_in(leaf.value)
         }
         if atom.op not in (LACKS, NOT):
             whole[at] += effects[sorted(parts - {at})].sum(axis=0)

@@ -55,7 +55,8 @@ def test_groups_are_found_named_shown_and_recounted(grouped, tmp_path):
 def test_a_negated_word_is_never_cited(text, grouped, reader):
     assert "nice1" not in [span["value"] for span in grouped.explain([text])[0].spans]
     assert (
-        "nice1" in [span["value"] for span in grouped.explain([f"{text}. But nice1!"])[0].spans]
+        "nice1"
+        in [span["value"] for span in grouped.explain([f"{text}. But nice1, nice2!"])[0].spans]
         or "foul" in text
     )
     plain = reader.explain(pd.DataFrame({"text": [text.replace("nice1", "tasty")], "stars": 5}))[0]
@@ -75,14 +76,14 @@ def test_a_ban_takes_a_word_out_of_every_group(grouped, tmp_path):
         len(banned.word_groups_) == len(grouped.word_groups_)
         and analysis.audit(banned, X, y, training=True).passed
     )
-    assert [r.rule for r in banned.explain(new.text + f", {word}")] == [
+    assert [r.rule for r in banned.explain(new.text + f" {word}")] == [
         r.rule for r in banned.explain(new)
     ]
 
 
 def test_a_users_own_groups(tmp_path):
     (X, y), own = opinions(800, 0), {"PRAISE": PRAISE, "the rest": ["Foul1", "not nice2"]}
-    rules = ["2+ of PRAISE in text", 'none of PRAISE in text AND at most 1 of "the rest" in text']
+    rules = ["2+ of PRAISE in text", "none of PRAISE in text AND at most 1 of the rest in text"]
     model = RuleRegressor(
         selector="search", text_columns="text", word_groups=own, rule_set=rules
     ).fit(X, y.astype(float))

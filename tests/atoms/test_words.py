@@ -28,17 +28,25 @@ def test_promises_and_spans_hold_on_text(fitted):
     new, labels = reviews(300, 1)
     records = check_promises(model, X, y, new[["text"]])
     assert model.score(new.text.tolist(), labels) > 0.93
-    used = {atom["value"] for record in records for atom in record["atoms"]}
-    assert {"not good", "tasty", "refund"} <= used
+    assert {"not good", "tasty", "refund"} <= {
+        span["value"] for r in records for span in r["spans"]
+    }
     for record, text in zip(records, new.text, strict=True):
         marked = {text[span["start"] : span["end"]].lower() for span in record["spans"]}
-        assert marked == {atom["value"] for atom in record["atoms"]}
+        plain = {atom["value"] for atom in record["atoms"] if "words" not in atom}
+        assert (
+            plain
+            <= marked
+            <= plain | {w for atom in record["atoms"] for w in atom.get("words", ())}
+        )
 
 
 def test_rules_use_the_words_that_move_the_belief(fitted):
     reasons = fitted[0].explain(reviews(300, 1)[0].text)
     telling = {"great", "tasty", "good", "not", "rude", "refund"}
-    assert np.mean([bool(telling & set(a.value.split())) for r in reasons for a in r.atoms]) > 0.9
+    cited = [set(span["value"].split()) for reason in reasons for span in reason.spans]
+    assert np.mean([bool(telling & words) for words in cited]) > 0.9
+    assert np.mean([bool(reason.spans) for reason in reasons]) > 0.95
 
 
 @pytest.mark.parametrize("lacks", [0, 20])

@@ -91,7 +91,7 @@ ARCHIVES = {
 
 @pytest.mark.parametrize(
     ("name", "labels"),
-    zip(ARCHIVES, (["1", "2"], ["Sports", "Business"], ["neg", "pos"]), strict=True),
+    [*zip(ARCHIVES, (["1", "2"], ["Sports", "Business"], ["neg", "pos"]), strict=True)],
 )
 def test_the_stock_builders_unpack_their_archives(name, labels, dataset, tmp_path, monkeypatch):
     import tensorflow_datasets as tfds
