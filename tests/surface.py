@@ -6,7 +6,14 @@ import inspect
 
 import typer
 
-MODULES = ["jaxlogic", "jaxlogic.analysis", "jaxlogic.functional"]
+MODULES = [
+    "jaxlogic",
+    "jaxlogic.analysis",
+    "jaxlogic.functional",
+    "jaxlogic.atoms",
+    "jaxlogic.nn",
+    "jaxlogic.training",
+]
 
 
 def parameters(function):

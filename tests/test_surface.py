@@ -10,7 +10,6 @@ import pytest
 from tests import surface
 
 ROOT = Path(__file__).parents[1]
-RELEASED = json.loads((ROOT / "tests/fixtures/release-0.1.0/surface.json").read_text())
 # `Priors()` had other defaults than a model, which was a fault.
 CORRECTED = {("jaxlogic.functional.Priors", name) for name in ("gamma", "dissent_cost", "balance")}
 
@@ -18,6 +17,11 @@ CORRECTED = {("jaxlogic.functional.Priors", name) for name in ("gamma", "dissent
 @pytest.fixture(scope="module")
 def current():
     return surface.describe()
+
+
+@pytest.fixture(params=sorted(ROOT.glob("tests/fixtures/release-*")), ids=lambda path: path.name)
+def released(request):
+    return json.loads((request.param / "surface.json").read_text())
 
 
 def assert_callable_as_before(path, now, then):
@@ -36,23 +40,23 @@ def assert_callable_as_before(path, now, then):
     assert all(defaults[name] is not None for name in added), f"{path} needs a new argument"
 
 
-def test_released_calls_take_their_arguments_as_before(current):
-    for path, then in RELEASED["calls"].items():
+def test_released_calls_take_their_arguments_as_before(current, released):
+    for path, then in released["calls"].items():
         assert_callable_as_before(path, current["calls"][path], then)
 
 
-def test_released_classes_keep_their_methods_and_fields(current):
-    for path, members in RELEASED["classes"].items():
+def test_released_classes_keep_their_methods_and_fields(current, released):
+    for path, members in released["classes"].items():
         for name, then in members.items():
             assert name in current["classes"][path], (path, name)
             if then is not None:
                 assert_callable_as_before(f"{path}.{name}", current["classes"][path][name], then)
 
 
-def test_released_flags_and_settings_remain(current):
-    for command, flags in RELEASED["commands"].items():
+def test_released_flags_and_settings_remain(current, released):
+    for command, flags in released["commands"].items():
         assert set(flags) <= set(current["commands"][command])
-    assert set(RELEASED["settings"]) <= set(current["settings"])
+    assert set(released["settings"]) <= set(current["settings"])
 
 
 def test_no_module_name_stands_twice():

@@ -8,16 +8,16 @@ import pandas as pd
 import pytest
 
 from jaxlogic import load
-from jaxlogic.analysis import export_function, function_inputs
+from jaxlogic.analysis import export_function, function_inputs, monitor
 from tests.own_code import CODE
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 NAMES = ["table", "text", "regression", "steered", "paper", "encoder", "tuned", "custom"]
 
 
-def stored(name):
+def stored(name, folder="format1"):
     """The rows that were stored with a model, and what the release gave for them."""
-    expected = json.loads((FIXTURES / "format1" / f"{name}.json").read_text("utf-8"))
+    expected = json.loads((FIXTURES / folder / f"{name}.json").read_text("utf-8"))
     return pd.DataFrame(expected["rows"]), expected
 
 
@@ -66,3 +66,24 @@ def test_the_stored_regressor_is_served_with_its_own_supports():
     served = jax.export.deserialize(export_function(model)).call(*function_inputs(model, X))
     for field in ("support", "prediction"):
         assert_kept(served[field].tolist(), [record[field] for record in expected["records"]])
+
+
+@pytest.mark.parametrize("name", ["table", "regression", "book", "list", "text"])
+def test_format_2(name, tmp_path):
+    (X, expected), model = stored(name, "format2"), load(FIXTURES / "format2" / name)
+    assert_kept(model.explain(X, details=True).to_records(), expected["records"])
+    assert_kept(model.steering_, expected["steering"])
+    model.save(tmp_path / "again")
+    then, now = (
+        json.loads((folder / "manifest.json").read_text())
+        for folder in (FIXTURES / "format2" / name, tmp_path / "again")
+    )
+    assert_kept(
+        now, {key: then[key] for key in then.keys() - {"files", "format", "sha256", "version"}}
+    )
+
+
+@pytest.mark.parametrize("name", ["table", "text", "regression", "steered", "paper"])
+def test_format_1_is_monitored_as_far_as_it_can_be(name):
+    model, X = load(FIXTURES / "format1" / name), stored(name)[0]
+    assert monitor(model, X).passed and not monitor(model, X.iloc[[0] * 500]).passed

@@ -22,6 +22,12 @@ def test_the_releases_pickles_give_their_old_outputs(name):
         assert_kept(again.steering_, expected["steering"])
 
 
+def test_a_pickle_of_format_2():
+    model = pickle.loads(gzip.decompress((FIXTURES / "release-0.2.0/book.pickle.gz").read_bytes()))
+    X, expected = stored("book", "format2")
+    assert_kept(model.explain(X, details=True).to_records(), expected["records"])
+
+
 def test_the_releases_pickled_explanations_open():
     explanations, first, records = released("explanations")
     assert_kept([first.to_record(), *explanations[1:].to_records()], records)
