@@ -11,10 +11,11 @@ from jaxlogic.analysis.drift import tested_rules
 from jaxlogic.analysis.recount import typed_frame
 from jaxlogic.atoms.atom import AT_LEAST, CONTAINS, TWICE, Atom
 from jaxlogic.data.table import as_written
-from jaxlogic.explain.counted import observed
+from jaxlogic.explain.counted import LOW_SUFFICIENCY, SPANS_DECISION, observed
 from jaxlogic.explain.predictions import Predictions
 
 FALSE_DISCOVERIES = 0.1  # The share of the rules said to fail that may do so by chance.
+_DOUBTS = {LOW_SUFFICIENCY: "says too little", SPANS_DECISION: "too close to call"}
 Line = dict[str, Any]
 
 
@@ -98,7 +99,7 @@ def rule_lines(predictions: Predictions, clusters: np.ndarray) -> tuple[list[Lin
                 "high": record.interval and record.interval[1],
                 "spread": record.spread,
                 "sufficiency": record.sufficiency,
-                "weak": "; ".join(record.weak),
+                "weak": "; ".join(_DOUBTS[doubt] for doubt in record.weak),
                 "used": predictions.used[at],
                 "cluster": clusters[at],
             }

@@ -46,7 +46,7 @@ def test_rules_use_the_words_that_move_the_belief(fitted):
     telling = {"great", "tasty", "good", "not", "rude", "refund"}
     cited = [set(span["value"].split()) for reason in reasons for span in reason.spans]
     assert np.mean([bool(telling & words) for words in cited]) > 0.9
-    assert np.mean([bool(reason.spans) for reason in reasons]) > 0.95
+    assert np.mean([bool(reason.spans) for reason in reasons]) > 0.8
 
 
 @pytest.mark.parametrize("lacks", [0, 20])

@@ -13,7 +13,7 @@ function predictionOf(rule) {
 // Each column of the rules' table: the field that sorts it, its heading, and its cell.
 const COLUMNS = [
   [model.form === "list" ? "place" : "id", "Rule", (rule) => element("a", { href: address({ view: "rows", rule: rule.id }, {}) }, String(rule.id))],
-  ["text", "If", (rule) => [rule.text, ...flags(rule)]],
+  ["text", "If", (rule) => [element("span", { class: "lines" }, rule.text.replaceAll(" AND ", "\nAND ")), ...flags(rule)]],
   ["prediction", "Then", predictionOf],
   ["used", "Rows given", (rule) => whole(rule.used)],
   ["support", "In training", (rule) => [record(rule.trained), " ", element("small", {}, `of ${whole(rule.support)}`)]],
@@ -132,7 +132,7 @@ function downloadRows(rows) {
 function showRows(now) {
   const rules = matchingRules(now);
   const single = now.rule && rules[0];
-  const scope = now.cluster ? `Cluster ${now.cluster}` : rules.length < model.rules.length ? `Under ${counted(rules.length, "rule")}` : "All rules";
+  const scope = now.cluster ? `Cluster ${now.cluster}` : rules.length < model.rules.length ? `Under ${counted(rules.length, "rule")}` : "All rows";
   const parts = [element("h2", {}, single ? `Rule ${single.id}` : scope), single && ruleCard(single)];
   if (rowData()) {
     const total = (field) => rules.reduce((sum, rule) => sum + rule[field], 0);
