@@ -18,7 +18,7 @@ from jaxlogic.inference.selectors import EncodedRows, book_costs, count_rules
 from jaxlogic.runtime.blocks import map_steps, take
 from jaxlogic.training.rule_list import grow_list
 
-_SEARCHED_ROWS, _JUDGING_ROWS, _LIST_ROWS = 4096, 8192, 16_384
+_SEARCHED_ROWS, _JUDGING_ROWS, _LIST_ROWS = 4096, 8192, 49_152
 _CANDIDATES = 4095
 
 

@@ -12,7 +12,9 @@ from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.index import Rows
 from jaxlogic.inference.predictor import Predictor
 
-_ATOM_TOLL = 2e-5  # What each atom must gain, as a mean over all rows.
+_ATOM_TOLL = 5e-6  # What each atom must gain, as a mean over all rows.
+_ROUNDS = 4  # Of insertions. Between them, the list's own rules suggest further candidates.
+_VARIED_RULES = 32
 _MOST_SUMS = 1 << 23  # Of candidates by rules by classes, which bounds the memory and the time.
 
 
@@ -44,6 +46,9 @@ class _Growth:
             np.zeros(len(rows.truth), int),
             self._values.sum(axis=1, keepdims=True, dtype=float),
         )
+        self._offer(candidates)
+
+    def _offer(self, candidates: np.ndarray) -> None:
         self.candidates, self._holds = candidates, self._truth(candidates)
         self.shares = self._sums(self._holds, np.arange(len(self.cells)))
 
@@ -91,23 +96,36 @@ class _Growth:
         return np.where(fits & (from_here_on(spoils) == 0), gains, -np.inf)
 
     def _best(self, rules: np.ndarray, shares: np.ndarray) -> tuple[float, int, np.ndarray]:
-        gains = self._gains(shares)[:, : len(rules)] - _ATOM_TOLL * len(
-            self.cells
-        ) * np.count_nonzero(rules, axis=1)
+        # A short rule goes first, as it leaves room for an atom that parts its rows later.
+        lengths = np.count_nonzero(rules, axis=1)
+        gains = self._gains(shares)[:, : len(rules)] - _ATOM_TOLL * len(self.cells) * lengths
+        gains /= np.sqrt(lengths)
         place, at = np.unravel_index(gains.argmax(), gains.shape)
         return float(gains[place, at]), int(place), rules[at]
 
+    def _narrowed(self, rule: np.ndarray, atoms: np.ndarray) -> tuple[float, int, np.ndarray]:
+        """`_best` of the rules that add one of these atoms."""
+        sizes = self._fitted.pool.sizes
+        if not len(fitting := atoms[sizes[atoms] <= len(rule) - sizes[rule].sum()]):
+            return -np.inf, 0, rule
+        longer = np.tile(rule, (len(fitting), 1))
+        longer[:, rule.argmin()] = fitting
+        return self._best(longer, self._sums(self._truth(longer), self._under(rule)))
+
+    def vary(self, atoms: np.ndarray) -> None:
+        """Adds the candidates that change or add one atom of the rules which take the most rows."""
+        parents = [
+            np.where(np.arange(len(self.rules[at])) == place, 0, self.rules[at])
+            for at in np.argsort(-self.totals[0, :-1], kind="stable")[:_VARIED_RULES]
+            for place in range(len(self.rules[at]))
+        ]
+        found = (self._narrowed(parent, atoms) for parent in distinct_rules(np.array(parents))[0])
+        self._offer(np.vstack([self.candidates, *(rule for gain, _, rule in found if gain > 0)]))
+
     def insert(self, atoms: np.ndarray) -> bool:
         """Puts in the rule that gains most, narrowed by any of `atoms` that help. False if none gains."""
-        (gain, place, rule), pool = self._best(self.candidates, self.shares), self._fitted.pool
-        while gain > 0 and len(
-            fitting := atoms[pool.sizes[atoms] <= len(rule) - pool.sizes[rule].sum()]
-        ):
-            longer = np.tile(rule, (len(fitting), 1))
-            longer[:, np.count_nonzero(rule)] = fitting
-            better = self._best(longer, self._sums(self._truth(longer), self._under(rule)))
-            if better[0] <= gain:
-                break
+        gain, place, rule = self._best(self.candidates, self.shares)
+        while gain > 0 and (better := self._narrowed(rule, atoms))[0] > gain:
             gain, place, rule = better
         if gain <= 0:
             return False
@@ -162,8 +180,11 @@ def grow_list(predictor: Predictor, candidates: np.ndarray, rows: Rows, most: in
     atoms = candidates[lengths == 1, 0][: 1024 * (not fitted.settings.atoms.rules)]
     room = max(_MOST_SUMS // ((most + 1) * (fitted.target.outputs + 2)), 256)
     growth = _Growth(fitted, candidates[np.argsort(lengths, kind="stable")[:room]], rows)
-    while len(growth.rules) < most and growth.insert(atoms):
-        pass
+    for number in range(1, _ROUNDS + 1):
+        if growth.rules:
+            growth.vary(atoms)
+        while len(growth.rules) < most * number / _ROUNDS and growth.insert(atoms):
+            pass
     rules = np.array(growth.rules, np.int32).reshape(-1, candidates.shape[1])
     # The rates were judged on a sample, and must fall on all rows.
     while (
