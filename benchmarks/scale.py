@@ -61,10 +61,10 @@ def stream(folder: Path, rows: int) -> Figures:
     return {"seconds": timed(lambda: runs.write_explanations(folder / "out.parquet", batches))[1]}
 
 
-def shaped(columns: int, classes: int) -> Figures:
-    """20,000 rows of normal noise, whose class follows two of the columns nine times in ten."""
+def shaped(columns: int, classes: int, rows: int = 20_000) -> Figures:
+    """Rows of normal noise, whose class follows two of the columns nine times in ten."""
     rng, side = np.random.default_rng(0), int(classes**0.5)
-    X = pd.DataFrame(rng.normal(size=(22_000, columns)).astype(np.float32)).add_prefix("x")
+    X = pd.DataFrame(rng.normal(size=(rows + 2000, columns)).astype(np.float32)).add_prefix("x")
     y = pd.qcut(X.x0, side, labels=False) * side + pd.qcut(X.x1, side, labels=False)
     y = y.where(rng.random(len(y)) < 0.9, rng.integers(classes, size=len(y)))
     model, seconds = timed(lambda: jaxlogic.RuleClassifier().fit(X[2000:], y[2000:]))
@@ -100,7 +100,7 @@ def main() -> None:
     results = remembered(folder, "scale-rows", growing) | {
         "fit, 1,000 columns": remembered(folder, "scale-columns", in_new_process, shaped, 1000, 4),
         "fit, 100 classes": remembered(folder, "scale-classes", in_new_process, shaped, 20, 100),
-        "fit, 961 classes": remembered(folder, "scale-many", in_new_process, shaped, 20, 961),
+        "fit, 961 classes": remembered(folder, "scale-many", in_new_process, shaped, 5, 961, 3000),
         "fit, 500,000 texts": remembered(folder, "scale-texts", in_new_process, texts, 500_000),
     }
     columns = ["seconds", "gigabytes", "choose_ms", "roc_auc"]

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import jax
 import numpy as np
 
 from jaxlogic.atoms import bits
@@ -10,6 +11,9 @@ from jaxlogic.data.splits import sample_rows
 from jaxlogic.functional import CountTable, count_table
 from jaxlogic.functional.kernels import WORD
 from jaxlogic.runtime.programs import Program
+
+_GROUPS = 16  # A count table has a multiple of so many.
+_MOST_VALUES = 1 << 21
 
 
 @dataclass(frozen=True)
@@ -162,17 +166,24 @@ def make_count_table(
     words = -(-capacity // WORD)
     # Beliefs over more classes, or for more bins, vary in more ways and need more groups.
     depth = int(np.clip(words // (64 * min(len(totals), 8)), 1, 16))
-    groups = bits.bucket(words // depth + len(totals) + 1, 16)
+    groups = bits.bucket(words // depth + len(totals) + 1, _GROUPS)
     slots, _ = _slots(sample, depth, groups * depth)
     weights = totals / np.maximum(np.bincount(sample.strata, minlength=len(totals)), 1)
-    targets = sample.targets[slots]
-    return _count_table(
-        depth,
-        bits.to_atom_bits(sample.truth, slots).astype(np.uint32),
-        targets[:, None].astype(np.float32)
-        if outputs == 1
-        else np.eye(outputs, dtype=np.float32)[targets],
-        sample.beliefs[slots],
-        np.where(slots >= 0, weights[sample.strata[slots]], 0).astype(np.float32),
-        None if class_weights is None else np.array(class_weights, np.float32),
-    )
+
+    def table_of(slots: np.ndarray) -> CountTable:
+        targets = sample.targets[slots, None]
+        return _count_table(
+            depth,
+            bits.to_atom_bits(sample.truth, slots).astype(np.uint32),
+            (targets if outputs == 1 else targets == np.arange(outputs)).astype(np.float32),
+            sample.beliefs[slots],
+            np.where(slots >= 0, weights[sample.strata[slots]], 0).astype(np.float32),
+            None if class_weights is None else np.array(class_weights, np.float32),
+        )
+
+    if len(slots) * outputs <= _MOST_VALUES:
+        return table_of(slots)
+    # Each class has a group of its own, so with many classes the slots' values are too many at once.
+    parts = [jax.device_get(table_of(part)) for part in slots.reshape(-1, _GROUPS * depth * WORD)]
+    atom_bits, values = zip(*parts, strict=True)
+    return jax.device_put(CountTable(np.concatenate(atom_bits, axis=2), np.concatenate(values)))
