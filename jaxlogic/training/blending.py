@@ -19,6 +19,7 @@ from jaxlogic.training.objectives import prediction_loss
 
 # A companion fitted without the validation rows, and the way to fit it on all, where that pays.
 Fits = tuple[Weights, Callable[[], Weights] | None]
+_CAUTIOUS_SCALE = 0.6
 _MOST_TO_REFIT = 20_000  # On more rows, the trees gain nothing from the validation rows as well.
 
 
@@ -31,8 +32,8 @@ def fit_blend(
 ) -> tuple[float, float]:
     """The factors on the logits of two beliefs that fit validation rows best.
 
-    Where the rows say little, the factors are equal and add up to about 1. A network needs more
-    than 1 as a rule, as dropout leaves its logits too timid.
+    Where the rows say little, the factors are equal and add up to less than 1, as a backbone
+    of so few rows has learned some of their noise.
     """
     first, second, numeric = (
         _logits(network),
@@ -44,9 +45,13 @@ def fit_blend(
         logits = scale * ((1 - share) * first + share * second)
         loss = prediction_loss(logits if numeric else softmax(logits, axis=1), targets)
         per_row = np.log(loss + 1e-12) / 2 if numeric else loss
-        return len(targets) / copies * per_row + 4 * np.log(scale) ** 2 + 8 * (share - 0.5) ** 2
+        return (
+            len(targets) / copies * per_row
+            + 2 * np.log(scale / _CAUTIOUS_SCALE) ** 2
+            + 8 * (share - 0.5) ** 2
+        )
 
-    scales, scale, share = np.ones(1) if numeric else np.geomspace(0.5, 4, 25), 1.0, 0.0
+    scales, scale, share = np.ones(1) if numeric else np.geomspace(0.25, 4, 33), 1.0, 0.0
     for _ in range(1 if companion is None else 2):
         if companion is not None:
             share = min(np.linspace(0, 1, 11), key=lambda share: misfit(scale, share))

@@ -24,7 +24,7 @@ from jaxlogic.training.trailing import trailing_notes
 
 PSEUDO_ROWS = (0.0, 30.0, 100.0, 300.0)
 MAX_OVERCONFIDENCE = 0.01
-_BETAS = np.geomspace(1 / 16, 16, 17)
+_BETAS = np.geomspace(1 / 16, 32, 19)
 _MOST_BETA_WITH_GROUPS = 64
 _SEARCHED_ROWS = 2048
 
@@ -34,18 +34,31 @@ def empty_rule(context: SelectionContext, length: int) -> RuleStats:
     return take(count_rules(context, np.zeros((1, length), np.int32)), np.array(0))
 
 
+def _usual_beta(outcomes: np.ndarray) -> float:
+    """The Dirichlet prior that would give these rules' shares: the less they differ, the more rows."""
+    if outcomes.shape[1] == 1:
+        return 1.0
+    within, between = (outcomes * (1 - outcomes)).sum(axis=1).mean(), outcomes.var(axis=0).sum()
+    return float(np.clip(within / max(between, 1e-9) / outcomes.shape[1], 1, 16))
+
+
 def fit_beta(
     stats: RuleStats, targets: np.ndarray, base_rates: np.ndarray | None = None, copies: float = 1
 ) -> float:
     """The smoothing with the least loss on rows given these rules.
 
-    A log-normal prior around one row decides where the rows say little.
+    A log-normal prior around `_usual_beta` decides where the rows say little.
     """
     stated = (consequent(stats, pseudo_counts(copies * beta, base_rates)) for beta in _BETAS)
     losses = [
         len(targets) / copies * prediction_loss(predictions, targets) for predictions in stated
     ]
-    return float(np.float32(copies * _BETAS[np.argmin(losses + np.square(np.log(_BETAS)) / 2)]))
+    return float(
+        np.float32(
+            copies
+            * _BETAS[np.argmin(losses + np.log(_BETAS / _usual_beta(stats.outcome)) ** 2 / 2)]
+        )
+    )
 
 
 def _overconfidence(
