@@ -96,7 +96,9 @@ def _train_backbone(runner: Runner, draft: Draft) -> Draft:
 def _refit_backbone(runner: Runner, draft: Draft) -> Draft:
     """A few more epochs, now that tuning is over, on all rows."""
     settings = draft.settings
-    epochs = min(settings.backbone.final_epochs, max(best_epoch(runner.history) // 3, 1))
+    best = best_epoch(runner.history)
+    # Where the first epoch was the best, one more would learn noise that calibration has not seen.
+    epochs = min(settings.backbone.final_epochs, max(best // 3, 1) if best != 1 else 0)
     # A fine-tuned encoder has come to the end of its schedule.
     if not (epochs and draft.held.any()) or network_of(draft).fine_tunes:
         return draft

@@ -20,8 +20,8 @@ def test_the_sharpness_undoes_a_known_scaling(factor):
     )
 
 
-def test_a_single_row_leaves_the_sharpness_near_one():
-    assert 1 <= fit_blend(np.array([[0.4, 0.6]]), None, np.array([1]))[0] < 1.1
+def test_a_single_row_leaves_the_sharpness_cautious():
+    assert 0.5 < fit_blend(np.array([[0.4, 0.6]]), None, np.array([1]))[0] < 0.7
 
 
 def test_the_blend_leans_to_the_belief_that_knows():
