@@ -92,7 +92,7 @@ def make_context(fitted: Fitted, table: CountTable) -> SelectionContext:
         atom_sizes=put(sizes.astype(np.int32)),
         base_rates=None if fitted.base_rates is None else put(fitted.base_rates.astype(np.float32)),
         atom_directions=put(pool.directions) if pool.directions.any() else None,
-        atom_evidence=_evidence(fitted),
+        atom_evidence=put(_evidence(fitted)),
         soft_prior=None if own is None else jax.tree_util.Partial(BoundPrior(own, pool)),
     )
     return SelectionContext(

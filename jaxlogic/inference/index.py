@@ -186,4 +186,4 @@ def make_count_table(
     # Each class has a group of its own, so with many classes the slots' values are too many at once.
     parts = [jax.device_get(table_of(part)) for part in slots.reshape(-1, _GROUPS * depth * WORD)]
     atom_bits, values = zip(*parts, strict=True)
-    return jax.device_put(CountTable(np.concatenate(atom_bits, axis=2), np.concatenate(values)))
+    return CountTable(*jax.device_put((np.concatenate(atom_bits, axis=2), np.concatenate(values))))

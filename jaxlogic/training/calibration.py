@@ -56,7 +56,9 @@ def fit_beta(
     return float(
         np.float32(
             copies
-            * _BETAS[np.argmin(losses + np.log(_BETAS / _usual_beta(stats.outcome)) ** 2 / 2)]
+            * _BETAS[
+                np.argmin(losses + np.log(_BETAS / _usual_beta(np.asarray(stats.outcome))) ** 2 / 2)
+            ]
         )
     )
 
