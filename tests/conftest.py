@@ -4,10 +4,17 @@ import tempfile
 import jax
 import pytest
 from hypothesis import HealthCheck, settings
+from threadpoolctl import threadpool_limits
 
 from jaxlogic import RuleClassifier, RuleRegressor
 from tests.databases import postgresql_server
 from tests.tables import bills, customers, reviews
+
+# Where each core has a worker, threads that wait for each other only take time from the other workers.
+if (worker := os.getenv("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    cores, workers = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
+    os.sched_setaffinity(0, cores[int(worker[2:]) % workers :: workers] or cores)
+    threadpool_limits(1)
 
 # Through the environment too, so that workers and subprocesses share what they compile.
 for name, value in {

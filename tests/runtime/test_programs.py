@@ -1,4 +1,3 @@
-import contextlib
 import os
 import subprocess
 import sys
@@ -10,7 +9,7 @@ from sklearn.model_selection import StratifiedKFold
 from jaxlogic import RuleClassifier
 from jaxlogic.cli import CACHE_BYTES
 from jaxlogic.runtime import programs
-from jaxlogic.training import pipeline
+from jaxlogic.training import rehearsal
 
 
 def test_later_folds_compile_nothing(train):
@@ -33,7 +32,8 @@ def test_later_folds_compile_nothing(train):
 
 
 def test_compiling_ahead_changes_no_result(model, train, test, monkeypatch):
-    monkeypatch.setattr(pipeline, "compiling_ahead", lambda *given: contextlib.nullcontext())
+    other = 1 if rehearsal.cores() > 1 else 2  # A fit compiles ahead if it has a core to spare.
+    monkeypatch.setattr(rehearsal, "cores", lambda: other)
     assert (
         RuleClassifier().fit(*train).explain(test[0]).to_records()
         == model.explain(test[0]).to_records()
