@@ -3,6 +3,7 @@
 Needs `pip install '.[cuda]'`, and downloads BERT-base. It says nothing of time.
 """
 
+import os
 import warnings
 from pathlib import Path
 from typing import Any
@@ -63,6 +64,9 @@ def untrained(stage: training.Stage[training.Draft]) -> training.Draft:
 
 def main() -> None:
     warnings.simplefilter("ignore")
+    os.environ["JAX_SKIP_CUDA_CONSTRAINTS_CHECK"] = "1"
+    jax.config.update("jax_platforms", "cpu")
+    jax.devices()  # This loads the CUDA plugin.
     absent = topologies.get_topology_desc(platform="cuda", target_config=A100, topology="1x1x1")
     settings = dict(read_run(Path(__file__).parents[1] / "configs/yelp_paper.yaml", {}).model)
     settings |= {
@@ -74,7 +78,11 @@ def main() -> None:
     words = [f"{number // 100}x{number % 100}" for number in range(WORDS)]
     texts = [" ".join(words[at : at + 40]) for at in range(0, WORDS, 40)]
     y, targets = np.arange(len(texts)) % 2, Targets()
-    settings |= {"text.max_tokens": SHORT_TOKENS, "validation_share": 0}
+    settings |= {
+        "text.max_tokens": SHORT_TOKENS,
+        "validation_share": 0,
+        "estimator.sampling": "rows",
+    }
     draft = training.start_draft(
         find_atoms(texts, y, settings=settings), texts, y, settings=settings
     )
