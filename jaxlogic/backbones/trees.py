@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from threadpoolctl import threadpool_limits
 
 from jaxlogic.atoms import bits
 from jaxlogic.nn.table_network import TREE_DEPTH, TREES_AT_ONCE
@@ -65,7 +66,9 @@ def fit_trees(
         random_state=seed,
     )
     given = {} if validation is None else {"X_val": validation.ranks, "y_val": validation.targets}
-    return model.fit(rows.ranks, rows.targets, **given)
+    # On so few rows threads gain little, and on a busy machine they wait for each other at every node.
+    with threadpool_limits(1, "openmp"):
+        return model.fit(rows.ranks, rows.targets, **given)
 
 
 def best_rounds(model: Any) -> int:

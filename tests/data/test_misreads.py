@@ -128,7 +128,9 @@ def test_a_named_range_index_is_a_column(read, rows):
 )
 def test_each_layout_of_pandas_json(read, options):
     clean = read(CLEAN)[0]
-    pd.testing.assert_frame_equal(read(clean.to_json(**options), "data.json")[0], clean)
+    pd.testing.assert_frame_equal(
+        read(clean.astype({"day": "M8[ns]"}).to_json(**options), "data.json")[0], clean
+    )
 
 
 def test_feather_and_whole_numbers_past_int64(read):
