@@ -9,7 +9,7 @@ from benchmarks.common import Targets, arguments, fitted, load, markdown, rememb
 from benchmarks.evidence import page, table2, variations
 from benchmarks.peers import PEERS, ours
 
-SEEDS = {"adult": 3, "clickbait": 2, "yelp": 2}
+SEEDS = {"adult": 5, "clickbait": 2, "yelp": 2}
 VARIATION_SEEDS = 3
 # Lee et al. (2022), Table 2: backbone, SENN, RCN and SELOR. For text, with BERT.
 PUBLISHED = {
