@@ -7,14 +7,15 @@ from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
 from jaxlogic import RuleClassifier, RuleRegressor
+from jaxlogic.training import rehearsal
 from tests.databases import postgresql_server
 from tests.tables import bills, customers, reviews
 
-# Where each core has a worker, threads that wait for each other only take time from the other workers.
-if (worker := os.getenv("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
-    cores, workers = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER_COUNT"])
-    os.sched_setaffinity(0, cores[int(worker[2:]) % workers :: workers] or cores)
+# Where each core has a worker, further threads only take time from the other workers.
+if os.getenv("PYTEST_XDIST_WORKER"):
+    os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     threadpool_limits(1)
+    rehearsal.cores = lambda: 1
 
 # Through the environment too, so that workers and subprocesses share what they compile.
 for name, value in {

@@ -33,4 +33,5 @@ def test_a_reader_gets_one_whole_version(can_lock, can_swap, tmp_path, monkeypat
     while ("59", "59") not in seen:
         seen.add(atomic.read_folder(folder, read_slowly))
         assert all(a == b for a, b in seen)
+        time.sleep(0.001)  # Or the writer would seldom find the lock free.
     writer.join()
