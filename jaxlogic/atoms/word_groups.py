@@ -84,16 +84,22 @@ def phrases_in(phrase: str) -> list[str]:
     return [join(tokens[a:b]) for a, b in itertools.combinations(range(len(tokens) + 1), 2)]
 
 
+def parts_of(pool: AtomPool, at: int) -> list[int]:
+    """The other atoms for the words and phrases that stand inside a word atom."""
+    parts = {
+        pool.places.get(Atom(CONTAINS, leaf.column, part), at)
+        for leaf in pool[at].leaves()
+        for part in phrases_in(leaf.value)
+    }
+    return sorted(parts - {at})
+
+
 def _without_echoes(pool: AtomPool, ways: np.ndarray) -> np.ndarray:
     """Zeroes a phrase that says little more than a part of it, as one word would then count twice."""
     kept = ways.copy()
     for at, atom in enumerate(pool):
         if atom.op == CONTAINS and " " in atom.value:
-            parts = {
-                pool.places.get(Atom(CONTAINS, atom.column, part), at)
-                for part in phrases_in(atom.value)
-            }
-            kept[at] *= ways[at] > _ECHO * ways[sorted(parts - {at})].max(axis=0, initial=0)
+            kept[at] *= ways[at] > _ECHO * ways[parts_of(pool, at)].max(axis=0, initial=0)
     return kept
 
 

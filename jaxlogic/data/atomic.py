@@ -9,7 +9,7 @@ import shutil
 import stat
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -28,9 +28,18 @@ def _flush(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def _inherit(draft: Path, old: list[Path]) -> None:
+def _facts(paths: Iterable[Path]) -> list[os.stat_result]:
+    """Of those that exist: another writer may just have replaced some."""
+    facts = []
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            facts.append(path.stat())
+    return facts
+
+
+def _inherit(draft: Path, facts: list[os.stat_result]) -> None:
     """Gives a draft the group of what it replaces, and only the permissions that all of that had."""
-    if not (facts := [path.stat() for path in old if path.exists()]):
+    if not facts:
         return
     mode = functools.reduce(operator.and_, (stat.S_IMODE(fact.st_mode) for fact in facts))
     if draft.stat().st_gid != facts[0].st_gid:
@@ -55,7 +64,7 @@ def replacing_file(path: Path) -> Iterator[Path]:
     draft = _beside(path)
     try:
         draft.touch()
-        _inherit(draft, [path])
+        _inherit(draft, _facts([path]))
         yield draft
         _flush(draft)
         draft.replace(path)
@@ -134,14 +143,13 @@ def replacing_folder(path: Path) -> Iterator[Path]:
     draft = _beside(path)
     draft.mkdir()
     try:
-        _inherit(draft, [path])
+        _inherit(draft, _facts([path]))
         yield draft
-        old = list(path.rglob("*"))
+        old = _facts(path.rglob("*"))
         for part in draft.rglob("*"):
-            if part.is_file():
+            if not (is_folder := part.is_dir()):
                 _flush(part)
-            with contextlib.suppress(FileNotFoundError):  # Another writer has replaced it.
-                _inherit(part, [other for other in old if other.is_dir() == part.is_dir()])
+            _inherit(part, [fact for fact in old if stat.S_ISDIR(fact.st_mode) == is_folder])
         with _locked(path, exclusive=True):
             if not path.exists():
                 draft.rename(path)

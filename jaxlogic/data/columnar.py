@@ -10,7 +10,7 @@ import pyarrow.parquet as pq
 
 from jaxlogic.data.frames import arrow_to_pandas
 from jaxlogic.data.limits import BATCH_ROWS, check_length, check_width
-from jaxlogic.errors import InputError
+from jaxlogic.data.streams import damaged
 
 PARQUET, FEATHER, ARROW_STREAM = b"PAR1", b"ARROW1\0\0", b"\xff\xff\xff\xff"
 
@@ -20,7 +20,7 @@ def _reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
+        raise damaged(path, error) from None
 
 
 def _frames(

@@ -27,22 +27,20 @@ class TableFile(TableSource):
             if not siblings or self.path.exists():
                 raise InputError(f"{self.path} is not a file on disk. Check the path.")
             raise unknown_name("file", str(self.path), siblings)
-
-    def _magic(self, length: int = 4) -> bytes:
         with self.path.open("rb") as file:
-            return file.read(length)
+            self._magic = file.read(8)
 
     def parquet_rows(self) -> int:
         """The rows of a Parquet file, which says so at once; 0 for any other."""
-        return columnar.parquet_rows(self.path) if self._magic() == columnar.PARQUET else 0
+        return columnar.parquet_rows(self.path) if self._magic.startswith(columnar.PARQUET) else 0
 
     def _raw_batches(self, expected: Collection[object]) -> Iterator[pd.DataFrame]:
-        if self._magic() == columnar.PARQUET:
+        if self._magic.startswith(columnar.PARQUET):
             return columnar.parquet_batches(self.path)
-        if self._magic(8) == columnar.FEATHER or self._magic() == columnar.ARROW_STREAM:
-            return columnar.arrow_batches(self.path, self._magic() == columnar.ARROW_STREAM)
+        if self._magic.startswith((columnar.FEATHER, columnar.ARROW_STREAM)):
+            return columnar.arrow_batches(self.path, is_stream=self._magic != columnar.FEATHER)
         self._typed = False
-        if workbooks.is_workbook(self.path, self._magic()):
+        if workbooks.is_workbook(self.path, self._magic):
             self._spelling.stores_numbers = True
             rows = workbooks.read_rows(self.path, self.options.sheet, expected, self.notes)
             return grids.batch_rows(rows, self.path, expected, BATCH_ROWS, self.notes)

@@ -37,12 +37,10 @@ def _with_dates(name: str, cells: list[Any], notes: list[str]) -> list[Any]:
         all(time % _DAY == 0 for time in times) or all(time in _LIKELY_TIMES for time in times)
     ):
         return cells
-    note = (
+    notes.append(
         f"Column {name!r} is read as dates, which pandas writes as numbers such as {times[0]}. If it "
         "holds numbers, write the table with orient='records'."
     )
-    if note not in notes:
-        notes.append(note)
     return [cell and pd.Timestamp(int(cell), unit="ms").isoformat() for cell in cells]
 
 

@@ -80,7 +80,7 @@ def read_batches(path: Path, encoding: str, size: int, notes: list[str]) -> Iter
     """Frames of strings, indexed by line. A key that an object lacks is a gap."""
     # A first pass, as a key may first appear on any line.
     names = list(
-        {name: None for _, item in _objects(path, encoding, notes) for name, _ in _cells(item)}
+        {name: None for _, item in _objects(path, encoding, []) for name, _ in _cells(item)}
     )
     check_width(len(names), path)
     if not names:

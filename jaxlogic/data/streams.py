@@ -3,6 +3,7 @@
 import codecs
 import contextlib
 import io
+import itertools
 import os
 import re
 import zipfile
@@ -19,28 +20,59 @@ from jaxlogic.errors import InputError, listing
 _CERTAIN = ["utf_8", "utf_16", "utf_32"]  # Bytes that fit one of these do so by no accident.
 _GUESSED = {"cp1252": "Windows-1252", "utf_16_le": "UTF-16", "utf_16_be": "UTF-16"}
 _BLOCK = 1 << 20
+ZIP = b"PK\x03\x04"
 
 
-def _only_member(path: Path) -> IO[bytes]:
-    with zipfile.ZipFile(path) as archive:
-        names = [name for name in archive.namelist() if not re.search("/$|^__MACOSX", name)]
-        if len(names) != 1:
-            raise InputError(f"{path} holds {listing(names)}. Unzip it and name one file.")
-        return archive.open(names[0])
+def damaged(path: Path, error: Exception) -> InputError:
+    """The error for a file that its library cannot take apart."""
+    return InputError(f"{path} is damaged or cut short ({error}). Copy or export it again.")
+
+
+@contextlib.contextmanager
+def _unpacking(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:  # Each decompressor has errors of its own.
+        raise damaged(path, error) from None
+
+
+class _Unpacked(io.RawIOBase):
+    """A stream whose failed reads name the file."""
+
+    def __init__(self, stream: Any, path: Path) -> None:
+        self._stream, self._path = stream, path
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        with _unpacking(self._path):
+            return self._stream.readinto(buffer)
+
+
+def _only_member(file: IO[bytes], path: Path) -> IO[bytes]:
+    archive = zipfile.ZipFile(file)
+    members = [own for own in archive.infolist() if not re.search("/$|^__MACOSX", own.filename)]
+    if len(members) != 1:
+        names = listing(own.filename for own in members)
+        raise InputError(f"{path} holds {names}. Unzip it and name one file.")
+    if members[0].flag_bits & 1:
+        raise InputError(f"{path} has a password. Unzip it and name the file inside.")
+    return archive.open(members[0])
 
 
 @contextlib.contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """Opens a file, or the one file of a zip archive, unpacking gzip, bzip2, xz or Zstandard."""
     # Opened by its descriptor, a file has no name, so that xopen goes by its content.
-    file: Any = _only_member(path) if zipfile.is_zipfile(path) else open(os.open(path, 0), "rb")  # noqa: SIM115
-    try:
-        with file, xopen(file, "rb", threads=0) as stream:
-            yield stream
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:  # Each decompressor has errors of its own.
-        raise InputError(f"{path} is damaged or cut short ({error}). Copy it again.") from None
+    with open(os.open(path, os.O_RDONLY), "rb") as file:
+        with _unpacking(path):
+            packed: Any = _only_member(file, path) if file.peek().startswith(ZIP) else file
+            stream = xopen(packed, "rb", threads=0)
+        with stream:
+            yield io.BufferedReader(_Unpacked(stream, path), _BLOCK // 16)
 
 
 def _sample(stream: IO[bytes]) -> bytes:
@@ -66,11 +98,15 @@ def find_encoding(path: Path, notes: list[str]) -> str:
     match = min(matches, key=lambda match: match.encoding in _GUESSED, default=None)
     if match is None:
         raise InputError(
-            f"{path} is not UTF-8, and does not look like Western European text. Name its "
-            "encoding, such as --encoding cp1251 (Cyrillic), cp932 (Japanese), gbk or cp949."
+            f"{path} is not UTF-8, and its encoding is unclear. Name it, such as --encoding cp1252 "
+            "(Western European), cp1251 (Cyrillic), cp932 (Japanese), gbk or cp949."
         )
     if guess := _GUESSED.get(match.encoding):
-        notes.append(f"{path.name} is not UTF-8 and was read as {guess}; see --encoding.")
+        words = (word for word in re.split(r"[\s,;|\"]", str(match)) if not word.isascii())
+        shown = "".join(f", which gives {word[:30]!r}" for word in itertools.islice(words, 1))
+        notes.append(
+            f"{path.name} is not UTF-8 and was read as {guess}{shown}. If that is wrong, see --encoding."
+        )
     return match.encoding
 
 

@@ -14,16 +14,17 @@ from jaxlogic.data import totals
 from jaxlogic.data.grids import HEAD_ROWS, Row, find_header
 from jaxlogic.data.reading import find_column
 from jaxlogic.data.spelling import stored_number
+from jaxlogic.data.streams import ZIP, damaged
 from jaxlogic.errors import InputError, listing
 
 
 def is_workbook(path: Path, magic: bytes) -> bool:
     """Whether the file is an xlsx workbook. Other kinds of workbook are refused."""
     names: list[str] = []
-    if magic == b"PK\x03\x04" and zipfile.is_zipfile(path):
+    if magic.startswith(ZIP) and zipfile.is_zipfile(path):
         with zipfile.ZipFile(path) as archive:
             names = archive.namelist()
-    if magic == b"\xd0\xcf\x11\xe0" or {"content.xml", "xl/workbook.bin"} & set(names):
+    if magic.startswith(b"\xd0\xcf\x11\xe0") or {"content.xml", "xl/workbook.bin"} & set(names):
         raise InputError(
             f"{path} is an xls, xlsb or ods workbook, or has a password. Save it as plain xlsx or CSV."
         )
@@ -115,4 +116,4 @@ def read_rows(
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, SyntaxError, KeyError, ValueError, EOFError) as error:
-        raise InputError(f"{path} is damaged or cut short ({error}). Save it again.") from None
+        raise damaged(path, error) from None

@@ -8,7 +8,7 @@ from sklearn.linear_model import Ridge
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import AT_LEAST, CONTAINS, LACKS, NOT, WORD_OPS, Atom
 from jaxlogic.atoms.pool import AtomPool
-from jaxlogic.atoms.word_groups import phrases_in
+from jaxlogic.atoms.word_groups import parts_of
 from jaxlogic.inference.index import Rows
 from jaxlogic.nn.layers import standardiser
 
@@ -89,14 +89,8 @@ def word_effects(pool: AtomPool, sample: Rows, shrinkage: float = 10.0) -> np.nd
     # Deleting a phrase, or a word that stands twice, also deletes the words and phrases in it.
     whole = effects.copy()
     for at in np.flatnonzero(words):
-        atom = pool.atoms[at]
-        parts = {
-            pool.places.get(Atom(CONTAINS, leaf.column, part), at)
-            for leaf in atom.leaves()
-            for part in phrases_in(leaf.value)
-        }
-        if atom.op not in (LACKS, NOT):
-            whole[at] += effects[sorted(parts - {at})].sum(axis=0)
+        if pool[at].op not in (LACKS, NOT):
+            whole[at] += effects[parts_of(pool, at)].sum(axis=0)
     return whole
 
 

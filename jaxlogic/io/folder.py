@@ -107,7 +107,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return contents
 
 
-def _verify(folder: Path, listed: dict[str, Any]) -> None:
+def _verified_files(folder: Path, listed: dict[str, Any]) -> dict[str, Path]:
     # Only files found inside the folder are opened, so a name in the manifest can lead nowhere else.
     present = _files(folder)
     for name, facts in listed.items():
@@ -121,6 +121,7 @@ def _verify(folder: Path, listed: dict[str, Any]) -> None:
                 raise _damaged(path, "is a link, or is not part of the model")
             if _digest(path) != listed[name]["sha256"]:
                 raise _damaged(path, "has been altered")
+    return present
 
 
 def read(folder: Path, code: Iterable[Any]) -> Fitted:
@@ -128,11 +129,10 @@ def read(folder: Path, code: Iterable[Any]) -> Fitted:
 
     def read_version(folder: Path) -> tuple[Saved, list[Any]]:
         contents = _read_manifest(folder)
-        own = find_code(
-            contents["code"], given
-        ).items()  # Before the slow part, in case some lacks.
-        _verify(folder, contents["files"])
-        arrays = (path for name, path in _files(folder).items() if name.startswith("rows/"))
+        # Before the slow part, in case some code lacks.
+        own = find_code(contents["code"], given).items()
+        files = _verified_files(folder, contents["files"])
+        arrays = (path for name, path in files.items() if name.startswith("rows/"))
         rows = {path.stem: np.load(path, allow_pickle=False) for path in arrays}
         return Saved(contents, read_arrays(folder / "weights"), rows), own
 

@@ -1,8 +1,11 @@
 """Files that are easy to read wrongly. Each gives the right table, or a message that names the cause."""
 
+import bz2
 import datetime
 import gzip
 import io
+import lzma
+import zipfile
 
 import numpy as np
 import openpyxl
@@ -14,7 +17,7 @@ import pytest
 
 from jaxlogic import DataWarning, InputError, RuleClassifier
 from jaxlogic.config import FileSettings
-from jaxlogic.data import files, limits
+from jaxlogic.data import files, limits, streams
 from jaxlogic.data.files import TableFile
 from jaxlogic.data.frames import as_frame
 from jaxlogic.data.schema import find_schema
@@ -197,3 +200,49 @@ def test_too_many_rows_are_refused_before_any_is_read(tmp_path, monkeypatch):
             "train", tmp_path / "d.parquet", "--target", "a", "--out", tmp_path / "m", code=2
         ).err.split()
     )
+
+
+def test_a_guessed_encoding_shows_what_it_gives(read):
+    assert (
+        "Windows-1252, which gives 'Genève'" in read("a,b\nOslo,1\nGenève,2\n".encode("cp1252"))[1]
+    )
+
+
+def zipped(text):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("d.csv", text)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize(
+    "pack",
+    [
+        gzip.compress,
+        bz2.compress,
+        lzma.compress,
+        lambda text: pa.compress(text, "zstd", asbytes=True),
+        zipped,
+        lambda text: workbook(["a", "b"], [1, 2]),
+        lambda text: pd.read_csv(io.BytesIO(text)).to_parquet(),
+    ],
+    ids=["gzip", "bzip2", "xz", "zstd", "zip", "xlsx", "parquet"],
+)
+def test_any_packed_file_that_is_cut_short_says_so(read, pack):
+    packed = pack(b"a,b\n" + b"".join(b"%d,%d\n" % (n, n * n) for n in range(2000)))
+    assert len(read(packed)[0])
+    with pytest.raises(InputError, match="damaged or cut short"):
+        read(packed[: len(packed) * 3 // 4])
+
+
+def test_a_zip_with_a_password_says_so(read):
+    packed = bytearray(zipped(SALES))
+    packed[packed.index(b"PK\x01\x02") + 8] |= 1
+    with pytest.raises(InputError, match="has a password"):
+        read(bytes(packed))
+
+
+def test_an_error_of_the_caller_is_not_blamed_on_the_file(tmp_path):
+    (tmp_path / "d.csv").write_text(SALES)
+    with pytest.raises(ZeroDivisionError), streams.open_text(tmp_path / "d.csv", "utf-8"):
+        raise ZeroDivisionError

@@ -33,6 +33,12 @@ def assert_kept(now, then):
         assert now == (pytest.approx(then, rel=1e-4, abs=1e-4) if isinstance(then, float) else then)
 
 
+def assert_manifest_kept(saved_again, fixture):
+    now, then = (json.loads((at / "manifest.json").read_text()) for at in (saved_again, fixture))
+    lasting = then.keys() - {"files", "format", "sha256", "version"}
+    assert_kept(now, {key: then[key] for key in lasting})
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_format_1(name, tmp_path):
     model, (X, expected) = load(FIXTURES / "format1" / name, CODE), stored(name)
@@ -42,14 +48,7 @@ def test_format_1(name, tmp_path):
     assert_kept(network(X).tolist(), expected["backbone"])
     model.save(tmp_path / "again")
     assert_kept(load(tmp_path / "again", CODE).explain(X).to_records(), expected["records"])
-
-    then, now = (
-        json.loads((folder / "manifest.json").read_text())
-        for folder in (FIXTURES / "format1" / name, tmp_path / "again")
-    )
-    assert_kept(
-        now, {key: then[key] for key in then.keys() - {"files", "format", "sha256", "version"}}
-    )
+    assert_manifest_kept(tmp_path / "again", FIXTURES / "format1" / name)
 
 
 @pytest.mark.parametrize("name", ["table", "text", "regression", "steered", "paper"])
@@ -74,13 +73,7 @@ def test_format_2(name, tmp_path):
     assert_kept(model.explain(X, details=True).to_records(), expected["records"])
     assert_kept(model.steering_, expected["steering"])
     model.save(tmp_path / "again")
-    then, now = (
-        json.loads((folder / "manifest.json").read_text())
-        for folder in (FIXTURES / "format2" / name, tmp_path / "again")
-    )
-    assert_kept(
-        now, {key: then[key] for key in then.keys() - {"files", "format", "sha256", "version"}}
-    )
+    assert_manifest_kept(tmp_path / "again", FIXTURES / "format2" / name)
 
 
 @pytest.mark.parametrize("name", ["table", "text", "regression", "steered", "paper"])
