@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test lint
+.PHONY: run test test-oldest lint
 
 run: $(VENV)/.run
 	$(BIN)/python train.py
@@ -10,6 +10,13 @@ run: $(VENV)/.run
 
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -rs -n 2 --dist loadfile
+
+# The same tests, on the oldest version of each dependency that pyproject.toml allows.
+test-oldest:
+	$(MAKE) VENV=.venv-oldest .venv-oldest/.dev
+	.venv-oldest/bin/python -m pip install -q uv
+	.venv-oldest/bin/uv pip install -q --python .venv-oldest --upgrade --resolution lowest-direct -e .
+	$(MAKE) VENV=.venv-oldest test
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

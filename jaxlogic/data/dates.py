@@ -106,5 +106,6 @@ def parse_dates(texts: list[str], order: str | None, years: str | None) -> pd.Se
     dates = pd.to_datetime(written, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
     rest = dates.isna() & written.notna()
     if rest.any():
-        dates[rest] = pd.to_datetime(written[rest], format="mixed", errors="coerce", utc=True)
+        named = pd.to_datetime(written[rest], format="mixed", errors="coerce", utc=True)
+        dates = dates.fillna(named.dt.as_unit("us"))
     return dates if any(map(_ZONE.search, texts)) else dates.dt.tz_localize(None)

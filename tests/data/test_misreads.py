@@ -179,7 +179,9 @@ def test_every_type_reads_like_its_numpy_twin(kind, own):
     table = pa.table({"a": pa.array(cells).cast(own)})
     schema, _ = find_schema(pd.DataFrame({"a": cells}), True)
     expected = schema.read(pd.DataFrame({"a": cells})).columns["a"]
-    for X in (table, pl.from_arrow(table), table.to_pandas(types_mapper=pd.ArrowDtype)):
+    # Polars crashes on a string view of an old pyarrow, and holds all its strings as views anyway.
+    polars = pl.DataFrame({"a": cells}) if own == pa.string_view() else pl.from_arrow(table)
+    for X in (table, polars, table.to_pandas(types_mapper=pd.ArrowDtype)):
         frame, _ = as_frame(X)
         assert find_schema(frame, True)[0].columns[0].kind == kind
         found = schema.read(frame).columns["a"]
@@ -246,3 +248,12 @@ def test_an_error_of_the_caller_is_not_blamed_on_the_file(tmp_path):
     (tmp_path / "d.csv").write_text(SALES)
     with pytest.raises(ZeroDivisionError), streams.open_text(tmp_path / "d.csv", "utf-8"):
         raise ZeroDivisionError
+
+
+def test_polars_categories_keep_their_order_in_a_frame_and_in_a_file(read):
+    grades = pl.DataFrame({"a": pl.Series(["low", "high", None], dtype=pl.Enum(["low", "high"]))})
+    buffer = io.BytesIO()
+    grades.write_ipc(buffer)
+    for frame in (as_frame(grades)[0], read(buffer.getvalue())[0]):
+        assert values(frame.a) == ["low", "high", None]
+        assert frame.a.cat.ordered and frame.a.cat.categories.tolist() == ["low", "high"]
