@@ -68,7 +68,8 @@ def shaped(columns: int, classes: int, rows: int = 20_000) -> Figures:
     y = pd.qcut(X.x0, side, labels=False) * side + pd.qcut(X.x1, side, labels=False)
     y = y.where(rng.random(len(y)) < 0.9, rng.integers(classes, size=len(y)))
     model, seconds = timed(lambda: jaxlogic.RuleClassifier().fit(X[2000:], y[2000:]))
-    figures = model.evaluate(X[:2000], y[:2000])
+    known = y[:2000].isin(model.classes_)  # Of very many classes, some have no training row.
+    figures = model.evaluate(X[:2000][known], y[:2000][known])
     return {"seconds": seconds, "roc_auc": figures["roc_auc"], "accuracy": figures["accuracy"]}
 
 

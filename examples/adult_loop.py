@@ -2,8 +2,8 @@
 
 python examples/adult_loop.py [MODEL_FOLDER]
 
-The stages are the ones that `RuleClassifier.fit` runs. The optimisers, the batches, the devices
-and the logging are this script's.
+The stages are those of `RuleClassifier.fit`, less its short refit of the backbone. The optimisers,
+the batches, the devices and the logging are this script's.
 """
 
 import sys

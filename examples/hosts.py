@@ -42,7 +42,10 @@ def main() -> None:
     X = pd.read_parquet(given.part)
     y = X.pop(given.target)
     settings = given.settings | {"devices": "all"}
-    model = RuleClassifier(selector=settings.pop("selector", "generator"), settings=settings)
+    arguments = {
+        name: settings.pop(name) for name in RuleClassifier().get_params() if name in settings
+    }
+    model = RuleClassifier(**arguments, settings=settings)
     model.fit(X, y, checkpoints=given.checkpoints)  # The first host alone reads and writes them.
     if jax.process_index() == 0:  # Every host now has the same whole model.
         model.save(given.model)

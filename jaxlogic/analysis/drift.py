@@ -41,7 +41,8 @@ def tested_rules(predictions: Predictions) -> pd.DataFrame:
     """The rules that are true of enough of the rows, under their positions, with plain p-values."""
     usage = predictions.usage.assign(trained=[observed(record) for record in predictions.records])
     usage = usage[(usage.under >= FEWEST_FOR_GAP) & (usage.support > 0)]
-    rules = usage[["rule", "prediction", "used", "support", "trained", "under", "observed"]]
+    fields = ["rule", "prediction", "used", "support", "trained", "under", "observed", "rule_id"]
+    rules = usage.filter(fields)  # Only a book has ids.
     if rules.empty:
         p_values = np.zeros(0)
     elif predictions.classes is None:

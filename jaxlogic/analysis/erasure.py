@@ -35,6 +35,11 @@ def _beliefs(rows: Predictions, texts: dict[Name, np.ndarray]) -> np.ndarray:
 def faithfulness(model: RuleModel, X: Any, *, random_state: int = 0) -> dict[str, float]:
     """The mean fall of the backbone's belief in each prediction when the texts are cut.
 
+    Args:
+        model: A fitted model of text.
+        X: Rows like those of `fit`.
+        random_state: The seed that picks the random words.
+
     Returns:
         `without_rule`, the fall without the rule's words, and `only_rule`, with them alone; the same
         for as many random words of each text, `without_random` and `only_random`; and the `rows`

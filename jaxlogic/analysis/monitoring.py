@@ -6,14 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from jaxlogic.analysis import pages
+from jaxlogic.analysis.column_watch import ColumnWatch, training_truths
+from jaxlogic.analysis.prediction_watch import PredictionWatch, usual_choices
 from jaxlogic.analysis.shifts import Shift
-from jaxlogic.analysis.watches import (
-    ColumnWatch,
-    PredictionWatch,
-    adjusted,
-    training_truths,
-    usual_choices,
-)
 from jaxlogic.errors import InputError, printable
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.inference.predictor import CHUNK_ROWS
@@ -104,7 +99,8 @@ def monitor(model: RuleModel, X: Any, *, alpha: float = 0.01) -> Monitoring:
     findings = [
         finding for watch in (*columns, predictions) if watch for finding in watch.findings()
     ]
-    findings = adjusted(findings, len(findings) + 2 * len(columns) + _RULES_AT_STAKE)
+    comparisons = len(findings) + 2 * len(columns) + _RULES_AT_STAKE
+    findings = [finding.adjusted(comparisons) for finding in findings]
     unchecked = (
         "Predictions and rules were not compared: this model does not store how it treats rows that "
         "it has not seen. Fit it again for that."

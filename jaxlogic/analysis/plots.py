@@ -91,7 +91,7 @@ def plot_calibration(model: RuleModel, X: Any, y: Any) -> "Figure":
 
 
 def plot_atoms(model: RuleModel, X: Any, *, count: int = 20) -> "Figure":
-    """The atoms that these rows' rules use most."""
+    """The `count` atoms that these rows' rules use most."""
     predictions = rows_to_analyse(model, X)
     shares = dict(itertools.islice(predictions.atom_shares().items(), count))
     return _bars(
@@ -114,7 +114,7 @@ def plot_clusters(model: RuleModel, X: Any, y: Any = None, *, count: int = 10) -
 def plot_book_sizes(
     model: RuleModel, X: Any, y: Any, *, sizes: Sequence[int] = (5, 10, 25, 50, 100, 200)
 ) -> "Figure":
-    """The ROC AUC, or R squared, of books of each size beside the backbone's; of lists, for a list."""
+    """The ROC AUC, or R squared, of books (or a list's lists) of these `sizes`, and of the backbone."""
     predictions = rows_to_analyse(model, X, y)
     if predictions.targets is None or not len(sizes):
         raise InputError("This plot needs the rows' targets, and at least one size.")

@@ -1,6 +1,6 @@
 """Comparing counts of training rows with those of a batch: how far they differ, and how surely."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +8,8 @@ from scipy import stats
 
 from jaxlogic.explain.counted import percent
 
+# The indices from which a change matters. A decision's is lower: 51% to 58% of declines has 0.02.
+LEAST_PSI, LEAST_DECISION_PSI = 0.1, 0.02
 _MOST_BINS, _FEWEST_IN_A_BIN = 10, 20
 
 
@@ -40,6 +42,33 @@ class Difference(NamedTuple):
     p_value: float
 
 
+class Finding(NamedTuple):
+    """A shift, with the index from which it matters."""
+
+    shift: Shift
+    least_psi: float
+
+    @classmethod
+    def of(
+        cls,
+        kind: str,
+        name: object,
+        difference: Difference,
+        change: str,
+        least_psi: float = LEAST_PSI,
+    ) -> "Finding":
+        """Names a difference."""
+        psi, p_value = difference
+        return cls(
+            Shift(kind=kind, name=str(name), psi=psi, p_value=p_value, change=change), least_psi
+        )
+
+    def adjusted(self, comparisons: int) -> "Finding":
+        """The finding with Bonferroni's p-value."""
+        p_value = min(self.shift.p_value * comparisons, 1.0)
+        return self._replace(shift=replace(self.shift, p_value=p_value))
+
+
 def _psi(old: np.ndarray, new: np.ndarray) -> float:
     # Half a row keeps an empty bin finite.
     before, after = ((counts + 0.5) / (counts + 0.5).sum() for counts in (old, new))
@@ -69,6 +98,7 @@ def compare_bins(old: np.ndarray, new: np.ndarray) -> Difference:
     )
 
 
-def from_to(what: str, before: float, after: float) -> str:
+def from_to(what: str, before: float, after: float, at_most: bool = False) -> str:
     """A change of a share in words."""
-    return f"{what}: {percent(before)} of the rows in training, {percent(after)} now"
+    bound = "at most " if at_most else ""
+    return f"{what}: {bound}{percent(before)} of the rows in training, {percent(after)} now"

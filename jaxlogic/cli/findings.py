@@ -22,7 +22,8 @@ def rules(title: str, lines: Sequence[Record], fields: Sequence[str], most: int 
     say(f"\n{title}", style="bold")
     for line in lines[:most]:
         figures = _numbers({name: line.get(name) for name in fields})
-        say(f"\nIF   {line['rule']}")
+        say(f"\nRULE {line['rule_id']}" if "rule_id" in line else "")
+        say(f"IF   {line['rule']}")
         say(f"THEN {line['prediction']!s}: {figures}".replace("\n", "\\n"))
         if line["weak"]:
             say(f"WEAK {line['weak']}")
@@ -58,7 +59,9 @@ def audit(found: Record) -> None:
             "\nFAILED: these are not the training rows as they were, or the model's counts are wrong."
         )
     elif found["mismatches"] is not None:
-        say(f"\nRecounted {tested:,} rules on {rows:,} training rows: every figure matches.")
+        say(
+            f"\nRecounted {tested:,} rules and single atoms on {rows:,} training rows: every figure matches."
+        )
     if found["drifted"] is not None:
         title = (
             f"{len(found['drifted']):,} of {tested:,} tested rules have drifted on {rows:,} rows"
@@ -120,7 +123,7 @@ def moved(lines: Sequence[Record]) -> None:
         for heading, when in (("WAS ", "_before"), ("NOW ", "")):
             prediction = line[f"prediction{when}"]
             stated = (
-                f"{line['prediction_before']!s} at {line[f'probability{when}']:.1%}"
+                f"{line['prediction_before']!s}, stated at {line[f'probability{when}']:.1%}"
                 if "probability" in line
                 else f"{prediction:,.4g}"
             )

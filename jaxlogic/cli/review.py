@@ -113,6 +113,11 @@ def audit(
     else:
         findings.audit(found.to_record())
         display.hidden(found.hidden)
+        if loaded.word_groups_ and not training and found.passed is False:
+            display.note(
+                "Word groups are made of the words that did best on the training rows, so their "
+                "records flatter. Part of this drift would show on any new rows."
+            )
     if training and not found.passed:
         raise Exit(1)
 
@@ -188,6 +193,8 @@ def steer(
         steered = steered.with_threshold(threshold)
     effect = analysis.compare(loaded, steered, rows.X, rows.y).to_record() if rows else None
     steered.save(out)
+    if loaded.max_rules and (gone := sorted({*loaded.book_.rule_id} - {*steered.book_.rule_id})):
+        display.note(f"These rules have left the book: {', '.join(map(str, gone))}.")
     if as_json:
         display.as_json(effect)
     elif effect:

@@ -31,8 +31,13 @@ def looks_like_date(text: str) -> bool:
     return any(shape.fullmatch(text) for shape in (_YEAR_FIRST, _YEAR_LAST, _NAMED))
 
 
-def date_order(texts: list[str], column: object) -> str | None:
-    """Finds whether the day (`dmy`) or the month (`mdy`) comes first; None if it does not matter."""
+def date_order(
+    texts: list[str], column: object, trained: str | None, notes: list[str]
+) -> str | None:
+    """Finds whether the day (`dmy`) or the month (`mdy`) comes first; None if it does not matter.
+
+    Where no value settles it, the order that the column had at training does.
+    """
     found = [match for match in map(_YEAR_LAST.fullmatch, texts) if match]
     day_first = any(int(match[1]) > 12 for match in found)
     month_first = any(int(match[3]) > 12 for match in found)
@@ -43,6 +48,13 @@ def date_order(texts: list[str], column: object) -> str | None:
         return None
     if not day_first and all(match[2] == "." for match in found):
         return "dmy"
+    if trained and not day_first:
+        first = "day" if trained == "dmy" else "month"
+        notes.append(
+            f"Column {column!r}: {unclear[0][0]!r} is read with the {first} first, as at training. If "
+            "that is wrong, see --date-order."
+        )
+        return trained
     raise InputError(
         f"Column {column!r} holds dates such as {unclear[0][0]!r}, and it is unclear whether the "
         "day or the month comes first. Pass --date-order dmy or --date-order mdy; in Python, "

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from jaxlogic.data.spelling import Spelling, is_written
+from jaxlogic.data.spelling import Spelling, commonest_spellings, fold, is_written
 from jaxlogic.data.table import Column, Kind, plain
 from jaxlogic.data.tokens import is_unspaced, tokenise
 from jaxlogic.errors import InputError
@@ -82,8 +82,14 @@ def describe_column(values: pd.Series, spelling: Spelling) -> Column:
             raise LeftOut("no value repeats, so it looks like an identifier")
         if isinstance(values.dtype, pd.CategoricalDtype) and values.dtype.ordered:
             return Column(name, kind, tuple(map(plain, values.dtype.categories)), ordered=True)
-        commonest = counts.index[np.argsort(-counts.to_numpy(), kind="stable")[:KEPT_CATEGORIES]]
-        return Column(name, kind, tuple(map(plain, commonest)))
+        order = np.argsort(-counts.to_numpy(), kind="stable")[:KEPT_CATEGORIES]
+        if respelt := commonest_spellings(counts.iloc[order], fold):
+            rare, common = next(iter(respelt.items()))
+            spelling.notes.append(
+                f"Column {name!r} has values that differ only in letter case or spacing, such as "
+                f"{rare!r} and {common!r}. They are kept apart; if they mean the same, spell them alike."
+            )
+        return Column(name, kind, tuple(map(plain, counts.index[order])))
     zoned = kind == "date" and getattr(values.dropna().iloc[0], "tzinfo", None) is not None
     dtype = str(getattr(values.dtype, "numpy_dtype", values.dtype))
     return Column(

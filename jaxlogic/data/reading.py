@@ -90,7 +90,13 @@ class TableSource:
                 continue
             values = self._spelling.read(frame[name], Column(name, kind), fitted=False)
             frame[name] = self._categorical(values) if kind == "category" else values
-        frame.attrs |= {"percents": self._spelling.percents, "years": self._spelling.settled_years}
+        spelling = self._spelling
+        orders = {name: own for name, own in spelling.settled.items() if own in ("dmy", "mdy")}
+        frame.attrs |= {
+            "percents": spelling.percents,
+            "years": spelling.settled_years,
+            "orders": orders,
+        }
         return frame.reset_index(drop=True)
 
     def _categorical(self, values: pd.Series) -> pd.Series:

@@ -105,6 +105,7 @@ def find_schema(
     spelling = Spelling(
         percents=dict(frame.attrs.get("percents", {})),
         settled_years=dict(frame.attrs.get("years", {})),
+        settled=dict(frame.attrs.get("orders", {})),
     )
     columns, left_out = [], []
     for name, values in frame.items():

@@ -26,8 +26,8 @@ def read_code(written: str) -> tuple[str | None, int | float]:
         number = math.nan
     if not math.isfinite(number):
         raise InputError(
-            f"The special value {written!r} is no number. Write -9, or COLUMN=-9. For words that "
-            "stand for a gap, use --missing."
+            f"The special value {written!r} is no number. Write -9 or COLUMN=-9, and repeat the option "
+            "for each code. For words that stand for a gap, use --missing."
         )
     return column if equals else None, int(number) if number.is_integer() else number
 

@@ -182,7 +182,8 @@ class Spelling:
 
     def _categories(self, texts: list[str], column: Column) -> pd.Series:
         known = {text for text in column.categories if isinstance(text, str)}
-        by_fold = {fold(text): text for text in sorted(known)}
+        # Of several spellings at training, the commonest stands for any new one.
+        by_fold = {fold(text): text for text in reversed(column.categories) if text in known}
         gaps = GAPS | set(map(fold, self.missing))
         others = [text for text in [*texts, *known] if text.casefold() not in gaps]
         # Among codes such as DE and FR, or EU and APAC, NA is Namibia or North America.
@@ -239,8 +240,8 @@ class Spelling:
         )
 
     def _dates(self, texts: list[str], column: Column) -> pd.Series:
-        order = self.date_order or self.settled.get(column.name) or date_order(texts, column.name)
-        if order:
+        order = self.date_order or self.settled.get(column.name)
+        if order := order or date_order(texts, column.name, column.written, self.notes):
             self.settled[column.name] = order
         years = self.years or column.years or self.settled_years.get(column.name)
         if years := years or short_years(texts, column.name, self.notes):

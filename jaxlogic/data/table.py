@@ -23,7 +23,7 @@ class Column:
         zoned: Whether its dates had a time zone. They are then compared and printed in UTC.
         percent: How `12%` was read, if it occurred: as `points` (12) or as a `fraction` (0.12).
         years: Whether two-digit years that could be either lay in the `past` or the `future`.
-        written: For a DataFrame's column of strings, its date order or its decimal mark.
+        written: The order of day and month in its dates; or, of a DataFrame's strings, the decimal mark.
         dtype: A narrow float type, in which its numbers are compared.
         ordered: Whether its type gives the categories an order. They are then all listed, in it.
         special: The numbers in it that are codes, and no amounts.

@@ -82,7 +82,9 @@ class CountedRule:
             smoothed = percent(self.probabilities[self.prediction])
             record += f"; smoothed to {smoothed}" * (smoothed != percent(observed(self) or 0))
         if self.thresholds:
-            record += f"; weighted decision, threshold {self.thresholds[self.prediction]:.1%}"
+            record += (
+                f"; weighted decision, threshold {self.thresholds[self.prediction]:.1%} for {text}"
+            )
         return f"{text}: {record}"
 
     def _lines(self) -> list[tuple[str, str]]:

@@ -53,7 +53,9 @@ def shrink_mean(mean: Numbers, rows: Numbers, beta: ArrayLike, overall: ArrayLik
 
 
 def wilson_interval(hits: Numbers, rows: Numbers, z: float = Z_95) -> tuple[Any, Any]:
-    """The Wilson score interval of the share `hits / rows`, 95% by default; (0, 1) for no rows.
+    """The Wilson score interval of the share `hits / rows`; (0, 1) for no rows.
+
+    `z` is the normal quantile of its level, which is 95% by default.
 
     >>> [round(float(end), 3) for end in wilson_interval(3, 10)]
     [0.108, 0.603]

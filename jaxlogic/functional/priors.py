@@ -21,7 +21,8 @@ _DAMPING_ROWS = 30
 class Priors(NamedTuple):
     """What makes a rule a good reason. All numbers are traced: changing one does not recompile.
 
-    The defaults are a model's, before it fits `pseudo_rows`, `beta` and `min_support` to its data.
+    The defaults are a model's, before it takes `pseudo_rows`, `beta`, `min_support` and `base_rates`
+    from its data.
 
     Attributes:
         gamma: Weight of the leak.
@@ -161,6 +162,10 @@ def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats
     differs = decide(prediction, priors.class_weights) != decision
     dissent = jnp.where(differs, _OTHER_DECISION, 0) + 1 - stats.votes[decision]
     distance = divergence(belief, prediction)
+    if belief.size > 1:
+        evened = divergence(_balanced(belief, base), _balanced(prediction, base))
+        usual = 0.7 if belief.size > 2 else 0.3
+        distance += (usual if priors.balance is None else priors.balance) * (evened - distance)
     if priors.base_rates is not None:
         # The margin is for ties, as of the empty rule under balanced weights.
         weighted = stats.outcome * (1 if priors.class_weights is None else priors.class_weights)
@@ -168,10 +173,6 @@ def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats
             1 - 1e-5
         )
         distance += jnp.where(overturned, _OVERTURNED, 0)
-    if belief.size > 1:
-        evened = divergence(_balanced(belief, base), _balanced(prediction, base))
-        usual = 0.7 if belief.size > 2 else 0.3
-        distance += (usual if priors.balance is None else priors.balance) * (evened - distance)
     return (
         distance
         + priors.gamma * leak

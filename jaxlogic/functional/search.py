@@ -48,6 +48,12 @@ def best_subset(
 
     The empty rule is among the subsets, so the result always has enough support. Ties go to the
     shorter rule, then to the earlier proposal. Atoms keep their order, and the padding comes last.
+
+    Args:
+        table: The rows to count on.
+        priors: The weights of the cost.
+        belief: The backbone's prediction for the input.
+        proposals: Rules that hold on the input, padded with 0.
     """
     check_belief("best_subset", belief, table.outputs)
     length = proposals.shape[1]

@@ -80,7 +80,10 @@ def count_table(
     class_weights: Real[Array, " outputs"] | None = None,
     depth: int = 1,
 ) -> CountTable:
-    """Builds a `CountTable`, keeping the order of the rows.
+    """Builds a `CountTable`, keeping the order of the rows. Sort them by class and belief first.
+
+    A covered row counts as the mean of its group of `32 * depth` rows. So outcomes are exact only
+    where each class fills whole groups: pad it with rows of weight 0, as docs/scripts.md shows.
 
     Args:
         atom_bits: Truth of each atom, from `pack_truth`.

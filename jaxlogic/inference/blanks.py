@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy.special import bdtrc
 
 from jaxlogic.atoms.atom import IN, MISSING, PRESENT
 from jaxlogic.data.table import Cells, Column, Table
@@ -10,6 +11,8 @@ from jaxlogic.errors import listing
 from jaxlogic.inference.fitted import Fitted
 
 _FEWEST_ROWS = 20
+_CHANCE = 1e-6  # Of a note on rows that are like the training ones.
+_LEAST_UNSEEN_SHARE = 0.05
 
 
 def is_unseen(column: Column, cells: Cells) -> np.ndarray:
@@ -46,21 +49,38 @@ def most_rare(fitted: Fitted, column: Column) -> int:
     )
 
 
+def _is_lost(fitted: Fitted, column: Column, cells: Cells) -> bool:
+    """Whether the column says nothing about any of these rows, though it did in training."""
+    if not (cells.missing | is_unseen(column, cells)).all():
+        return False
+    usual = (most_gaps if cells.missing.all() else most_rare)(fitted, column) / fitted.index.size
+    return usual ** len(cells.values) < _CHANCE and usual < 0.9
+
+
+def _unseen_notes(fitted: Fitted, column: Column, cells: Cells) -> Iterator[str]:
+    """A note if far more cells are unseen than were rare in training, as when a value is renamed."""
+    unseen, rows = cells.values[is_unseen(column, cells)], len(cells.values)
+    if len(unseen) < _LEAST_UNSEEN_SHARE * rows:
+        return
+    usual = min((most_rare(fitted, column) + 1) / fitted.index.size, 1)
+    if bdtrc(len(unseen) - 1, rows, usual) < _CHANCE:
+        yield (
+            f"In {len(unseen):,} of {rows:,} rows, {column.name!r} holds values that training never "
+            f"saw, such as {cells.labels[np.bincount(unseen).argmax()]!r}. They satisfy every != and "
+            "'not in'. If they are new names for old values, restore the old ones."
+        )
+
+
 def lost_column_notes(fitted: Fitted, table: Table) -> Iterator[str]:
-    """A note on the columns that say nothing about any of these rows, though they did in training."""
+    """Notes on the columns that have gone blank since training, or filled with unseen values."""
     lost = []
     for column in fitted.pool.schema.columns if len(table) >= _FEWEST_ROWS else ():
-        cells = table.columns[column.name]
-        if (
-            column.name in fitted.steering.columns
-            or not (cells.missing | is_unseen(column, cells)).all()
-        ):
+        if column.name in fitted.steering.columns:
             continue
-        usual = (most_gaps if cells.missing.all() else most_rare)(
-            fitted, column
-        ) / fitted.index.size
-        if usual ** len(table) < 1e-6 and usual < 0.9:
+        if _is_lost(fitted, column, table.columns[column.name]):
             lost.append(column.name)
+        else:
+            yield from _unseen_notes(fitted, column, table.columns[column.name])
     if lost:
         yield (
             f"In all {len(table):,} rows, {listing(lost)} holds only gaps or values that training "

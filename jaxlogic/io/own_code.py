@@ -25,7 +25,8 @@ def label(item: Any) -> tuple[str, str]:
 
 def find_code(labels: Sequence[Sequence[str]], given: Iterable[Any]) -> Code:
     """Picks the pieces that a manifest names from those that the user gives."""
-    items = given.values() if isinstance(given, Mapping) else [given] if is_model(given) else given
+    is_one = is_model(given) or not isinstance(given, Iterable)
+    items = [given] if is_one else given.values() if isinstance(given, Mapping) else given
     known = {label(item): item for item in items if not is_model(item) or is_fitted(item)}
     if lacking := [(kind, name) for kind, name in labels if (kind, name) not in known]:
         names = ", ".join(f"the {kind} {name!r}" for kind, name in lacking)

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from jaxlogic.config import PriorSettings
-from jaxlogic.errors import warn_all
+from jaxlogic.errors import InputError, warn_all
 from jaxlogic.functional import RuleStats
 from jaxlogic.functional.priors import consequent, pseudo_counts
 from jaxlogic.inference.candidates import SelectionContext
@@ -140,13 +140,14 @@ def calibrate(draft: Draft) -> Draft:
         draft: One whose backbone is trained, and has not seen the validation rows.
     """
     draft.trained_backbone()
+    if draft.predictor is not None:
+        raise InputError("The draft's rows are indexed already. Call calibrate before index_rows.")
     if not len(draft.validation.targets):
         return with_word_groups(draft)
     draft, companion = blend(draft)
     draft = with_word_groups(draft)
     settings = draft.settings
-    cost_decides = settings.selector != "generator" or settings.generator.prune
-    if cost_decides and "auto" in (settings.prior.beta, settings.prior.pseudo_rows):
+    if settings.selector != "generator" or settings.generator.prune:  # The cost picks the rules.
         draft = _smoothed(draft)
     return dataclasses.replace(draft, companion=companion)
 

@@ -58,8 +58,8 @@ class Checkpoints:
             self.clear()
         else:
             raise InputError(
-                f"{self.folder} is from a fit with other data or settings. Resume with the same "
-                "ones, or delete it to start anew."
+                f"{self.folder} is from a fit with other data or settings, or other code of your own. "
+                "Resume with the same ones, or delete it to start anew."
             )
 
     def _path(self, stage: str) -> Path:

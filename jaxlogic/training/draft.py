@@ -330,6 +330,8 @@ def start_draft(
     """
     own, name = building.split_backbone(backbone)
     resolved = make_settings(flatten(settings or {}) | ({"backbone.name": name} if name else {}))
+    if resolved.estimator.reuse:
+        raise InputError("estimator.reuse works only in a model's fit. Leave it out of a draft.")
     corpus = InMemory(atoms.schema.frame(X, "the pool of atoms"))
     values = as_targets(y, len(corpus), "start_draft")
     data = split_rows(
@@ -344,6 +346,11 @@ def index_rows(draft: Draft) -> Draft:
     Args:
         draft: One whose backbone is trained.
     """
+    if draft.predictor and (draft.predictor.fitted.generator or draft.predictor.fitted.estimator):
+        raise InputError(
+            "Indexing again would discard the draft's generator and estimator. Call index_rows "
+            "once, before their stages."
+        )
     backbone, (truth, inputs, targets) = draft.calibrated_backbone(), draft.rows
     beliefs = np.empty((len(truth), backbone.outputs), np.float32)
     z, beliefs[draft.sample] = backbone.run(take(inputs, draft.sample))

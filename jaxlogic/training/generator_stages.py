@@ -177,7 +177,9 @@ def _likelihood_stage(draft: Draft) -> Stage[Draft]:
         trained = adopt(params, fitted.index).fitted
         # The rows are indexed again, as their beliefs have moved with the backbone.
         moved = index_rows(
-            dataclasses.replace(draft, backbone=trained.backbone, tuning=trained.tuning)
+            dataclasses.replace(
+                draft, backbone=trained.backbone, tuning=trained.tuning, predictor=None
+            )
         )
         return dataclasses.replace(moved, predictor=adopt(params, moved.indexed()[0].fitted.index))
 

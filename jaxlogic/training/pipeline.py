@@ -1,9 +1,7 @@
 """A whole fit, stage by stage, from the parts that `jaxlogic.training` exports."""
 
-import hashlib
 from dataclasses import replace
 
-import jax
 import numpy as np
 
 from jaxlogic.atoms import bits
@@ -18,6 +16,7 @@ from jaxlogic.training.backbone_stage import backbone_stage, network_of
 from jaxlogic.training.calibration import calibrate
 from jaxlogic.training.draft import Draft, index_rows, new_draft
 from jaxlogic.training.estimator_stage import estimator_stage
+from jaxlogic.training.fingerprint import fingerprint
 from jaxlogic.training.generator_stages import (
     gumbel_stage,
     imitation_stage,
@@ -28,7 +27,6 @@ from jaxlogic.training.progress_bars import progress_bar
 from jaxlogic.training.rehearsal import compiling_ahead
 from jaxlogic.training.schedule import backbone_schedule, estimator_epochs, generator_schedule
 from jaxlogic.training.trainer import Stage
-from jaxlogic.version import __version__
 
 EPOCHS_WITHOUT_VALIDATION = 8
 EPOCHS_OF_A_BAG = 3  # More would add nothing to the linear model beside it.
@@ -67,7 +65,7 @@ def fit(
         _check_donor(donor, draft)
         draft = replace(draft, wants_groups=False)
     if checkpoints := runner.checkpoints:
-        runner.agreed(lambda: checkpoints.open(_fingerprint(draft)))
+        runner.agreed(lambda: checkpoints.open(fingerprint(draft)))
 
     learns = isinstance(draft.backbone, NeuralBackbone) and not draft.backbone.is_given
     with compiling_ahead(runner, draft):
@@ -130,17 +128,6 @@ def _train_generator(runner: Runner, draft: Draft, donor: Fitted | None) -> Draf
         has_choice = own.epochs > 1  # Of a single epoch there is no best one to find.
         return train(stage if has_choice else replace(stage, validate=None))
     return draft if own.teacher_epochs else with_untrained_generator(draft)
-
-
-def _fingerprint(draft: Draft) -> str:
-    """Changes with whatever would change the fit."""
-    digest = hashlib.sha256(
-        repr((__version__, draft.settings, draft.target.class_weights)).encode()
-    )
-    for array in jax.tree.leaves((draft.rows, draft.validation)):
-        for chunk in np.array_split(array, 1 + array.size // 2**24):
-            digest.update(chunk.tobytes())
-    return digest.hexdigest()
 
 
 def _check_donor(donor: Fitted, draft: Draft) -> None:

@@ -257,3 +257,27 @@ def test_polars_categories_keep_their_order_in_a_frame_and_in_a_file(read):
     for frame in (as_frame(grades)[0], read(buffer.getvalue())[0]):
         assert values(frame.a) == ["low", "high", None]
         assert frame.a.cat.ordered and frame.a.cat.categories.tolist() == ["low", "high"]
+
+
+def later_rows(path, written, schema):
+    path.write_text(written)
+    file = TableFile(path)
+    (frame,) = file.batches({column.name: column for column in schema.columns})
+    return frame, " ".join(file.notes)
+
+
+def test_the_date_order_of_training_settles_a_later_file_that_does_not(read, tmp_path):
+    schema, _ = find_schema(read("day,n\n25/03/2024,1\n01/02/2024,2\n")[0], True)
+    frame, notes = later_rows(tmp_path / "new.csv", "day,n\n06/09/2024,1\n", schema)
+    assert frame.day[0] == pd.Timestamp("2024-09-06") and "day first, as at training" in notes
+    frame, notes = later_rows(tmp_path / "new.csv", "day,n\n06/09/2024,1\n06/25/2024,1\n", schema)
+    assert frame.day[0] == pd.Timestamp("2024-06-09") and not notes
+
+
+def test_categories_that_differ_in_case_are_named_and_the_commonest_takes_new_spellings(tmp_path):
+    schema, notes = find_schema(pd.DataFrame({"plan": ["Pro"] * 5 + ["pro", "Free"]}), True)
+    assert "such as 'pro' and 'Pro'. They are kept apart" in notes[0]
+    assert later_rows(tmp_path / "new.csv", "plan\nPRO\npro\n", schema)[0].plan.tolist() == [
+        "Pro",
+        "pro",
+    ]

@@ -179,3 +179,13 @@ def test_ties_go_to_the_lower_atom_and_no_support_to_the_empty_rule():
     belief, holds = jnp.array([0.1, 0.9]), jnp.asarray(truth[-1])
     assert F.search_rule(table, F.Priors(), belief, holds)[0].tolist() == [2, 0, 0, 0]
     assert F.search_rule(table, F.Priors(min_support=33.0), belief, holds)[0].tolist() == [0] * 4
+
+
+@pytest.mark.parametrize("balance", [0.0, 0.3, 1.0])
+def test_a_rule_that_smoothing_overturns_is_dear_at_any_balance(balance):
+    def stats(rows, outcome):
+        return F.RuleStats(*map(jnp.asarray, (rows, rows, outcome, 0.0, [1.0, 0.0])))
+
+    rule, base = stats(20.0, [0.45, 0.55]), stats(1000.0, [0.9, 0.1])
+    priors = F.Priors(beta=5.0, min_support=1.0, balance=balance, base_rates=base.outcome)
+    assert F.rule_cost(priors, jnp.array([0.6, 0.4]), jnp.array([1]), rule, base) > 10

@@ -268,7 +268,9 @@ def test_from_a_file_to_a_scorer_on_the_command_line(tmp_path, monkeypatch):
     options = "--target bad --max-rules 15 --rising debt --falling years --special=-9 --out book"
     assert "RULE 1\n" in jaxlogic("train", "old.csv", *options.split()).out
     assert load("book").monotone == {"debt": 1, "years": -1} and load("book").special_values == [-9]
-    jaxlogic("steer", "book", "--strike", 2, "--threshold", 0.4, "--out", "struck")
+    steered = jaxlogic("steer", "book", "--strike", 2, "--threshold", 0.4, "--out", "struck")
+    assert "have left the book: 2" in steered.err
+    assert "RULE 1\n" in jaxlogic("rules", "book").out
     assert (
         "RULE 2\n" in jaxlogic("book", "book").out
         and "RULE 2\n" not in jaxlogic("book", "struck").out

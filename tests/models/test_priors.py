@@ -94,7 +94,7 @@ def test_a_custom_atom_is_asked_for_by_name_and_never_saved(flags, tmp_path):
     fit(flags, y, atoms=[atom]).save(tmp_path / "m")
     with pytest.raises(InputError, match="CustomAtom 'a exceeds b'"):
         load(tmp_path / "m")
-    reason = load(tmp_path / "m", code=[atom]).explain(flags[y][:1])[0]
+    reason = load(tmp_path / "m", code=atom).explain(flags[y][:1])[0]
     assert (reason.rule, reason.counts) == ("a exceeds b", {False: 0, True: y.sum()})
 
 

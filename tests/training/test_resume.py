@@ -4,9 +4,10 @@ import sys
 import numpy as np
 import pytest
 
-from jaxlogic import InputError, RuleClassifier, load
+from jaxlogic import CustomBackbone, DataWarning, InputError, RuleClassifier, load
 from jaxlogic.training import checkpoints, loop
 from tests.command_line import jaxlogic
+from tests.own_code import Dense, age_and_member
 
 STAGES = ["backbone", "refit", "imitation", "gumbel"]
 
@@ -49,6 +50,27 @@ def test_a_fit_stopped_in_every_stage_gives_the_unbroken_model(
     )
     with pytest.raises(InputError, match="other data or settings"):
         RuleClassifier().fit(*test, checkpoints=tmp_path)
+
+
+class Negated(Dense):
+    def __call__(self, values, key):
+        return -super().__call__(values, key)
+
+
+def test_a_fit_does_not_resume_after_the_users_code_has_changed(train, tmp_path, monkeypatch):
+    def fit(network=Dense, cost=0.01):
+        backbone = CustomBackbone("own", network, age_and_member)
+        own = RuleClassifier(backbone=backbone, soft_prior=lambda rule: cost * rule.length)
+        own.fit(*train, checkpoints=tmp_path)
+
+    interrupt(monkeypatch, "backbone")
+    with pytest.raises(KeyboardInterrupt):
+        fit()
+    for change in ({"network": Negated}, {"cost": 0.02}):
+        with pytest.raises(InputError, match="other code of your own"):
+            fit(**change)
+    with pytest.raises(KeyboardInterrupt), pytest.warns(DataWarning, match="Resuming"):
+        fit()
 
 
 @pytest.fixture

@@ -14,6 +14,7 @@ from jaxlogic import InputError, RuleClassifier, RuleRegressor, load, training
 from jaxlogic import functional as F
 from jaxlogic.atoms import find_atoms
 from jaxlogic.nn.weights import WeightSpec
+from jaxlogic.training.generator_stages import with_untrained_generator
 from jaxlogic.training.objectives import label_loss
 from jaxlogic.training.optimizer import OptimizerConfig, make_optimizer
 from tests.recount import check_promises
@@ -158,6 +159,13 @@ def test_steps_out_of_order_name_the_missing_one(start):
     for early in (training.imitation_stage, training.gumbel_stage, RuleClassifier.from_draft):
         with pytest.raises(InputError, match="index_rows"):
             early(start)
+
+
+def test_steps_that_would_undo_later_ones_are_refused(indexed):
+    with pytest.raises(InputError, match="calibrate before index_rows"):
+        training.calibrate(indexed)
+    with pytest.raises(InputError, match="discard the draft's generator"):
+        training.index_rows(with_untrained_generator(indexed))
 
 
 def test_each_kind_of_weight_has_its_rate_and_decay_and_batches_accumulate():

@@ -1,0 +1,59 @@
+"""What tells one fit from another, so that no fit resumes from the checkpoints of another."""
+
+import hashlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+from flax import nnx
+
+from jaxlogic.backbones.neural import NeuralBackbone
+from jaxlogic.backbones.own_network import CustomFeaturizer
+from jaxlogic.functional import RuleStats
+from jaxlogic.inference.soft_prior import BoundPrior
+from jaxlogic.training.draft import Draft
+from jaxlogic.version import __version__
+
+
+def _program(function: Callable[..., Any], *arguments: Any) -> str:
+    """What a function computes, whatever its name and wherever it is defined."""
+    return jax.jit(lambda *given: function(*given)).lower(*arguments).as_text()
+
+
+def _network_program(part: CustomFeaturizer, inputs: np.ndarray) -> str:
+    graph, state = nnx.split(part.build(nnx.Rngs(0)))
+
+    def run(state: Any, rows: jax.Array, key: jax.Array) -> jax.Array:
+        return nnx.merge(graph, state)(rows, key)
+
+    return _program(run, state, inputs[:2], jax.random.key(0))
+
+
+def _prior_program(prior: BoundPrior, outputs: int) -> str:
+    def cost(chosen: jax.Array, stats: RuleStats) -> jax.Array:
+        return prior(lambda values: chosen @ values, stats)
+
+    number, shares = np.zeros((), np.float32), np.zeros(outputs, np.float32)
+    stats = RuleStats(support=number, rows=number, outcome=shares, leak=number, votes=shares)
+    return _program(cost, np.zeros(prior.pool.width, np.float32), stats)
+
+
+def _own_programs(draft: Draft) -> Iterator[str]:
+    """The user's code that training runs. Their atoms and models show in the rows instead."""
+    if isinstance(draft.backbone, NeuralBackbone):
+        for part, inputs in zip(draft.backbone.featurizers, draft.rows.inputs, strict=True):
+            if isinstance(part, CustomFeaturizer):
+                yield _network_program(part, inputs)
+    if draft.soft_prior is not None:
+        yield _prior_program(BoundPrior(draft.soft_prior, draft.pool), draft.target.outputs)
+
+
+def fingerprint(draft: Draft) -> str:
+    """A digest of the version, the settings, the user's code and the rows."""
+    facts = __version__, draft.settings, draft.target.class_weights, *_own_programs(draft)
+    digest = hashlib.sha256(repr(facts).encode())
+    for array in jax.tree.leaves((draft.rows, draft.validation)):
+        for chunk in np.array_split(array, 1 + array.size // 2**24):
+            digest.update(chunk.tobytes())
+    return digest.hexdigest()
