@@ -74,7 +74,8 @@ def measure(rows: int) -> dict[str, float]:
 def main() -> None:
     arguments(__doc__).parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # Before JAX starts its threads.
-    results, targets = {rows: measure(rows) for rows in (40_000, 1_000_000)}, Targets()
+    results = {rows: measure(rows) for rows in (40_000, 1_000_000)}
+    targets = Targets()
     print(
         markdown(
             ["Rows", *results[40_000]], ([rows, *own.values()] for rows, own in results.items())

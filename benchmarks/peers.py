@@ -172,10 +172,8 @@ def tree(split: Split) -> Metrics:
     model = DecisionTreeClassifier(max_depth=4, min_samples_leaf=30, random_state=0).fit(
         both[0], split.y
     )
-    shares, paths = (
-        model.predict_proba(both[1]),
-        [model.decision_path(X).toarray()[:, 1:] for X in both],
-    )
+    shares = model.predict_proba(both[1])
+    paths = [model.decision_path(X).toarray()[:, 1:] for X in both]
     seconds = median_seconds(lambda: model.decision_path(both[1])) / len(shares)
     return (
         scores(split.y_test, shares)
@@ -192,7 +190,8 @@ def figs(split: Split) -> Metrics:
     model = FIGSClassifier(random_state=0).fit(both[0], pd.factorize(split.y, sort=True)[0])
 
     def passed(X: np.ndarray) -> np.ndarray:
-        nodes, waiting = [], [(root, np.ones(len(X), bool)) for root in model.trees_]
+        nodes = []
+        waiting = [(root, np.ones(len(X), bool)) for root in model.trees_]
         while waiting:
             node, rows = waiting.pop()
             if node.left is not None:
@@ -201,10 +200,8 @@ def figs(split: Split) -> Metrics:
                 waiting += [(node.left, nodes[-2]), (node.right, nodes[-1])]
         return np.array(nodes).T
 
-    shares, seconds = (
-        model.predict_proba(both[1]),
-        median_seconds(lambda: passed(both[1])) / len(both[1]),
-    )
+    shares = model.predict_proba(both[1])
+    seconds = median_seconds(lambda: passed(both[1])) / len(both[1])
     paths = [passed(X) for X in both]
     return (
         scores(split.y_test, shares)

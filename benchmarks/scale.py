@@ -76,9 +76,11 @@ def shaped(columns: int, classes: int, rows: int = 20_000) -> Figures:
 def texts(rows: int) -> Figures:
     """Texts of 20 words from 5,000, whose label follows a hidden score of each word."""
     rng = np.random.default_rng(0)
-    words, weight = np.array([f"w{at}" for at in range(5000)], object), 1 / (np.arange(5000) + 200)
+    words = np.array([f"w{at}" for at in range(5000)], object)
+    weight = 1 / (np.arange(5000) + 200)
     drawn = rng.choice(5000, (rows + 2000, 20), p=weight / weight.sum())
-    X, y = [" ".join(words[line]) for line in drawn], rng.laplace(size=5000)[drawn].sum(axis=1) > 0
+    X = [" ".join(words[line]) for line in drawn]
+    y = rng.laplace(size=5000)[drawn].sum(axis=1) > 0
     model, seconds = timed(lambda: jaxlogic.RuleClassifier().fit(X[2000:], y[2000:]))
     figures = model.evaluate(X[:2000], y[:2000])
     return {"seconds": seconds, "roc_auc": figures["roc_auc"], "atoms": len(model.atoms_)}

@@ -102,7 +102,8 @@ def main() -> None:
     runs = {
         job: remembered(options.results, f"speed-{job}", first_runs, options, job) for job in JOBS
     }
-    adult, targets = remembered(options.results, "speed-peers", on_adult, options), Targets()
+    adult = remembered(options.results, "speed-peers", on_adult, options)
+    targets = Targets()
     lines = [
         [job, version, own["seconds"], own["gigabytes"], 1e3 * own["one_row"]]
         for job, both in runs.items()

@@ -46,7 +46,8 @@ def train(stage: Stage[Draft], key: jax.Array, epochs: int, rate: float, decay: 
         return jax.lax.scan(one_step, state, batches)
 
     init_key, step_key = jax.random.split(key)
-    state, rng = jax.device_put(init(init_key), PartitionSpec()), np.random.default_rng(0)
+    state = jax.device_put(init(init_key), PartitionSpec())
+    rng = np.random.default_rng(0)
     for epoch in range(1, epochs + 1):
         batches = stage.batch(rng.choice(stage.rows, (STEPS, BATCH)))
         batches = jax.device_put(batches, PartitionSpec(None, "data"))

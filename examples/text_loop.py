@@ -27,7 +27,8 @@ def train(
     init, step = training.build_trainer(stage, optimizer)
     step = jax.jit(step)
     init_key, step_key = jax.random.split(jax.random.key(0))
-    state, rng = jax.device_put(init(init_key), PartitionSpec()), np.random.default_rng(0)
+    state = jax.device_put(init(init_key), PartitionSpec())
+    rng = np.random.default_rng(0)
     for number in range(1, steps + 1):
         batch = jax.device_put(stage.batch(rng.choice(stage.rows, BATCH)), PartitionSpec("data"))
         state, metrics = step(jax.random.fold_in(step_key, number), state, batch)

@@ -38,7 +38,8 @@ def mine_rules(features: np.ndarray, targets: np.ndarray, seed: int) -> list[Rul
 
 def packed_truth(rules: list[Rule], features: np.ndarray) -> np.ndarray:
     """Which rules hold on each row, as `[rows, rules / 8]` bytes."""
-    columns, truth = np.ascontiguousarray(features.T), np.ones((len(rules), len(features)), bool)
+    columns = np.ascontiguousarray(features.T)
+    truth = np.ones((len(rules), len(features)), bool)
     for holds, rule in zip(truth, rules, strict=True):
         for feature, threshold, above in rule:
             holds &= (columns[feature] > threshold) == above
@@ -103,10 +104,8 @@ class Rcn:
 
     def choose(self, vectors: np.ndarray, features: np.ndarray) -> np.ndarray:
         """Each row's one rule."""
-        weights, inputs = (
-            jax.device_put(self.weights),
-            (vectors, packed_truth(self.rules, features)),
-        )
+        weights = jax.device_put(self.weights)
+        inputs = (vectors, packed_truth(self.rules, features))
         return map_blocks(
             lambda block: _log_attention(weights, *block).argmax(axis=1), inputs, 2048
         )

@@ -91,7 +91,9 @@ class Senn:
         stability: float,
     ) -> tuple[Weights, float]:
         """Trains end to end. Returns the best epoch's weights, and their loss on the `held` rows."""
-        settings, own, rows = runner.settings, runner.settings.backbone, np.flatnonzero(~held)
+        settings = runner.settings
+        own = runner.settings.backbone
+        rows = np.flatnonzero(~held)
         shape = epoch_shape(len(rows), batch_rows(len(rows), own.batch_size, 1), settings.max_steps)
 
         def validate(params: Weights) -> float:

@@ -67,7 +67,8 @@ def noise(options: Namespace, share: float, seed: int) -> dict[str, Metrics]:
     first, second = sorted(set(split.y))
     flipped = np.random.default_rng(seed).random(len(split.y)) < share
     y = np.where((split.y == second) ^ flipped, second, first)
-    model, trees = RuleClassifier(random_state=seed).fit(split.X, y), for_trees(split)
+    model = RuleClassifier(random_state=seed).fit(split.X, y)
+    trees = for_trees(split)
     peer = LGBMClassifier(random_state=seed, verbose=-1).fit(trees.X, y)
     return {
         "Rules": scores(split.y_test, model.predict_proba(split.X_test)),

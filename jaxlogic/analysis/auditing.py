@@ -79,7 +79,8 @@ def _recount(predictions: Predictions, targets: np.ndarray) -> tuple[int, pd.Dat
         (r.atoms, r.reached): r
         for r in [*predictions.records, *predictions.outcomes.count(singles)]
     }
-    recount, wrong = Recount(predictions.table, fitted.pool.schema, fitted.pool.code), []
+    recount = Recount(predictions.table, fitted.pool.schema, fitted.pool.code)
+    wrong = []
     for at, record in enumerate(records.values()):
         covered = recount(record.atoms)
         if record.reached:  # A list's rules come first here, and in its order.

@@ -168,10 +168,8 @@ def _measure(name: str, unit: str, make: Callable[[], Job], bandwidth: float) ->
         _, compiling = timing.first_run(
             lambda: programs.append(jitted.lower(*job.arguments).compile())
         )
-        seconds, plan = (
-            timing.median_seconds(lambda: programs[0](*job.arguments)),
-            programs[0].memory_analysis(),
-        )
+        seconds = timing.median_seconds(lambda: programs[0](*job.arguments))
+        plan = programs[0].memory_analysis()
     except (RuntimeError, MemoryError, ImportError) as error:  # Too large, or not for this device.
         return _line(
             name, unit, note=f"cannot run: {str(error).strip().partition(chr(10))[0][:200]}"
@@ -200,11 +198,9 @@ def _whole_job(name: str, rows: int, work: Callable[[], Any], repeat: bool = Tru
 
 def _adult_jobs(sizes: Sizes) -> Iterator[Timing]:
     X, new = itemgetter("train", "test")(load_adult())
-    y, new, model = (
-        X.pop(TARGET),
-        new.drop(columns=TARGET),
-        RuleClassifier(settings={"devices": sizes.devices}),
-    )
+    y = X.pop(TARGET)
+    new = new.drop(columns=TARGET)
+    model = RuleClassifier(settings={"devices": sizes.devices})
     yield _whole_job("fit Adult, with compiling", len(X), lambda: model.fit(X, y), repeat=False)
 
     def explain() -> None:
@@ -241,10 +237,8 @@ def run_bench(sizes: Sizes, parts: Sequence[str], fit: bool) -> dict[str, Any]:
     for part in parts:
         if part not in jobs:
             raise unknown_name("part", part, jobs)
-    device, bandwidth = (
-        jax.devices()[0],
-        timing.memory_bandwidth() * (1 if on_cpu() else sizes.devices),
-    )
+    device = jax.devices()[0]
+    bandwidth = timing.memory_bandwidth() * (1 if on_cpu() else sizes.devices)
     timings = [
         _measure(name, unit, functools.partial(make, sizes), bandwidth)
         for part in parts or jobs

@@ -19,10 +19,8 @@ ATOMS_SHOWN = 5
 
 def _assign(predictions: Predictions, count: int) -> np.ndarray:
     """Each row's cluster, by k-means on the mean embedding of its rule's atoms."""
-    rules, vectors = (
-        predictions.fitted.pool.plain(predictions.choices.rules),
-        predictions.fitted.relevance.vectors,
-    )
+    rules = predictions.fitted.pool.plain(predictions.choices.rules)
+    vectors = predictions.fitted.relevance.vectors
     sums = sum(vectors[atoms] * (atoms > 0)[:, None] for atoms in rules.T)
     embeddings = sums / np.maximum(np.count_nonzero(rules, axis=1), 1)[:, None]
     # The rows without a rule are a cluster of their own.

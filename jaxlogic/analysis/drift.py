@@ -23,7 +23,8 @@ def holm(p_values: np.ndarray) -> np.ndarray:
 
 def _fisher(rules: pd.DataFrame) -> np.ndarray:
     """Fisher's exact test of the predicted class's two shares; twice the smaller tail."""
-    old, new = np.rint(rules.trained * rules.support), np.rint(rules.observed * rules.under)
+    old = np.rint(rules.trained * rules.support)
+    new = np.rint(rules.observed * rules.under)
     chance = stats.hypergeom(rules.support + rules.under, old + new, rules.under)
     return np.minimum(2 * np.minimum(chance.cdf(new), chance.sf(new - 1)), 1)
 

@@ -47,10 +47,8 @@ def faithfulness(model: RuleModel, X: Any, *, random_state: int = 0) -> dict[str
         the mean, in standard deviations of the target.
     """
     rows = rows_to_analyse(model, X)
-    reasons, rng = (
-        [reason for reason in rows.explain() if reason.spans],
-        np.random.default_rng(random_state),
-    )
+    reasons = [reason for reason in rows.explain() if reason.spans]
+    rng = np.random.default_rng(random_state)
     if not reasons:
         raise InputError(
             "No rule cites a word of these rows. Pass a model of texts, and texts that have words."

@@ -25,7 +25,8 @@ def as_groups(values: pd.Series) -> tuple[np.ndarray, list[str]]:
     else:
         counts = values.value_counts()
         common = pd.Index(counts.index[counts > 0][:MOST_GROUPS], dtype=object)
-        codes, names = common.get_indexer(values.astype(object)), [*map(str, common)]
+        codes = common.get_indexer(values.astype(object))
+        names = [*map(str, common)]
     codes = np.where(codes >= 0, codes, len(names) + values.isna().to_numpy())
     present, codes = np.unique(codes, return_inverse=True)
     return codes, [[*names, "(other)", "(missing)"][at] for at in present]
@@ -57,14 +58,16 @@ def proxies(
     singles = np.arange(len(pool.atoms), dtype=np.int32)[:, None]
     counts = count_under(predictions.truth, codes, len(names), singles)
     sizes, holding, rows = counts[0], counts.sum(axis=1, keepdims=True), len(codes)
-    inside, elsewhere = counts / sizes, (holding - counts) / np.maximum(rows - sizes, 1)
+    inside = counts / sizes
+    elsewhere = (holding - counts) / np.maximum(rows - sizes, 1)
     share = holding / rows
     chi_square = (sizes * np.square(inside - share) / np.maximum(share * (1 - share), 1e-12)).sum(1)
     strength = np.sqrt(chi_square / rows)
     certain = stats.chi2.sf(chi_square, max(len(names) - 1, 1)) * len(counts) < 0.05
     used, lines = predictions.atom_shares(), []
     for at in np.flatnonzero(certain & (strength >= WEAKEST_PROXY)):
-        atom, top = pool.atoms[at], ((inside - elsewhere)[at] * np.sqrt(sizes)).argmax()
+        atom = pool.atoms[at]
+        top = ((inside - elsewhere)[at] * np.sqrt(sizes)).argmax()
         if own is None or all(leaf.column != own for leaf in atom.leaves()):
             figures = strength[at].round(9), used.get(atom, 0.0), names[top]
             source = atom if atom.column is None or atom.op in TEXT_OPS else atom.column

@@ -39,7 +39,8 @@ def render(template: str, values: Mapping[str, Any], path: Folder | None) -> str
     """The page, which is also written to `path` if there is one."""
     import jinja2
 
-    files, loader = resources.files(__package__) / "page", jinja2.PackageLoader(__package__, "page")
+    files = resources.files(__package__) / "page"
+    loader = jinja2.PackageLoader(__package__, "page")
     script = "\n".join((files / name).read_text("utf-8") for name in _SCRIPTS)
     environment = jinja2.Environment(
         loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True

@@ -48,13 +48,12 @@ def calibration_figure(predictions: Predictions) -> "Figure":
     if predictions.targets is None:
         raise InputError("A calibration plot needs the rows' targets. Pass y.")
     figure, axes = _figure(predictions, 4.8, 4.0)
-    target, beliefs, classes = (
-        predictions.fitted.target,
-        predictions.choices.beliefs,
-        predictions.classes or [],
-    )
+    target = predictions.fitted.target
+    beliefs = predictions.choices.beliefs
+    classes = predictions.classes or []
     if not classes:
-        beliefs, labels = target.in_units(beliefs), ("Predicted value", "Mean actual value")
+        beliefs = target.in_units(beliefs)
+        labels = ("Predicted value", "Mean actual value")
     else:
         what = printable(str(classes[1]))[:30] if len(classes) == 2 else "the likeliest class"
         labels = f"Stated probability of {what}", "Observed share"

@@ -105,7 +105,9 @@ class PredictionWatch:
 
     def _decisions(self, name: object) -> Iterator[Finding]:
         """Of each decision; of two, only the one that has grown."""
-        old, new, middle = self._old.by_side, self._new.by_side, figure(self._middle)
+        old = self._old.by_side
+        new = self._new.by_side
+        middle = figure(self._middle)
         sides = self._outcomes.target.classes or (f"up to {middle}", f"above {middle}")
         grown = np.argmax(new / new.sum() - old / old.sum())
         for at in range(len(sides)) if len(sides) > 2 else [grown]:

@@ -44,7 +44,9 @@ class Recount:
     """Finds the rows of one table that a rule covers."""
 
     def __init__(self, table: Table, schema: Schema, code: Mapping[str, Any]) -> None:
-        self._given, self._frame, self._code = table.frame, typed_frame(table, schema), code
+        self._given = table.frame
+        self._frame = typed_frame(table, schema)
+        self._code = code
         self._texts: dict[Any, _Texts] = {
             name: _Texts(self._frame[name].fillna("")) for name in schema.texts
         }

@@ -55,11 +55,9 @@ def misses(predictions: Predictions) -> np.ndarray:
 
 def cluster_lines(predictions: Predictions, count: int) -> tuple[list[Line], np.ndarray]:
     """A line for each cluster, and each rule's cluster; 0 for one that no row gets."""
-    found, numbers, lines = (
-        find_clusters(predictions, count),
-        np.zeros(len(predictions.records), int),
-        [],
-    )
+    found = find_clusters(predictions, count)
+    numbers = np.zeros(len(predictions.records), int)
+    lines = []
     for cluster in found.to_dict("records"):
         rules = np.unique(predictions.choices.given[cluster["members"]])
         numbers[rules] = cluster["cluster"]

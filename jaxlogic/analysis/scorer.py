@@ -56,7 +56,8 @@ def export_scorer(
         )
     if dialect not in DIALECTS:
         raise unknown_name("SQL dialect", dialect, DIALECTS)
-    writer, records = SqlWriter(fitted.pool.schema, dialect), book_records(predictor)
+    writer = SqlWriter(fitted.pool.schema, dialect)
+    records = book_records(predictor)
     outputs = {"prediction": [record.prediction for record in records]}
     for label in fitted.target.classes:
         outputs[f"probability_{label}"] = [

@@ -37,13 +37,15 @@ def first_run(work: Callable[[], Any]) -> tuple[float, float]:
         jax.monitoring.unregister_event_time_span_listener(listen)
     seconds, compiling, reached = time.perf_counter() - begun, 0.0, 0.0
     for start, end in sorted(spans):  # Traces lie within each other.
-        compiling, reached = compiling + max(end - max(start, reached), 0), max(reached, end)
+        compiling = compiling + max(end - max(start, reached), 0)
+        reached = max(reached, end)
     return compiling, seconds
 
 
 def memory_bandwidth() -> float:
     """The bytes a second that one device reads and writes, in place, far beyond its caches."""
-    add, held = jax.jit(lambda words: words + 1, donate_argnums=0), [jnp.zeros(1 << 26, jnp.int32)]
+    add = jax.jit(lambda words: words + 1, donate_argnums=0)
+    held = [jnp.zeros(1 << 26, jnp.int32)]
 
     def work() -> jax.Array:
         held[0] = add(held[0])

@@ -20,7 +20,8 @@ def direction_of(atom: Atom, columns: Mapping[Name | None, Column]) -> int:
         if len(signs) > 1 or BOTH_WAYS in signs or atom.op not in (AND, FIXED, OR, NOT):
             return BOTH_WAYS
         return signs.pop() * (-1 if atom.op == NOT else 1)
-    column, (op, value) = columns.get(atom.column), atom.bound or (atom.op, atom.value)
+    column = columns.get(atom.column)
+    op, value = atom.bound or (atom.op, atom.value)
     if (
         not column
         or not column.direction

@@ -97,7 +97,9 @@ def cited_negations(schema: Schema, settings: Settings) -> frozenset[str]:
 
 def discover_atoms(data: TrainingSet, settings: Settings, code: Mapping[str, Any]) -> AtomPool:
     """Finds atoms on the sample, and adds the user's own. Validation targets guide nothing."""
-    schema, table, min_support = data.schema, data.sampled, find_min_support(data, settings)
+    schema = data.schema
+    table = data.sampled
+    min_support = find_min_support(data, settings)
     targets, labelled = data.targets[data.sample], ~data.held[data.sample]
     own = settings.atoms
     known = [AND, *ARITIES, *(name for name, item in code.items() if isinstance(item, Connective))]

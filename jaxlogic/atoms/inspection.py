@@ -22,11 +22,15 @@ def _explained(groups: np.ndarray, targets: np.ndarray) -> float:
     rows, sizes = len(groups), np.bincount(groups)
     if targets.dtype.kind == "f":
         ranks = rankdata(targets)
-        squares, between, overall = ranks @ ranks, np.bincount(groups, ranks) ** 2, ranks.sum() ** 2
+        squares = ranks @ ranks
+        between = np.bincount(groups, ranks) ** 2
+        overall = ranks.sum() ** 2
     else:
         counts = np.zeros((len(sizes), targets.max() + 1))
         np.add.at(counts, (groups, targets), 1)
-        squares, between, overall = rows, (counts**2).sum(axis=1), (counts.sum(axis=0) ** 2).sum()
+        squares = rows
+        between = (counts**2).sum(axis=1)
+        overall = (counts.sum(axis=0) ** 2).sum()
     within, total = squares - (between / sizes).sum(), squares - overall / rows
     if len(sizes) > rows / 4 or total <= 0:
         return 0.0
@@ -72,7 +76,9 @@ def direction_notes(
     pool: AtomPool, truth: np.ndarray, targets: np.ndarray, outcome: str
 ) -> Iterator[str]:
     """A note on the columns whose direction the data plainly contradict. `outcome` is what rises."""
-    holds, ranks, against = bits.unpack(truth[:_ROWS]), rankdata(targets[:_ROWS]), []
+    holds = bits.unpack(truth[:_ROWS])
+    ranks = rankdata(targets[:_ROWS])
+    against = []
     for column in (column for column in pool.schema.columns if column.direction):
         own = [at for at, atom in enumerate(pool) if atom.column == column.name]
         height = holds[:, own] @ np.where(

@@ -27,7 +27,8 @@ def negated(stream: TokenStream, negations: frozenset[str]) -> np.ndarray:
     """Marks the tokens that follow a negation closely, within its clause."""
     opens = np.fromiter(map(negations.__contains__, stream.vocabulary), bool)
     goes_on = stream.are_words & ~opens & [token not in _ENDS for token in stream.vocabulary]
-    places, marks = np.flatnonzero(opens[stream.numbers]), np.zeros(len(stream.numbers), bool)
+    places = np.flatnonzero(opens[stream.numbers])
+    marks = np.zeros(len(stream.numbers), bool)
     for _ in range(REACH):
         places = places[goes_on[stream.numbers[places + 1]]] + 1
         marks[places] = True

@@ -143,7 +143,8 @@ class _Parser:
                 "Name one of your word groups and its column, as in '2+ of PRAISE in text'. The "
                 f"groups are: {listing(self.groups)}."
             )
-        column, number = self.column(rf"$|\)|{self.binary}"), int(re.sub(r"\D", "", amount) or 0)
+        column = self.column(rf"$|\)|{self.binary}")
+        number = int(re.sub(r"\D", "", amount) or 0)
         op = AT_LEAST if "+" in amount else AT_MOST
         if column.kind != "text" or (op == AT_LEAST and not number):
             raise InputError(
@@ -163,7 +164,8 @@ class _Parser:
         return band
 
     def cycle(self, op: str) -> Atom:
-        column, written = self.column(r"\)"), self.take(r"\) +in +\w+(\.\.\w+)?") or ""
+        column = self.column(r"\)")
+        written = self.take(r"\) +in +\w+(\.\.\w+)?") or ""
         numbers, names = list(CYCLES[op]), list(CYCLES[op].values())
         ends = written.rpartition(" ")[2].split("..")
         if column.kind != "date" or not {*ends} <= {*names}:

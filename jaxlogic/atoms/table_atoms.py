@@ -51,7 +51,9 @@ class TableAtoms:
     @cached_property
     def _scouted(self) -> tuple[list[CodedColumn], list[scouting.Pair]]:
         """The columns that get atoms, and the pairs among them."""
-        columns, rows, copies = coded_columns(self.data), self._rows, self.data.copies
+        columns = coded_columns(self.data)
+        rows = self._rows
+        copies = self.data.copies
         if self.settings.cuts != "supervised" or not columns:
             return columns, []
         pairs = scouting.find_pairs(columns, self._values, rows, self.min_support, copies)
@@ -69,10 +71,8 @@ class TableAtoms:
         """Finer cuts for more rows, for fewer columns, and for a numeric target."""
         if self.settings.max_bins != "auto":
             return self.settings.max_bins
-        finest, columns = (
-            64 if self._targets.dtype.kind == "f" else 32,
-            sum(c.has_order for c in self._scouted[0]),
-        )
+        finest = 64 if self._targets.dtype.kind == "f" else 32
+        columns = sum(c.has_order for c in self._scouted[0])
         by_rows = (len(self._rows) / self.data.copies) ** 0.5 * finest / 128
         return max(4, int(min(by_rows, max(12, 10 * finest / max(columns, 1)), finest)))
 
@@ -114,11 +114,9 @@ class TableAtoms:
         return cuts.spaced(groups, sizes)
 
     def _of_column(self, at: int, coded: CodedColumn) -> Iterator[Atom]:
-        column, own, given = (
-            coded.column,
-            self.settings,
-            (self._rows, self.min_support, self.data.copies),
-        )
+        column = coded.column
+        own = self.settings
+        given = (self._rows, self.min_support, self.data.copies)
         guides = [self._values, *(guide[:, None] for guide in self._guides(at))]
         if column.kind in ("number", "date") or (column.ordered and (own.sets or column.direction)):
             yield from proposals.threshold_atoms(coded, self._cuts(at, coded))
@@ -145,10 +143,8 @@ class TableAtoms:
 
     def atoms(self) -> list[Atom]:
         """All atoms, or the most telling if there are too many."""
-        atoms, most = (
-            [atom for own in self._by_column for atom in own],
-            self.settings.max_categories,
-        )
+        atoms = [atom for own in self._by_column for atom in own]
+        most = self.settings.max_categories
         for coded, own in zip(self._scouted[0], self._by_column, strict=True):
             common = np.count_nonzero(coded.sizes >= self.min_support)
             if (

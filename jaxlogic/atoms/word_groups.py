@@ -131,11 +131,10 @@ def find_groups(
         settings: The number and the size of the groups.
         min_support: The fewest rows on which an atom may hold.
     """
-    ways, texts = (
-        np.hstack([-effects, effects]) if effects.shape[1] == 1 else effects,
-        holds.sum(axis=0),
-    )
-    tiers, atoms = settings.groups if ways.shape[1] == 2 else -(-settings.groups // 2), list[Atom]()
+    ways = np.hstack([-effects, effects]) if effects.shape[1] == 1 else effects
+    texts = holds.sum(axis=0)
+    tiers = settings.groups if ways.shape[1] == 2 else -(-settings.groups // 2)
+    atoms = list[Atom]()
     # A word belongs to the outcome that it argues for most.
     ways = _without_echoes(pool, np.where(ways == ways.max(axis=1, keepdims=True), ways, 0))
     for column in pool.schema.texts:
@@ -144,10 +143,8 @@ def find_groups(
         )
         for way in np.argsort(-(ways[own] * texts[own, None]).sum(axis=0))[:MOST_CLASSES]:
             for members in _lists(ways[own, way], texts[own], tiers, settings.group_size):
-                words, counts = (
-                    [pool[at].value for at in own[members]],
-                    np.sort(holds[:, own[members]].sum(axis=1)),
-                )
+                words = [pool[at].value for at in own[members]]
+                counts = np.sort(holds[:, own[members]].sum(axis=1))
                 atoms += group_atoms(
                     column, group_name(words), words, int(counts[-min(min_support, len(counts))])
                 )

@@ -97,10 +97,8 @@ def word_spans(
 def _decisive(counts: sparse.csr_array, values: np.ndarray, share: float) -> np.ndarray:
     """Marks the things whose presence explains this share of some output's variance, beyond chance."""
     holds, rows = (counts > 0).astype(np.float32), len(values)
-    scaled, having = (
-        (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-12),
-        holds.sum(axis=0),
-    )
+    scaled = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-12)
+    having = holds.sum(axis=0)
     explained = np.square(holds.T @ scaled).max(axis=1) / np.maximum(having * (rows - having), 1)
     return explained > max(share, 16 / rows)
 

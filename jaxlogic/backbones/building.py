@@ -157,10 +157,8 @@ def new_backbone(
 ) -> NeuralBackbone:
     """A part for each kind of input, under a head that starts at the base rate."""
     head = kept_head(given, data.target) if isinstance(given, PretrainedEncoder) else {}
-    parts, is_custom = (
-        _parts_without_atoms(data, settings, given, bool(head)),
-        isinstance(given, CustomBackbone),
-    )
+    parts = _parts_without_atoms(data, settings, given, bool(head))
+    is_custom = isinstance(given, CustomBackbone)
     if not parts or (settings.backbone.reads == "atoms" and pool.tabular.any() and not is_custom):
         parts = [*parts, _truth_part(pool, settings, not data.target.classes)]
     known: Weights = {}

@@ -83,7 +83,8 @@ def map_by_length(
     """
     lengths, parts = length_buckets(inputs[0]), []
     for length in np.unique(lengths).tolist() or [16]:
-        rows, size = trimmed(take(inputs, lengths == length)), max(1, 32 * block_rows() // length)
+        rows = trimmed(take(inputs, lengths == length))
+        size = max(1, 32 * block_rows() // length)
         parts.append(map_steps(function, static, shared, rows, size, steps=1, large=True))
     order = np.argsort(np.argsort(lengths, kind="stable"))
     return jax.tree.map(lambda *leaves: np.concatenate(leaves)[order], *parts)
@@ -128,7 +129,8 @@ class FrozenFeaturizer:
         return digest.digest()
 
     def __call__(self, table: Table, truth: np.ndarray) -> np.ndarray:
-        ids, vectors = self.tokeniser(table), np.empty((len(table), self.config.inputs), np.float32)
+        ids = self.tokeniser(table)
+        vectors = np.empty((len(table), self.config.inputs), np.float32)
         keys = [hashlib.sha256(self._identity + line.tobytes()).digest() for line in ids]
         with _TURN:
             known = {key: _VECTORS[key] for key in keys if key in _VECTORS}

@@ -186,10 +186,8 @@ def adopt_model(model: Any, data: TrainingSet, seed: int) -> tuple[ExternalBackb
         return backbone, backbone.beliefs(frame)
     y = target.labels[data.targets] if target.classes else target.in_units(data.targets)
     firsts = np.unique(data.originals, return_index=True)[1]  # Copies of a row share its fold.
-    whole, folds = (
-        backbone.fitted_on(frame, y),
-        deal_folds(data.strata[firsts], FOLDS, seed)[data.originals],
-    )
+    whole = backbone.fitted_on(frame, y)
+    folds = deal_folds(data.strata[firsts], FOLDS, seed)[data.originals]
     beliefs = np.empty((len(y), target.outputs), np.float32)
     for fold in np.unique(folds):
         # The only row of a class is in no fold, as no copy that lacks it could know the class.

@@ -47,7 +47,8 @@ def fit_slopes(
     model = LogisticRegression(C=10 / copies, max_iter=200) if outputs > 1 else Ridge(copies)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model.fit(features, targets)
-    slopes, fitted = np.zeros((len(scales), outputs), np.float32), np.size(model.intercept_)
+    slopes = np.zeros((len(scales), outputs), np.float32)
+    fitted = np.size(model.intercept_)
     slopes[:, -fitted:] = model.coef_.reshape(fitted, -1).T * scales[:, None]
     slopes[0, -fitted:] = model.intercept_
     return np.split(slopes, np.cumsum([len(rarity) for _, rarity in bags])[:-1])

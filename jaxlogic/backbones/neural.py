@@ -48,10 +48,8 @@ class NeuralBackbone:
     @functools.cached_property
     def config(self) -> BackboneConfig:
         """The shape of the network."""
-        parts, blocks = (
-            tuple(f.config for f in self.featurizers),
-            len(self.weights.get("forest/splits", ())),
-        )
+        parts = tuple(f.config for f in self.featurizers)
+        blocks = len(self.weights.get("forest/splits", ()))
         return BackboneConfig(parts=parts, outputs=self.outputs, tree_blocks=blocks)
 
     @property
@@ -110,7 +108,8 @@ class NeuralBackbone:
         )
 
     def without(self, atoms: np.ndarray) -> Self:
-        last, name = self.featurizers[-1], f"parts/{len(self.featurizers) - 1}/reads"
+        last = self.featurizers[-1]
+        name = f"parts/{len(self.featurizers) - 1}/reads"
         if not isinstance(last, TruthFeaturizer):
             return self
         return self.with_weights({name: self.weights[name] * ~atoms[: last.atoms]})

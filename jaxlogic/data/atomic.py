@@ -103,7 +103,8 @@ def _locked(path: Path, exclusive: bool) -> Iterator[None]:
         with contextlib.suppress(ImportError, OSError):
             import fcntl
 
-            descriptor, deadline = os.open(path, os.O_RDONLY), time.monotonic() + _PATIENCE
+            descriptor = os.open(path, os.O_RDONLY)
+            deadline = time.monotonic() + _PATIENCE
             stack.callback(os.close, descriptor)
             mode = (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB
             while time.monotonic() < deadline:

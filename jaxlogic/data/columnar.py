@@ -34,7 +34,8 @@ def _frames(
     start = 0
 
     def frame_of(batch: pa.RecordBatch | pa.Table) -> pd.DataFrame:
-        frame, places = arrow_to_pandas(batch), pd.RangeIndex(start, start + len(batch))
+        frame = arrow_to_pandas(batch)
+        places = pd.RangeIndex(start, start + len(batch))
         for index in ranges:
             frame.index = (index["start"] + index["step"] * places).rename(index["name"])
         if any(name is not None and name not in frame for name in frame.index.names):

@@ -61,7 +61,8 @@ class TokenStream:
 
     def pair_counts(self, among: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
         """The `[pairs, 2]` neighbours that are both `among` the marked tokens, and their counts."""
-        marked, size = among[self.numbers] & (self.numbers > 0), len(self.vocabulary)
+        marked = among[self.numbers] & (self.numbers > 0)
+        size = len(self.vocabulary)
         places = np.flatnonzero(marked[:-1] & marked[1:]).astype(np.int32)
         keys = self.numbers[places].astype(np.int64) * size + self.numbers[places + 1]
         kinds, distinct = pd.factorize(keys)

@@ -104,7 +104,8 @@ def split_rows(
     in_sample = sample_rows(strata, settings.sample_rows, seed)
     sample = named_rng(seed, "order").permutation(np.flatnonzero(in_sample))
     schema = _with_directions(with_codes(schema, settings.atoms.special), settings, target)
-    sampled, originals = schema.read(corpus.take(sample)), np.arange(len(targets), dtype=np.int32)
+    sampled = schema.read(corpus.take(sample))
+    originals = np.arange(len(targets), dtype=np.int32)
     firsts: Any = slice(None)
     if copies.has_copies(schema, sampled):
         keys = corpus.join(

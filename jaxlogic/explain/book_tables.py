@@ -36,7 +36,9 @@ def moved_frame(predictor: Predictor) -> pd.DataFrame | None:
     book, outcomes = predictor.book, outcomes_of(predictor)
     if book is None or book.earlier is None:
         return None
-    now, before, after = book_frame(predictor), book.earlier[:, 1:], outcomes.stated(book.rules)
+    now = book_frame(predictor)
+    before = book.earlier[:, 1:]
+    after = outcomes.stated(book.rules)
     moved = now[["rule_id", "rule"]].assign(
         support_before=book.earlier[:, 0].astype(int),
         support=now.support,

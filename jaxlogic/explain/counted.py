@@ -70,7 +70,8 @@ class CountedRule:
                 f"{rows} have mean {figure(self.mean or 0, spread)} and spread {figure(spread)}"
             )
         else:
-            text, (low, high) = printable(str(self.prediction)), self.interval or (0, 1)
+            text = printable(str(self.prediction))
+            low, high = self.interval or (0, 1)
             record = (
                 f"{percent(observed(self) or 0)} of {rows} (95% interval {low:.1%} to {high:.1%})"
             )

@@ -149,7 +149,8 @@ def _new_values(
         return rows, np.arange(len(rows)), [text for own in texts for text in own]
     values = _landings(column, [atom for atom in pool if atom.column == column.name])
     tested = np.flatnonzero([bool(leaves) for leaves in tests])
-    rows, which = tested.repeat(len(values)), np.tile(np.arange(len(values)), len(tested))
+    rows = tested.repeat(len(values))
+    which = np.tile(np.arange(len(values)), len(tested))
     if column.kind != "date":
         return rows, which, values
     shifted = [
@@ -180,10 +181,8 @@ def _edits_of(
     written = pd.Series(
         pd.to_datetime(values, format="ISO8601") if column.kind == "date" else values, name=name
     )
-    cells, places = (
-        read_cells(written, column),
-        [at for at, atom in enumerate(pool) if atom.column == name],
-    )
+    cells = read_cells(written, column)
+    places = [at for at, atom in enumerate(pool) if atom.column == name]
     holds = pool.column_truth(name, cells).T
     flipped = holds[which] != bits.unpack(truth)[:, places][rows]
 
@@ -284,7 +283,8 @@ def _nearest(
             done, edits.changes[tried[alters[first]]], won.given, strict=True
         ):
             found[row] = Change(name, value, atom, counted[at])
-        waiting, at_once = waiting[~is_next & ~np.isin(edits.rows[waiting], done)], 2 * at_once
+        waiting = waiting[~is_next & ~np.isin(edits.rows[waiting], done)]
+        at_once = 2 * at_once
     return found
 
 

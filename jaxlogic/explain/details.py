@@ -23,7 +23,8 @@ _RIVAL_CLASSES = 3
 def _rivals(outcomes: Outcomes, choices: Choices, records: list[CountedRule]) -> list[Any]:
     """The search's best rule for a belief that is sure of another outcome, if it predicts one."""
     predictor, own = outcomes.predictor, [records[at] for at in choices.given]
-    stated, beliefs = outcomes.stated(choices.rules)[choices.given], choices.beliefs.copy()
+    stated = outcomes.stated(choices.rules)[choices.given]
+    beliefs = choices.beliefs.copy()
     if isinstance(outcomes, Classes):
         beliefs[np.arange(len(beliefs)), outcomes.decide(stated)] = -1
         others = np.argsort(-beliefs, axis=1, kind="stable")[:, :-1][:, :_RIVAL_CLASSES]
@@ -79,7 +80,8 @@ def _precedents(outcomes: Outcomes, choices: Choices) -> list[Any]:
     for at, rule in enumerate(choices.rules):
         slots = bits.covered(index.atom_bits, rule)
         slots = slots[:: 1 + len(slots) // 20_000]
-        beliefs, rows = index.beliefs[slots].astype(np.float64), index.positions[slots]
+        beliefs = index.beliefs[slots].astype(np.float64)
+        rows = index.positions[slots]
         kept = min(PRECEDENTS, len(rows)) - 1
         rows = provenance.rows[rows] if provenance else rows
         for row in np.flatnonzero(choices.given == at):

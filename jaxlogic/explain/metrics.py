@@ -13,7 +13,8 @@ Metrics = dict[str, Any]
 def paper_pr_auc(actual: np.ndarray, predicted: np.ndarray) -> float:
     """The SELOR paper's "PR AUC", from 0 to 1: the trapezoid over hard Boolean labels."""
     hits = (actual & predicted).sum()
-    precision, recall = (hits / predicted.sum() if predicted.any() else 1.0), hits / actual.sum()
+    precision = hits / predicted.sum() if predicted.any() else 1.0
+    recall = hits / actual.sum()
     return float(recall * (1 + precision) / 2 + (1 - recall) * (precision + actual.mean()) / 2)
 
 

@@ -36,7 +36,8 @@ class _Outcomes:
         self, rules: np.ndarray, unsure: np.ndarray, **columns: list[Any]
     ) -> list[CountedRule]:
         """The records of rules, given a list of values for each field that depends on the task."""
-        pool, hidden = self.predictor.fitted.pool, tuple(self.predictor.fitted.hidden)
+        pool = self.predictor.fitted.pool
+        hidden = tuple(self.predictor.fitted.hidden)
         sufficiency = self.predictor.sufficiency(rules)
         columns["sufficiency"] = _optional(sufficiency)
         if book := self.predictor.book:
@@ -91,9 +92,11 @@ class Classes(_Outcomes):
 
     def count(self, rules: np.ndarray) -> list[CountedRule]:
         """The records of rules."""
-        counts, probabilities = self.predictor.counter.counts(rules), self.stated(rules)
+        counts = self.predictor.counter.counts(rules)
+        probabilities = self.stated(rules)
         supports, decisions = counts.sum(axis=1), self.decide(probabilities)
-        own, copies = (np.arange(len(rules)), decisions), self.predictor.fitted.tuning.copies
+        own = (np.arange(len(rules)), decisions)
+        copies = self.predictor.fitted.tuning.copies
         low, high = wilson_interval(counts / copies, supports[:, None] / copies)
         rivals = self._weighted(high)
         rivals[own] = 0
@@ -159,10 +162,8 @@ class Numbers(_Outcomes):
     def count(self, rules: np.ndarray) -> list[CountedRule]:
         """The records of rules."""
         rows, centred, _ = self.predictor.counter.moments(rules).T
-        means, spreads = (
-            np.where(rows > 0, self.target.in_units(centred), np.nan),
-            self._spreads(rules),
-        )
+        means = np.where(rows > 0, self.target.in_units(centred), np.nan)
+        spreads = self._spreads(rules)
         fitted = self.predictor.fitted
         bounds = (
             self.target.in_units(fitted.index.target_range)

@@ -61,10 +61,8 @@ class Advice:
 
     def words(self, atoms: Sequence[Atom]) -> str | None:
         """The user's phrase for one reason's atoms, if there is one."""
-        side, first = (
-            _SIDES.get(frozenset((a.bound or (a.op,))[0] for a in atoms), "other"),
-            atoms[0],
-        )
+        side = _SIDES.get(frozenset((a.bound or (a.op,))[0] for a in atoms), "other")
+        first = atoms[0]
         names: list[Any] = [str(first)] * (len(atoms) == 1) + [
             first.value if first.op in WORD_OPS else first.name or first.column
         ]

@@ -60,7 +60,8 @@ def kernel(
     """
 
     def decorate(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
-        signature, jitted = inspect.signature(function), jax.jit(function, static_argnames=static)
+        signature = inspect.signature(function)
+        jitted = jax.jit(function, static_argnames=static)
         hints = {
             name: hint
             for name, parameter in signature.parameters.items()

@@ -98,7 +98,8 @@ def count_tiled(
     """AND and population count for a CPU: all rules on one tile of rows, then on the next."""
     if atom_bits.shape[1] > TILE_WORDS and rules.size < len(atom_bits):
         # Cutting tiles from atoms that no rule uses would cost more than counting.
-        atom_bits, rules = atom_bits[rules.ravel()], jnp.arange(rules.size).reshape(rules.shape)
+        atom_bits = atom_bits[rules.ravel()]
+        rules = jnp.arange(rules.size).reshape(rules.shape)
 
     def count(tile: Array, tile_classes: Array) -> Array:
         def count_one(rule: Array) -> Array:

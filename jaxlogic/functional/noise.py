@@ -17,7 +17,8 @@ def _scramble(words: Array) -> Array:
 
 def uniform_noise(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float32[Array, "..."]:
     """Numbers strictly between 0 and 1: a keyed hash of each position, which XLA fuses away."""
-    seed, positions = jax.random.key_data(key), jnp.arange(math.prod(shape), dtype=jnp.uint32)
+    seed = jax.random.key_data(key)
+    positions = jnp.arange(math.prod(shape), dtype=jnp.uint32)
     words = _scramble(_scramble(positions + seed[0]) ^ seed[-1]).reshape(shape)
     return ((words >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) / 2**23
 

@@ -99,10 +99,8 @@ def search_rule(
     atoms = jnp.arange(len(bits), dtype=jnp.int32) if candidates is None else candidates
     base = empty_rule_stats(table)
     # A rule that is still growing has no decision of its own yet, so the input's stands for it.
-    allowed, growing = (
-        allowed & ~points_wrong(priors, belief, atoms),
-        priors._replace(atom_directions=None),
-    )
+    allowed = allowed & ~points_wrong(priors, belief, atoms)
+    growing = priors._replace(atom_directions=None)
 
     def extend(position: Array, rule: Array, support: Array) -> tuple[Array, Array, Array]:
         layers = [

@@ -62,10 +62,9 @@ class Book:
 
 def with_marks(atom_bits: np.ndarray, rules: np.ndarray) -> np.ndarray:
     """`[atoms, words]` truths, followed by those of reaching each rule of a list."""
-    marks, left = (
-        np.zeros((bits.bucket(len(rules), 64), atom_bits.shape[1]), atom_bits.dtype),
-        atom_bits[0],
-    )
+    marks = np.zeros((bits.bucket(len(rules), 64), atom_bits.shape[1]), atom_bits.dtype)
+    left = atom_bits[0]
     for mark, rule in zip(marks, rules, strict=False):
-        mark[:], left = left, left & ~np.bitwise_and.reduce(atom_bits[rule[rule < len(atom_bits)]])
+        mark[:] = left
+        left = left & ~np.bitwise_and.reduce(atom_bits[rule[rule < len(atom_bits)]])
     return np.vstack([atom_bits, marks])

@@ -149,14 +149,13 @@ class RuleCounter:
 
     def _leaks(self, rules: np.ndarray) -> np.ndarray:
         beliefs = self.index.beliefs
-        means, impurities = np.full((len(rules), beliefs.shape[1]), np.nan), np.zeros(len(rules))
+        means = np.full((len(rules), beliefs.shape[1]), np.nan)
+        impurities = np.zeros(len(rules))
         for at, rule in enumerate(rules.tolist()):
             if len(slots := bits.covered(self.index.atom_bits, rule)):
                 shares = np.full(len(slots), 1 / len(slots))
-                means[at], impurities[at] = (
-                    shares @ beliefs.take(slots, axis=0),
-                    shares @ self._impurities.take(slots),
-                )
+                means[at] = shares @ beliefs.take(slots, axis=0)
+                impurities[at] = shares @ self._impurities.take(slots)
         return np.maximum(_impurity(means) - impurities, 0)
 
     def sufficiency(self, rules: np.ndarray) -> np.ndarray:

@@ -129,9 +129,11 @@ class RowIndex:
         chunks = np.array_split(slots, 1 + len(slots) // 65_536)
         own = np.concatenate([bits.row_keys(self.rows(chunk).truth) for chunk in chunks])
         if targets is None:
-            ours, theirs = np.argsort(own, kind="stable"), np.argsort(keys, kind="stable")
+            ours = np.argsort(own, kind="stable")
+            theirs = np.argsort(keys, kind="stable")
         else:
-            ours, theirs = np.lexsort((self.targets[slots], own)), np.lexsort((targets, keys))
+            ours = np.lexsort((self.targets[slots], own))
+            theirs = np.lexsort((targets, keys))
             if not np.allclose(self.targets[slots][ours], targets[theirs]):
                 return None
         return theirs[np.argsort(ours)] if np.array_equal(own[ours], keys[theirs]) else None

@@ -184,10 +184,8 @@ class Predictor:
         step = min(CHUNK_ROWS, 8 * bits.chunk_rows(pool.width))
         for start in range(0, max(len(table), 1), step):
             chunk = steering.clean(table.take(slice(start, start + step)), pool.schema)
-            truth, nothing = (
-                pool.evaluate(chunk, citable=not self.fitted.is_list),
-                np.zeros((len(chunk), 0), np.float32),
-            )
+            truth = pool.evaluate(chunk, citable=not self.fitted.is_list)
+            nothing = np.zeros((len(chunk), 0), np.float32)
             yield self._encode(chunk, truth) if believe else EncodedRows(truth, nothing, nothing)
 
     def encode_stored(self) -> Iterator[EncodedRows]:

@@ -100,7 +100,8 @@ def _propose(
 ) -> Beams:
     """The generator's beam, with each rule's log probability."""
     assert selector.generator is not None
-    generator, embeddings = assemble(selector.generator, weights), weights["embeddings"]
+    generator = assemble(selector.generator, weights)
+    embeddings = weights["embeddings"]
 
     def propose(row: EncodedRows) -> tuple[Array, Array]:
         truth, z, belief = map(jnp.asarray, row)

@@ -95,10 +95,8 @@ def _predict(predictor: Predictor, arrays: _Arrays, inputs: tuple[Array, ...]) -
     rules, counts = count_block(
         target.outputs, prune, arrays.atom_bits, arrays.word_classes, proposed
     )
-    outcome, record = (
-        _stated(predictor, arrays, rules, counts),
-        {"rule": rules, "support": counts.sum(1)},
-    )
+    outcome = _stated(predictor, arrays, rules, counts)
+    record = {"rule": rules, "support": counts.sum(1)}
     if predictor.book is not None:
         is_given = (rules[:, None] == predictor.book.rules[None]).all(axis=2)
         record["rule_id"] = jnp.asarray(predictor.book.ids, jnp.int32)[is_given.argmax(axis=1)]

@@ -261,15 +261,11 @@ def describe(fitted: Fitted) -> Saved:
 def rebuild(saved: Saved, given: Iterable[Any]) -> Fitted:
     """Undoes `describe`, with the user's code. Raises ValueError if the parts do not fit together."""
     manifest, weights, rows = saved
-    code, tuning, steering = (
-        find_code(manifest["code"], given),
-        manifest["tuning"],
-        manifest["steering"],
-    )
-    settings, target = (
-        update(Settings(), manifest["settings"]),
-        _target(manifest["target"], tuning["class_weights"]),
-    )
+    code = find_code(manifest["code"], given)
+    tuning = manifest["tuning"]
+    steering = manifest["steering"]
+    settings = update(Settings(), manifest["settings"])
+    target = _target(manifest["target"], tuning["class_weights"])
     if manifest["format"] == 1:
         settings = update(settings, _FORMAT_1_SETTINGS)
     pool = AtomPool.of(

@@ -87,7 +87,8 @@ def _reader(reader: Any) -> tuple[str, dict[str, Any], dict[str, Any]]:
     """The kind, facts and arrays of one part of a backbone."""
     import numpy as np
 
-    kind, facts = type(reader).__name__.removesuffix("Reader").lower(), _fields(reader)
+    kind = type(reader).__name__.removesuffix("Reader").lower()
+    facts = _fields(reader)
     kind = "columns" if kind == "column" else kind
     arrays = {f"encoder/{name}": array for name, array in facts.pop("weights", {}).items()}
     if tokeniser := facts.pop("tokeniser", None):
@@ -112,7 +113,8 @@ def migrated(state: dict[str, Any]) -> dict[str, Any]:
 def _to_format_1(fitted: Any, target: dict[str, Any]) -> dict[str, Any]:
     from jaxlogic.io.own_code import label
 
-    readers, steering = [*map(_reader, fitted.backbone.readers)], _fields(fitted.steering)
+    readers = [*map(_reader, fitted.backbone.readers)]
+    steering = _fields(fitted.steering)
     groups = {
         "backbone": fitted.backbone.weights,
         "generator": fitted.generator,

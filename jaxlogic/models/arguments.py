@@ -96,7 +96,8 @@ def from_arguments(arguments: Mapping[str, Any]) -> tuple[Settings, Code]:
         changes["random_state"] = check_random_state(seed).randint(2**31)
 
     backbone, soft_prior = arguments["backbone"], arguments["soft_prior"]
-    atoms, connectives = _listed(arguments["atoms"]), _listed(arguments["connectives"])
+    atoms = _listed(arguments["atoms"])
+    connectives = _listed(arguments["connectives"])
     own: list[Any] = [item for item in atoms if isinstance(item, CustomAtom)]
     written = [item for item in atoms if not isinstance(item, CustomAtom)]
     if any(map(callable, written + connectives)) or (
@@ -154,7 +155,8 @@ def settings_to_arguments(settings: Settings, code: Code) -> dict[str, Any]:
 
 def to_arguments(fitted: Fitted) -> dict[str, Any]:
     """The constructor arguments with which a model was fitted."""
-    target, arguments = fitted.target, settings_to_arguments(fitted.settings, fitted.code)
+    target = fitted.target
+    arguments = settings_to_arguments(fitted.settings, fitted.code)
     arguments["text_columns"] = list(fitted.pool.schema.texts) or None
     if target.class_weights:
         by_label = dict(zip(target.classes, target.class_weights, strict=True))

@@ -260,7 +260,8 @@ class RuleModel(BaseEstimator):
                 to measure sufficiency, which is otherwise None.
             strike: The ids of a book's rules to take out. The other rules keep theirs.
         """
-        fitted, table = predictor_of(self).fitted, None if data is None else table_of(self, data)
+        fitted = predictor_of(self).fitted
+        table = None if data is None else table_of(self, data)
         return self.__copy__()._adopt(steer.steer(fitted, ban, hide, discourage, table, strike))
 
     def _revised(self, fitted: Fitted) -> Self:

@@ -161,7 +161,8 @@ def training_positions(model: RuleModel, X: pd.DataFrame) -> np.ndarray:
 
 def are_training_rows(model: RuleModel, X: pd.DataFrame) -> bool:
     """Whether these are the rows of the fit, in any order, as far as the atoms can tell."""
-    fitted, starts = predictor_of(model).fitted, range(0, max(len(X), 1), CHUNK_ROWS)
+    fitted = predictor_of(model).fitted
+    starts = range(0, max(len(X), 1), CHUNK_ROWS)
     tables = (table_of(model, X.iloc[start : start + CHUNK_ROWS]) for start in starts)
     keys = np.concatenate([row_keys(fitted.pool.evaluate(table)) for table in tables])
     return fitted.index.find_rows(keys) is not None

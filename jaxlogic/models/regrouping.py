@@ -23,10 +23,8 @@ def without_banned_members(fitted: Fitted) -> Fitted:
 
     Every member has such an atom, so the stored truths are enough to count the groups again.
     """
-    pool, banned = (
-        fitted.pool,
-        dataclasses.replace(fitted.steering, columns=()).banned_atoms(fitted.pool),
-    )
+    pool = fitted.pool
+    banned = dataclasses.replace(fitted.steering, columns=()).banned_atoms(fitted.pool)
     if not (fitted.steering.words and pool.where(lambda atom: atom.op in GROUP_OPS).any()):
         return fitted
     atoms, atom_bits = list(pool), fitted.index.atom_bits.copy()
@@ -42,10 +40,8 @@ def without_banned_members(fitted: Fitted) -> Fitted:
                 "word can be taken out of it. Change the group, and fit again."
             )
         kept = members[~banned[members]]
-        atoms[at], number = (
-            without_words(atom, [pool[member].value for member in kept]),
-            atom.value + (atom.op == AT_MOST),
-        )
+        atoms[at] = without_words(atom, [pool[member].value for member in kept])
+        number = atom.value + (atom.op == AT_MOST)
         reaching = _reaching(atom_bits[kept], number)
         # The texts that had too many members have words, and so may now have few enough.
         atom_bits[at] = (

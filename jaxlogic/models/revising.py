@@ -81,10 +81,8 @@ def recounted(predictor: Predictor, table: Table, y: np.ndarray) -> Fitted:
         outcomes_of(predictor).stated(book.rules),
     )
     earlier[np.isin(fitted.book.ids, book.ids)] = np.column_stack(records)
-    targets, plain = (
-        fitted.target.encode(y),
-        Predictor(dataclasses.replace(fitted, steering=type(fitted.steering)())),
-    )
+    targets = fitted.target.encode(y)
+    plain = Predictor(dataclasses.replace(fitted, steering=type(fitted.steering)()))
     truth, _, beliefs = map(np.concatenate, zip(*plain.encode(table), strict=True))
     index = RowIndex.of(
         Rows(truth, targets, targets if fitted.target.classes else value_strata(targets), beliefs)

@@ -56,10 +56,8 @@ class RampNetwork(nnx.Module):
         self.singles = Constant(jnp.zeros(config.singles, jnp.int32))
         self.steps = Constant(jnp.zeros((config.atoms, config.chains)))
         if config.has_trend:
-            self.signs, self.slopes = (
-                Constant(jnp.zeros(config.atoms)),
-                nnx.Param(jnp.zeros(config.atoms)),
-            )
+            self.signs = Constant(jnp.zeros(config.atoms))
+            self.slopes = nnx.Param(jnp.zeros(config.atoms))
         inputs = config.singles + config.chains * config.ramps
         self.body = Perceptron(
             inputs=inputs, width=config.width, depth=config.depth, dropout=config.dropout, rngs=rngs
@@ -99,10 +97,8 @@ class Forest(nnx.Module):
     """
 
     def __init__(self, blocks: int, outputs: int) -> None:
-        self.outputs, shape = (
-            outputs,
-            (blocks, TREES_AT_ONCE * (outputs if outputs > 2 else 1), 1 << TREE_DEPTH),
-        )
+        self.outputs = outputs
+        shape = (blocks, TREES_AT_ONCE * (outputs if outputs > 2 else 1), 1 << TREE_DEPTH)
         self.splits = Constant(jnp.zeros(shape, jnp.int32))
         self.leaves = Constant(jnp.zeros(shape))
         self.used = Constant(jnp.zeros(1, jnp.int32))
@@ -110,10 +106,8 @@ class Forest(nnx.Module):
     def __call__(self, holds: Bool[Array, "rows atoms"]) -> Float[Array, "rows outputs"]:
         splits, leaves = self.splits[...], self.leaves[...]
         trees, size = splits.shape[1:]
-        starts, rows = (
-            (size * jnp.arange(trees))[None],
-            holds.shape[1] * jnp.arange(len(holds))[:, None],
-        )
+        starts = (size * jnp.arange(trees))[None]
+        rows = holds.shape[1] * jnp.arange(len(holds))[:, None]
 
         def pick(values: Array, places: Array) -> Array:
             return (

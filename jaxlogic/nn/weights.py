@@ -79,7 +79,8 @@ def layout(config: NetworkConfig) -> Layout:
     """The names, shapes and roles of a network's weights."""
     module = nnx.eval_shape(lambda: config.build(nnx.Rngs(0)))
     graph, state = nnx.split(module)
-    modules, learned = dict(nnx.iter_modules(module)), _flat(nnx.state(module, nnx.Param))
+    modules = dict(nnx.iter_modules(module))
+    learned = _flat(nnx.state(module, nnx.Param))
     specs = {}
     for path, value in _flat(state).items():
         owners = [modules[path[:end]] for end in range(len(path)) if path[:end] in modules]

@@ -35,11 +35,9 @@ def fit_blend(
     Where the rows say little, the factors are equal and add up to less than 1, as a backbone
     of so few rows has learned some of their noise.
     """
-    first, second, numeric = (
-        _logits(network),
-        _logits(network if companion is None else companion),
-        network.shape[1] == 1,
-    )
+    first = _logits(network)
+    second = _logits(network if companion is None else companion)
+    numeric = network.shape[1] == 1
 
     def misfit(scale: float, share: float) -> float:
         logits = scale * ((1 - share) * first + share * second)
@@ -51,7 +49,9 @@ def fit_blend(
             + 8 * (share - 0.5) ** 2
         )
 
-    scales, scale, share = np.ones(1) if numeric else np.geomspace(0.25, 4, 33), 1.0, 0.0
+    scales = np.ones(1) if numeric else np.geomspace(0.25, 4, 33)
+    scale = 1.0
+    share = 0.0
     for _ in range(1 if companion is None else 2):
         if companion is not None:
             share = min(np.linspace(0, 1, 11), key=lambda share: misfit(scale, share))
@@ -66,7 +66,9 @@ def _scaled(companion: Weights, factor: float) -> Weights:
 
 
 def _trees(draft: Draft, backbone: NeuralBackbone, kept: np.ndarray) -> Fits:
-    chains, room, held = input_chains(draft.pool), draft.settings.backbone.trees, draft.validation
+    chains = input_chains(draft.pool)
+    room = draft.settings.backbone.trees
+    held = draft.validation
     directions = [int(draft.pool.directions[chain[0]]) for chain in chains]
 
     def fit(positions: np.ndarray, validation: trees.TreeRows | None, rounds: int) -> Any:
@@ -102,10 +104,13 @@ def _linear_model(draft: Draft, backbone: NeuralBackbone, kept: np.ndarray) -> F
 
 def blend(draft: Draft) -> tuple[Draft, Weights]:
     """The draft blended without the validation rows, and the companion for once tuning is over."""
-    backbone, held, copies = draft.trained_backbone(), draft.validation, draft.tuning.copies
+    backbone = draft.trained_backbone()
+    held = draft.validation
+    copies = draft.tuning.copies
     if not isinstance(backbone, NeuralBackbone) or backbone.is_given:
         return draft, {}
-    network, kept = backbone.run(held.inputs)[1], draft.sample[~draft.held[draft.sample]]
+    network = backbone.run(held.inputs)[1]
+    kept = draft.sample[~draft.held[draft.sample]]
     lacks_class = (
         draft.target.classes and len(np.unique(draft.rows.targets[kept])) < draft.target.outputs
     )

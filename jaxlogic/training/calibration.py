@@ -38,7 +38,8 @@ def _usual_beta(outcomes: np.ndarray) -> float:
     """The Dirichlet prior that would give these rules' shares: the less they differ, the more rows."""
     if outcomes.shape[1] == 1:
         return 1.0
-    within, between = (outcomes * (1 - outcomes)).sum(axis=1).mean(), outcomes.var(axis=0).sum()
+    within = (outcomes * (1 - outcomes)).sum(axis=1).mean()
+    between = outcomes.var(axis=0).sum()
     return float(np.clip(within / max(between, 1e-9) / outcomes.shape[1], 1, 16))
 
 
@@ -153,11 +154,9 @@ def calibrate(draft: Draft) -> Draft:
 
 
 def _smoothed(draft: Draft) -> Draft:
-    backbone, settings, held = (
-        draft.calibrated_backbone(),
-        draft.settings,
-        take(draft.validation, slice(_SEARCHED_ROWS)),
-    )
+    backbone = draft.calibrated_backbone()
+    settings = draft.settings
+    held = take(draft.validation, slice(_SEARCHED_ROWS))
     searched = EncodedRows(
         draft.citable(held.truth, draft.validation_texts.take(slice(_SEARCHED_ROWS))),
         *backbone.run(held.inputs),

@@ -83,10 +83,8 @@ def condense(fitted: Fitted) -> Fitted:
     """The model with the book or the list that its settings ask for, and no generator."""
     fitted = dataclasses.replace(fitted, book=None, generator={}, estimator={})
     predictor, is_list = Predictor(fitted), fitted.settings.selector == "list"
-    rows, most = (
-        _some_rows(predictor, _LIST_ROWS if is_list else _JUDGING_ROWS),
-        (fitted.settings.max_rules or 1) - 1,
-    )
+    rows = _some_rows(predictor, _LIST_ROWS if is_list else _JUDGING_ROWS)
+    most = (fitted.settings.max_rules or 1) - 1
     encoded = EncodedRows(rows.truth, rows.beliefs, rows.beliefs)
     if is_list:
         rules = grow_list(

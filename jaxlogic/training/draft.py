@@ -155,10 +155,8 @@ class Draft:
         if fitted.settings.max_rules:
             book = Predictor(condense(fitted))
             if self.judged is not None:
-                (rules, given, beliefs, _), targets = (
-                    book.choose([self.judged]),
-                    self.validation.targets,
-                )
+                rules, given, beliefs, _ = book.choose([self.judged])
+                targets = self.validation.targets
                 warn_all(
                     trailing_notes(
                         book.fitted, book.stated(rules)[given], beliefs, targets[: len(given)]
@@ -189,7 +187,8 @@ class Draft:
 
 def _without_idle_columns(pool: AtomPool, settings: Settings, reads_frame: bool) -> AtomPool:
     """Drops the columns that nothing reads from the schema, and warns of all that are left out."""
-    schema, reads_frame = pool.schema, reads_frame or any(atom.op == CUSTOM for atom in pool)
+    schema = pool.schema
+    reads_frame = reads_frame or any(atom.op == CUSTOM for atom in pool)
     used = {*schema.texts, *(atom.column for atom in pool)}
     if reads_frame or settings.backbone.reads == "columns":
         used = set(schema.names)
@@ -260,11 +259,9 @@ def new_draft(
     outcome = f"the chance of {data.target.classes[-1]!r}" if data.target.classes else "the target"
     warn_all(direction_notes(pool, rows.truth[sample], data.targets[sample], outcome))
     holding = np.quantile(np.bitwise_count(rows.truth[sample]).sum(axis=1), 0.99)
-    order, text, has_texts = (
-        named_rng(settings.split_seed, "order").permutation(order),
-        settings.text,
-        bool(pool.schema.texts),
-    )
+    order = named_rng(settings.split_seed, "order").permutation(order)
+    text = settings.text
+    has_texts = bool(pool.schema.texts)
     wants_groups = bool(
         has_texts and text.groups and settings.atoms.discover and not settings.atoms.rules
     )

@@ -38,7 +38,8 @@ def _run_epoch(
     """Takes one step for each entry along the first axis of `batches`, and averages the metrics."""
 
     def run(progress: Progress, constants: PyTree, batches: PyTree) -> tuple[Progress, StepMetrics]:
-        optimizer, key = make_optimizer(config, objective.specs, accumulate), jax.random.key(seed)
+        optimizer = make_optimizer(config, objective.specs, accumulate)
+        key = jax.random.key(seed)
 
         def step(now: Progress, batch: PyTree) -> tuple[Progress, StepMetrics]:
             state = TrainState(now.params, now.opt_state, now.step, constants)

@@ -28,7 +28,8 @@ def draw_rules(
 
     Such a rule covers at least that row. It comes out shorter where too few atoms hold or fit.
     """
-    usable, sizes = np.asarray(context.usable), np.asarray(context.priors.atom_sizes)
+    usable = np.asarray(context.usable)
+    sizes = np.asarray(context.priors.atom_sizes)
     rules = np.zeros((len(lengths), padded), np.int32)
     step = bits.chunk_rows(8 * len(usable))
     for start in range(0, len(rules), step):

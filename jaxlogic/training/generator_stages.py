@@ -140,7 +140,9 @@ def gumbel_stage(draft: Draft) -> Stage[Draft]:
 
 
 def _likelihood_stage(draft: Draft) -> Stage[Draft]:
-    (predictor, _), backbone, held = draft.indexed(), network_of(draft), draft.validation
+    predictor, _ = draft.indexed()
+    backbone = network_of(draft)
+    held = draft.validation
     fitted = predictor.fitted
     if not fitted.estimator:
         raise InputError(

@@ -132,16 +132,15 @@ class Runner:
         self, stage: Stage[Result], schedule: Schedule, epoch: int
     ) -> Iterator[tuple[Any, ...]]:
         """The last three arguments of `run_epoch`, for each chunk of an epoch."""
-        seed, numbers = np.int32(self._rng(stage).integers(2**31)), self._numbers(schedule, epoch)
+        seed = np.int32(self._rng(stage).integers(2**31))
+        numbers = self._numbers(schedule, epoch)
         for rows in schedule.draw(self._rng(stage, epoch), stage.rows):
             yield numbers, seed, self.put(stage.batch(rows), None, AXIS)
 
     def compile(self, stage: Stage[Result], schedule: Schedule) -> None:
         """Compiles the program that `train` would run."""
-        (progress, constants), chunk = (
-            self.start(stage, schedule),
-            next(self._chunks(stage, schedule, 1)),
-        )
+        progress, constants = self.start(stage, schedule)
+        chunk = next(self._chunks(stage, schedule, 1))
         epoch_program(stage.objective).jitted.lower(
             stage.objective, schedule.accumulate, self.put(progress), constants, *chunk
         ).compile()

@@ -253,7 +253,8 @@ class LikelihoodLoss:
         dropout_key, draw_key = jax.random.split(key)
         z, _ = backbone(batch.inputs, dropout_key)
         logits = backbone.head(jax.lax.stop_gradient(z))
-        beliefs, keys = jax.lax.stop_gradient(to_belief(logits)), jax.random.split(draw_key, len(z))
+        beliefs = jax.lax.stop_gradient(to_belief(logits))
+        keys = jax.random.split(draw_key, len(z))
         rules_loss = jax.vmap(loss)(keys, batch.truth, z, beliefs, batch.targets).mean()
         metrics = {"rules_loss": rules_loss, "beta": beta, **estimator.uncertainties()}
         return rules_loss + label_loss(logits, batch.targets), metrics

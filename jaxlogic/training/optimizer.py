@@ -38,7 +38,8 @@ def make_optimizer(
     config: OptimizerConfig, specs: Mapping[str, WeightSpec], accumulate: int = 1
 ) -> optax.GradientTransformation:
     """The optimiser for weights of these kinds. It updates once in `accumulate` steps."""
-    fade, warm_up = optax.cosine_decay_schedule(1.0, 1), optax.linear_schedule(0, 1, WARMUP_STEPS)
+    fade = optax.cosine_decay_schedule(1.0, 1)
+    warm_up = optax.linear_schedule(0, 1, WARMUP_STEPS)
 
     def adamw(share: float, decay: float) -> optax.GradientTransformation:
         def rate(step: ArrayLike) -> ArrayLike:

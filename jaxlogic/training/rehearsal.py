@@ -46,7 +46,9 @@ def _stand_in(draft: Draft) -> Draft:
 
 def _rehearsals(runner: Runner, draft: Draft) -> Iterator[Callable[[], object]]:
     """What to compile, the slowest first."""
-    settings, own, draft = draft.settings, draft.settings.generator, _stand_in(draft)
+    settings = draft.settings
+    own = draft.settings.generator
+    draft = _stand_in(draft)
     predictor, encoded = draft.indexed()
     no_rows = take(encoded, slice(0))
     if settings.selector == "generator" and not settings.max_rules:

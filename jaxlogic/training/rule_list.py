@@ -78,19 +78,15 @@ class _Growth:
         def from_here_on(values: np.ndarray) -> np.ndarray:
             return values[..., ::-1, :].cumsum(axis=-2)[..., ::-1, :]
 
-        taken, left, fewest = (
-            from_here_on(shares),
-            self.totals[..., None] - shares,
-            self._fitted.tuning.min_support,
-        )
+        taken = from_here_on(shares)
+        left = self.totals[..., None] - shares
+        fewest = self._fitted.tuning.min_support
         gains = from_here_on(_loss(self.totals)[:, None] - _loss(left)) - _loss(taken)
         spoils, fits = left[0] < fewest, taken[0] >= fewest
         if self._falls:
-            new, rest, above = (
-                self._rate(taken),
-                self._rate(left),
-                np.append(np.inf, self._rate(self.totals)[:-1]),
-            )
+            new = self._rate(taken)
+            rest = self._rate(left)
+            above = np.append(np.inf, self._rate(self.totals)[:-1])
             spoils[:-1] |= rest[:-1] < rest[1:]
             fits &= (above[:, None] >= new) & (new >= rest)
         return np.where(fits & (from_here_on(spoils) == 0), gains, -np.inf)

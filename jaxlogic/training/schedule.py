@@ -102,10 +102,8 @@ def _fine_tuning_schedule(
     draft: Draft, backbone: NeuralBackbone, own: BackboneSettings, text: TextSettings, devices: int
 ) -> Schedule:
     """Whole passes over the rows, in batches of texts of about one length."""
-    lengths, size = (
-        length_buckets(draft.rows.inputs[0]),
-        text.batch_size + -text.batch_size % devices,
-    )
+    lengths = length_buckets(draft.rows.inputs[0])
+    size = text.batch_size + -text.batch_size % devices
     steps = -(-int((~draft.held).sum()) // (size * text.accumulate))
     chunks = -(-min(steps, text.max_steps or steps) // SCAN_STEPS)
 
