@@ -93,7 +93,7 @@ def presets(options: Namespace, targets: Targets) -> dict[str, str]:
         for work in (variations.estimator_errors, variations.stability)
     )
     return {
-        "estimator": page.table("Preset, atoms", errors, ["share", "coverage"]),
+        "estimator": page.table("Preset, rules", errors, ["share", "coverage"]),
         "stability": page.table(
             "Preset, pair", stability, ["prediction", "rule", "atoms", "columns"]
         ),

@@ -10,7 +10,7 @@ from benchmarks.common import fitted, for_trees, load, scores
 from benchmarks.evidence.table2 import paper_model
 from jaxlogic import RuleClassifier
 from jaxlogic.explain.metrics import Metrics
-from jaxlogic.models.base import predictor_of, table_of
+from jaxlogic.models.base import predictions_of, predictor_of, table_of
 from jaxlogic.training.estimator_stage import draw_rules
 
 # Each label under which a model is kept, with its title and its arguments.
@@ -41,23 +41,29 @@ def length(options: Namespace, atoms: int, seed: int) -> Metrics:
     return _evaluate(options, seed, label, selector="search", max_length=atoms)
 
 
-def estimator_errors(options: Namespace, preset: str, seed: int) -> dict[int, Metrics]:
-    """By length, the mean absolute errors on fresh random rules that cover at least 200 rows."""
+def estimator_errors(options: Namespace, preset: str, seed: int) -> dict[str, Metrics]:
+    """The mean absolute errors on the test rows' own rules, and by length on fresh random ones."""
     model = (
         paper_model(options, "adult", seed) if preset == "paper" else fitted(options, "adult", seed)
     )
-    state, lengths = predictor_of(model), np.repeat(np.arange(1, 5), 1000)
-    truth = state.fitted.pool.evaluate(table_of(model, load("adult", options.data, seed).X_test))
-    rules = draw_rules(np.random.default_rng(seed), truth, state.context, lengths, 4)
-    rules = rules[state.counter.counts(rules).sum(axis=1) >= 200]
-    counts, (shares, rows) = state.counter.counts(rules), state.estimate(rules)
-    errors = {
-        "share": np.abs(shares[:, 1] - counts[:, 1] / counts.sum(axis=1)),
-        "coverage": np.abs(rows - counts.sum(axis=1)) / state.fitted.index.size,
-    }
-    atoms = np.count_nonzero(rules, axis=1)
-    return {
-        n: {key: error[atoms == n].mean() for key, error in errors.items()} for n in range(1, 5)
+    state, X = predictor_of(model), load("adult", options.data, seed).X_test
+
+    def errors(rules: np.ndarray) -> Metrics:
+        counts, (shares, rows) = state.counter.counts(rules), state.estimate(rules)
+        support = counts.sum(axis=1)
+        kept = support >= 200
+        return {
+            "share": np.abs(shares[kept, 1] - counts[kept, 1] / support[kept]).mean(),
+            "coverage": np.abs(rows - support)[kept].mean() / state.fitted.index.size,
+        }
+
+    chosen = predictions_of(model, X).choices
+    truth = state.fitted.pool.evaluate(table_of(model, X))
+    lengths = np.repeat(np.arange(1, 5), 1000)
+    drawn = draw_rules(np.random.default_rng(seed), truth, state.context, lengths, 4)
+    atoms = np.count_nonzero(drawn, axis=1)
+    return {"its own rules": errors(chosen.rules[chosen.given])} | {
+        f"random, of length {n}": errors(drawn[atoms == n]) for n in range(1, 5)
     }
 
 

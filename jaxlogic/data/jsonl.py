@@ -35,7 +35,7 @@ def _parse(text: str, path: Path, line: int) -> Any:
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(
             f"{path}, line {line + getattr(error, 'lineno', 1) - 1} is not valid JSON "
-            f"({getattr(error, 'msg', 'nested too deeply')}). Write one whole object on each line."
+            f"({getattr(error, 'msg', 'nested too deeply')}). Correct it, or export the table again."
         ) from None
 
 
@@ -45,7 +45,8 @@ def _values(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
         for line, written in enumerate(text, 1):
             if (own := written.strip()) and not own.startswith("```"):
                 is_spread = own == "{" or (own[0] == "[" and own[-1] != "]")
-                yield line, _parse(written + text.read() if is_spread else own, path, line)
+                whole = (written + text.read()).rstrip().removesuffix("```") if is_spread else own
+                yield line, _parse(whole, path, line)
 
 
 def _objects(path: Path, encoding: str, notes: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:

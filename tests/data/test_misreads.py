@@ -281,3 +281,7 @@ def test_categories_that_differ_in_case_are_named_and_the_commonest_takes_new_sp
         "Pro",
         "pro",
     ]
+
+
+def test_indented_json_in_a_markdown_fence(read):
+    assert read('```json\n[\n {"a": 1},\n {"a": 2}\n]\n```\n', "d.json")[0].a.tolist() == [1, 2]
