@@ -1,9 +1,12 @@
 """The compiled programs of a fit and a prediction."""
 
 import functools
+import gc
+import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
-from typing import Any
+from pathlib import Path
+from typing import Any, ClassVar
 
 import jax
 
@@ -15,7 +18,9 @@ GPU_OPTIONS = {
     # Hosts that share out the tuning wait for ever for one that found the program in its cache.
     "xla_gpu_shard_autotuning": False,
 }
-
+_CROWDED = 0.5
+# Where the caller's own mappings crowd the process, ours must not be compiled again at every call.
+FEWEST_TO_RELEASE = 32
 
 _TRACED_FOR: ContextVar[str | None] = ContextVar("platform", default=None)
 
@@ -58,12 +63,28 @@ def compiler_options(large: bool) -> dict[str, Any]:
     return options
 
 
+def mappings_in_use() -> float:
+    """The share that this process has of the memory mappings that Linux allows it; elsewhere 0."""
+    try:
+        allowed = int(Path("/proc/sys/vm/max_map_count").read_bytes())
+        return Path("/proc/self/maps").read_bytes().count(b"\n") / allowed
+    except OSError:
+        return 0.0
+
+
 class Program:
     """`jax.jit` with our compiler options, which change nothing else in the caller's process.
 
     XLA takes options on an outermost `jit` alone. So public kernels, and whatever an export traces, are
     plain functions, of which the callers in this library make programs.
+
+    On a CPU, a compiled program takes hundreds of memory mappings, and XLA crashes when none is left:
+    after some 80 fits of unlike shapes. So all programs are let go before that, and compiled anew as
+    they are needed.
     """
+
+    _all: ClassVar[weakref.WeakSet["Program"]] = weakref.WeakSet()
+    _traces: ClassVar[int] = 0  # Since they were last let go.
 
     def __init__(
         self,
@@ -74,6 +95,16 @@ class Program:
     ) -> None:
         """The first `static` arguments are hashable constants."""
         self.function, self._static, self._donate, self._large = function, static, donate, large
+        self._all.add(self)
+
+    @classmethod
+    def _make_room(cls) -> None:
+        cls._traces += 1
+        if cls._traces >= FEWEST_TO_RELEASE and mappings_in_use() > _CROWDED:
+            cls._traces = 0
+            for program in list(cls._all):
+                vars(program).pop("jitted", None)
+            gc.collect()
 
     @functools.cached_property
     def large(self) -> "Program":
@@ -83,8 +114,14 @@ class Program:
     @functools.cached_property
     def jitted(self) -> Any:
         """Made on first use, as asking for the platform starts JAX's backend."""
+
+        @functools.wraps(self.function)
+        def traced(*arguments: Any) -> Any:
+            self._make_room()
+            return self.function(*arguments)
+
         return jax.jit(
-            self.function,
+            traced,
             static_argnums=range(self._static),
             donate_argnums=self._donate,
             compiler_options=compiler_options(self._large),

@@ -1,9 +1,12 @@
 import os
 import subprocess
 import sys
+import weakref
 
 import jax
+import jax.extend
 import numpy as np
+import pytest
 from sklearn.model_selection import StratifiedKFold
 
 from jaxlogic import RuleClassifier
@@ -63,3 +66,15 @@ def test_only_the_command_line_sets_up_a_cache_and_bounds_it(tmp_path):
         str(tmp_path / "jaxlogic/programs"),
         str(CACHE_BYTES),
     ]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux limits a process's mappings.")
+def test_programs_are_let_go_before_the_mappings_run_out(monkeypatch):
+    monkeypatch.setattr(programs.Program, "_all", weakref.WeakSet())  # The suite keeps its own.
+    monkeypatch.setattr(programs.Program, "_traces", 0)
+    program, used = programs.Program(lambda x: x.sum() + 1), []
+    monkeypatch.setattr(programs, "_CROWDED", 0)
+    for size in range(1, programs.FEWEST_TO_RELEASE + 2):
+        assert program(np.ones(size, np.float32)) == size + 1
+        used.append(len(jax.extend.backend.get_backend().live_executables()))
+    assert used[-1] <= max(used) - programs.FEWEST_TO_RELEASE + 4
