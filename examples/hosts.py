@@ -42,9 +42,8 @@ def main() -> None:
     X = pd.read_parquet(given.part)
     y = X.pop(given.target)
     settings = given.settings | {"devices": "all"}
-    arguments = {
-        name: settings.pop(name) for name in RuleClassifier().get_params() if name in settings
-    }
+    own = ("selector", "preset", "max_length", "min_support", "max_rules", "random_state")
+    arguments = {name: settings.pop(name) for name in own if name in settings}
     model = RuleClassifier(**arguments, settings=settings)
     model.fit(X, y, checkpoints=given.checkpoints)  # The first host alone reads and writes them.
     if jax.process_index() == 0:  # Every host now has the same whole model.

@@ -61,7 +61,7 @@ def run_hosts(folder, *options, first_host_prelude=""):
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     environment = {k: v for k, v in os.environ.items() if "proxy" not in k.lower()}
     environment |= {"JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "1"}
-    settings = {"selector": "search", "backbone": {"patience": 1, "width": 16}}
+    settings = {"selector": "search", "max_length": 4, "backbone": {"patience": 1, "width": 16}}
     hosts = [
         subprocess.Popen(
             [
