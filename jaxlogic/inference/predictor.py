@@ -20,7 +20,7 @@ from jaxlogic.inference.context import make_context, open_atoms
 from jaxlogic.inference.counter import RuleCounter, distinct_rules
 from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.index import RowIndex
-from jaxlogic.inference.selectors import EncodedRows, Selector, count_rules
+from jaxlogic.inference.selectors import EncodedRows, Selector, count_rules, is_cheaper
 from jaxlogic.nn.estimator import Estimate, EstimatorConfig
 from jaxlogic.nn.weights import Weights, assemble
 from jaxlogic.runtime.blocks import block_rows, map_steps, take
@@ -206,12 +206,18 @@ class Predictor:
 
     def _propose(self, rows: EncodedRows) -> np.ndarray:
         rules, costs = self.selector.choose(self.context, self.generator, rows)
-        if self.second_opinion and len(
-            dear := np.flatnonzero(costs > np.float32(self.fitted.tuning.dear_cost))
+        if self.second_opinion is None:
+            return rules
+        if len(
+            dear := np.flatnonzero(
+                is_cheaper(np.array(self.fitted.tuning.dear_cost, np.float32), costs)
+            )
         ):
             others, their_costs = self.second_opinion.choose(self.context, {}, take(rows, dear))
             rules = rules.copy()
-            rules[dear] = np.where((their_costs < costs[dear])[:, None], others, rules[dear])
+            rules[dear] = np.where(
+                is_cheaper(their_costs, costs[dear])[:, None], others, rules[dear]
+            )
         return rules
 
     def choose(self, chunks: Iterable[EncodedRows]) -> Choices:

@@ -3,7 +3,7 @@
 import functools
 import operator
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from jaxlogic.nn.weights import Weights, assemble
 from jaxlogic.runtime.blocks import block_rows, map_steps
 from jaxlogic.runtime.programs import Program, on_cpu
 
+Costs = TypeVar("Costs", np.ndarray, Array)
 Beams = tuple[Int[Array, "rows beam length"], Float[Array, "rows beam"]]
 
 
@@ -85,6 +86,11 @@ class Selector:
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's whole beam, `[rows, beam_width, max_length]`, and the rules' log weights."""
         return map_steps(_rank_block, (self,), (context, weights), rows, self.step_rows)
+
+
+def is_cheaper(costs: Costs, others: Costs) -> Costs:
+    """Whether costs are lower beyond rounding. Two programs may round one cost differently."""
+    return costs < others - 1e-6
 
 
 def count_rules(context: SelectionContext, rules: np.ndarray) -> RuleStats:

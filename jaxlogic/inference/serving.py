@@ -21,7 +21,7 @@ from jaxlogic.functional.statistics import decide
 from jaxlogic.inference.candidates import SelectionContext
 from jaxlogic.inference.counter import count_block
 from jaxlogic.inference.predictor import Predictor, estimate_block
-from jaxlogic.inference.selectors import EncodedRows, choose_block
+from jaxlogic.inference.selectors import EncodedRows, choose_block, is_cheaper
 from jaxlogic.nn.weights import Weights
 from jaxlogic.runtime.blocks import block_rows
 from jaxlogic.runtime.programs import for_each_platform
@@ -60,13 +60,13 @@ def _choose(
         rules, costs = choose_block(selector, arrays.context, arrays.generator, rows)
         if (search := predictor.second_opinion) is None:
             return rules
-        is_dear = costs > np.float32(predictor.fitted.tuning.dear_cost)
+        is_dear = is_cheaper(jnp.float32(predictor.fitted.tuning.dear_cost), costs)
         others, their_costs = jax.lax.cond(
             is_dear.any(),
             lambda: choose_block(search, arrays.context, {}, rows),
             lambda: (rules, costs),
         )
-        return jnp.where((is_dear & (their_costs < costs))[:, None], others, rules)
+        return jnp.where((is_dear & is_cheaper(their_costs, costs))[:, None], others, rules)
 
     return sort_rule(jax.lax.map(choose, steps).reshape(len(truth), -1))
 
