@@ -24,15 +24,19 @@ def parameters(function):
     return described
 
 
+def is_method(member):
+    return inspect.isroutine(member) and callable(member)  # A cached property is a routine too.
+
+
 def members(kind):
     names = {name for name in dir(kind) if not name.startswith("_")}
     if dataclasses.is_dataclass(kind):
         names |= {field.name for field in dataclasses.fields(kind) if field.name[0] != "_"}
     return {
-        name: parameters(member) if inspect.isroutine(member) else None
+        name: parameters(member) if is_method(member) else None
         for name in sorted(names)
         for member in [getattr(kind, name, None)]
-        if not inspect.isroutine(member) or str(getattr(member, "__module__", ""))[:8] == "jaxlogic"
+        if not is_method(member) or str(getattr(member, "__module__", ""))[:8] == "jaxlogic"
     }
 
 

@@ -32,6 +32,13 @@ def _leanings(features: sparse.csr_array, targets: np.ndarray, outputs: int) -> 
     return np.abs(np.log(own / own.sum(axis=0)) - np.log(others / others.sum(axis=0))).max(axis=1)
 
 
+def _logistic(penalty: float) -> LogisticRegression:
+    """From version 1.10 on, scikit-learn takes the penalty as `alpha`, and warns of its inverse `C`."""
+    model = LogisticRegression(max_iter=200)
+    own = {"alpha": penalty} if "alpha" in model.get_params() else {"C": 1 / penalty}
+    return model.set_params(**own)
+
+
 def fit_slopes(
     bags: Sequence[tuple[np.ndarray, np.ndarray]], targets: np.ndarray, outputs: int, copies: float
 ) -> list[np.ndarray]:
@@ -44,7 +51,7 @@ def fit_slopes(
     )
     scales /= np.sqrt((features.power(2) @ np.square(scales)).mean() + 1e-12)
     features.data *= scales[features.indices].astype(np.float32)
-    model = LogisticRegression(C=10 / copies, max_iter=200) if outputs > 1 else Ridge(copies)
+    model = _logistic(copies / 10) if outputs > 1 else Ridge(copies)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         model.fit(features, targets)
     slopes = np.zeros((len(scales), outputs), np.float32)
