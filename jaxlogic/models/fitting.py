@@ -21,7 +21,7 @@ from jaxlogic.models.arguments import from_arguments
 from jaxlogic.runtime.forks import check_process
 from jaxlogic.training import pipeline
 from jaxlogic.training.checkpoints import Checkpoints
-from jaxlogic.training.hosts import SharedCorpus
+from jaxlogic.training.hosts import SharedCorpus, host_notes
 from jaxlogic.training.loop import Callback, Runner
 
 
@@ -108,6 +108,7 @@ def fit_rows(
         checkpoints=checkpoints,
         callbacks=_callbacks(callbacks),
     )
+    warn_all(host_notes() if runner.spans_hosts else [])
     values = as_targets(y, len(corpus), owner)
     corpus = SharedCorpus(corpus) if runner.spans_hosts else corpus
     values = corpus.join(values)

@@ -11,9 +11,20 @@ from jax.experimental.multihost_utils import process_allgather
 
 from jaxlogic.data.corpus import PREVIEW_ROWS, Corpus, concat_frames, spread_rows
 from jaxlogic.errors import InputError, listing
+from jaxlogic.runtime.programs import on_cpu
 
 Result = TypeVar("Result")
 _PIECE = 1 << 26  # Bytes that a host sends at once.
+
+
+def host_notes() -> list[str]:
+    """What to know before a fit over several hosts."""
+    if not on_cpu() or jax.__version_info__ < (0, 12):
+        return []
+    return [
+        f"Under JAX {jax.__version__}, several hosts with CPUs can wait for each other for ever, above "
+        "all with checkpoints or a compilation cache. Install jax==0.10.2 for such a fit."
+    ]
 
 
 def gather(value: Any) -> list[Any]:
