@@ -58,9 +58,8 @@ def arrow_to_pandas(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
     """Converts an Arrow table or batch, and keeps 64-bit whole numbers exact beside gaps."""
     for at, field in enumerate(table.schema):
         # Polars numbers its categories without a sign, which only the newest pyarrow converts.
-        if pa.types.is_dictionary(own := field.type) and pa.types.is_unsigned_integer(
-            own.index_type
-        ):
+        own = field.type
+        if pa.types.is_dictionary(own) and pa.types.is_unsigned_integer(own.index_type):
             signed = pa.dictionary(pa.int64(), own.value_type, own.ordered)
             table = table.set_column(at, field.with_type(signed), table.column(at).cast(signed))
     return table.to_pandas(types_mapper=_WHOLE_NUMBERS.get)
@@ -72,11 +71,8 @@ def numpy_twin(values: pd.Series) -> pd.Series:
         return values.sparse.to_dense()
     if not isinstance(values.dtype, pd.ArrowDtype):
         return values
-    return (
-        arrow_to_pandas(pa.table({"": pa.array(values)}))[""]
-        .set_axis(values.index)
-        .rename(values.name)
-    )
+    twin = arrow_to_pandas(pa.table({"values": pa.array(values)}))["values"]
+    return twin.set_axis(values.index).rename(values.name)
 
 
 def _from_arrow(X: Any) -> Any:

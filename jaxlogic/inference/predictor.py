@@ -208,11 +208,8 @@ class Predictor:
         rules, costs = self.selector.choose(self.context, self.generator, rows)
         if self.second_opinion is None:
             return rules
-        if len(
-            dear := np.flatnonzero(
-                is_cheaper(np.array(self.fitted.tuning.dear_cost, np.float32), costs)
-            )
-        ):
+        is_dear = is_cheaper(np.array(self.fitted.tuning.dear_cost, np.float32), costs)
+        if len(dear := np.flatnonzero(is_dear)):
             others, their_costs = self.second_opinion.choose(self.context, {}, take(rows, dear))
             rules = rules.copy()
             rules[dear] = np.where(
