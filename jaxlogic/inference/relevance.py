@@ -88,7 +88,7 @@ def word_effects(pool: AtomPool, sample: Rows, shrinkage: float = 10.0) -> np.nd
     )
     # Deleting a phrase, or a word that stands twice, also deletes the words and phrases in it.
     whole = effects.copy()
-    for at in np.flatnonzero(words):
+    for at in np.flatnonzero(words).tolist():
         if pool[at].op not in (LACKS, NOT):
             whole[at] += effects[parts_of(pool, at)].sum(axis=0)
     return whole

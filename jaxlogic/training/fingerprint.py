@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
@@ -34,7 +35,7 @@ def _prior_program(prior: BoundPrior, outputs: int) -> str:
     def cost(chosen: jax.Array, stats: RuleStats) -> jax.Array:
         return prior(lambda values: chosen @ values, stats)
 
-    number, shares = np.zeros((), np.float32), np.zeros(outputs, np.float32)
+    number, shares = jnp.zeros(()), jnp.zeros(outputs)
     stats = RuleStats(support=number, rows=number, outcome=shares, leak=number, votes=shares)
     return _program(cost, np.zeros(prior.pool.width, np.float32), stats)
 
