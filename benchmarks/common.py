@@ -19,9 +19,9 @@ import jaxlogic
 from benchmarks import made_up
 from jaxlogic import DataWarning, RuleClassifier, RuleRegressor
 from jaxlogic.data.adult import TARGET, load_adult
-from jaxlogic.data.atomic import replacing_file
-from jaxlogic.data.files import TableFile
 from jaxlogic.explain.metrics import Metrics, prediction_scores
+from jaxlogic.files.atomic import replacing_file
+from jaxlogic.files.table_file import TableFile
 
 # File, target and columns to drop. docs/benchmarks.md says where each file comes from.
 FILES = {

@@ -13,9 +13,9 @@ import jax
 import numpy as np
 
 from benchmarks.common import Targets, arguments, markdown, timed
-from jaxlogic.analysis.bench import random_problem
-from jaxlogic.analysis.timing import median_seconds
 from jaxlogic.atoms.bits import unpack
+from jaxlogic.cli.bench import random_problem
+from jaxlogic.cli.timing import median_seconds
 from jaxlogic.functional import count_coverage
 
 RULES = 100_000

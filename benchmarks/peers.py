@@ -11,8 +11,8 @@ from sklearn.tree import DecisionTreeClassifier
 
 from benchmarks.common import Split, for_trees, scores, timed
 from jaxlogic import RuleClassifier
-from jaxlogic.analysis.recount import Recount
-from jaxlogic.analysis.timing import median_seconds
+from jaxlogic.analysis.auditing.recount import Recount
+from jaxlogic.cli.timing import median_seconds
 from jaxlogic.explain.metrics import Metrics
 from jaxlogic.models.base import predictor_of, table_of
 

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 
 import jaxlogic
 from benchmarks.common import Targets, arguments, in_new_process, markdown, remembered, timed
-from jaxlogic.analysis.timing import median_seconds
+from jaxlogic.cli.timing import median_seconds
 from jaxlogic.config import read_run
 from jaxlogic.data.adult import TARGET, load_adult
 from jaxlogic.models import runs

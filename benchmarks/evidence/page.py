@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from benchmarks.common import markdown
-from jaxlogic.data.atomic import replacing_file
+from jaxlogic.files.atomic import replacing_file
 
 Runs = Sequence[Mapping[str, Any]]  # One mapping of figures for each seed.
 

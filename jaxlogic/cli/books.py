@@ -15,8 +15,8 @@ def book(
     out: Annotated[Path | None, Option(help="A .csv, .parquet or .jsonl file.")] = None,
 ) -> None:
     """Print a model's whole book or list."""
-    from jaxlogic.data.writers import write_table
     from jaxlogic.explain.book_tables import book_of
+    from jaxlogic.files.writers import write_table
     from jaxlogic.models.base import predictor_of
 
     loaded = jaxlogic.load(model)
@@ -46,7 +46,7 @@ def condense(
 ) -> None:
     """Make a closed book or a list of a model's rules, without training, and show what that costs."""
     from jaxlogic import analysis
-    from jaxlogic.data.atomic import replacing_file
+    from jaxlogic.files.atomic import replacing_file
 
     loaded = jaxlogic.load(model)
     inputs.check_outputs([plot], model, loaded, data)
@@ -80,7 +80,7 @@ def recount(
     file: dict[str, Any],
 ) -> None:
     """Take a book's records from new rows, keep its rules and ids, and show what moved."""
-    from jaxlogic.data.writers import json_rows
+    from jaxlogic.files.writers import json_rows
 
     loaded = jaxlogic.load(model)
     inputs.check_new_model(out, model)

@@ -186,7 +186,7 @@ def bench(
     ] = None,
 ) -> None:
     """Time the kernels, a training step, an encoder and whole jobs on this machine."""
-    from jaxlogic.analysis.bench import Sizes, run_bench
+    from jaxlogic.cli.bench import Sizes, run_bench
 
     sizes = Sizes(rows=rows, atoms=atoms, rules=rules, batch=batch, dtype=dtype, devices=devices)
     (display.as_json if as_json else findings.timings)(run_bench(sizes, only or (), fit))

@@ -63,7 +63,7 @@ def _as_in_training(
 ) -> tuple[str, dict[str, Any]]:
     """A training source's name and file options, with what `train` was told as the default."""
     from jaxlogic.config import to_dict
-    from jaxlogic.data.sources import ADULT, is_adult
+    from jaxlogic.files.sources import ADULT, is_adult
     from jaxlogic.models.model_source import trained_from
 
     name = f"{ADULT}@train" if data == ADULT and is_adult(data) else data

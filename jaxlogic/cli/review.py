@@ -23,7 +23,7 @@ def rules(
     file: dict[str, Any],
 ) -> None:
     """List the rules that a file's rows get, with their record on those rows."""
-    from jaxlogic.data.writers import json_rows, write_table
+    from jaxlogic.files.writers import json_rows, write_table
 
     loaded = jaxlogic.load(model)
     inputs.check_outputs([out], model, loaded, data)
@@ -49,7 +49,7 @@ def clusters(
 ) -> None:
     """Group the rows whose rules are alike, to find shortcuts and blind spots."""
     from jaxlogic import analysis
-    from jaxlogic.data.writers import json_rows
+    from jaxlogic.files.writers import json_rows
 
     loaded = jaxlogic.load(model)
     X, y, _ = inputs.read_rows(loaded, data, file, target, False)

@@ -1,1 +1,1 @@
-"""Files and datasets to DataFrames, and DataFrames to typed columns. Nothing here imports JAX."""
+"""DataFrames to typed columns, targets and splits. Nothing here imports JAX."""

@@ -1,6 +1,7 @@
 """Whatever users pass as `X`, as a pandas DataFrame."""
 
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,19 @@ from jaxlogic.errors import InputError, listing
 
 TEXT = "text"
 _WHOLE_NUMBERS = {pa.int64(): pd.Int64Dtype(), pa.uint64(): pd.UInt64Dtype()}
+
+
+class ConvertsToPandas(Protocol):
+    """A table or a column of another library, such as Polars or Arrow."""
+
+    def to_pandas(self) -> pd.DataFrame | pd.Series: ...
+
+
+# What users may pass as `X`, and as `y`.
+TableLike: TypeAlias = (
+    pd.DataFrame | ConvertsToPandas | np.ndarray | Sequence[object] | Mapping[str, object]
+)
+ColumnLike: TypeAlias = pd.Series | ConvertsToPandas | np.ndarray | Sequence[object]
 
 
 def is_texts(X: Any) -> bool:

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogic.data.atomic import read_folder, replacing_folder
 from jaxlogic.errors import InputError, listing
+from jaxlogic.files.atomic import read_folder, replacing_folder
 from jaxlogic.inference.fitted import Fitted
 from jaxlogic.io.arrays import read_arrays, write_arrays
 from jaxlogic.io.manifest import Saved, check_format, describe, rebuild

@@ -10,14 +10,14 @@ import pandas as pd
 from jaxlogic.atoms.bits import row_keys
 from jaxlogic.config import DataSettings, FileSettings
 from jaxlogic.data.corpus import concat_frames
-from jaxlogic.data.labels import has_label, match_labels
-from jaxlogic.data.reading import TableSource
-from jaxlogic.data.sources import at_most_tested, open_source
 from jaxlogic.data.spelling import fold
 from jaxlogic.data.table import Column, Name
 from jaxlogic.errors import InputError
 from jaxlogic.explain.explanations import Explanations
 from jaxlogic.explain.reasons import Advice
+from jaxlogic.files.labels import has_label, match_labels
+from jaxlogic.files.reading import TableSource
+from jaxlogic.files.sources import at_most_tested, open_source
 from jaxlogic.inference.predictor import CHUNK_ROWS
 from jaxlogic.models.base import RuleModel, predictions_of, predictor_of, table_of
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from jaxlogic.config import RunSettings, make_settings
 from jaxlogic.data.corpus import spread_rows
-from jaxlogic.data.sources import load_dataset, open_source, resolve
-from jaxlogic.data.writers import output_format, write_frames, write_records
 from jaxlogic.errors import InputError
 from jaxlogic.explain.explanations import Explanations
 from jaxlogic.explain.metrics import Metrics
+from jaxlogic.files.sources import load_dataset, open_source, resolve
+from jaxlogic.files.writers import output_format, write_frames, write_records
 from jaxlogic.inference.fitted import Code, Provenance
 from jaxlogic.io.folder import MANIFEST, check_destination
 from jaxlogic.models.arguments import settings_to_arguments

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxlogic.data.atomic import not_written, replacing_file
 from jaxlogic.errors import InputError, warn_all
+from jaxlogic.files.atomic import not_written, replacing_file
 from jaxlogic.runtime.orbax_calls import quietly, this_host_alone, writing
 
 INTERVAL = 5.0  # The fewest seconds between two checkpoints.

@@ -6,7 +6,7 @@ from scipy.stats import fisher_exact
 from scipy.stats.contingency import association
 
 from jaxlogic import InputError, RuleClassifier, analysis
-from jaxlogic.analysis.drift import drift
+from jaxlogic.analysis.auditing.drift import drift
 from jaxlogic.data.adult import TARGET, load_adult
 from jaxlogic.inference.counter import RuleCounter
 from jaxlogic.models.base import predictions_of

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 from jaxlogic import CustomAtom, DataWarning, InputError, RuleClassifier, RuleRegressor, analysis
-from jaxlogic.analysis.recount import Recount
-from jaxlogic.analysis.sql import SqlWriter
+from jaxlogic.analysis.auditing.recount import Recount
+from jaxlogic.analysis.exporting.sql import SqlWriter
 from jaxlogic.atoms.bits import unpack
 from jaxlogic.models.base import table_of
 from tests.checkpoints import write_checkpoint

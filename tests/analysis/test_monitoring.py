@@ -6,7 +6,7 @@ import pytest
 
 from jaxlogic import InputError
 from jaxlogic.analysis import monitor
-from jaxlogic.analysis.shifts import compare_bins, compare_shares
+from jaxlogic.analysis.monitoring.shifts import compare_bins, compare_shares
 from tests.command_line import jaxlogic as run
 from tests.tables import customers, reviews
 

@@ -7,7 +7,8 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from jaxlogic import RuleClassifier
-from jaxlogic.analysis import report, reporting
+from jaxlogic.analysis import report
+from jaxlogic.analysis.reporting import reports as reporting
 from jaxlogic.data.adult import TARGET, load_adult
 from tests.tables import bills, reviews
 

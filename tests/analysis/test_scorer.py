@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from jaxlogic import InputError, RuleClassifier, analysis
-from jaxlogic.analysis.sql import DIALECTS, SqlWriter
+from jaxlogic.analysis.exporting.sql import DIALECTS, SqlWriter
 from jaxlogic.atoms.bits import unpack
 from tests.atoms.test_tables import loans
 from tests.databases import fetch, with_table

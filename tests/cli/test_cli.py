@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from jaxlogic import load
-from jaxlogic.analysis import timing
+from jaxlogic.cli import timing
 from tests.command_line import jaxlogic
 from tests.recount import Recount
 
@@ -50,7 +50,7 @@ def test_eval_on_the_held_out_rows_and_on_a_file(run):
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv", "out.parquet"])
 def test_explain_streams_what_python_gives(run, test, name, monkeypatch):
-    monkeypatch.setattr("jaxlogic.data.files.BATCH_ROWS", 128)
+    monkeypatch.setattr("jaxlogic.files.table_file.BATCH_ROWS", 128)
     folder, _ = run
     jaxlogic("explain", folder / "model", folder / "new.csv", "--out", folder / name)
     expected = load(folder / "model").explain(test[0].assign(ref=""))

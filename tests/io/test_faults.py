@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from jaxlogic import load
-from jaxlogic.data.atomic import replacing_file
+from jaxlogic.files.atomic import replacing_file
 from tests.io.test_format import FIXTURES, assert_kept, stored
 
 TABLE = FIXTURES / "format1" / "table"

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxlogic import InputError, RuleClassifier, load
-from jaxlogic.data import atomic
+from jaxlogic.files import atomic
 from jaxlogic.io import folder as storage
 
 

@@ -1,0 +1,150 @@
+"""The audit: a recount on the training rows, or drift on others; and outcomes by group."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlogic.analysis.auditing import groups
+from jaxlogic.analysis.auditing.drift import drift
+from jaxlogic.analysis.auditing.recount import Recount, typed_frame
+from jaxlogic.analysis.rows import rows_to_analyse
+from jaxlogic.data.table import Name
+from jaxlogic.errors import InputError
+from jaxlogic.explain.counted import CountedRule
+from jaxlogic.explain.predictions import Predictions
+from jaxlogic.files.reading import find_column
+from jaxlogic.files.writers import json_rows
+from jaxlogic.models.base import RuleModel
+
+
+@dataclass(frozen=True, kw_only=True)
+class Audit:
+    """What an audit found. A table is None if that part was not run; docs/audit.md has the columns.
+
+    Attributes:
+        rows: The audited rows.
+        tested: The rules that were recounted, or tested for drift.
+        mismatches: The stated figures that a recount on the training rows contradicts.
+        drifted: The rules whose record on other rows differs by more than chance.
+        groups: Outcomes for each group.
+        proxies: The atoms that stand in for the groups.
+        hidden: What the model's rules hide, though its network reads it.
+    """
+
+    rows: int
+    tested: int = 0
+    mismatches: pd.DataFrame | None = None
+    drifted: pd.DataFrame | None = None
+    groups: pd.DataFrame | None = None
+    proxies: pd.DataFrame | None = None
+    hidden: tuple[str, ...] = ()
+
+    @property
+    def passed(self) -> bool | None:
+        """Whether no recount was contradicted and no rule has drifted; None if none was tested."""
+        if not self.tested:
+            return None
+        return all(found is None or found.empty for found in (self.mismatches, self.drifted))
+
+    def to_record(self) -> dict[str, Any]:
+        """The fields as plain JSON values."""
+        fields = {
+            n: json_rows(v) if isinstance(v, pd.DataFrame) else v for n, v in vars(self).items()
+        }
+        return fields | {"hidden": list(self.hidden), "passed": self.passed}
+
+
+def _figures(record: CountedRule, targets: np.ndarray) -> list[tuple[str, Any, Any]]:
+    """Each figure's name, as it is stated, and as these covered targets give it."""
+    figures: list[tuple[str, Any, Any]] = [("support", record.support, len(targets))]
+    if record.counts is not None:
+        found = np.bincount(targets, minlength=len(record.counts)).tolist()
+        pairs = zip(record.counts.items(), found, strict=True)
+        figures += [(f"count_{label}", count, again) for (label, count), again in pairs]
+    elif record.support and len(targets):
+        figures += [("mean", record.mean, targets.mean()), ("spread", record.spread, targets.std())]
+    return figures
+
+
+def _recount(predictions: Predictions, targets: np.ndarray) -> tuple[int, pd.DataFrame]:
+    """Recounts the rules in use, and each atom alone, so that any cell that matters is checked."""
+    fitted, rounding = predictions.fitted, 1e-9 * predictions.fitted.target.scale
+    singles = np.zeros((len(fitted.pool.atoms), fitted.settings.max_length), np.int32)
+    singles[:, 0] = np.arange(len(singles))
+    predictions, left = predictions.with_whole_book(), np.ones(len(targets), bool)
+    records = {
+        (r.atoms, r.reached): r
+        for r in [*predictions.records, *predictions.outcomes.count(singles)]
+    }
+    recount = Recount(predictions.table, fitted.pool.schema, fitted.pool.code)
+    wrong = []
+    for at, record in enumerate(records.values()):
+        covered = recount(record.atoms)
+        if record.reached:  # A list's rules come first here, and in its order.
+            covered, left = covered & left, left & ~covered
+        figures = _figures(record, targets[covered])
+        if at < len(predictions.records):
+            true_of = int(covered[predictions.choices.given == at].sum())
+            figures.append(("used", int(predictions.used[at]), true_of))
+        for name, stated, found in figures:
+            exact = isinstance(stated, int)
+            if stated != found and (
+                exact or not math.isclose(stated, found, rel_tol=1e-12, abs_tol=rounding)
+            ):
+                wrong.append((record.rule, name, stated, found))
+    return len(records), pd.DataFrame(
+        wrong, columns=["rule", "figure", "stated", "recounted"], dtype=object
+    )
+
+
+def _group_values(predictions: Predictions, group: Any) -> pd.Series:
+    if isinstance(group, Name):
+        name = find_column(group, list(predictions.table.frame.columns))
+        typed = typed_frame(predictions.table, predictions.fitted.pool.schema)
+        return (typed if name in typed else predictions.table.frame)[name]
+    if np.shape(group) != (len(predictions.table),):
+        raise InputError("group must be a column of X, or hold one value for each of its rows.")
+    return pd.Series(group)
+
+
+def audit(
+    model: RuleModel,
+    X: Any,
+    y: Any = None,
+    *,
+    training: bool = False,
+    group: Any = None,
+    alpha: float = 0.05,
+) -> Audit:
+    """Checks a model's rules against data.
+
+    Args:
+        model: A fitted model.
+        X: Rows like those of `fit`.
+        y: Their targets. Without them, only groups can be shown.
+        training: Whether these are the rows of the fit, on which every count must be exact.
+        group: A column of `X`, or one value for each row, by which to show outcomes.
+        alpha: The accepted chance that any rule at all is wrongly said to have drifted.
+    """
+    if y is None and (training or group is None):
+        raise InputError(
+            "An audit needs the rows' targets. Without them, it can only show a group."
+        )
+    if not 0 < alpha < 1:
+        raise InputError(f"alpha must lie between 0 and 1, not {alpha!r}.")
+    predictions = rows_to_analyse(model, X, y)
+    found: dict[str, Any] = {}
+    if group is not None:
+        values = _group_values(predictions, group)
+        codes, names = groups.as_groups(values)
+        found["groups"] = groups.outcomes_by_group(predictions, codes, names)
+        found["proxies"] = groups.proxies(predictions, codes, names, values.name)
+    if predictions.targets is not None and training:
+        found["tested"], found["mismatches"] = _recount(predictions, predictions.targets)
+    elif predictions.targets is not None:
+        tested = drift(predictions)
+        found |= {"tested": len(tested), "drifted": tested[tested.p_value < alpha]}
+    return Audit(rows=len(predictions.table), hidden=tuple(model.steering_["hidden"]), **found)

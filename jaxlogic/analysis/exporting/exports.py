@@ -1,0 +1,213 @@
+"""Rules as JSON, SQL or a spreadsheet, and the table on which the SQL runs."""
+
+import contextlib
+import itertools
+import json
+import sqlite3
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlogic.analysis.auditing.recount import typed_frame
+from jaxlogic.analysis.exporting.sql import (
+    DIALECTS,
+    SqlWriter,
+    distinct_names,
+    identifier,
+    spaced_words,
+    words_column,
+)
+from jaxlogic.errors import InputError, printable, unknown_name
+from jaxlogic.explain.book_tables import book_records
+from jaxlogic.explain.counted import CountedRule
+from jaxlogic.explain.explanations import flat_frame
+from jaxlogic.explain.outcomes import outcomes_of
+from jaxlogic.files.atomic import replacing_file
+from jaxlogic.files.writers import write_frames
+from jaxlogic.inference.book import rule_key
+from jaxlogic.inference.predictor import CHUNK_ROWS
+from jaxlogic.inference.selectors import EncodedRows
+from jaxlogic.models.base import Folder, RuleModel, predictions_of, predictor_of, table_of
+from jaxlogic.version import __version__
+
+RULE_FORMATS = (".json", ".sql", ".csv", ".tsv", ".parquet")
+TABLE_FORMATS = (".sqlite", ".db", ".parquet")
+
+
+def _ending(path: Path, known: tuple[str, ...]) -> str:
+    if path.suffix.lower() not in known or path.is_dir():
+        raise InputError(f"Cannot write {path}. Name a file that ends in {', '.join(known)}.")
+    return path.suffix.lower()
+
+
+def _rules_in_use(model: RuleModel, X: Any) -> list[tuple[CountedRule, int]]:
+    predictor = predictor_of(model)
+    if predictor.book is not None:
+        if X is not None:
+            whole = predictions_of(model, X).with_whole_book()
+            return list(zip(whole.records, whole.used.tolist(), strict=True))
+        # The stored truths and beliefs are all that a book needs of a row.
+        index, records = predictor.index, book_records(predictor)
+        stored = (
+            index.rows(slots) for slots in np.array_split(index.slots, 1 + index.size // CHUNK_ROWS)
+        )
+        choices = predictor.choose(
+            EncodedRows(rows.truth, rows.beliefs, rows.beliefs) for rows in stored
+        )
+        used = dict(
+            zip(map(rule_key, choices.rules), np.bincount(choices.given).tolist(), strict=True)
+        )
+        return [
+            (record, used.get(rule_key(rule), 0))
+            for record, rule in zip(records, predictor.book.rules, strict=True)
+        ]
+    if X is not None:
+        choices = predictions_of(model, X).choices
+    elif predictor.backbone.reads_truth_alone:
+        choices = predictor.choose(predictor.encode_stored())
+    else:
+        raise InputError(
+            "This model reads more of a row than it stores. Pass the rows whose rules to export."
+        )
+    pairs = zip(
+        outcomes_of(predictor).count(choices.rules),
+        np.bincount(choices.given).tolist(),
+        strict=True,
+    )
+    return sorted(pairs, key=lambda pair: -pair[1])
+
+
+def _conditions(rules: list[tuple[CountedRule, int]], writer: SqlWriter) -> list[str | None]:
+    """The condition that selects each rule's counted rows: in a list, those that also reach it."""
+    own = [writer.condition(rule.atoms) for rule, _ in rules]
+    if not rules or not rules[0][0].reached:
+        return own
+    # Unlike NOT, CASE passes over a condition that is null.
+    passed = itertools.accumulate((f"WHEN {condition} THEN 0 " for condition in own), initial="")
+    return [
+        None if None in own[: at + 1] else f"CASE {earlier}WHEN {condition} THEN 1 ELSE 0 END = 1"
+        for at, (condition, earlier) in enumerate(zip(own, passed, strict=False))
+    ]
+
+
+def _script(rules: list[tuple[CountedRule, int]], writer: SqlWriter, table: str) -> Iterator[str]:
+    yield f"-- Rules for {writer.dialect}. Each query counts a rule's rows, beside its stated support.\n"
+    for place, ((rule, _), condition) in enumerate(
+        zip(rules, _conditions(rules, writer), strict=True), 1
+    ):
+        number = place if rule.rule_id is None else rule.rule_id
+        yield "\n" + "".join(f"-- {printable(line)}\n" for line in str(rule).split("\n"))
+        if condition:
+            selected = f"{number} AS rule, {rule.support} AS stated, COUNT(*) AS counted"
+            yield f"SELECT {selected} FROM {identifier(table)} WHERE {condition};\n"
+        else:
+            yield "-- This rule uses Python code, and has no SQL.\n"
+
+
+def export_rules(
+    model: RuleModel,
+    path: Folder,
+    X: Any = None,
+    *,
+    dialect: str = "sqlite",
+    table: str = "training",
+) -> int:
+    """Writes the rules that some rows get, the most used first, or a whole book. Returns their number.
+
+    Args:
+        model: A fitted model.
+        path: A `.json`, `.sql`, `.csv`, `.tsv` or `.parquet` file.
+        X: The rows; by default the training rows, if the model stores enough of them.
+        dialect: `"sqlite"`, `"duckdb"` or `"postgresql"`. JSON has all.
+        table: The table that a `.sql` file's queries count in.
+    """
+    path = Path(path)
+    ending = _ending(path, RULE_FORMATS)
+    if dialect not in DIALECTS:
+        raise unknown_name("SQL dialect", dialect, DIALECTS)
+    rules = _rules_in_use(model, X)
+    fitted = predictor_of(model).fitted
+    writers = {name: SqlWriter(fitted.pool.schema, name) for name in DIALECTS}
+
+    def records(sql: Iterable[Any]) -> list[dict[str, Any]]:
+        return [
+            rule.to_record() | {"used": used, "sql": own}
+            for (rule, used), own in zip(rules, sql, strict=True)
+        ]
+
+    if ending not in (".json", ".sql"):
+        write_frames(path, [flat_frame(records(_conditions(rules, writers[dialect])))])
+        return len(rules)
+    with replacing_file(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        if ending == ".sql":
+            file.writelines(_script(rules, writers[dialect], table))
+        else:
+            contents = {
+                "version": __version__,
+                "target": fitted.target.name,
+                "training_rows": fitted.index.size,
+                "steering": fitted.steering_summary,
+                "atoms": [atom.to_record() for atom in fitted.pool],
+                "rules": records(
+                    dict(zip(writers, own, strict=True))
+                    for own in zip(*(_conditions(rules, w) for w in writers.values()), strict=True)
+                ),
+            }
+            json.dump(contents, file, ensure_ascii=False, indent=1)
+    return len(rules)
+
+
+def export_table(
+    model: RuleModel, path: Folder, X: Any, y: Any = None, *, table: str = "training"
+) -> None:
+    """Writes rows as the model reads them, so that its SQL conditions run on them.
+
+    Gaps become nulls, and each text column gains the column of its words that word atoms search.
+
+    Args:
+        model: A fitted model.
+        path: A new SQLite database (`.sqlite` or `.db`), or a `.parquet` file for DuckDB.
+        X: The rows.
+        y: Their targets, to add as a column.
+        table: The table's name in the database.
+    """
+    path, fitted = Path(path), predictor_of(model).fitted
+    schema = fitted.pool.schema
+    ending = _ending(path, TABLE_FORMATS)
+    if ending != ".parquet" and path.exists():
+        raise InputError(
+            f"{path} exists, and may hold other tables. Delete it, or choose another name."
+        )
+    frame = typed_frame(table_of(model, X), schema).rename(columns=str)
+    frame = frame.astype(
+        {str(column.name): column.dtype for column in schema.columns if column.dtype}
+    )
+    names = distinct_names(schema.names)
+    frame = frame.rename(columns=names)
+    if not schema.columns:  # SQL has no table without columns.
+        frame["row"] = frame.index
+    for name in (names[str(text)] for text in schema.texts):
+        frame[words_column(name)] = frame[name].fillna("").map(spaced_words).astype("string")
+    if y is not None:
+        name = str(fitted.target.name or "target")
+        is_taken = name.lower() in map(str.lower, frame)
+        frame[f"{name}:target" if is_taken else name] = np.asarray(y)
+    for name in frame.columns[frame.dtypes == "object"]:
+        if pd.api.types.infer_dtype(frame[name]) not in ("mixed", "mixed-integer"):
+            frame[name] = frame[name].convert_dtypes()
+        else:
+            frame[name] = frame[name].map(str, na_action="ignore")
+    with replacing_file(path) as draft:
+        if ending == ".parquet":
+            frame.to_parquet(draft, index=False)
+            return
+        try:
+            with contextlib.closing(sqlite3.connect(draft)) as database:
+                frame.to_sql(table, database, index=False)
+        except (sqlite3.Error, pd.errors.DatabaseError, ValueError) as error:
+            raise InputError(
+                f"SQLite cannot hold this table ({error}). Write a .parquet file."
+            ) from None

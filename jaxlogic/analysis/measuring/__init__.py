@@ -1,0 +1,1 @@
+"""Measurements of explanations: clusters, comparisons, faithfulness and stability."""

@@ -1,0 +1,89 @@
+"""What changes between two models, such as one before and after steering."""
+
+import dataclasses
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from jaxlogic.analysis.rows import rows_to_analyse
+from jaxlogic.errors import InputError
+from jaxlogic.explain.predictions import Predictions
+from jaxlogic.files.writers import json_rows
+from jaxlogic.inference.predictor import Predictor
+from jaxlogic.inference.steering import Steering
+from jaxlogic.models.base import RuleModel
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """Two models on the same rows.
+
+    Attributes:
+        rows: The compared rows.
+        predictions_changed: The rows that get another label or value.
+        rules_changed: The rows that get another rule.
+        metrics: Each `metric`, `before` and `after`; empty without targets.
+        atoms: Each `atom` whose use changed, with the share of the rules that have it `before`
+            and `after`. Those that took over come first, and those that gave way last.
+        hidden: What the later model's rules hide, though its network reads it.
+    """
+
+    rows: int
+    predictions_changed: int
+    rules_changed: int
+    metrics: pd.DataFrame
+    atoms: pd.DataFrame
+    hidden: tuple[str, ...]
+
+    def to_record(self) -> dict[str, Any]:
+        """The fields as plain JSON values."""
+        tables = {"metrics": json_rows(self.metrics), "atoms": json_rows(self.atoms)}
+        return vars(self) | tables | {"hidden": list(self.hidden)}
+
+
+def unsteered(predictions: Predictions) -> Predictions | None:
+    """The same rows under the model as it was fitted, if it has been steered since."""
+    steering = predictions.fitted.steering
+    if not (steering.bans or steering.hidden or steering.discouraged or steering.struck):
+        return None
+    earlier = Predictor(dataclasses.replace(predictions.fitted, steering=Steering()))
+    return Predictions(earlier, predictions.table, predictions.targets)
+
+
+def compare_predictions(before: Predictions, after: Predictions) -> Comparison:
+    """`compare`, of two models' predictions."""
+    both = before, after
+    numbers: dict[frozenset[Any], int] = {}
+    old, new = (
+        np.array([numbers.setdefault(frozenset(r.atoms), len(numbers)) for r in s.records])[
+            s.choices.given
+        ]
+        for s in both
+    )
+    names = [
+        n for n in before.metrics if n not in ("rows", "hidden") and not n.endswith("_skipped")
+    ]
+    metrics = [(name, before.metrics[name], after.metrics[name]) for name in names]
+    was, now = (predictions.atom_shares() for predictions in both)
+    shares = [(str(atom), was.get(atom, 0.0), now.get(atom, 0.0)) for atom in was | now]
+    moved = sorted(
+        (line for line in shares if line[1] != line[2]), key=lambda line: line[1] - line[2]
+    )
+    return Comparison(
+        rows=len(old),
+        predictions_changed=int((before.predicted != after.predicted).sum()),
+        rules_changed=int((old != new).sum()),
+        metrics=pd.DataFrame(metrics, columns=["metric", "before", "after"]),
+        atoms=pd.DataFrame(moved, columns=["atom", "before", "after"]),
+        hidden=tuple(after.fitted.hidden),
+    )
+
+
+def compare(before: RuleModel, after: RuleModel, X: Any, y: Any = None) -> Comparison:
+    """Shows the effect of steering, or of any other change, on these rows."""
+    old, new = (rows_to_analyse(model, X, y) for model in (before, after))
+    if old.classes != new.classes:
+        raise InputError("The two models have different classes. Compare models of one target.")
+    return compare_predictions(old, new)

@@ -1,0 +1,119 @@
+"""What monitoring counts of one column, in a batch and in the training rows."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxlogic.analysis.monitoring.shifts import (
+    Difference,
+    Finding,
+    compare_bins,
+    compare_shares,
+    from_to,
+)
+from jaxlogic.atoms import bits
+from jaxlogic.atoms.atom import AT_LEAST, CONTAINS, NOT_IN, PRESENT
+from jaxlogic.data.splits import sample_rows
+from jaxlogic.data.table import Column, Table
+from jaxlogic.inference.blanks import is_unseen, most_gaps, most_rare
+from jaxlogic.inference.fitted import Fitted
+
+_WATCHED_WORDS = 200
+_NAMED_VALUES = 1000  # Further unseen values are counted together.
+
+
+def training_truths(fitted: Fitted, most: int) -> np.ndarray:
+    """The packed truths of at most so many training rows, drawn evenly."""
+    slots = fitted.index.slots
+    drawn = sample_rows(np.zeros(len(slots), int), most, 0)
+    return bits.to_row_bits(fitted.index.atom_bits, slots[drawn])
+
+
+class _Tally:
+    """Rows counted by atom and by bin. Rows on which the same atoms hold share a bin."""
+
+    def __init__(self, atoms: np.ndarray, marks: np.ndarray | None) -> None:
+        """The sum of the `marks` of a row's atoms names its bin. Without marks there are no bins."""
+        self._atoms, self._marks = atoms, marks
+        self.rows = 0
+        self.by_atom = np.zeros(len(atoms), np.int64)
+        self.by_bin = Counter[int]()
+
+    def add(self, truth: np.ndarray) -> None:
+        holds = (truth[:, self._atoms >> 3] >> (self._atoms & 7).astype(np.uint8)) & 1
+        self.rows += len(truth)
+        self.by_atom += holds.sum(axis=0, dtype=np.int64)
+        if self._marks is not None:
+            self.by_bin.update((holds @ self._marks).tolist())
+
+
+class ColumnWatch:
+    """One column's atoms, gaps and unseen values."""
+
+    def __init__(self, fitted: Fitted, column: Column, training: np.ndarray) -> None:
+        """`training` holds the packed truths of some training rows."""
+        self._fitted, self._column, pool = fitted, column, fitted.pool
+        own = [at for at, atom in enumerate(pool) if atom.column == column.name]
+        marks = None
+        if column.kind == "text":
+            groups = [at for at in own if pool[at].op == AT_LEAST and pool[at].value == 1]
+            own = groups + [at for at in own if pool[at].op == CONTAINS][:_WATCHED_WORDS]
+        else:
+            # The low bits tell the bins apart, and the thresholds that hold put them in order.
+            heights = np.array(
+                [(pool[at].bound or (pool[at].op,))[0] == ">=" for at in own], np.int64
+            )
+            marks = np.random.default_rng(0).integers(2**36, size=len(own)) + (heights << 50)
+        self._atoms = [pool[at] for at in own]
+        self._old, self._new = (_Tally(np.array(own, int), marks) for _ in range(2))
+        self._old.add(training)
+        self._gaps = 0
+        self._unseen = Counter[object]()
+
+    def add(self, table: Table, truth: np.ndarray) -> None:
+        """Counts a part of the batch."""
+        cells = table.columns[self._column.name]
+        self._new.add(truth)
+        is_gap = cells.values == "" if self._column.kind == "text" else cells.missing
+        self._gaps += int(is_gap.sum())
+        for code, rows in Counter(cells.values[is_unseen(self._column, cells)].tolist()).items():
+            label = cells.labels[code]
+            is_named = label in self._unseen or len(self._unseen) < _NAMED_VALUES
+            self._unseen[label if is_named else "others"] += rows
+
+    def _compare(self, old: float, old_rows: int, new: float) -> Difference:
+        """Of a count in training and in the batch. Copies of a row are no further evidence."""
+        counts = old, old_rows, new, self._new.rows
+        return compare_shares(*(count / self._fitted.tuning.copies for count in counts))
+
+    def _excess(self, kind: str, rows: int, most: int, what: str) -> Iterator[Finding]:
+        """Training has only an upper bound for these counts, so only more than that is a change."""
+        size = self._fitted.index.size
+        if (share := rows / self._new.rows) > max(most / size, 0.01):
+            change = from_to(what, most / size, share, at_most=most > 0)
+            yield Finding.of(kind, self._column.name, self._compare(most, size, rows), change)
+
+    def findings(self) -> Iterator[Finding]:
+        """The comparisons, before any adjustment for their number."""
+        fitted, column, old, new = self._fitted, self._column, self._old, self._new
+        yield from self._excess("gaps", self._gaps, most_gaps(fitted, column), "gaps")
+        examples = ", ".join(repr(label) for label, _ in self._unseen.most_common(3))
+        what = f"rare or new values, such as {examples}"
+        yield from self._excess(
+            "unseen values", self._unseen.total(), most_rare(fitted, column), what
+        )
+        before, after = old.by_atom / old.rows, new.by_atom / new.rows
+        changes = [from_to(str(atom), before[at], after[at]) for at, atom in enumerate(self._atoms)]
+        if column.kind == "text":
+            for at, change in enumerate(changes):
+                difference = self._compare(old.by_atom[at], old.rows, new.by_atom[at])
+                yield Finding.of("column", column.name, difference, change)
+        elif changes:
+            keys = sorted(old.by_bin.keys() | new.by_bin.keys())
+            bins = np.array([[tally.by_bin[key] for key in keys] for tally in (old, new)])
+            is_plain = [atom.op not in ("!=", NOT_IN, PRESENT) for atom in self._atoms]
+            largest = changes[np.argmax(np.abs(after - before) * is_plain)]
+            yield Finding.of(
+                "column", column.name, compare_bins(*bins / fitted.tuning.copies), largest
+            )

@@ -1,0 +1,140 @@
+"""What monitoring counts of the predictions, in a batch and in rows like the training ones."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxlogic.analysis.monitoring.shifts import (
+    LEAST_DECISION_PSI,
+    LEAST_PSI,
+    Finding,
+    compare_bins,
+    compare_shares,
+    from_to,
+)
+from jaxlogic.data.splits import sample_rows
+from jaxlogic.data.table import Table
+from jaxlogic.explain.counted import figure
+from jaxlogic.explain.outcomes import Classes, outcomes_of
+from jaxlogic.inference.book import rule_key
+from jaxlogic.inference.predictor import Choices, Predictor
+from jaxlogic.inference.selectors import EncodedRows
+
+_LEAST_RULE_CHANGE = 0.03  # Smaller ones come of rules that fit a few training rows closely.
+_KEPT_RULES, _STORED_ROWS = 20_000, 16_384
+
+
+def usual_choices(predictor: Predictor) -> Choices | None:
+    """The rules of rows like the training ones, if the model stores enough to tell.
+
+    A backbone is surer of the rows that it has learned from, so unseen ones are taken where there are any.
+    """
+    fitted, index = predictor.fitted, predictor.index
+    if fitted.unseen is not None and not (fitted.steering.bans or fitted.is_list):
+        return predictor.choose([fitted.unseen])
+    slots = index.slots[sample_rows(np.zeros(index.size, int), _STORED_ROWS, 0)]
+    rows, backbone = index.rows(slots), predictor.backbone
+    if backbone.reads_truth_alone:
+        return predictor.choose(
+            [EncodedRows(rows.truth, *backbone.run(backbone.featurize(Table.empty(), rows.truth)))]
+        )
+    is_recounted = fitted.book is not None and fitted.book.earlier is not None
+    if fitted.is_list or (
+        not predictor.selector.generator and (is_recounted or not fitted.pool.schema.texts)
+    ):
+        return predictor.choose([EncodedRows(rows.truth, rows.beliefs, rows.beliefs)])
+    return None
+
+
+class _Tally(NamedTuple):
+    """Rows by their decision, by the bin of what is stated of them, and by their rule."""
+
+    by_side: np.ndarray
+    by_bin: np.ndarray
+    by_rule: Counter[tuple[int, ...]]
+
+    @property
+    def rows(self) -> float:
+        return self.by_side.sum()
+
+
+class PredictionWatch:
+    """The decisions, the stated probabilities or values, and the use of each rule."""
+
+    def __init__(self, predictor: Predictor, usual: Choices) -> None:
+        self._predictor, self._outcomes = predictor, outcomes_of(predictor)
+        scores = self._scores(usual)[usual.given]
+        self._edges = np.unique(np.quantile(scores, np.arange(1, 40) / 40))
+        self._middle = float(np.median(scores))
+        self._old = self._tally(usual)
+        self._new = _Tally(0 * self._old.by_side, 0 * self._old.by_bin, Counter())
+
+    def _scores(self, choices: Choices) -> np.ndarray:
+        """Each rule's value, its probability of the later class, or with more classes its highest."""
+        stated = self._outcomes.stated(choices.rules)
+        return stated[:, -1] if stated.shape[1] <= 2 else stated.max(axis=1)
+
+    def _tally(self, choices: Choices) -> _Tally:
+        outcomes, scores = self._outcomes, self._scores(choices)
+        used = np.bincount(choices.given, minlength=len(choices.rules))
+        if isinstance(outcomes, Classes):
+            sides = outcomes.decide(outcomes.stated(choices.rules))
+        else:
+            sides = scores > self._middle
+        return _Tally(
+            np.bincount(sides, used, max(outcomes.target.outputs, 2)),
+            np.bincount(np.searchsorted(self._edges, scores), used, len(self._edges) + 1),
+            Counter(dict(zip(map(rule_key, choices.rules), used.tolist(), strict=True))),
+        )
+
+    def add(self, choices: Choices) -> None:
+        """Counts a part of the batch."""
+        so_far, part = self._new, self._tally(choices)
+        common = Counter(dict((so_far.by_rule + part.by_rule).most_common(_KEPT_RULES)))
+        self._new = _Tally(so_far.by_side + part.by_side, so_far.by_bin + part.by_bin, common)
+
+    def _of_share(
+        self, kind: str, name: object, what: str, old: float, new: float, least_psi: float
+    ) -> Finding:
+        counts = np.array([old, self._old.rows, new, self._new.rows])
+        difference = compare_shares(*counts / self._predictor.fitted.tuning.copies)
+        change = from_to(what, old / self._old.rows, new / self._new.rows)
+        return Finding.of(kind, name, difference, change, least_psi)
+
+    def _decisions(self, name: object) -> Iterator[Finding]:
+        """Of each decision; of two, only the one that has grown."""
+        old = self._old.by_side
+        new = self._new.by_side
+        middle = figure(self._middle)
+        sides = self._outcomes.target.classes or (f"up to {middle}", f"above {middle}")
+        grown = np.argmax(new / new.sum() - old / old.sum())
+        for at in range(len(sides)) if len(sides) > 2 else [grown]:
+            what = f"predicted {sides[at]}"
+            yield self._of_share("predictions", name, what, old[at], new[at], LEAST_DECISION_PSI)
+
+    def _stated(self, name: object) -> Finding:
+        old, new, classes = self._old.by_bin, self._new.by_bin, self._outcomes.target.classes
+        before, after = (bins.cumsum()[:-1] / bins.sum() for bins in (old, new))
+        at = np.argmax(np.abs(after - before))
+        if len(classes) == 2:
+            what = f"a probability of {classes[1]}"
+        else:
+            what = "a confidence" if classes else "a prediction"
+        change = from_to(f"{what} of at most {figure(self._edges[at])}", before[at], after[at])
+        copies = self._predictor.fitted.tuning.copies
+        return Finding.of("predictions", name, compare_bins(old / copies, new / copies), change)
+
+    def _rules(self) -> Iterator[Finding]:
+        old, new, book = self._old.by_rule, self._new.by_rule, self._predictor.book
+        for rule in sorted(old.keys() | new.keys()):
+            if abs(old[rule] / self._old.rows - new[rule] / self._new.rows) >= _LEAST_RULE_CHANGE:
+                number = f"rule {book.by_rule[rule]}: " if book else ""
+                text = number + self._predictor.fitted.pool.text(rule)
+                yield self._of_share("rule", text, "given to", old[rule], new[rule], LEAST_PSI)
+
+    def findings(self) -> list[Finding]:
+        """The comparisons, before any adjustment for their number."""
+        name = self._outcomes.target.name or "the target"
+        return [*self._decisions(name), self._stated(name), *self._rules()]

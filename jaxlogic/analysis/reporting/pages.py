@@ -1,0 +1,64 @@
+"""Filling the HTML templates in `page/`. Each page is one file that asks for nothing outside it."""
+
+import base64
+import hashlib
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jaxlogic.explain.counted import figure, percent
+from jaxlogic.files.atomic import replacing_file
+from jaxlogic.models.base import Folder
+from jaxlogic.version import __version__
+
+_SCRIPTS = ("state.js", "tables.js", "views.js")
+
+
+def number(value: Any) -> str:
+    """A figure for a table; nothing for a gap."""
+    if value is None or value != value:
+        return ""
+    if isinstance(value, int | np.integer):
+        return f"{value:,}"
+    return f"{value:.3f}" if 0.001 <= abs(value) < 100 else figure(value)
+
+
+def share(value: Any) -> str:
+    """A share for a table; nothing for a gap."""
+    return (
+        ""
+        if value is None or value != value
+        else percent(value).replace("over ", ">").replace("under ", "<")
+    )
+
+
+def render(template: str, values: Mapping[str, Any], path: Folder | None) -> str:
+    """The page, which is also written to `path` if there is one."""
+    import jinja2
+
+    files = resources.files(__package__) / "page"
+    loader = jinja2.PackageLoader(__package__, "page")
+    script = "\n".join((files / name).read_text("utf-8") for name in _SCRIPTS)
+    environment = jinja2.Environment(
+        loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters |= {"number": number, "share": share}
+    environment.policies["json.dumps_kwargs"] = {
+        "separators": (",", ":"),
+        "ensure_ascii": False,
+        "allow_nan": False,
+    }
+    html = environment.get_template(template).render(
+        values,
+        version=__version__,
+        style=(files / "report.css").read_text("utf-8"),
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    if path is not None:
+        with replacing_file(Path(path)) as draft:
+            draft.write_text(html, "utf-8", "backslashreplace", newline="")
+    return html

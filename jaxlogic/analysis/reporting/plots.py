@@ -1,0 +1,134 @@
+"""The main plots, as Matplotlib figures. They touch no global state and need no display."""
+
+import itertools
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxlogic.analysis.measuring.clustering import find_clusters
+from jaxlogic.analysis.rows import rows_to_analyse
+from jaxlogic.errors import InputError, printable
+from jaxlogic.explain.predictions import Predictions
+from jaxlogic.models.base import RuleModel
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_RULES, _BACKBONE = "#1f5fa8", "#c2701d"
+_BINS = 10
+
+
+def _figure(predictions: Predictions, width: float, height: float) -> tuple["Figure", Any]:
+    from matplotlib.figure import Figure
+
+    figure = Figure((width, height), layout="constrained")
+    axes = figure.subplots()
+    axes.spines[["top", "right"]].set_visible(False)
+    if hidden := predictions.fitted.hidden:
+        note = (
+            f"Hidden from the rules, but still read by the network: {printable(', '.join(hidden))}"
+        )
+        figure.suptitle(textwrap.fill(note, 70), fontsize=8, parse_math=False)
+    return figure, axes
+
+
+def _binned(stated: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The means of both in bins of about equal size. Equal statements share a bin."""
+    edges = np.quantile(stated, np.arange(1, _BINS) / _BINS)
+    bins = np.unique(np.searchsorted(edges, stated), return_inverse=True)[1]
+    return np.bincount(bins, stated) / np.bincount(bins), np.bincount(bins, actual) / np.bincount(
+        bins
+    )
+
+
+def calibration_figure(predictions: Predictions) -> "Figure":
+    """`plot_calibration`, of rules that are chosen already."""
+    if predictions.targets is None:
+        raise InputError("A calibration plot needs the rows' targets. Pass y.")
+    figure, axes = _figure(predictions, 4.8, 4.0)
+    target = predictions.fitted.target
+    beliefs = predictions.choices.beliefs
+    classes = predictions.classes or []
+    if not classes:
+        beliefs = target.in_units(beliefs)
+        labels = ("Predicted value", "Mean actual value")
+    else:
+        what = printable(str(classes[1]))[:30] if len(classes) == 2 else "the likeliest class"
+        labels = f"Stated probability of {what}", "Observed share"
+    for name, stated, style in (
+        ("network alone", beliefs, {"color": _BACKBONE, "marker": "s", "linestyle": "--"}),
+        ("rules", predictions.stated, {"color": _RULES, "marker": "o"}),
+    ):
+        at = stated.argmax(axis=1) if len(classes) != 2 else np.ones(len(stated), int)
+        actual = predictions.targets == at if classes else predictions.targets
+        x, y = _binned(stated[np.arange(len(at)), at], actual)
+        axes.plot(x, y, label=name, markersize=4, **style)
+    axes.axline((x[0], x[0]), slope=1, color="#999999", linewidth=0.8, zorder=0)
+    axes.set_xlabel(labels[0], parse_math=False)
+    axes.set_ylabel(labels[1])
+    axes.legend(frameon=False)
+    return figure
+
+
+def _bars(
+    predictions: Predictions, names: list[str], values: Any, label: str
+) -> tuple["Figure", Any]:
+    figure, axes = _figure(predictions, 7.5, 1 + 0.3 * len(names))
+    bars = axes.barh(range(len(names)), values, color=_RULES)
+    shown = [name if len(name) <= 50 else f"{name[:49]}\u2026" for name in names]
+    axes.set_yticks(range(len(names)), shown, parse_math=False)
+    axes.invert_yaxis()
+    axes.set_xlabel(label)
+    return figure, bars
+
+
+def plot_calibration(model: RuleModel, X: Any, y: Any) -> "Figure":
+    """What the rules and the backbone state against what happened, in ten bins of equal size."""
+    return calibration_figure(rows_to_analyse(model, X, y))
+
+
+def plot_atoms(model: RuleModel, X: Any, *, count: int = 20) -> "Figure":
+    """The `count` atoms that these rows' rules use most."""
+    predictions = rows_to_analyse(model, X)
+    shares = dict(itertools.islice(predictions.atom_shares().items(), count))
+    return _bars(
+        predictions, [*map(str, shares)], [*shares.values()], "Share of rows whose rule has it"
+    )[0]
+
+
+def plot_clusters(model: RuleModel, X: Any, y: Any = None, *, count: int = 10) -> "Figure":
+    """Each cluster's size and its two most frequent atoms; with `y`, its accuracy or error."""
+    predictions = rows_to_analyse(model, X, y)
+    found = find_clusters(predictions, count)
+    names = [", ".join(itertools.islice(atoms, 2)) or "(no rule)" for atoms in found.atoms]
+    figure, bars = _bars(predictions, names, found.rows, "Rows")
+    for name in {"accuracy", "rmse"} & set(found):
+        figure.axes[0].bar_label(bars, [f"{name} {value:.3g}" for value in found[name]], padding=3)
+        figure.axes[0].margins(x=0.3)
+    return figure
+
+
+def plot_book_sizes(
+    model: RuleModel, X: Any, y: Any, *, sizes: Sequence[int] = (5, 10, 25, 50, 100, 200)
+) -> "Figure":
+    """The ROC AUC, or R squared, of books (or a list's lists) of these `sizes`, and of the backbone."""
+    predictions = rows_to_analyse(model, X, y)
+    if predictions.targets is None or not len(sizes):
+        raise InputError("This plot needs the rows' targets, and at least one size.")
+    key, label = ("roc_auc", "ROC AUC") if predictions.classes else ("r2", "R squared")
+    scores = [model.condense(size).evaluate(X, y)[key] for size in sorted(sizes)]
+    figure, axes = _figure(predictions, 5.5, 3.6)
+    axes.plot(sorted(sizes), scores, color=_RULES, marker="o", label="rules")
+    axes.axhline(
+        predictions.metrics[f"backbone_{key}"],
+        color=_BACKBONE,
+        linestyle="--",
+        label="network alone",
+    )
+    axes.set(xscale="log", xlabel="Most rules", ylabel=label)
+    axes.set_xticks(sorted(sizes), [*map(str, sorted(sizes))])
+    axes.minorticks_off()
+    axes.legend(frameon=False)
+    return figure

@@ -1,0 +1,124 @@
+"""The report: one HTML file that needs no network, and no Python to read."""
+
+import base64
+import io
+import itertools
+import warnings
+from typing import Any
+
+import numpy as np
+
+from jaxlogic.analysis.measuring.comparison import compare_predictions, unsteered
+from jaxlogic.analysis.reporting import pages, report_data
+from jaxlogic.analysis.reporting.plots import calibration_figure
+from jaxlogic.analysis.rows import rows_to_analyse
+from jaxlogic.data.splits import sample_rows
+from jaxlogic.explain.predictions import Predictions
+from jaxlogic.models.base import Folder, RuleModel
+
+MOST_ROWS, MOST_ATOMS, PRINTED_RULES = 100_000, 10, 15
+
+
+def _calibration(predictions: Predictions) -> str:
+    """The plot as the address of an image, in which no script can run."""
+    import matplotlib
+
+    drawn = io.BytesIO()
+    options: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxlogic"}
+    # The browser draws the letters, so those that Matplotlib's font lacks do not matter.
+    with matplotlib.rc_context(options), warnings.catch_warnings(action="ignore"):
+        calibration_figure(predictions).savefig(drawn, format="svg", metadata={"Date": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(drawn.getvalue()).decode()
+
+
+def _in_force(predictions: Predictions) -> dict[str, Any]:
+    """What the model was told to keep to."""
+    fitted, target = predictions.fitted, predictions.fitted.target
+    columns, weights = fitted.pool.schema.columns, target.class_weights
+    special: dict[tuple[float, ...], list[Any]] = {}
+    for column in (column for column in columns if column.special):
+        special.setdefault(column.special, []).append(column.name)
+    return {
+        "steering": fitted.steering_summary,
+        "rising": [column.name for column in columns if column.direction > 0],
+        "falling": [column.name for column in columns if column.direction < 0],
+        "special": special,
+        "threshold": weights[0] / sum(weights) if weights and len(weights) == 2 else None,
+        "weights": dict(zip(target.classes, weights, strict=True)) if weights else {},
+        "min_support": fitted.tuning.min_support,
+    }
+
+
+def _baseline(predictions: Predictions) -> float | None:
+    """The accuracy, or the error, of always predicting what is usual among these rows."""
+    if (targets := predictions.targets) is None:
+        return None
+    return float(
+        np.bincount(targets).max() / len(targets) if predictions.classes else targets.std()
+    )
+
+
+def _contents(predictions: Predictions, clusters: int) -> dict[str, Any]:
+    fitted, earlier = predictions.fitted, unsteered(predictions)
+    groups, numbers = report_data.cluster_lines(predictions, clusters)
+    rules, conditions = report_data.rule_lines(predictions, numbers)
+    form = "list" if fitted.is_list else "book" if fitted.book else "open"
+    used_groups = {
+        atom.name: atom.words
+        for record in predictions.records
+        for atom in record.atoms
+        if atom.words
+    }
+    data = {
+        "form": form,
+        "rows": len(predictions.table),
+        "target": str(fitted.target.name or "target"),
+        "classes": predictions.classes and [*map(str, predictions.classes)],
+        "labelled": predictions.targets is not None,
+        "rules": rules,
+        "conditions": conditions,
+        "groups": used_groups,
+    }
+    return data | {
+        "data": data,
+        "target": fitted.target.name,
+        "clusters": groups,
+        "printed": rules
+        if fitted.book
+        else sorted(rules, key=lambda rule: rule["id"])[:PRINTED_RULES],
+        "training_rows": fitted.index.size,
+        "estimated": predictions.outcomes.estimated,
+        "force": _in_force(predictions),
+        "metrics": predictions.metrics,
+        "baseline": _baseline(predictions),
+        "calibration": predictions.targets is not None and _calibration(predictions),
+        "comparison": earlier and compare_predictions(earlier, predictions),
+        "atoms": list(itertools.islice(predictions.atom_shares().items(), MOST_ATOMS)),
+    }
+
+
+def report(
+    model: RuleModel,
+    X: Any,
+    y: Any = None,
+    path: Folder | None = None,
+    *,
+    title: str = "Model report",
+    clusters: int = 10,
+    rows: bool = True,
+) -> str:
+    """Builds the HTML report on these rows, and writes it to `path` if there is one.
+
+    The page holds the rows, so share it as you would share them; or pass `rows=False`.
+    """
+    predictions = rows_to_analyse(model, X, y)
+    given = len(predictions.table)
+    predictions = predictions.take(
+        np.flatnonzero(sample_rows(np.zeros(given, int), MOST_ROWS, 0))
+    ).with_whole_book()
+    more = {
+        "title": title,
+        "given_rows": given,
+        "row_columns": report_data.row_columns(predictions) if rows else None,
+    }
+    return pages.render("report.html", _contents(predictions, clusters) | more, path)

@@ -1,0 +1,1 @@
+"""Files and datasets to DataFrames, and back. Nothing here imports JAX."""

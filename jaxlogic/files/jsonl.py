@@ -1,0 +1,92 @@
+"""JSON Lines, or a table in one JSON array or object, as batches of strings."""
+
+import contextlib
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from jaxlogic.data.limits import MAX_CELL, check_width
+from jaxlogic.data.spelling import stored_number, tidy
+from jaxlogic.errors import InputError
+from jaxlogic.files.json_tables import rows_of
+from jaxlogic.files.streams import open_text
+
+_LINES = {".jsonl", ".ndjson"}
+_START = re.compile(r'\s*(```\w*\s*)?(\[\s*)?\{\s*("(?:[^"\\]|\\.)*"\s*:|\})')
+
+
+def is_json(path: Path, encoding: str) -> bool:
+    """Whether the file opens as an object or an array of objects does, or is named as if it did."""
+    with open_text(path, encoding) as text:
+        head = text.read(1 << 16)
+    named = not {".json", *_LINES}.isdisjoint(path.suffixes)
+    return bool(_START.match(head) or (named and "{" in head))
+
+
+def _parse(text: str, path: Path, line: int) -> Any:
+    try:
+        # Numbers stay as they are written, and are typed with all other cells.
+        return json.loads(text, parse_float=stored_number, parse_int=str, parse_constant=str)
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(
+            f"{path}, line {line + getattr(error, 'lineno', 1) - 1} is not valid JSON "
+            f"({getattr(error, 'msg', 'nested too deeply')}). Correct it, or export the table again."
+        ) from None
+
+
+def _values(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
+    """The value on each line, or the one that is spread over all of them."""
+    with open_text(path, encoding) as text:
+        for line, written in enumerate(text, 1):
+            if (own := written.strip()) and not own.startswith("```"):
+                is_spread = own == "{" or (own[0] == "[" and own[-1] != "]")
+                whole = (written + text.read()).rstrip().removesuffix("```") if is_spread else own
+                yield line, _parse(whole, path, line)
+
+
+def _objects(path: Path, encoding: str, notes: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+    values = _values(path, encoding)
+    head = list(itertools.islice(values, 2))
+    if len(head) == 1 and isinstance(head[0][1], dict) and _LINES.isdisjoint(path.suffixes):
+        with contextlib.suppress(TypeError, LookupError, AttributeError):  # Then it is no table.
+            head = [(head[0][0], rows_of(head[0][1], notes))]
+    for line, found in itertools.chain(head, values):
+        for item in found if isinstance(found, list) else [found]:
+            if not isinstance(item, dict):
+                raise InputError(
+                    f"{path}, line {line} holds no JSON object. Write one for each row."
+                )
+            yield line, item
+
+
+def _cells(item: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str | None]]:
+    """An object's values as text; a nested one's under dotted names."""
+    for key, value in item.items():
+        if isinstance(value, dict):
+            yield from _cells(value, f"{prefix}{tidy(key)}.")
+        elif isinstance(value, str) and len(value) > MAX_CELL:
+            raise InputError(
+                f"A value of {key!r} has more than {MAX_CELL:,} characters. Shorten it."
+            )
+        else:
+            yield prefix + tidy(key), value if isinstance(value, str | None) else json.dumps(value)
+
+
+def read_batches(path: Path, encoding: str, size: int, notes: list[str]) -> Iterator[pd.DataFrame]:
+    """Frames of strings, indexed by line. A key that an object lacks is a gap."""
+    # A first pass, as a key may first appear on any line.
+    names = list(
+        {name: None for _, item in _objects(path, encoding, []) for name, _ in _cells(item)}
+    )
+    check_width(len(names), path)
+    if not names:
+        raise InputError(f"{path} is empty. Export the table again.")
+    objects = _objects(path, encoding, notes)
+    while batch := list(itertools.islice(objects, size)):
+        index = pd.Index([line for line, _ in batch], name="line")
+        yield pd.DataFrame([dict(_cells(item)) for _, item in batch], index, names, "string")
