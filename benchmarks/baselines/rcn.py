@@ -11,7 +11,7 @@ from sklearn.ensemble import RandomForestClassifier
 from jaxlogic.inference.relevance import atom_means
 from jaxlogic.nn.layers import unpack_bytes
 from jaxlogic.nn.weights import Weights, WeightSpec
-from jaxlogic.runtime.blocks import map_blocks, take
+from jaxlogic.runtime.blocks import map_rows, take
 from jaxlogic.training import Stage
 from jaxlogic.training.loop import Runner
 from jaxlogic.training.objectives import prediction_loss
@@ -46,7 +46,10 @@ def packed_truth(rules: list[Rule], features: np.ndarray) -> np.ndarray:
     return np.packbits(truth.T, axis=1, bitorder="little")
 
 
-@jax.jit
+def _most_attended(weights: Weights, rows: tuple[jax.Array, jax.Array]) -> jax.Array:
+    return _log_attention(weights, *rows).argmax(axis=1)
+
+
 def _log_attention(weights: Weights, vectors: jax.Array, truth: jax.Array) -> jax.Array:
     def project(values: jax.Array) -> jax.Array:
         return values @ weights["kernel"] + weights["bias"][None]
@@ -106,9 +109,7 @@ class Rcn:
         """Each row's one rule."""
         weights = jax.device_put(self.weights)
         inputs = (vectors, packed_truth(self.rules, features))
-        return map_blocks(
-            lambda block: _log_attention(weights, *block).argmax(axis=1), inputs, 2048
-        )
+        return map_rows(_most_attended, (), (weights,), inputs, 2048, in_order=True)
 
     def probabilities(self, vectors: np.ndarray, features: np.ndarray) -> np.ndarray:
         """The class shares of each row's one rule."""

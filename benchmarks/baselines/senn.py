@@ -4,7 +4,6 @@ The concepts are raw: a table's encoded columns, or a text's words, and a consta
 """
 
 import dataclasses
-import functools
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +15,7 @@ from jaxlogic.backbones.protocol import Inputs
 from jaxlogic.nn.backbone_network import BackboneConfig
 from jaxlogic.nn.layers import unpack_bytes
 from jaxlogic.nn.weights import Weights, WeightSpec, assemble, layout
-from jaxlogic.runtime.blocks import map_blocks, take
+from jaxlogic.runtime.blocks import map_rows, take
 from jaxlogic.training import Stage
 from jaxlogic.training.loop import Runner
 from jaxlogic.training.objectives import label_loss, prediction_loss
@@ -79,7 +78,7 @@ class Senn:
     def probabilities(self, weights: Weights, inputs: Inputs) -> np.ndarray:
         """The class probabilities of any number of rows."""
         held = jax.device_put(weights)
-        return map_blocks(lambda block: _probabilities(self, held, block), inputs, 256)
+        return map_rows(_probabilities, (self,), (held,), inputs, 256, in_order=True)
 
     def fit(
         self,
@@ -126,6 +125,5 @@ class Senn:
         return weights, validate(weights)
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _probabilities(senn: Senn, weights: Weights, inputs: Any) -> jax.Array:
     return jax.nn.softmax(senn.outputs(weights, inputs)[0])

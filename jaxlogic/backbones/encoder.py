@@ -19,13 +19,16 @@ from jaxlogic.nn.backbone_network import TunedConfig, VectorConfig
 from jaxlogic.nn.token_ids import TokenPacker
 from jaxlogic.nn.transformer import BertConfig
 from jaxlogic.nn.weights import Weights, assemble
-from jaxlogic.runtime.blocks import block_rows, map_steps, take
+from jaxlogic.runtime.blocks import concatenate, map_rows, take
+from jaxlogic.runtime.programs import on_cpu
 
 # Frozen encoders' vectors of recent texts, up to so many bytes, so that several fits encode them once.
 _VECTORS = cachetools.LRUCache[bytes, np.ndarray](
     1 << 28, getsizeof=lambda vector: vector.nbytes + 300
 )
-_TURN = threading.Lock()
+_VECTORS_LOCK = threading.Lock()
+_CPU_STEP_TOKENS = 256
+_ACCELERATOR_STEP_TOKENS = 32_768
 
 
 @dataclass(frozen=True)
@@ -77,17 +80,17 @@ def map_by_length(
     shared: tuple[PyTree, ...],
     inputs: Inputs,
 ) -> PyTree:
-    """Like `map_steps`, where the first input holds padded ids.
+    """Like `map_rows`, where the first input holds padded ids.
 
     A row's bucket follows from its own length, so its result still depends on no other row.
     """
     lengths, parts = length_buckets(inputs[0]), []
     for length in np.unique(lengths).tolist() or [16]:
         rows = trimmed(take(inputs, lengths == length))
-        size = max(1, 32 * block_rows() // length)
-        parts.append(map_steps(function, static, shared, rows, size, steps=1, large=True))
+        size = max(1, (_CPU_STEP_TOKENS if on_cpu() else _ACCELERATOR_STEP_TOKENS) // length)
+        parts.append(map_rows(function, static, shared, rows, size, large=True))
     order = np.argsort(np.argsort(lengths, kind="stable"))
-    return jax.tree.map(lambda *leaves: np.concatenate(leaves)[order], *parts)
+    return take(concatenate(parts), order)
 
 
 @dataclass(frozen=True)
@@ -132,14 +135,14 @@ class FrozenFeaturizer:
         ids = self.tokeniser(table)
         vectors = np.empty((len(table), self.config.inputs), np.float32)
         keys = [hashlib.sha256(self._identity + line.tobytes()).digest() for line in ids]
-        with _TURN:
+        with _VECTORS_LOCK:
             known = {key: _VECTORS[key] for key in keys if key in _VECTORS}
         if new := {key: at for at, key in enumerate(keys) if key not in known}:
             found = map_by_length(
                 encode, (self.encoder, self.precision), (self._on_device,), (ids[[*new.values()]],)
             )
             known |= {key: vector.copy() for key, vector in zip(new, found, strict=True)}
-            with _TURN:
+            with _VECTORS_LOCK:
                 _VECTORS.update((key, known[key]) for key in new)
         for vector, key in zip(vectors, keys, strict=True):
             vector[:] = known[key]

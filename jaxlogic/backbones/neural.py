@@ -16,7 +16,7 @@ from jaxlogic.data.table import Table
 from jaxlogic.nn.backbone_network import BackboneConfig, PartConfig
 from jaxlogic.nn.layers import to_belief
 from jaxlogic.nn.weights import Weights, assemble
-from jaxlogic.runtime.blocks import block_rows, map_steps
+from jaxlogic.runtime.blocks import block_rows, map_rows
 from jaxlogic.runtime.programs import on_cpu
 
 
@@ -103,7 +103,7 @@ class NeuralBackbone:
     def run(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         if self.fine_tunes:
             return map_by_length(believe, (self.config,), (self._on_device,), inputs)
-        return map_steps(
+        return map_rows(
             believe, (self.config,), (self._on_device,), inputs, 16 if on_cpu() else block_rows()
         )
 

@@ -12,6 +12,7 @@ from jaxlogic.explain.counted import LOW_SUFFICIENCY, SPANS_DECISION, WEAK_SUFFI
 from jaxlogic.explain.intervals import mean_interval
 from jaxlogic.explain.metrics import Metrics, prediction_scores, regression_scores
 from jaxlogic.functional import wilson_interval
+from jaxlogic.functional.ties import decide
 from jaxlogic.inference.book import rule_key
 from jaxlogic.inference.counter import moments_under
 from jaxlogic.inference.held_out import Verdicts, count_under
@@ -80,7 +81,7 @@ class Classes(_Outcomes):
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """The index of each line's predicted class."""
-        return self._weighted(probabilities).argmax(axis=1)
+        return decide(probabilities, np.array(self.target.class_weights or [1.0]))
 
     def predictions(self, stated: np.ndarray) -> np.ndarray:
         """The labels that go with stated probabilities."""

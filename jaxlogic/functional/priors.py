@@ -9,7 +9,8 @@ from jaxtyping import Array, Float, Int, Integer
 
 from jaxlogic.functional.checks import kernel
 from jaxlogic.functional.consequent import shrink_mean, smooth_counts
-from jaxlogic.functional.statistics import TINY, RuleStats, decide
+from jaxlogic.functional.statistics import TINY, RuleStats
+from jaxlogic.functional.ties import decide, is_top_class
 
 # A rule whose own decision is not the input's pays this many times the weight of dissent.
 _OTHER_DECISION = 4.0
@@ -130,11 +131,9 @@ def form_cost(
     """The soft priors on one rule's form: its length, its atoms and the user's function."""
     cost = length * priors.length_cost
     if priors.atom_costs is not None:
-        cost += total(priors.atom_costs)[jnp.argmax(belief)]
+        cost += total(priors.atom_costs)[decide(belief)]
     if priors.atom_evidence is not None:
-        cost -= jnp.minimum(
-            total(priors.atom_evidence)[jnp.argmax(belief)], priors.atom_evidence.max()
-        )
+        cost -= jnp.minimum(total(priors.atom_evidence)[decide(belief)], priors.atom_evidence.max())
     if priors.soft_prior is not None:
         cost += priors.soft_prior(total, stats)
     return cost
@@ -159,20 +158,16 @@ def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats
     leak = trust * stats.leak + (1 - trust) * base.leak
     share = jnp.maximum(stats.rows, 1) / base.rows
     decision = decide(belief, priors.class_weights)
-    differs = decide(prediction, priors.class_weights) != decision
-    dissent = jnp.where(differs, _OTHER_DECISION, 0) + 1 - stats.votes[decision]
+    stated_decision = decide(prediction, priors.class_weights)
+    dissent = jnp.where(stated_decision != decision, _OTHER_DECISION, 0) + 1 - stats.votes[decision]
     distance = divergence(belief, prediction)
     if belief.size > 1:
         evened = divergence(_balanced(belief, base), _balanced(prediction, base))
         usual = 0.7 if belief.size > 2 else 0.3
         distance += (usual if priors.balance is None else priors.balance) * (evened - distance)
     if priors.base_rates is not None:
-        # The margin is for ties, as of the empty rule under balanced weights.
-        weighted = stats.outcome * (1 if priors.class_weights is None else priors.class_weights)
-        overturned = weighted[decide(prediction, priors.class_weights)] < weighted.max() * (
-            1 - 1e-5
-        )
-        distance += jnp.where(overturned, _OVERTURNED, 0)
+        counted_winners = is_top_class(stats.outcome, priors.class_weights)
+        distance += jnp.where(counted_winners[stated_decision], 0, _OVERTURNED)
     return (
         distance
         + priors.gamma * leak

@@ -18,6 +18,7 @@ from jaxlogic.functional.statistics import (
     summarise,
     total_values,
 )
+from jaxlogic.functional.ties import cheapest, cheapest_few
 
 _costs = jax.vmap(rule_cost, in_axes=(None, None, 0, 0, None))
 
@@ -59,7 +60,7 @@ def best_subset(
     length = proposals.shape[1]
     subsets = jnp.where(subset_masks(length)[:, None, :], proposals[None], 0).reshape(-1, length)
     costs = _costs(priors, belief, subsets, rule_stats(table, subsets), empty_rule_stats(table))
-    best = jnp.argmin(costs)
+    best = cheapest(costs)
     rule = subsets[best]
     return rule[jnp.argsort(rule == 0, stable=True)], costs[best]
 
@@ -120,8 +121,8 @@ def search_rule(
     def step(beam: tuple[Array, Array], position: Array) -> tuple[tuple[Array, Array], None]:
         rules, supports = beam
         longer, costs, narrowed = jax.vmap(extend, in_axes=(None, 0, 0))(position, rules, supports)
-        scores, picks = jax.lax.top_k(-costs.ravel(), beam_width)
-        grew = jnp.isfinite(scores)
+        lowest, picks = cheapest_few(costs.ravel(), beam_width)
+        grew = jnp.isfinite(lowest)
         rules = jnp.where(grew[:, None], longer.reshape(-1, max_length)[picks], rules)
         return (rules, jnp.where(grew, narrowed.ravel()[picks], 0)), None
 

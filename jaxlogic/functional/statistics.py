@@ -12,6 +12,7 @@ from jaxlogic.functional.checks import kernel
 from jaxlogic.functional.coverage import known_rules, pack_truth
 from jaxlogic.functional.kernels import WORD, cover, map_rules
 from jaxlogic.functional.sharding import with_automatic_axes
+from jaxlogic.functional.ties import decide
 
 TINY = 1e-12
 
@@ -61,13 +62,6 @@ def impurity(belief: Float[Array, "*batch outputs"]) -> Float[Array, " *batch"]:
     if belief.shape[-1] == 1:
         return -jnp.square(belief[..., 0])
     return -(belief * jnp.log(jnp.maximum(belief, TINY))).sum(axis=-1)
-
-
-def decide(probabilities: Array, class_weights: Array | None) -> Array:
-    """The index of the class with the largest weighted probability."""
-    if class_weights is not None:
-        probabilities = probabilities * jnp.broadcast_to(class_weights, probabilities.shape)
-    return jnp.argmax(probabilities, axis=-1)
 
 
 @kernel("depth")

@@ -12,7 +12,7 @@ from scipy.special import entr
 from jaxlogic.atoms import bits
 from jaxlogic.functional import count_by_class, make_lean
 from jaxlogic.inference.index import RowIndex
-from jaxlogic.runtime.blocks import block_rows, map_steps
+from jaxlogic.runtime.blocks import block_rows, map_rows
 from jaxlogic.runtime.meshes import AXIS, place
 from jaxlogic.runtime.programs import on_cpu
 
@@ -73,25 +73,20 @@ class PackedRows:
             atom_bits = np.pad(atom_bits, [(0, 0), (0, spare)])
             word_classes = np.pad(word_classes, (0, spare))
         self._arrays = place(atom_bits, mesh, None, AXIS), place(word_classes, mesh, AXIS)
-        self._classes, self._mesh, self._turn = classes, mesh, threading.Lock()
+        self._classes, self._mesh, self._lock = classes, mesh, threading.Lock()
 
     def count(self, rules: np.ndarray, prune: bool) -> tuple[np.ndarray, np.ndarray]:
         """`count_block` of any number of rules."""
         static, arrays = (self._classes, prune), self._arrays
         if self._mesh is None:
-            # On a CPU a single rule pays for its whole step, which is dear on a long table.
+            # On a CPU a single rule pays for its whole step, which is costly on a long table.
             step = int(np.clip(2**12 // len(arrays[1]), 1, 4)) if on_cpu() else block_rows()
-            return map_steps(count_block, static, arrays, rules, step)
-        # Collectives that two threads start at once can wait for each other for ever, so the
-        # blocks take turns.
-        step = block_rows()
-        with self._turn:
-            blocks = [
-                map_steps(count_block, static, arrays, rules[start : start + step], step, steps=1)
-                for start in range(0, max(len(rules), 1), step)
-            ]
-        lean, counts = map(np.concatenate, zip(*blocks, strict=True))
-        return lean, counts
+            return map_rows(count_block, static, arrays, rules, step, in_order=True)
+        # Collectives that two threads start at once can wait for each other for ever.
+        with self._lock:
+            return map_rows(
+                count_block, static, arrays, rules, block_rows(), in_order=True, threads=False
+            )
 
 
 class RuleCounter:

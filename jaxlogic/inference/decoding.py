@@ -8,6 +8,7 @@ from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
 
 from jaxlogic.functional.noise import gumbel_noise
 from jaxlogic.functional.sampler import relaxed_argmax
+from jaxlogic.functional.ties import cheapest_few
 from jaxlogic.inference.candidates import Candidates, SelectionContext, open_choices
 from jaxlogic.nn import Generator
 
@@ -102,7 +103,8 @@ class RuleDecoder(NamedTuple):
             states, previous, picks, scores = beam
             grow = jax.vmap(self._next, in_axes=(0, 0, 0, None))
             states, log_p, _ = grow(states, previous, picks, position)
-            scores, best = jax.lax.top_k((scores[:, None] + log_p).ravel(), width)
+            surprises, best = cheapest_few(-(scores[:, None] + log_p).ravel(), width)
+            scores = -surprises
             parents, chosen = jnp.divmod(best, log_p.shape[1])
             states = jax.tree.map(lambda leaf: leaf[parents], states)
             here = jnp.arange(self.length)[None, :] == position

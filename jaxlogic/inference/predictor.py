@@ -14,16 +14,17 @@ from jaxlogic.backbones.protocol import Backbone
 from jaxlogic.data.table import Table
 from jaxlogic.functional import shrink_mean, smooth_counts
 from jaxlogic.functional.priors import stated
+from jaxlogic.functional.ties import is_cheaper
 from jaxlogic.inference.book import Book, rule_key, with_marks
 from jaxlogic.inference.candidates import SelectionContext
 from jaxlogic.inference.context import make_context, open_atoms
 from jaxlogic.inference.counter import RuleCounter, distinct_rules
 from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.index import RowIndex
-from jaxlogic.inference.selectors import EncodedRows, Selector, count_rules, is_cheaper
+from jaxlogic.inference.selectors import EncodedRows, Selector, count_rules
 from jaxlogic.nn.estimator import Estimate, EstimatorConfig
 from jaxlogic.nn.weights import Weights, assemble
-from jaxlogic.runtime.blocks import block_rows, map_steps, take
+from jaxlogic.runtime.blocks import block_rows, map_rows, take
 from jaxlogic.runtime.meshes import make_mesh
 
 CHUNK_ROWS = 16_384
@@ -255,7 +256,7 @@ class Predictor:
     def estimate(self, rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The estimator's prediction for each rule, `[rules, outputs]`, and its guess at the support."""
         config, weights = self.fitted.estimator_config, self._estimator
-        guess = map_steps(estimate_block, (config,), (weights,), rules, block_rows(), steps=1)
+        guess = map_rows(estimate_block, (config,), (weights,), rules, block_rows())
         rows = np.exp(guess.log_coverage.astype(np.float64)) * self.fitted.index.size
         return stated(guess.outcome.astype(np.float64), rows, self.fitted.smoothing), rows
 

@@ -12,12 +12,13 @@ from jaxtyping import Array, Float, Int, UInt8
 
 from jaxlogic.functional import Priors, RuleStats, best_subset, rule_cost, rule_stats, search_rule
 from jaxlogic.functional.priors import rule_form_cost
+from jaxlogic.functional.ties import cheapest
 from jaxlogic.inference.candidates import SelectionContext, find_candidates
 from jaxlogic.inference.decoding import RuleDecoder
 from jaxlogic.nn import GeneratorConfig
 from jaxlogic.nn.layers import unpack_bytes
 from jaxlogic.nn.weights import Weights, assemble
-from jaxlogic.runtime.blocks import block_rows, map_steps
+from jaxlogic.runtime.blocks import block_rows, map_rows
 from jaxlogic.runtime.programs import Program, on_cpu
 
 Costs = TypeVar("Costs", np.ndarray, Array)
@@ -79,23 +80,18 @@ class Selector:
         """Each row's rule, `[rows, max_length]`, and its cost."""
         if self.generator is None:  # Without `z`, all searches of one model share a program.
             rows = rows._replace(z=rows.z[:, :0])
-        return map_steps(choose_block, (self,), (context, weights), rows, self.step_rows)
+        return map_rows(choose_block, (self,), (context, weights), rows, self.step_rows)
 
     def rank(
         self, context: SelectionContext, weights: Weights, rows: EncodedRows
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's whole beam, `[rows, beam_width, max_length]`, and the rules' log weights."""
-        return map_steps(_rank_block, (self,), (context, weights), rows, self.step_rows)
-
-
-def is_cheaper(costs: Costs, others: Costs) -> Costs:
-    """Whether costs are lower beyond rounding. Two programs may round one cost differently."""
-    return costs < others - 1e-6
+        return map_rows(_rank_block, (self,), (context, weights), rows, self.step_rows)
 
 
 def count_rules(context: SelectionContext, rules: np.ndarray) -> RuleStats:
     """The statistics of any number of rules on the context's table."""
-    return map_steps(rule_stats, (), (context.table,), rules, 1024, steps=1)
+    return map_rows(rule_stats, (), (context.table,), rules, 1024, in_order=True)
 
 
 _embed = Program(lambda config, weights: assemble(config, weights).embed(), static=1)
@@ -163,7 +159,7 @@ def choose_block(
             costs = jnp.where(_holding(rows, book), 0.0, jnp.inf)
         else:
             costs = book_costs(priors, book, weights["stats"], rows)
-        return book[costs.argmin(axis=1)], costs.min(axis=1)
+        return book[cheapest(costs)], costs.min(axis=1)
 
     def search(row: tuple[Array, Array]) -> tuple[Array, Array]:
         truth, belief = row
@@ -183,7 +179,7 @@ def choose_block(
         pairs = np.array([(0, 0), *selector.openers], np.int32)
         firsts = jnp.where(unpack_bytes(truth)[pairs[:, 0]], pairs[:, 0], pairs[:, 1])
         rules, costs = jax.lax.map(lambda first: grow(first=first), firsts)
-        return rules[costs.argmin()], costs.min()
+        return rules[cheapest(costs)], costs.min()
 
     if selector.generator is None:
         # A CPU counts fastest one row at a time, within its cache; an accelerator, many at once.
@@ -191,7 +187,7 @@ def choose_block(
         return jax.lax.map(search, (rows.truth, rows.beliefs), batch_size=at_once)
     if not selector.prune:
         rules, scores = _rank_block(selector, context, weights, rows)
-        return rules[np.arange(len(rules)), scores.argmax(axis=1)], -scores.max(axis=1)
+        return rules[np.arange(len(rules)), cheapest(-scores)], -scores.max(axis=1)
     proposals, _ = _propose(selector, context, weights, rows)
     return jax.vmap(functools.partial(best_subset, table, priors))(
         jnp.asarray(rows.beliefs), proposals

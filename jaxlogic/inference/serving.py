@@ -17,11 +17,11 @@ from jaxlogic.functional import shrink_mean, smooth_counts, unpack_truth
 from jaxlogic.functional.coverage import sort_rule
 from jaxlogic.functional.kernels import cover
 from jaxlogic.functional.priors import stated
-from jaxlogic.functional.statistics import decide
+from jaxlogic.functional.ties import decide, is_cheaper
 from jaxlogic.inference.candidates import SelectionContext
 from jaxlogic.inference.counter import count_block
 from jaxlogic.inference.predictor import Predictor, estimate_block
-from jaxlogic.inference.selectors import EncodedRows, choose_block, is_cheaper
+from jaxlogic.inference.selectors import EncodedRows, choose_block
 from jaxlogic.nn.weights import Weights
 from jaxlogic.runtime.blocks import block_rows
 from jaxlogic.runtime.programs import for_each_platform

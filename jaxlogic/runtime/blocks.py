@@ -1,26 +1,32 @@
-"""Running a compiled function over any number of rows, in padded blocks of one size.
+"""Running a compiled function over any number of rows, so that no row's result depends on the others.
 
-One size means one compilation, and a row's result never depends on the rows around it.
+A function is compiled once, for a *step* of a few rows. Hardware may round the first row of a step
+differently from the second. So a row's position within its step, its *lane*, is taken from a hash
+of the row itself: whatever batch a row comes in, it goes through the very same instructions.
 """
 
 import functools
+import itertools
+import math
 import os
+import zlib
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from jaxtyping import Array, Int, PyTree
 
 from jaxlogic.runtime.programs import Program, on_cpu
 
-STEPS = 16  # To a block, on a CPU.
+Arrays = TypeVar("Arrays")  # A pytree of arrays with rows first.
+_CPU_STEPS_PER_CALL = 32  # Enough that Python's part in a call is small.
 
 
 def block_rows() -> int:
-    """Rows to a block: few on a CPU, so that one row is quick, and many on an accelerator."""
+    """The rows of a usual step: few on a CPU, so that one row is quick, and many on an accelerator."""
     return 32 if on_cpu() else 1024
 
 
@@ -29,52 +35,26 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def take(arrays: PyTree, rows: np.ndarray | slice) -> PyTree:
+def take(arrays: Arrays, rows: np.ndarray | slice) -> Arrays:
     """These rows of each array of a pytree."""
     return jax.tree.map(lambda array: array[rows], arrays)
 
 
-def map_blocks(function: Callable[[PyTree], PyTree], inputs: PyTree, size: int) -> PyTree:
-    """Applies `function` to blocks of a pytree of arrays with rows first, and joins the results."""
-    leaves, structure = jax.tree.flatten(inputs)
-    rows = len(leaves[0])
+def concatenate(parts: list[Arrays]) -> Arrays:
+    """Joins pytrees of one structure, row after row."""
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
-    def block(leaf: np.ndarray, start: int) -> np.ndarray:
-        part = leaf[start : start + size]
-        if len(part) == size:
-            return part
-        padded = np.zeros((size, *leaf.shape[1:]), leaf.dtype)
-        padded[: len(part)] = part
-        return padded
 
-    def run(start: int) -> tuple[list[np.ndarray], Any]:
-        with jax.default_matmul_precision("highest"):
-            result = function(
-                jax.tree.unflatten(structure, [block(leaf, start) for leaf in leaves])
-            )
-        parts, shape = jax.tree.flatten(result)
-        return [np.asarray(part)[: rows - start] for part in parts], shape
-
-    first, shape = run(0)  # Alone, so that only one thread compiles.
-    if rows <= size:
-        return jax.tree.unflatten(shape, first)
-    results = [np.empty((rows, *part.shape[1:]), part.dtype) for part in first]
-
-    def store(start: int, parts: list[np.ndarray]) -> None:
-        for whole, part in zip(results, parts, strict=True):
-            whole[start : start + size] = part
-
-    store(0, first)
-    # A block is too small for XLA to spread over cores, but it releases the interpreter lock. On
-    # an accelerator, a second thread is enough to hide the transfers.
-    pool = ThreadPoolExecutor(min(cores(), 16 if on_cpu() else 2))
-    try:
-        starts = range(size, rows, size)
-        for at in range(0, len(starts), 1024):
-            list(pool.map(lambda start: store(start, run(start)[0]), starts[at : at + 1024]))
-    finally:
-        pool.shutdown(cancel_futures=True)
-    return jax.tree.unflatten(shape, results)
+def _slots_by_lane(leaves: list[np.ndarray], step: int) -> np.ndarray:
+    """Each row's slot, which is `step_number * step + lane`. Equal rows share one slot."""
+    flat = (
+        np.ascontiguousarray(leaf).reshape(len(leaf), math.prod(leaf.shape[1:])) for leaf in leaves
+    )
+    written = np.hstack([leaf.view(np.uint8) for leaf in flat])
+    contents = written.view(f"V{written.shape[1]}").ravel().tolist()
+    next_slots = [itertools.count(lane, step) for lane in range(step)]
+    slots = {row: next(next_slots[zlib.crc32(row) % step]) for row in dict.fromkeys(contents)}
+    return np.array([slots[row] for row in contents], np.intp)
 
 
 def _run_steps(
@@ -82,16 +62,17 @@ def _run_steps(
     static: tuple[Hashable, ...],
     step: int,
     shared: tuple[PyTree, ...],
-    block: tuple[PyTree, Array],
+    block: PyTree,
+    steps: Int[Array, ""],
 ) -> PyTree:
-    """Applies `function` to those steps of a block that hold rows, which `filled` marks."""
-    inputs, filled = block
-    if step == len(filled):
-        return function(*static, *shared, inputs)
+    """Applies `function` to the first `steps` steps of a block. The other results are zeros."""
+    size = len(jax.tree.leaves(block)[0])
+    if step == size:
+        return function(*static, *shared, block)
 
     @jax.jit  # So that it is traced once, for its shapes and for the loop.
     def run(start: Array) -> PyTree:
-        part = jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, start, step), inputs)
+        part = jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, start, step), block)
         return function(*static, *shared, part)
 
     def fill(number: Array, results: PyTree) -> PyTree:
@@ -100,28 +81,67 @@ def _run_steps(
         return jax.tree.map(update, results, run(start))
 
     shapes = run.eval_shape(jax.ShapeDtypeStruct((), jnp.int32))
-    empty = jax.tree.map(lambda leaf: jnp.zeros((len(filled), *leaf.shape[1:]), leaf.dtype), shapes)
-    steps = (filled.sum(dtype=jnp.int32) + step - 1) // step
+    empty = jax.tree.map(lambda leaf: jnp.zeros((size, *leaf.shape[1:]), leaf.dtype), shapes)
     return jax.lax.fori_loop(jnp.int32(0), steps, fill, empty)
 
 
 run_steps = Program(_run_steps, static=3)
 
 
-def map_steps(
-    function: Callable[..., PyTree],
+def map_rows(
+    function: Callable[..., Arrays],
     static: tuple[Hashable, ...],
     shared: tuple[PyTree, ...],
-    inputs: PyTree,
+    rows: PyTree,
     step: int,
-    steps: int | None = None,
+    *,
     large: bool = False,
-) -> PyTree:
-    """Compiles `function(*static, *shared, rows)` for `step` rows, and applies it to all `inputs`.
+    in_order: bool = False,
+    threads: bool = True,
+) -> Arrays:
+    """Compiles `function(*static, *shared, some_rows)` for `step` rows, and applies it to all `rows`.
 
-    On a CPU one call takes several `steps`, but only those that hold rows. So a single row pays
-    for one step, a batch pays for few calls, and both run the very same code.
+    Args:
+        function: Treats each row on its own, and returns arrays with rows first.
+        static: Its hashable arguments, which are compiled in.
+        shared: The arrays that all rows need, such as weights.
+        rows: A pytree of NumPy arrays with rows first.
+        step: The rows that are computed together. A single row pays for all of them.
+        large: Whether the function multiplies large matrices, as a pretrained encoder does.
+        in_order: Whether to fill the steps in order, without lanes. That wastes no slot, and suits
+            work whose result cannot depend on rounding, such as counting.
+        threads: Whether several blocks may run at once.
     """
-    filled = np.ones(len(jax.tree.leaves(inputs)[0]), bool)
-    run = functools.partial(run_steps.large if large else run_steps, function, static, step, shared)
-    return map_blocks(run, (inputs, filled), step * (steps or (STEPS if on_cpu() else 1)))
+    leaves, structure = jax.tree.flatten(rows)
+    count = len(leaves[0])
+    slots = np.arange(count) if in_order or count == 0 else _slots_by_lane(leaves, step)
+    used = int(slots.max(initial=-1)) + 1
+    # On a CPU, one call takes a block of several small steps, but runs only those that hold rows.
+    has_small_steps = on_cpu() and step < block_rows() and not large
+    size = step * (_CPU_STEPS_PER_CALL if has_small_steps else 1)
+    row_in_slot = np.full(max(used + -used % size, size), -1)
+    row_in_slot[slots] = np.arange(count)
+    program = run_steps.large if large else run_steps
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+
+    def run(start: int) -> Arrays:
+        wanted = row_in_slot[start : start + size]
+        block = [np.zeros((size, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
+        for padded, leaf in zip(block, leaves, strict=True):
+            padded[wanted >= 0] = leaf[wanted[wanted >= 0]]
+        steps = np.int32(math.ceil(min(used - start, size) / step))
+        # Both settings belong to a thread, so each worker sets them again.
+        with jax.default_matmul_precision("highest"), jax.default_device(device):
+            results = program(function, static, step, shared, structure.unflatten(block), steps)
+        return jax.tree.map(np.asarray, results)
+
+    first = run(0)  # Alone, so that only one thread compiles.
+    if used <= size:
+        return take(first, slots)
+    # A block is too small for XLA to spread over cores, but it releases the interpreter lock. On
+    # an accelerator, a second thread is enough to hide the transfers.
+    pool = ThreadPoolExecutor(min(cores(), 16 if on_cpu() else 2) if threads else 1)
+    try:
+        return take(concatenate([first, *pool.map(run, range(size, used, size))]), slots)
+    finally:
+        pool.shutdown(cancel_futures=True)

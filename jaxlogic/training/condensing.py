@@ -15,7 +15,7 @@ from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.index import Rows
 from jaxlogic.inference.predictor import Predictor, make_search
 from jaxlogic.inference.selectors import EncodedRows, book_costs, count_rules
-from jaxlogic.runtime.blocks import map_steps, take
+from jaxlogic.runtime.blocks import map_rows, take
 from jaxlogic.training.rule_list import grow_list
 
 _SEARCHED_ROWS, _JUDGING_ROWS, _LIST_ROWS = 4096, 8192, 49_152
@@ -70,7 +70,9 @@ def _book(predictor: Predictor, rows: EncodedRows, most: int) -> np.ndarray:
     )
     savings = np.empty((len(rules), len(rows.truth)), np.float32)
     for start in range(0, len(rows.truth), 1024):
-        costs = map_steps(book_costs, (), shared, take(rows, slice(start, start + 1024)), 32)
+        costs = map_rows(
+            book_costs, (), shared, take(rows, slice(start, start + 1024)), 16, in_order=True
+        )
         savings[:, start : start + 1024] = np.maximum(costs[:, -1:] - costs[:, : len(rules)], 0).T
     return rules[cheapest_cover(savings, most)]
 
