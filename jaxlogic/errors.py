@@ -1,4 +1,4 @@
-"""The errors and warnings that users meet, and the wording of names in them."""
+"""The library's error and warning classes, and functions that format their messages."""
 
 import difflib
 import inspect
@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 
 class InputError(ValueError):
-    """Data, a setting or a saved model cannot be used. The message gives the cause and the cure."""
+    """Data, a setting or a saved model cannot be used. The message says why, and how to fix it."""
 
 
 class DataWarning(UserWarning):
@@ -15,7 +15,7 @@ class DataWarning(UserWarning):
 
 
 def warn_all(notes: Iterable[str]) -> None:
-    """Gives each note as a `DataWarning`, at the first line of the caller's own code."""
+    """Issues each note as a `DataWarning`, attributed to the nearest caller outside jaxlogic."""
     frame, level = inspect.currentframe(), 1
     while frame and frame.f_globals.get("__name__", "").startswith("jaxlogic."):
         frame, level = frame.f_back, level + 1
@@ -24,7 +24,7 @@ def warn_all(notes: Iterable[str]) -> None:
 
 
 def printable(text: str) -> str:
-    """Spells out control characters, so that a user's text cannot steer a terminal."""
+    """Escapes control characters, so that a user's text cannot send commands to a terminal."""
     if text.isprintable():
         return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

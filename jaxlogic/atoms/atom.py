@@ -1,4 +1,4 @@
-"""Atoms as data, and their text. The text is a view: no rule is ever evaluated from it."""
+"""Atoms as data, and how they are printed. The printed text is never used to evaluate a rule."""
 
 import json
 import re
@@ -15,7 +15,7 @@ AT_LEAST, AT_MOST = GROUP_OPS = "contains at least", "contains at most"
 TEXT_OPS = WORD_OPS + GROUP_OPS
 IN, NOT_IN = "in", "not in"
 HOUR, WEEKDAY, DAY, MONTH = "hour in", "weekday in", "day in", "month in"
-# The repeating parts of a date, each with its numbers in order, and their names.
+# For each cyclic part of a date, a map from its numbers, in order, to their printed names.
 CYCLES: dict[str, dict[int, str]] = {
     HOUR: {n: str(n) for n in range(24)},
     WEEKDAY: dict(enumerate("Mon Tue Wed Thu Fri Sat Sun".split())),  # noqa: SIM905
@@ -24,7 +24,8 @@ CYCLES: dict[str, dict[int, str]] = {
 }
 AND, OR, NOT, BEFORE = "AND", "OR", "NOT", "BEFORE"
 CUSTOM = "custom"  # The user's own function; the value is its name.
-FIXED = "rule"  # One rule of the user's fixed set, which selectors take whole, as a single atom.
+# A whole rule from the user's fixed set. Selectors treat it as a single atom.
+FIXED = "rule"
 EMPTY_RULE = "(no rule: the base rate of all training rows)"
 _NEEDS_QUOTES = re.compile(r'^$|^\s|\s$|"|\b(AND|OR|NOT|BEFORE)\b| (=|!=|<|>=) ')
 
@@ -40,8 +41,9 @@ class Atom:
         terms: A compound's parts.
         excepted: The special codes that a threshold never holds on. In records this is `except`.
         bound: For a set of ordered categories, the comparison that it prints as.
-        name: Of a word group.
-        words: Its words and phrases. `value` is a number of distinct ones.
+        name: For a word group, its name.
+        words: For a word group, its words and phrases. `value` is then compared with the number of
+            distinct members that a text contains.
     """
 
     op: str
@@ -91,7 +93,7 @@ class Atom:
             yield from term.leaves()
 
     def parts(self) -> Iterator["Atom"]:
-        """This atom and all within it, each after its terms."""
+        """Yields this atom and all atoms nested in it, with terms before their compound."""
         for term in self.terms:
             yield from term.parts()
         yield self
@@ -144,7 +146,7 @@ def _show(value: Any) -> str:
 
 
 def group_text(atom: Atom, members: Sequence[str] = ()) -> str:
-    """A word group's atom, with any of its members that one text has.
+    """Prints a word group's atom, optionally listing the `members` found in one text.
 
     >>> group_text(Atom(AT_LEAST, "review", 2, name="PRAISE"), ["friendly", "delicious"])
     '2+ of PRAISE (friendly, delicious) in review'
@@ -171,13 +173,13 @@ def _set(values: Iterable[Any]) -> str:
 
 
 def _arc(atom: Atom) -> str:
-    """The numbers of a date's part, which follow each other around its cycle."""
+    """Prints a range of hours, weekdays, days or months, which may wrap around: `22..6`."""
     first, last = (CYCLES[atom.op][atom.value[end]] for end in (0, -1))
     return first if first == last else f"{first}..{last}"
 
 
 def _exceptions(*thresholds: Atom) -> str:
-    """Names the special codes that would satisfy these thresholds as they are printed."""
+    """An `except {...}` suffix listing the special codes that seem to satisfy the thresholds."""
     codes = [
         code
         for code in thresholds[0].excepted
@@ -187,7 +189,7 @@ def _exceptions(*thresholds: Atom) -> str:
 
 
 def _banded(atoms: list[Atom]) -> Iterator[str]:
-    """The atoms' texts, where a lower and an upper threshold on one column make one."""
+    """Yields each atom's text, merging a lower and an upper threshold on a column into a band."""
     while atoms:
         atom = atoms.pop(0)
         partners = [a for a in atoms if a.column == atom.column and {a.op, atom.op} == {">=", "<"}]

@@ -1,4 +1,4 @@
-"""Bit matrices in NumPy: each line's bits in bytes, the lowest bit first."""
+"""Bit matrices in NumPy. Each matrix row is packed into bytes, lowest bit first."""
 
 from collections.abc import Iterable
 
@@ -7,7 +7,8 @@ from scipy import sparse
 
 from jaxlogic.data.splits import shuffle_keys
 
-CHUNK_CELLS = 1 << 24  # Truths that are unpacked at once.
+# The number of bits to unpack at a time, which bounds temporary memory.
+CHUNK_CELLS = 1 << 24
 
 
 def bucket(size: int, smallest: int) -> int:
@@ -41,7 +42,7 @@ def unpack(bits: np.ndarray) -> np.ndarray:
 
 
 def to_sparse(truth: np.ndarray) -> sparse.csr_array:
-    """`[rows, bytes]` packed truths, few of which hold, as a matrix of float32 zeros and ones."""
+    """Converts mostly false `[rows, bytes]` packed truths to a sparse float32 matrix of 0 and 1."""
     rows, places = np.nonzero(truth)
     filled, bit = np.nonzero(unpack(truth[rows, places][:, None]))
     ones, shape = np.ones(len(filled), np.float32), (len(truth), 8 * truth.shape[1])
@@ -51,14 +52,15 @@ def to_sparse(truth: np.ndarray) -> sparse.csr_array:
 
 
 def chunk_rows(width: int) -> int:
-    """How many lines of `width` truths to unpack at once: a multiple of 32."""
+    """How many rows of `width` bits to unpack at a time. The result is a multiple of 32."""
     return max(1, CHUNK_CELLS // (32 * max(width, 1))) * 32
 
 
 def to_atom_bits(truth: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Gathers rows of `[rows, atoms / 8]` bytes into `[atoms, words]`, as `pack_truth` lays out.
+    """Transposes the given rows of `[rows, atoms / 8]` bytes into `[atoms, words]` bits.
 
-    `rows` is a multiple of 32 long, and -1 in it stands for a row on which nothing holds.
+    The layout is that of `pack_truth`. The length of `rows` must be a multiple of 32, and -1 in it
+    is a padding row on which every atom is false.
     """
     atoms = truth.shape[1] * 8
     atom_bytes = np.empty((atoms, len(rows) // 8), np.uint8)
@@ -71,7 +73,7 @@ def to_atom_bits(truth: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 def to_row_bits(atom_bits: np.ndarray, slots: np.ndarray) -> np.ndarray:
-    """Undoes `to_atom_bits` for the rows in these slots."""
+    """Undoes `to_atom_bits` for the rows at these bit positions (`slots`)."""
     atom_bytes = atom_bits.view(np.uint8)
     truth = np.empty((len(slots), len(atom_bits) // 8), np.uint8)
     step = chunk_rows(len(atom_bits))
@@ -83,17 +85,18 @@ def to_row_bits(atom_bits: np.ndarray, slots: np.ndarray) -> np.ndarray:
 
 
 def covered(atom_bits: np.ndarray, rule: Iterable[int]) -> np.ndarray:
-    """The slots of `[atoms, words]` bits on which every atom of a rule holds."""
+    """The bit positions in `[atoms, words]` at which every atom of a rule holds."""
     words = atom_bits[0].copy()
     for atom in filter(None, rule):
         words &= atom_bits[atom]
-    (filled,) = (words != 0).nonzero()  # Few, as rows are sorted by belief.
+    # Rows are sorted by belief, so a rule's rows tend to lie in a few words. Unpack only those.
+    (filled,) = (words != 0).nonzero()
     (places,) = unpack(words[filled]).nonzero()
     return (filled << 5)[places >> 5] | (places & 31)
 
 
 def in_order(truth: np.ndarray) -> np.ndarray:
-    """`to_atom_bits` of all rows, so that slots are row numbers."""
+    """Applies `to_atom_bits` to all rows in order, so that bit positions are row numbers."""
     return to_atom_bits(
         truth, np.pad(np.arange(len(truth)), (0, -len(truth) % 32), constant_values=-1)
     )

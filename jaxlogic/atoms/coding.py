@@ -1,4 +1,4 @@
-"""Table columns as whole numbers, which is how the search for atoms sees every kind of them."""
+"""Encodes table columns as integers, so that atom discovery can treat all kinds alike."""
 
 from typing import NamedTuple
 
@@ -9,13 +9,14 @@ from jaxlogic.data.table import Cells, Column
 
 
 class CodedColumn(NamedTuple):
-    """A column on the rows that atoms are found on.
+    """An integer-coded column, restricted to the rows that are used to discover atoms.
 
     Attributes:
-        column: What is known of it.
+        column: Its name, kind and other metadata.
         cells: Its values.
-        levels: Its distinct values: rising, or for plain categories the commonest first.
-        codes: Each row's position among them; -1 for a gap, a special code or an infinity.
+        levels: Its distinct values, in ascending order. Unordered categories are sorted from the
+            most frequent to the least.
+        codes: Each row's index in `levels`; -1 for a missing value, a special code or an infinity.
     """
 
     column: Column
@@ -30,7 +31,7 @@ class CodedColumn(NamedTuple):
 
     @property
     def sizes(self) -> np.ndarray:
-        """The rows at each level."""
+        """The number of rows at each level."""
         return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]
 
 
@@ -57,7 +58,7 @@ def code_column(column: Column, cells: Cells) -> CodedColumn:
 
 
 def level_sums(codes: np.ndarray, values: np.ndarray, levels: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows at each level, and the `[levels, outputs]` sums of their centred values."""
+    """Returns each level's row count, and the `[levels, outputs]` sums of the centred values."""
     rows = np.flatnonzero(codes >= 0)
     members = sparse.csr_array((np.ones(len(rows)), (codes[rows], rows)), (levels, len(codes)))
     return members.sum(axis=1), members @ (values - values[rows].sum(axis=0) / max(len(rows), 1))
@@ -68,7 +69,8 @@ def levels_differ(
 ) -> bool:
     """Whether the levels' mean values differ well beyond chance, by an analysis of variance.
 
-    They must also differ by twice what chance gives, or most of an order by mean would be noise.
+    The F ratio must also exceed 2. Below that, sorting the levels by their means would give an
+    order that is mostly noise, even if the test is significant.
     """
     sizes, sums = level_sums(codes, values, codes.max(initial=0) + 1)
     freedom, rows = np.count_nonzero(sizes) - 1, sizes.sum() / copies
@@ -83,5 +85,5 @@ def levels_differ(
 
 
 def binned(codes: np.ndarray, starts: list[int]) -> np.ndarray:
-    """The range between cuts that each code lies in; a gap stays -1."""
+    """The index of the bin that each code falls in, given the bins' starts. -1 stays -1."""
     return np.where(codes < 0, -1, np.searchsorted(starts, codes, side="right"))

@@ -1,4 +1,4 @@
-"""The atoms of number, date, category and boolean columns, evaluated."""
+"""Evaluates the atoms of number, date, category and boolean columns."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +12,7 @@ OPERATORS = {">=": np.greater_equal, "<": np.less, "=": np.equal, "!=": np.not_e
 
 
 class Comparer:
-    """Evaluates one column's atoms in the column's own type, all with one operator at once."""
+    """Evaluates one column's atoms in the column's dtype, batching those that share an operator."""
 
     def __init__(self, atoms: Sequence[Atom]) -> None:
         self._count = len(atoms)
@@ -49,7 +49,7 @@ class Comparer:
             parts = date_part(op, cells.values)
             return np.array([np.isin(parts, numbers) for numbers in values])
         if op in (IN, NOT_IN):
-            # A gap has the code -1, and so takes the entry after the labels'.
+            # A missing cell has the code -1, so it indexes the extra entry after the labels.
             members = [
                 [(label in own) == (op == IN) for label in (*cells.labels, None)] for own in values
             ]
@@ -65,13 +65,12 @@ class Comparer:
 
 
 def _in_type(values: list[Any], own: np.dtype) -> np.ndarray | None:
-    """The values as `[values, 1]` in a column's type; None if that is of integers and cannot hold them."""
+    """Casts values to a `[values, 1]` array; None if an integer dtype cannot hold them exactly."""
     if own.kind == "M":
         values = [value.removesuffix("+00:00") for value in values]
     try:
-        with np.errstate(
-            over="ignore"
-        ):  # A cut beyond a narrow float type is rightly infinite there.
+        # A threshold too large for a narrow float type becomes infinite, which compares correctly.
+        with np.errstate(over="ignore"):
             typed = np.array(values, own)
     except OverflowError:
         return None

@@ -1,4 +1,4 @@
-"""Proposing compound atoms: pairs of strong or common atoms that say more together than apart."""
+"""Proposes compound atoms that predict the target better than their terms do separately."""
 
 import itertools
 
@@ -12,11 +12,16 @@ from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.data.table import Table
 
 ROWS = 8192
+# How many atoms are tried as terms, chosen by gain and by even split. All pairs are evaluated.
 _STRONG_TERMS, _COMMON_TERMS = 56, 24
 
 
 def _terms(eligible: list[int], truth: np.ndarray, gains: np.ndarray) -> list[int]:
-    """The strongest atoms, and the most evenly split: two words may matter by their order alone."""
+    """Picks the candidate terms: the atoms with the highest gain, and those true of about half.
+
+    The second group is needed because two words may have no gain alone and still matter by their
+    order.
+    """
     if len(eligible) <= _STRONG_TERMS + _COMMON_TERMS:
         return eligible
     share = truth.mean(axis=1)

@@ -1,4 +1,4 @@
-"""The truth of compound atoms, from that of their terms."""
+"""Evaluates compound atoms from the truth values of their terms."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -38,7 +38,7 @@ class Joiner:
         return self._code[atom.op].evaluate(terms)
 
     def _known(self, leaf: Atom) -> np.ndarray:
-        """The rows on which a simple atom has a value to read."""
+        """A mask of the rows where the atom's column has a usable value. NOT is false elsewhere."""
         if leaf.column is None or leaf.op in (MISSING, PRESENT):
             return np.ones(len(self._table), bool)
         cells = self._table.columns[leaf.column]

@@ -1,17 +1,20 @@
-"""Which way an atom points, given the directions of the columns."""
+"""Whether an atom is monotone, given the columns that the user declared rising or falling."""
 
 from collections.abc import Mapping
 
 from jaxlogic.atoms.atom import AND, FIXED, MISSING, NOT, OR, PRESENT, Atom
 from jaxlogic.data.table import Column, Name
 
-BOTH_WAYS = 2  # Such an atom is wrong for either decision.
+# Marks an atom that is not monotone, and so can support neither decision.
+BOTH_WAYS = 2
 
 
 def direction_of(atom: Atom, columns: Mapping[Name | None, Column]) -> int:
-    """1 if a change that should raise the prediction can only make the atom true; -1 if only false.
+    """The way in which an atom's truth moves when its columns change to raise the prediction.
 
-    It is 0 for an atom that no column with a direction bears on, and otherwise `BOTH_WAYS`.
+    Returns 1 if the atom can only turn true, -1 if it can only turn false, 0 if no column with a
+    direction affects it, and otherwise `BOTH_WAYS`. With `income` rising, `income >= 50` gives 1
+    and `income < 50` gives -1.
     """
     if atom.terms:
         signs = {direction_of(term, columns) for term in atom.terms} - {0}

@@ -22,5 +22,5 @@ def gain(truth: np.ndarray, targets: np.ndarray) -> np.ndarray:
 
 
 def strongest(atoms: list[Atom], gains: np.ndarray, most: int) -> list[Atom]:
-    """The atoms with the largest gains, in their first order."""
+    """The `most` atoms with the largest gains, in their original order."""
     return [atoms[at] for at in np.sort(np.argsort(-gains, kind="stable")[:most])]

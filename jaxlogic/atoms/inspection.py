@@ -1,4 +1,4 @@
-"""What a user should hear about the atoms before the networks train on them."""
+"""Checks the atoms before training, and describes problems that the user should know about."""
 
 from collections.abc import Iterator
 
@@ -13,8 +13,10 @@ from jaxlogic.data.special import code_notes
 from jaxlogic.data.table import Table
 from jaxlogic.errors import listing
 
+# The column checks look at only this many rows, to stay cheap.
 _ROWS = 4096
-_GIVES_AWAY = 0.98  # The share of the target's variance that one column explains.
+# A column that alone explains more than this share of the target's variance is reported as a leak.
+_GIVES_AWAY = 0.98
 
 
 def _explained(groups: np.ndarray, targets: np.ndarray) -> float:
@@ -44,7 +46,11 @@ def inspect_atoms(
     targets: np.ndarray,
     min_support: int,
 ) -> Iterator[str]:
-    """Notes on silent texts, on columns that give the target away, and on idle fixed rules."""
+    """Yields warnings about the atoms.
+
+    They cover numbers that look like special codes, text columns in which most texts match no word
+    atom, columns that leak the target, and fixed rules with too little support.
+    """
     schema, holds = pool.schema, bits.unpack(truth[:_ROWS])
     yield from code_notes(schema, sample)
     columns = np.array([atom.column for atom in pool.atoms], object)
@@ -75,7 +81,10 @@ def inspect_atoms(
 def direction_notes(
     pool: AtomPool, truth: np.ndarray, targets: np.ndarray, outcome: str
 ) -> Iterator[str]:
-    """A note on the columns whose direction the data plainly contradict. `outcome` is what rises."""
+    """Yields a warning if the data clearly contradict the direction declared for any column.
+
+    `outcome` is how the message refers to the predicted quantity.
+    """
     holds = bits.unpack(truth[:_ROWS])
     ranks = rankdata(targets[:_ROWS])
     against = []

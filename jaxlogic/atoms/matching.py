@@ -1,4 +1,4 @@
-"""What users mean when they name a column, a word or an atom, in a prior or in `steer`."""
+"""Resolves the column, word or atom that a user names in a prior or in `steer`."""
 
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
@@ -14,7 +14,10 @@ from jaxlogic.errors import unknown_name
 
 
 class Meaning(NamedTuple):
-    """A name's kind, its own spelling, and which atoms it takes in, compounds included."""
+    """What a name refers to: its kind, its canonical spelling, and a mask of the atoms it covers.
+
+    The mask includes the compounds that contain a matching atom.
+    """
 
     kind: Literal["column", "atom", "word"]
     name: Name
@@ -22,9 +25,9 @@ class Meaning(NamedTuple):
 
 
 def interpret(name: object, pool: AtomPool) -> Meaning:
-    """Reads a name as a column, else as an atom's text or a word group's name, else as a word or phrase.
+    """Resolves a name to a column, an atom, a word group, or a word or phrase, in that order.
 
-    In double quotes it is always a word.
+    Double quotes around a name force it to be read as a word or phrase.
     """
     text, schema = str(name), pool.schema
     for spelling in (str, fold):
@@ -57,7 +60,7 @@ def _reads(atom: Atom, column: Name, pool: AtomPool) -> bool:
 
 
 def select(names: Iterable[object], pool: AtomPool) -> np.ndarray:
-    """Marks the atoms that any of the names takes in. A word without an atom is an error."""
+    """A mask of the atoms that any of the names refers to. Raises if a word has no atom."""
     marks = np.zeros(pool.width, bool)
     for name in names:
         meaning = interpret(name, pool)

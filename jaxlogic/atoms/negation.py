@@ -1,4 +1,4 @@
-"""Which words of a text stand under a negation, and so are no reason for what they usually mean."""
+"""Finds negated words, such as "good" in "not good", which should not be given as a reason."""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,8 +12,10 @@ NEGATIONS = (
     *"not no never neither nor none nothing without hardly barely scarcely cannot n't".split(),  # noqa: SIM905
     *(f"{base}n{mark}t" for base in _BASES for mark in ("'", "") if f"{base}n{mark}t" != "wont"),
 )
-REACH = 3  # The words after a negation that it bears on.
-_ENDS = frozenset({"but", "and", "only", "just", "than", "because"})  # As in "not only good".
+# A negation applies to at most this many following words.
+REACH = 3
+# These words end a negation's scope: "good" is not negated in "not only good".
+_ENDS = frozenset({"but", "and", "only", "just", "than", "because"})
 
 
 def negation_words(given: Iterable[str] | str) -> frozenset[str]:
@@ -24,7 +26,7 @@ def negation_words(given: Iterable[str] | str) -> frozenset[str]:
 
 
 def negated(stream: TokenStream, negations: frozenset[str]) -> np.ndarray:
-    """Marks the tokens that follow a negation closely, within its clause."""
+    """A mask of the tokens within `REACH` words after a negation, in the same clause."""
     opens = np.fromiter(map(negations.__contains__, stream.vocabulary), bool)
     goes_on = stream.are_words & ~opens & [token not in _ENDS for token in stream.vocabulary]
     places = np.flatnonzero(opens[stream.numbers])

@@ -1,4 +1,4 @@
-"""Rules that users write as text, read once into atoms."""
+"""Parses rules that users write as text into atoms."""
 
 import json
 import re
@@ -51,7 +51,7 @@ _BAND_START = r"-?\d[\w.:+-]*(?= *<=)"
 def parse_rule(
     text: str, schema: Schema, code: Mapping[str, Any], groups: Groups | None = None
 ) -> tuple[Atom, ...]:
-    """The atoms of a rule that is written as rules are printed."""
+    """Parses a rule, written in the syntax in which rules are printed, into its atoms."""
     parser = _Parser(text, schema, code, groups or {})
     try:
         rule = parser.chain()
@@ -99,7 +99,8 @@ class _Parser:
             (CONTAINS, terms[0].column)
         }:
             raise InputError("BEFORE joins two `contains` tests of one column.")
-        if op == AND:  # A band among the terms is two atoms of the rule.
+        # A band such as `28 <= age < 40` contributes its two thresholds as separate atoms.
+        if op == AND:
             terms = [
                 part for term in terms for part in (term.terms if term in self.bands else [term])
             ]

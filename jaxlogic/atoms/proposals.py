@@ -23,14 +23,17 @@ from jaxlogic.atoms.coding import CodedColumn, level_sums, levels_differ
 from jaxlogic.atoms.comparisons import date_part
 from jaxlogic.data.table import Column
 
+# With fewer categories than this, `=` and `!=` already express every split.
 _FEWEST_FOR_SETS = 4
+# Category sets and date ranges are searched for at most this many classes.
 _MOST_CLASSES = 6
-# A part of a date is told from a trend only in data that go round its cycle about twice.
+# The days that the data must span before a date part gets atoms. This is about two full cycles,
+# because with less a periodic effect cannot be told from a trend.
 _FEWEST_DAYS = {HOUR: 2, WEEKDAY: 13, DAY: 58, MONTH: 700}
 
 
 def gap_atoms(coded: CodedColumn, min_support: int) -> list[Atom]:
-    """Tests for the gaps and the special codes that are common enough."""
+    """Atoms for missing values and for special codes, where these have enough support."""
     column, cells = coded.column, coded.cells
     atoms = [
         Atom("=", column.name, code)
@@ -43,7 +46,7 @@ def gap_atoms(coded: CodedColumn, min_support: int) -> list[Atom]:
 
 
 def ordered_atom(column: Column, op: str, bound: object) -> Atom:
-    """`>=` or `<` on ordered categories, which is a test for a set of them."""
+    """Builds `>=` or `<` on ordered categories, as a set test that prints as the comparison."""
     at = column.categories.index(bound)
     return Atom(
         IN,
@@ -54,7 +57,7 @@ def ordered_atom(column: Column, op: str, bound: object) -> Atom:
 
 
 def threshold_atoms(coded: CodedColumn, starts: list[int]) -> list[Atom]:
-    """Both sides of each cut. A side that holds a single value says so."""
+    """Atoms for both sides of each cut. A side with a single value is written with `=`."""
     column, levels = coded.column, coded.levels
     if column.ordered:
         return [ordered_atom(column, op, levels[start]) for op in (">=", "<") for start in starts]
@@ -72,7 +75,8 @@ def threshold_atoms(coded: CodedColumn, starts: list[int]) -> list[Atom]:
 
     atoms = []
     for start in starts:
-        if column.direction:  # `=` and `!=` would point both ways on a value outside the range.
+        # `=` and `!=` are not monotone once a value outside the training range appears.
+        if column.direction:
             atoms += [threshold(">=", start), threshold("<", start)]
         elif len(levels) == 2:
             atoms += [Atom("=", column.name, exact(0)), Atom("=", column.name, exact(1))]
@@ -87,7 +91,7 @@ def threshold_atoms(coded: CodedColumn, starts: list[int]) -> list[Atom]:
             atoms += [alone, rest]
         else:
             atoms += [threshold(">=", start), threshold("<", start)]
-    # A range then reads from its lower bound to its upper one.
+    # Put `<` atoms last, so that a rule prints its lower bound before its upper bound.
     return sorted(atoms, key=lambda atom: atom.op == "<")
 
 
@@ -105,7 +109,7 @@ def category_atoms(coded: CodedColumn, most: int, min_support: int) -> list[Atom
 
 
 def _outputs(values: np.ndarray) -> np.ndarray:
-    """The columns of one-hot or numeric values that are worth an order of their own."""
+    """The target columns to search, by falling variance. Two classes, or regression, need one."""
     return np.argsort(-values.var(axis=0))[: _MOST_CLASSES if values.shape[1] > 2 else 1]
 
 
@@ -117,12 +121,16 @@ def set_atoms(
     copies: float,
     bins: int = 4,
 ) -> Iterator[Atom]:
-    """Sets of categories with a like target on these rows: the ends of their order by mean."""
+    """Yields atoms for sets of categories that have a similar mean target on these rows.
+
+    The categories are sorted by their mean target, and that order is cut like a numeric column. The
+    smaller side of each cut becomes a set.
+    """
     codes, values, count = coded.codes[rows], values[rows], len(coded.levels)
     if count < _FEWEST_FOR_SETS:
         return
     sizes, sums = level_sums(codes, values, count)
-    # A value that is seen once or twice would be placed by its own rows' luck.
+    # Skip categories that are seen only once or twice, because their mean target is mostly noise.
     known = np.flatnonzero(sizes >= 3 * copies)
     for output in _outputs(values):
         own = np.where(np.isin(codes, known), codes, -1)
@@ -145,7 +153,7 @@ def set_atoms(
 def cycle_atoms(
     coded: CodedColumn, values: np.ndarray, rows: np.ndarray, min_support: int, copies: float
 ) -> Iterator[Atom]:
-    """Stretches of the hours, weekdays, days and months that bear on the target."""
+    """Yields atoms for the ranges of hours, weekdays, days and months that predict the target."""
     rows = rows[coded.codes[rows] >= 0]
     for op, cycle in CYCLES.items() if len(rows) else ():
         numbers = list(cycle)

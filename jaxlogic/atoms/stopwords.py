@@ -1,4 +1,4 @@
-"""English words that are no reason for anything.
+"""English stop words, which would be meaningless in an explanation.
 
 Negations, question words and the words that address a reader are left off on purpose.
 """

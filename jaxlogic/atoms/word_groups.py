@@ -1,4 +1,7 @@
-"""Named lists of words that move the belief one way: their atoms, the user's own, and finding them."""
+"""Word groups: named lists of words that push the prediction the same way.
+
+Groups are either given by the user or discovered from each word's effect on the prediction.
+"""
 
 import dataclasses
 import itertools
@@ -14,17 +17,24 @@ from jaxlogic.data.table import Name
 from jaxlogic.data.tokens import join, tokenise
 from jaxlogic.errors import InputError
 
+# The largest word group that a user may give.
 MOST_WORDS = 60
-NUMBERS = (1, 2, 3, 5)  # The counts that get atoms.
+# A group gets an atom for at least 1, 2, 3 and 5 of its members, and for the opposite of each.
+NUMBERS = (1, 2, 3, 5)
+# Groups are discovered for at most this many classes.
 MOST_CLASSES = 16
+# A discovered group with fewer members than this is dropped.
 _FEWEST_WORDS = 3
+# A discovered group is named after this many of its most frequent members.
 _NAMING_WORDS = 3
-_ECHO = 1.5  # The factor by which a phrase must outdo its strongest part.
-_WEAKEST_SHARE = 0.3  # Of a strong word's effect, below which a word is no member.
+# A phrase can join a group only if its effect is this many times that of its strongest part.
+_ECHO = 1.5
+# A word can join a group only if its effect exceeds this share of the 98th percentile of effects.
+_WEAKEST_SHARE = 0.3
 
 
 def group_atoms(column: Name, name: str, words: Sequence[str], most: int) -> Iterator[Atom]:
-    """Tests for each number of a group's members, up to `most`."""
+    """Yields a group's "at least n" and "at most n - 1" atoms, for each n in `NUMBERS` to `most`."""
     for op, offset in ((AT_LEAST, 0), (AT_MOST, -1)):
         yield from (
             Atom(op, column, n + offset, name=name, words=tuple(words))
@@ -34,7 +44,7 @@ def group_atoms(column: Name, name: str, words: Sequence[str], most: int) -> Ite
 
 
 def read_groups(entries: Iterable[str]) -> dict[str, tuple[str, ...]]:
-    """The lists in `text.word_groups`.
+    """Parses the setting `text.word_groups` into each group's words, by name.
 
     >>> read_groups(["PRAISE: Friendly, well  done"])
     {'PRAISE': ('friendly', 'well done')}
@@ -55,7 +65,10 @@ def read_groups(entries: Iterable[str]) -> dict[str, tuple[str, ...]]:
 
 
 def own_group_atoms(columns: Sequence[Name], groups: Mapping[str, Sequence[str]]) -> list[Atom]:
-    """The atoms of the user's groups, and of their members, from which a ban can recount a group."""
+    """The atoms of the user's groups, and a `contains` atom for each member.
+
+    The members' atoms make it possible to recount a group after one of its words is banned.
+    """
     if groups and not columns:
         raise InputError("Word groups need a text column. Name one with text_columns or --text.")
     return [
@@ -75,7 +88,7 @@ def group_name(words: Sequence[str]) -> str:
 
 
 def phrases_in(phrase: str) -> list[str]:
-    """Every run of a phrase's words.
+    """Every contiguous sequence of words within a phrase.
 
     >>> phrases_in("not very good")
     ['not', 'not very', 'not very good', 'very', 'very good', 'good']
@@ -85,7 +98,7 @@ def phrases_in(phrase: str) -> list[str]:
 
 
 def parts_of(pool: AtomPool, at: int) -> list[int]:
-    """The other atoms for the words and phrases that stand inside a word atom."""
+    """The indices of the `contains` atoms for the words and sub-phrases of the atom `at`."""
     parts = {
         pool.places.get(Atom(CONTAINS, leaf.column, part), at)
         for leaf in pool[at].leaves()
@@ -95,7 +108,10 @@ def parts_of(pool: AtomPool, at: int) -> list[int]:
 
 
 def _without_echoes(pool: AtomPool, ways: np.ndarray) -> np.ndarray:
-    """Zeroes a phrase that says little more than a part of it, as one word would then count twice."""
+    """Zeroes the effect of each phrase that adds little to the effect of one of its parts.
+
+    Otherwise "good" and "very good" could join one group, and one occurrence would count twice.
+    """
     kept = ways.copy()
     for at, atom in enumerate(pool):
         if atom.op == CONTAINS and " " in atom.value:
@@ -104,7 +120,11 @@ def _without_echoes(pool: AtomPool, ways: np.ndarray) -> np.ndarray:
 
 
 def _lists(effects: np.ndarray, texts: np.ndarray, tiers: int, size: int) -> Iterator[np.ndarray]:
-    """The words that move one output most over all texts, in lists of like strength."""
+    """Yields up to `tiers` groups of word indices for one output, each of similar effect size.
+
+    Words are picked mainly by their effect, and partly by how many texts contain them. Within a
+    group, the most frequent words come first.
+    """
     strong = np.quantile(effects[effects > 0], 0.98) if (effects > 0).any() else np.inf
     (fit,) = np.nonzero(effects > _WEAKEST_SHARE * strong)
     best = fit[np.argsort(-effects[fit] * texts[fit] ** 0.25, kind="stable")][: tiers * size]
@@ -122,7 +142,7 @@ def find_groups(
     settings: TextSettings,
     min_support: int,
 ) -> list[Atom]:
-    """The atoms of each text column's groups.
+    """Discovers the word groups of each text column, and returns their atoms.
 
     Args:
         pool: The word atoms.
@@ -152,7 +172,7 @@ def find_groups(
 
 
 def without_words(atom: Atom, kept: Sequence[str]) -> Atom:
-    """A group's atom with only some of its members. A name that came from them follows."""
+    """Restricts a group's atom to the `kept` members, and updates its name if that was generated."""
     is_found = atom.name == group_name(atom.words)
     return dataclasses.replace(
         atom, words=tuple(kept), name=group_name(kept) if is_found and kept else atom.name

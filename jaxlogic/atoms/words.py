@@ -17,9 +17,10 @@ from jaxlogic.data.table import Cells, Name
 from jaxlogic.data.token_streams import Phrase, PhraseFinder, TokenStream, texts_with
 from jaxlogic.data.tokens import is_unspaced, join, tokenise
 
-# The shares of the target's variance from which a stop word or a sign, or a pair with one, gets an atom.
+# Stop words and symbols normally get no atom. They do if they explain this share of the target's
+# variance: the first value is for a single token, and the second for a pair that contains one.
 _DECISIVE_TOKEN, _DECISIVE_PAIR = 0.05, 0.03
-# What is left of `&amp;` or `&#39;` in scraped text is no word.
+# Remnants of HTML entities in scraped text, such as `&amp;` or `&#39;`, are not words.
 _ENTITY = re.compile(r"\b(amp|quot|apos|lt|gt|nbsp|(?<=#)\d+);")
 
 
@@ -30,7 +31,9 @@ class WordMatcher:
         members = [[tuple(tokenise(phrase)) for phrase in atom.phrases] for atom in atoms]
         phrases = {phrase: at for at, phrase in enumerate(dict.fromkeys(itertools.chain(*members)))}
         self._finder = PhraseFinder(list(phrases))
-        # Each atom counts its phrases that occur: of the first half once, and of the second twice.
+        # `_members` is a `[2 * phrases, atoms]` matrix of the phrases that each atom counts. Its
+        # first half stands for "occurs at least once", and its second half for "occurs at least
+        # twice".
         pairs = [
             (phrases[phrase] + len(phrases) * (atom.op == TWICE), at)
             for at, atom in enumerate(atoms)
@@ -49,16 +52,17 @@ class WordMatcher:
     def _enough(
         self, stream: TokenStream, starts: np.ndarray, phrases: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The atom and the row, wherever these occurrences reach an atom's number."""
+        """The (atom, row) indices at which a text contains at least the atom's number of phrases."""
         times = stream.tally(starts, phrases, self._members.shape[0] // 2)
         found = (sparse.hstack([times > 0, times > 1], format="csr") @ self._members).tocoo()
         enough = found.data >= self._fewest[found.col]
         return found.col[enough], found.row[enough]
 
     def __call__(self, cells: Cells, negations: frozenset[str] = frozenset()) -> np.ndarray:
-        """The truth `[atoms, rows]`. No absence holds of a text without words.
+        """Returns the truth of each atom on each text, as `[atoms, rows]`.
 
-        With `negations`, an atom also fails where it would need a word that is negated.
+        Atoms that test for absence, such as `lacks`, are false on a text without words. With
+        `negations`, negated occurrences do not count towards atoms that test for presence.
         """
         stream = TokenStream.of(cells.values)
         starts, phrases = self._finder.find(stream)
@@ -75,7 +79,7 @@ class WordMatcher:
 def word_spans(
     atoms: Iterable[Atom], texts: Mapping[Name, str], negations: frozenset[str] = frozenset()
 ) -> list[dict[str, Any]]:
-    """Where a rule's words stand in one row's texts: `text[start:end]` is each occurrence."""
+    """Locates a rule's words in one row's texts. Each occurrence is `text[start:end]`."""
     spans = []
     leaves = [
         leaf for atom in atoms for leaf in atom.leaves() if leaf.op in (CONTAINS, TWICE, AT_LEAST)
@@ -95,7 +99,10 @@ def word_spans(
 
 
 def _decisive(counts: sparse.csr_array, values: np.ndarray, share: float) -> np.ndarray:
-    """Marks the things whose presence explains this share of some output's variance, beyond chance."""
+    """A mask of the columns of `counts` whose presence explains `share` of an output's variance.
+
+    With few rows the bar is raised to `16 / rows`, which is four standard errors of a correlation.
+    """
     holds, rows = (counts > 0).astype(np.float32), len(values)
     scaled = (values - values.mean(axis=0)) / (values.std(axis=0) + 1e-12)
     having = holds.sum(axis=0)
@@ -150,9 +157,8 @@ def find_words(
         _decisive(pair_counts[labelled], values[labelled], _DECISIVE_PAIR)
     ].tolist()
     spared: set[Phrase] = set()
-    if (
-        settings.stop_words == "auto" and settings.decisive_tokens
-    ):  # A list of the user's own is final.
+    # Predictive tokens are exempt from the built-in stop list, but never from the user's own.
+    if settings.stop_words == "auto" and settings.decisive_tokens:
         stop -= {tokens[at] for at in np.flatnonzero(decides)}
         spared = {(tokens[first], tokens[second]) for first, second in decisive_pairs}
     pairs = {
@@ -163,7 +169,7 @@ def find_words(
         if texts >= min_support
     }
 
-    # Without spaces, a pair of characters is the nearest thing to a word.
+    # In scripts that are written without spaces, a pair of characters is treated as a word.
     units = {
         tokens[at]: once[tokens[at]]
         for at in np.flatnonzero(common | decides)
@@ -185,7 +191,8 @@ def find_words(
     if phrases:
         news = _added_information(phrases, stream, labelled, values[labelled])
         best = np.sort(np.argsort(-news, kind="stable")[: settings.max_phrases])
-        # A phrase must differ from its words by two standard errors, or it is a pair by chance.
+        # Keep a phrase only if its mean target differs from that of its words by two standard
+        # errors.
         phrases = [phrases[at] for at in best if news[at] > 4 * values.var(axis=0).sum()]
     if settings.max_phrases:
         phrases += _negated_phrases(
@@ -206,7 +213,7 @@ def find_words(
 def _negated_phrases(
     stream: TokenStream, negations: frozenset[str], words: set[str], fewest: int, most: int
 ) -> list[Phrase]:
-    """The commonest stretches from a negation to a word that it bears on, such as "not very good"."""
+    """The most frequent phrases from a negation to a word in its scope, such as "not very good"."""
     marks, tokens = negated(stream, negations), stream.vocabulary
     found: Counter[Phrase] = Counter()
     for end in np.flatnonzero(marks).tolist():
@@ -219,7 +226,11 @@ def _negated_phrases(
 def _added_information(
     phrases: list[Phrase], stream: TokenStream, labelled: np.ndarray, values: np.ndarray
 ) -> np.ndarray:
-    """How far each phrase's mean target lies from that of the nearer of its words, times its rows."""
+    """Scores how much each phrase says about the target beyond what its words say.
+
+    The score is the squared distance from the phrase's mean target to the closest mean target of
+    one of its words, times the number of rows that contain the phrase.
+    """
     words = {
         word: at for at, word in enumerate(sorted({w for p in phrases for w in p}), len(phrases))
     }

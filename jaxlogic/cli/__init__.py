@@ -23,7 +23,10 @@ def _show_warning(
 
 
 def _keep_compiled_programs() -> None:
-    """Gives this process, which is ours alone, a bounded cache, unless the user has set up JAX's."""
+    """Turns on JAX's compilation cache, with a size limit, unless the user has configured one.
+
+    Changing the environment is safe here, because the command line owns the whole process.
+    """
     folder = Path(
         os.getenv("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "jaxlogic", "programs"
     )
@@ -37,7 +40,7 @@ def _keep_compiled_programs() -> None:
 
 
 def guarded(command: Callable[[], object]) -> None:
-    """Runs a command, and turns what the user can mend into a message without a traceback."""
+    """Runs a command, and prints errors that the user can fix as a message without a traceback."""
     _keep_compiled_programs()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -1,4 +1,4 @@
-"""Terminal output. Users' text is never read as markup, and its control characters are spelt out."""
+"""Terminal output. Users' text is never read as markup, and control characters are escaped."""
 
 import json
 from collections import Counter
@@ -18,7 +18,7 @@ _RULES_SHOWN = 4
 
 
 def say(text: str = "", *, aside: bool = False, style: str = "") -> None:
-    """Prints lines as they are; an aside goes to standard error."""
+    """Prints text without wrapping or markup. With `aside`, it goes to standard error."""
     from rich.console import Console
     from rich.text import Text
 
@@ -32,7 +32,7 @@ def note(text: str) -> None:
 
 
 def notes(texts: Iterable[str]) -> None:
-    """Tells each note once."""
+    """Prints each distinct note once."""
     for text in dict.fromkeys(texts):
         note(text)
 
@@ -86,7 +86,7 @@ def records(title: str, lines: Sequence[Mapping[str, Any]], most: int | None = N
 
 
 def hidden(names: Sequence[str]) -> None:
-    """Says what a model's rules hide, if anything."""
+    """Prints the names that are hidden from a model's rules, if there are any."""
     if names:
         say(f"\nHidden from the rules, but still read by the network: {', '.join(names)}")
 
@@ -102,7 +102,7 @@ def metrics(figures: dict[str, Any], title: str = "Metrics") -> None:
 
 
 def common_rules(explanations: "Explanations") -> None:
-    """Prints the rules that are used most, taking the predictions in turn."""
+    """Prints the most used rules, alternating between predictions so that several are shown."""
     reasons = {reason.atoms: reason for reason in explanations}
     turns: Counter[Any] = Counter()
     ranked = []

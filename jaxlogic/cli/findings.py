@@ -1,4 +1,4 @@
-"""Audits, clusters, comparisons and rules in the terminal. Each comes as plain JSON values."""
+"""Prints audits, clusters, comparisons and rules, which are passed in as plain JSON values."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -110,7 +110,7 @@ def timings(found: Record) -> None:
 
 
 def moved(lines: Sequence[Record]) -> None:
-    """Prints the rules that a recount has moved most."""
+    """Prints the rules whose statistics changed most in a recount."""
     turned = sum(
         line["prediction"] != line["prediction_before"] for line in lines if "probability" in line
     )

@@ -1,4 +1,4 @@
-"""From the commands' arguments to models and rows."""
+"""Turns the commands' arguments into data sources and rows, and checks their output paths."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -28,7 +28,10 @@ def read_rows(
     needed: bool,
     group: str | None = None,
 ) -> "SourceRows":
-    """A source's rows, or else the held-out ones, with their targets if it has or must have any."""
+    """Reads the rows of `data`, or the model's held-out rows if `data` is None.
+
+    Targets are included if the source has them. With `needed`, their absence is an error.
+    """
     from jaxlogic.models.model_source import held_out_rows
 
     if not data and (target or file):
@@ -50,7 +53,7 @@ def training_rows(
     target: str | None,
     group: str | None = None,
 ) -> "SourceRows":
-    """The rows of a training source that the fit saw, read as they were then."""
+    """Reads the rows of the training source that the model was fitted on, as `train` read them."""
     from jaxlogic.models.model_source import training_positions
 
     name, options = _as_in_training(model, data, file)
@@ -61,7 +64,7 @@ def training_rows(
 def _as_in_training(
     model: "RuleModel", data: str, file: dict[str, Any]
 ) -> tuple[str, dict[str, Any]]:
-    """A training source's name and file options, with what `train` was told as the default."""
+    """Returns a training source's name and file options, which default to those given to `train`."""
     from jaxlogic.config import to_dict
     from jaxlogic.files.sources import ADULT, is_adult
     from jaxlogic.models.model_source import trained_from
@@ -73,7 +76,7 @@ def _as_in_training(
 def check_outputs(
     outputs: Sequence[Path | None], folder: Path, model: "RuleModel", data: str | None
 ) -> None:
-    """Raises if writing the outputs would harm each other, the model, or any of its data."""
+    """Raises if an output would overwrite another output, part of the model, or a data file."""
     from jaxlogic.models.model_source import trained_from
 
     run, paths = trained_from(model), [path for path in outputs if path]

@@ -30,7 +30,7 @@ _FILE_OPTIONS: dict[str, tuple[str, Any, str]] = {
 
 
 def reads_files(command: Callable[..., None]) -> Callable[..., None]:
-    """Gives a command the options about a file's form; those in use arrive as the dict `file`."""
+    """Adds the file format options to a command, which receives those given as the dict `file`."""
     signature = inspect.signature(command)
     parameters = [parameter for name, parameter in signature.parameters.items() if name != "file"]
     for name, (flag, kind, text) in _FILE_OPTIONS.items():

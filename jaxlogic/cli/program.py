@@ -9,7 +9,7 @@ import jaxlogic
 from jaxlogic.cli import books, commands, review
 from jaxlogic.cli.options import reads_files
 
-# Plain help, as loading Rich's Markdown renderer would take longer than all the rest.
+# Help is plain text, because importing Rich's Markdown renderer would dominate start-up time.
 app = Typer(
     add_completion=False,
     no_args_is_help=True,

@@ -1,4 +1,4 @@
-"""Timing work on a device, with compilation apart from running."""
+"""Times work on a device, and separates compilation time from running time."""
 
 import statistics
 import time
@@ -12,7 +12,7 @@ _COMPILING = "/jax/core/compile/"
 
 
 def median_seconds(work: Callable[[], Any], budget: float = 1.0) -> float:
-    """The median of at least three runs, and of up to 200 within the budget in seconds."""
+    """The median time of 3 to 200 runs. After three, it stops once `budget` seconds are spent."""
     times: list[float] = []
     while len(times) < 3 or (sum(times) < budget and len(times) < 200):
         start = time.perf_counter()
@@ -22,7 +22,7 @@ def median_seconds(work: Callable[[], Any], budget: float = 1.0) -> float:
 
 
 def first_run(work: Callable[[], Any]) -> tuple[float, float]:
-    """The seconds of one run: compiling or loading programs, and in all."""
+    """Runs `work` once. Returns the seconds spent compiling or loading programs, and the total."""
     spans: list[tuple[float, float]] = []
 
     def listen(event: str, start_time: float, end_time: float, **more: Any) -> None:
@@ -36,14 +36,15 @@ def first_run(work: Callable[[], Any]) -> tuple[float, float]:
     finally:
         jax.monitoring.unregister_event_time_span_listener(listen)
     seconds, compiling, reached = time.perf_counter() - begun, 0.0, 0.0
-    for start, end in sorted(spans):  # Traces lie within each other.
+    # The spans can be nested, so measure their union and not their sum.
+    for start, end in sorted(spans):
         compiling = compiling + max(end - max(start, reached), 0)
         reached = max(reached, end)
     return compiling, seconds
 
 
 def memory_bandwidth() -> float:
-    """The bytes a second that one device reads and writes, in place, far beyond its caches."""
+    """Measures one device's bytes read and written per second, on an array too big for its caches."""
     add = jax.jit(lambda words: words + 1, donate_argnums=0)
     held = [jnp.zeros(1 << 26, jnp.int32)]
 

@@ -69,7 +69,7 @@ def to_dict(section: Any) -> dict[str, Any]:
 
 
 def _plain(value: Any, wants_text: bool) -> Any:
-    """NumPy's numbers as Python's, and numbers and paths as text where that is wanted, as for a name."""
+    """Converts NumPy scalars to Python's, and with `wants_text`, numbers and paths to strings."""
     value = value.item() if hasattr(value, "item") and not getattr(value, "ndim", 0) else value
     return (
         str(value)
@@ -92,6 +92,7 @@ def _wording(option: kinds.Type) -> str:
 
 
 def _checked(key: str, value: Any, hint: Any) -> Any:
+    """Converts a setting's value to the type `hint`, or raises an error that says what is allowed."""
     wanted = kinds.type_info(hint)
     options = getattr(wanted, "types", (wanted,))
     given = _plain(value, kinds.StrType() in options)

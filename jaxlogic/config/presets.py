@@ -1,4 +1,4 @@
-"""Presets, which differ only in settings, and the checks of settings against each other."""
+"""The presets, each a set of changes to the defaults, and checks for conflicting settings."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -7,6 +7,7 @@ from jaxlogic.config.changes import update
 from jaxlogic.config.settings import Settings
 from jaxlogic.errors import InputError
 
+# The size of a rule list when `max_rules` is not set.
 LIST_RULES = 50
 _PAPER_SCHEDULE = {"learning_rate": 1e-5, "batch_size": 16, "epochs": 10}
 PRESETS: dict[str, dict[str, Any]] = {

@@ -180,13 +180,16 @@ class Settings:
 
     @property
     def split_seed(self) -> int:
-        """The seed of the validation rows, cuts, trees and batches, which a book keeps the same."""
+        """The seed for the validation split, cuts, trees and batches.
+
+        With `max_rules` it is always 0, so that these do not vary with `random_state`.
+        """
         return 0 if self.max_rules else self.random_state
 
 
 @dataclass(frozen=True)
 class FileSettings:
-    """What a user says about a file's form. Whatever is left out is found from the file."""
+    """How to parse a data file. Options that are left unset are detected from the file."""
 
     separator: str | None = None
     encoding: str | None = None

@@ -28,7 +28,7 @@ _Loader.add_implicit_resolver(
 
 
 def parse_yaml(text: str | bytes, origin: str) -> Any:
-    """The values in some YAML, which came from `origin`."""
+    """Parses YAML. `origin` names its source in the error message."""
     try:
         return yaml.load(text, _Loader)
     except yaml.YAMLError as error:

@@ -1,4 +1,4 @@
-"""Rows that are copies of each other, as joins and oversampling leave them."""
+"""Detects duplicated rows, such as those produced by joins and oversampling."""
 
 import numpy as np
 import pandas as pd
@@ -7,10 +7,12 @@ from jaxlogic.data.schema import Schema
 from jaxlogic.data.splits import shuffle_keys
 from jaxlogic.data.table import Cells, Table
 
-# Below this many copies of the typical row, they change no figure visibly.
+# If the average row has fewer copies than this, the correction is negligible and is skipped.
 NOTICEABLE = 1.25
+# With fewer distinct rows than this, repeats are expected and are not treated as copies.
 _FEWEST_DISTINCT = 50
-_TELLING_WORDS = 8  # Texts this long are not written twice by chance.
+# Texts that average this many words are unlikely to be identical by chance.
+_TELLING_WORDS = 8
 
 
 def _cell_keys(cells: Cells) -> np.ndarray:
@@ -39,9 +41,10 @@ def row_keys(table: Table) -> np.ndarray:
 
 
 def has_copies(schema: Schema, table: Table) -> bool:
-    """Whether rows repeat, in a table so varied that two different cases would hardly be equal.
+    """Whether the table has many more identical rows than would occur by chance.
 
-    A table of a few plain columns also repeats, but each of its rows is evidence of its own.
+    A table with a few low-cardinality columns also has identical rows, but those are independent
+    observations. Shuffling each column separately estimates how many such repeats to expect.
     """
     columns, rows = [*map(_cell_keys, table.columns.values())], len(table)
     distinct = len(pd.unique(_joined(columns, rows)))
@@ -58,7 +61,8 @@ def has_copies(schema: Schema, table: Table) -> bool:
 def find_originals(keys: np.ndarray) -> np.ndarray:
     """Numbers the rows so that copies share a number.
 
-    One row that stands far more often than the rest is no copy. It is what an empty record looks like.
+    A row that repeats far more often than the others is taken to be an empty record, and each of
+    its occurrences gets a number of its own.
     """
     groups = pd.factorize(keys)[0]
     sizes = np.bincount(groups)

@@ -1,4 +1,4 @@
-"""Training rows as a fit sees them: a sample on demand, and all of them in batches."""
+"""Access to training rows, either by position or in batches, wherever they are stored."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,11 +7,12 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
+# The number of rows of a streamed source from which the columns' kinds are inferred.
 PREVIEW_ROWS = 131_072
 
 
 class Corpus(Protocol):
-    """Rows that need not fit in memory, nor lie on one host."""
+    """A set of rows that may be too large for memory, or spread over several hosts."""
 
     def __len__(self) -> int: ...
 
@@ -29,7 +30,7 @@ class Corpus(Protocol):
 
 
 def spread_rows(rows: int, most: int) -> np.ndarray:
-    """At most `most` rising positions, evenly spread."""
+    """At most `most` evenly spaced row positions, in ascending order."""
     return np.unique(np.linspace(0, rows - 1, min(rows, most)).astype(np.int64))
 
 
@@ -61,7 +62,7 @@ class Streamed:
 
     Attributes:
         read: Yields all rows of the source in batches.
-        positions: The source's rows that belong to the corpus, rising.
+        positions: The positions of the source's rows that belong to the corpus, in ascending order.
     """
 
     read: Callable[[], Iterator[pd.DataFrame]]

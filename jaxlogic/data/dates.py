@@ -10,7 +10,7 @@ from jaxlogic.errors import InputError
 _TIME = r"(?:[T ,]+\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[AaPp][Mm])?(?: ?(?:Z|UTC|[-+]\d\d:?\d{0,2}))?)?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_FIRST = re.compile(rf"\d{{4}}([-/.])\d\d?\1\d\d?{_TIME}")
-# With points, a short year needs two-digit parts: 1.2.10 is a version.
+# With dots and a two-digit year, the day and month need two digits too: 1.2.10 is a version.
 _YEAR_LAST = re.compile(
     rf"(?!\d\.\d\d?\.\d\d$|\d\d\.\d\.\d\d$)(\d\d?)([-/.])(\d\d?)\2(\d{{4}}|\d\d)({_TIME})"
 )
@@ -22,6 +22,7 @@ _NAMED = re.compile(
 _SHORT_YEAR = re.compile(rf"(?<=[-/. ])\d\d(?={_TIME}$)")
 _BIRTH = re.compile(r"birth|born|(?:^|[^a-z])dob(?:$|[^a-z])|geburt|naissance|nacimiento")
 _PIVOT = 69  # As in POSIX, two-digit years from here on are of the 1900s.
+# A two-digit year at most this far ahead is read as a future date, except in a birth date column.
 _NEAR_YEARS = 15
 _ZONE = re.compile(r":\d\d[\d.,]* ?(?:[AaPp][Mm])? ?(?:Z|UTC|[-+]\d\d:?\d{0,2})$")
 
@@ -36,7 +37,8 @@ def date_order(
 ) -> str | None:
     """Finds whether the day (`dmy`) or the month (`mdy`) comes first; None if it does not matter.
 
-    Where no value settles it, the order that the column had at training does.
+    If no value settles the question, the order used in training (`trained`) applies. Raises if the
+    order is still ambiguous.
     """
     found = [match for match in map(_YEAR_LAST.fullmatch, texts) if match]
     day_first = any(int(match[1]) > 12 for match in found)
@@ -69,7 +71,7 @@ def _short_year(text: str) -> re.Match[str] | None:
 
 
 def short_years(texts: list[str], column: object, notes: list[str]) -> str | None:
-    """Finds whether years such as 65 lie in the `past` or the `future`; None if none could be either."""
+    """Decides whether two-digit years such as 65 are `past` or `future`; None if all are clear."""
     now = datetime.date.today().year % 100
     years = {int(match[0]): text for text in texts if (match := _short_year(text))}
     latest = max((year for year in years if now < year < _PIVOT), default=None)
@@ -113,7 +115,7 @@ def mixes_zones(texts: list[str]) -> bool:
 
 
 def parse_dates(texts: list[str], order: str | None, years: str | None) -> pd.Series:
-    """Reads dates, in UTC if any names a zone. What is no date becomes `NaT`."""
+    """Parses dates, as UTC if any has a time zone. Text that is not a date becomes `NaT`."""
     written = pd.Series([_year_first(text, order, years) for text in texts], dtype=object)
     dates = pd.to_datetime(written, format="ISO8601", errors="coerce", utc=True).dt.as_unit("us")
     rest = dates.isna() & written.notna()

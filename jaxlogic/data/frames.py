@@ -1,4 +1,4 @@
-"""Whatever users pass as `X`, as a pandas DataFrame."""
+"""Converts whatever users pass as `X` to a pandas DataFrame."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
@@ -69,9 +69,9 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
 
 
 def arrow_to_pandas(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
-    """Converts an Arrow table or batch, and keeps 64-bit whole numbers exact beside gaps."""
+    """Converts an Arrow table or batch, keeping 64-bit integers exact in columns with nulls."""
     for at, field in enumerate(table.schema):
-        # Polars numbers its categories without a sign, which only the newest pyarrow converts.
+        # Polars uses unsigned category indices, which only recent versions of pyarrow can convert.
         own = field.type
         if pa.types.is_dictionary(own) and pa.types.is_unsigned_integer(own.index_type):
             signed = pa.dictionary(pa.int64(), own.value_type, own.ordered)
@@ -80,7 +80,7 @@ def arrow_to_pandas(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
 
 
 def numpy_twin(values: pd.Series) -> pd.Series:
-    """A column of an Arrow or sparse type as the plain pandas column with the same values."""
+    """Converts an Arrow-backed or sparse column to an ordinary pandas column. Others are kept."""
     if isinstance(values.dtype, pd.SparseDtype):
         return values.sparse.to_dense()
     if not isinstance(values.dtype, pd.ArrowDtype):

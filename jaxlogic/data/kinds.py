@@ -10,8 +10,10 @@ from jaxlogic.data.table import Column, Kind, plain
 from jaxlogic.data.tokens import is_unspaced, tokenise
 from jaxlogic.errors import InputError
 
-# Strings of digits with fewer distinct values than this may be codes, and stay categories.
+# A column of numeric strings with fewer distinct values than this may hold codes, so it stays
+# categorical.
 MANY_NUMERALS = 25
+# The schema stores at most this many of an unordered column's most frequent categories.
 KEPT_CATEGORIES = 4096
 _IDENTIFIER_NAME = re.compile(r"(?i:(^|[^a-z])(id|uuid|index)$|^unnamed: 0$)|[a-z](ID|Id)$")
 _KINDS: dict[str, Kind] = {
@@ -24,7 +26,7 @@ _KINDS: dict[str, Kind] = {
 
 
 class LeftOut(Exception):
-    """A column gives no atoms. The message says why."""
+    """Raised for a column that cannot give any atoms. The message says why."""
 
 
 def is_free_text(values: pd.Series) -> bool:
@@ -36,7 +38,8 @@ def is_free_text(values: pd.Series) -> bool:
     words = [
         [token for token in tokenise(text[:200]) if token.isalpha()] for text in distinct[:200]
     ]
-    # Hex codes split into runs too, but those have no spaces between them.
+    # Hex codes also split into several tokens, so count only words that spaces separate. In scripts
+    # without spaces, two characters count as one word.
     spaced = [
         min(len(w), len(text.split())) + sum(map(is_unspaced, w)) / 2
         for w, text in zip(words, distinct, strict=False)

@@ -1,8 +1,9 @@
-"""The sizes past which data is refused before memory is spent on it. See docs/limits.md."""
+"""Size limits, checked early so that oversized data uses no memory. See docs/limits.md."""
 
 from jaxlogic.errors import InputError
 
-BATCH_ROWS = 32_768  # Of a file, read at a time.
+# The number of rows read from a file at a time.
+BATCH_ROWS = 32_768
 MAX_COLUMNS = 20_000
 MAX_CLASSES = 1000
 MAX_CELL = 10_000_000

@@ -24,7 +24,7 @@ _DIGITS = {".": _digits(".", ","), ",": _digits(",", ".")}
 
 
 def parse_number(text: str, decimal: str, percent: str = "points") -> int | float | None:
-    """Reads one number with the given decimal mark, or returns None if it is none.
+    """Parses one number with the given decimal mark; None if the text is not a number.
 
     >>> parse_number("(1.234,50 €)", ","), parse_number("12%", ".", "fraction")
     (-1234.5, 0.12)
@@ -47,7 +47,7 @@ def parse_number(text: str, decimal: str, percent: str = "points") -> int | floa
 
 
 def decimal_marks(texts: Iterable[str]) -> set[str]:
-    """The decimal marks that some text demands: `1,5` demands a comma, and `1,500` nothing."""
+    """The decimal marks that the texts imply: `1,5` implies a comma, and `1,500` is ambiguous."""
     demanded = set()
     for text in texts:
         readable = [mark for mark in ".," if parse_number(text, mark) is not None]

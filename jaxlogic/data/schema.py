@@ -1,4 +1,4 @@
-"""The columns that a model was fitted on, and the reading of any later frame by them."""
+"""The columns that a model was fitted on, and how later frames are converted to match them."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -46,7 +46,7 @@ class Schema:
         return tuple(column.name for column in self.columns if column.kind == "text")
 
     def column(self, name: object, what: str = "column") -> Column:
-        """The column that a user means by a name, which settings hold as text."""
+        """Looks up a column by name. Names are compared as strings, because settings store them so."""
         known = {str(column.name): column for column in self.columns}
         if reason := {str(other): why for other, why in self.left_out}.get(str(name)):
             raise InputError(f"The {what} {name!r} is left out, as {reason}. Do not name it.")
@@ -55,7 +55,7 @@ class Schema:
         return known[str(name)]
 
     def frame(self, X: Any, owner: str) -> pd.DataFrame:
-        """`X` as a frame, if it has the training columns in their order."""
+        """Converts `X` to a frame, and raises unless it has the training columns in the same order."""
         frame, named = as_frame(X)
         if is_texts(X) and len(self.names) == 1 and self.columns and self.columns[0].kind != "text":
             raise InputError(f"X is a flat list, but {owner} was fitted on a table. Pass a table.")
@@ -83,7 +83,7 @@ class Schema:
         raise InputError(f"{message}Pass the columns {listing(self.names)}, in that order.")
 
     def read(self, frame: pd.DataFrame) -> Table:
-        """Types the columns that the model reads."""
+        """Converts the columns that the model uses to typed cells."""
         known = _plain_cells(frame, self.columns) if len(frame) == 1 else {}
         columns = {c.name: known.get(c.name) or read_cells(frame[c.name], c) for c in self.columns}
         return Table(columns, frame)
@@ -136,9 +136,9 @@ def left_out_notes(left_out: Iterable[tuple[Name, str]]) -> list[str]:
 
 
 def _plain_cells(frame: pd.DataFrame, columns: Iterable[Column]) -> dict[Name, Cells]:
-    """Those cells of a single row that are plain numbers, or categories seen at training.
+    """A fast path for a one-row frame: converts its numbers and its known string categories.
 
-    pandas takes longer to hand out a row's columns one by one than a model takes to explain it.
+    Extracting the columns one at a time with pandas would take longer than explaining the row.
     """
     dtypes = frame.dtypes.tolist()
     # `iloc` is the quicker, but without a column of strings it would cast all numbers to one type.

@@ -10,11 +10,12 @@ from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Cells, Name, Table
 from jaxlogic.errors import InputError, listing
 
+# Common placeholder values: 97, 98, 99, 997, 998, 999 and so on.
 _NINES = [10**digits - last for digits in range(2, 10) for last in (1, 2, 3)]
 
 
 def read_code(written: str) -> tuple[str | None, int | float]:
-    """The column, if any, and the number of an entry of `atoms.special`.
+    """Parses an entry of `atoms.special` into its column (None for all columns) and its number.
 
     >>> read_code("-9"), read_code("a=b=0.5")
     ((None, -9), ('a=b', 0.5))
@@ -33,7 +34,7 @@ def read_code(written: str) -> tuple[str | None, int | float]:
 
 
 def with_codes(schema: Schema, entries: Iterable[str]) -> Schema:
-    """The schema whose number columns know their special codes."""
+    """A copy of the schema with these special codes added to its number columns."""
     codes = [read_code(entry) for entry in entries]
     for name in {name for name, _ in codes if name is not None}:
         if schema.column(name, "column with special values").kind != "number":
@@ -52,7 +53,7 @@ def with_codes(schema: Schema, entries: Iterable[str]) -> Schema:
 
 
 def _likely_codes(cells: Cells, known: tuple[int | float, ...]) -> list[int]:
-    """Common values at an end of the range that stand apart: a few negative ones, or nines."""
+    """Frequent outliers that look like codes: a few negative integers, or values such as 999."""
     values, counts = np.unique(
         cells.values[~cells.missing & ~cells.among(known)], return_counts=True
     )
@@ -61,7 +62,8 @@ def _likely_codes(cells: Cells, known: tuple[int | float, ...]) -> list[int]:
     values = values.astype(np.float64)
     nines, negative = np.isin(np.abs(values), _NINES), values < 0
     apart = nines & (np.abs(values) > 2 * np.abs(values[~nines]).max(initial=0))
-    # A scale that merely runs on below zero has -1, -2 and so on, and few rows there.
+    # Negative values are not codes if the scale simply continues below zero. So -1 counts as a code
+    # only if it is the sole negative value and is much more frequent than the next two values.
     stands_alone = negative.sum() <= 3 and (values[negative] % 1 == 0).all()
     if stands_alone and (
         -1 not in values or (negative.sum() == 1 and counts[0] > 2 * counts[1:3].max())
@@ -75,7 +77,7 @@ def _likely_codes(cells: Cells, known: tuple[int | float, ...]) -> list[int]:
 
 
 def code_notes(schema: Schema, table: Table) -> list[str]:
-    """One note on all the columns that look as if they had codes which the user has not named."""
+    """A single warning that lists the columns which seem to have undeclared special codes."""
     found: dict[Name, list[int]] = {
         column.name: codes
         for column in schema.columns

@@ -1,4 +1,4 @@
-"""Columns of written values to numbers, dates, booleans and categories."""
+"""Parses columns of strings into numbers, dates, booleans and categories."""
 
 import re
 import unicodedata
@@ -14,7 +14,7 @@ from jaxlogic.data.table import Column, Kind
 from jaxlogic.errors import InputError
 
 GAPS = frozenset({"", "n/a", "na", "nan", "null", "?", "<na>", "nat", "\\n", "#n/a", "#na"})
-# These are gaps among numbers, dates and booleans, but may well be the name of a category.
+# These mean "missing" in number, date and boolean columns, but could be real category names.
 TYPED_GAPS = GAPS | {
     "none",
     "nil",
@@ -35,6 +35,7 @@ LOOSE_TRUTHS |= {"y": True, "n": False, "1.0": True, "0.0": False}
 _PLAIN_NUMBER = r"-?(?:[0-9]{1,15}\.[0-9]*|\.[0-9]+|[0-9]{1,18})(?:[eE][-+]?[0-9]{1,3})?"
 _CODE = re.compile(r"0[0-9]+|[0-9]{19,}")
 _POSTCODE = re.compile(r"(?:^|[^a-z])(?:zip|plz|(?:zip|post|postal)[^a-z]?code)(?:$|[^a-z])")
+# The number of values that are inspected to guess a column's kind or decimal mark.
 _SAMPLE = 2000
 _TYPOGRAPHY = str.maketrans(
     "\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---", "\u200b\ufeff"
@@ -47,18 +48,22 @@ def tidy(text: str) -> str:
 
 
 def typed_plainly(text: object) -> str:
-    """The text without what only word processors and keyboards tell apart: quotes, dashes, spaces."""
+    """Normalises typographic variants of quotes, dashes and spaces to their plain forms."""
     plain = unicodedata.normalize("NFKC", tidy(str(text))).translate(_TYPOGRAPHY)
     return " ".join(plain.split())
 
 
 def fold(text: object) -> str:
-    """The form in which two spellings of a name or a label are equal."""
+    """Normalises a name or label for comparison, ignoring case, spacing and typography."""
     return typed_plainly(text).casefold()
 
 
 def commonest_spellings(counts: pd.Series, form: Callable[[str], str]) -> dict[str, str]:
-    """From the counts of values: for each string that a commoner one shares its form with, that one."""
+    """Maps each rarer spelling of a value to its most frequent spelling.
+
+    `counts` holds the frequency of each value. Two strings spell the same value if `form` gives the
+    same result for both.
+    """
     first: dict[str, str] = {}
     ordered = counts[counts > 0].sort_values(ascending=False, kind="stable").index
     spelt = {text: first.setdefault(form(text), text) for text in ordered if isinstance(text, str)}
@@ -66,7 +71,7 @@ def commonest_spellings(counts: pd.Series, form: Callable[[str], str]) -> dict[s
 
 
 def stored_number(text: str) -> str:
-    """A real number's text, such that its point cannot pass for a thousands mark.
+    """Pads a number's text if needed, so that its point is not mistaken for a thousands separator.
 
     >>> stored_number("3.756"), stored_number("3.75")
     ('3.7560', '3.75')
@@ -75,7 +80,7 @@ def stored_number(text: str) -> str:
 
 
 def is_written(values: pd.Series) -> bool:
-    """Whether a column holds strings alone, gaps aside."""
+    """Whether all the non-missing values of a column are strings."""
     if values.dtype == object:
         return pd.api.types.infer_dtype(values, skipna=True) == "string"
     return isinstance(values.dtype, pd.StringDtype) or (
@@ -85,7 +90,7 @@ def is_written(values: pd.Series) -> bool:
 
 @dataclass
 class Spelling:
-    """How one source writes its values. What a batch reveals is kept for the batches after it.
+    """Parses one source's strings, and remembers the formats that it detects for later batches.
 
     Attributes:
         decimal: The decimal mark, if the user gave it.
@@ -93,8 +98,10 @@ class Spelling:
         percent: `points` or `fraction`, if the user gave it.
         years: `past` or `future`, if the user gave it.
         missing: Further spellings of a missing value.
-        usual_decimal: The mark to assume where no value settles it; None to ask.
-        stores_numbers: Whether the source has real numbers, which reach us as `stored_number`s.
+        usual_decimal: The decimal mark to assume if the values are ambiguous. With None, ambiguous
+            values raise an error.
+        stores_numbers: Whether the source has typed numbers, as JSON and xlsx do. These arrive as
+            strings made by `stored_number`.
     """
 
     decimal: str | None = None
@@ -111,11 +118,11 @@ class Spelling:
 
     @classmethod
     def of(cls, column: Column) -> "Spelling":
-        """How a DataFrame wrote this column at training, so that no batch has to settle it anew."""
+        """A `Spelling` with the column's format from training, so that batches need not detect it."""
         return cls(settled={column.name: column.written} if column.written else {})
 
     def survey(self, columns: Iterable[pd.Series]) -> None:
-        """Lets the numbers of all columns settle the decimal mark of the unclear ones."""
+        """Sets the default decimal mark, if the unambiguous numbers in these columns agree on one."""
         marks: set[str] = set()
         for values in columns:
             texts = self._present(values.iloc[:_SAMPLE].dropna().unique())[:200]
@@ -150,7 +157,7 @@ class Spelling:
         return "category"
 
     def read(self, values: pd.Series, column: Column, *, fitted: bool) -> pd.Series:
-        """Converts a column of strings to the column's kind, or names a cell that resists.
+        """Converts a column of strings to the column's kind. Raises at a cell that cannot be parsed.
 
         `fitted` says that `column` comes from a trained model.
         """
@@ -182,7 +189,7 @@ class Spelling:
 
     def _categories(self, texts: list[str], column: Column) -> pd.Series:
         known = {text for text in column.categories if isinstance(text, str)}
-        # Of several spellings at training, the commonest stands for any new one.
+        # A new spelling maps to the most frequent of the equivalent spellings seen in training.
         by_fold = {fold(text): text for text in reversed(column.categories) if text in known}
         gaps = GAPS | set(map(fold, self.missing))
         others = [text for text in [*texts, *known] if text.casefold() not in gaps]

@@ -15,6 +15,7 @@ def shuffle_keys(rows: np.ndarray, seed: int) -> np.ndarray:
 
 
 def _pick(strata: np.ndarray, quotas: np.ndarray, keys: np.ndarray) -> np.ndarray:
+    """A mask of the rows with the smallest keys in each stratum, up to the stratum's quota."""
     picked = np.zeros(len(strata), bool)
     members = np.split(np.argsort(strata, kind="stable"), np.bincount(strata).cumsum()[:-1])
     for rows, quota in zip(members, quotas, strict=True):
@@ -24,14 +25,18 @@ def _pick(strata: np.ndarray, quotas: np.ndarray, keys: np.ndarray) -> np.ndarra
 
 
 def hold_out(strata: np.ndarray, share: float, seed: int) -> np.ndarray:
-    """Marks `share` of each stratum's rows. A stratum always keeps at least one."""
+    """A mask that holds out `share` of each stratum's rows, but never all of a stratum."""
     sizes = np.bincount(strata)
     quotas = np.minimum(np.round(sizes * share), np.maximum(sizes - 1, 0)).astype(int)
     return _pick(strata, quotas, shuffle_keys(np.arange(len(strata)), seed))
 
 
 def sample_rows(strata: np.ndarray, size: int, seed: int) -> np.ndarray:
-    """Marks at most `size` rows. Up to a quarter is shared evenly, so rare strata stay whole."""
+    """A mask of a stratified sample of at most `size` rows.
+
+    Up to a quarter of the sample is divided equally among the strata, so that rare strata are kept
+    whole. The rest is divided in proportion to their sizes.
+    """
     if len(strata) <= size:
         return np.ones(len(strata), bool)
     sizes = np.bincount(strata)
@@ -48,6 +53,6 @@ def value_strata(values: np.ndarray) -> np.ndarray:
 
 
 def deal_folds(strata: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Each row's fold, with every stratum dealt out evenly; -1 for a stratum's only row."""
+    """Assigns stratified folds. A row that is alone in its stratum gets -1."""
     order = np.lexsort((shuffle_keys(np.arange(len(strata)), seed), strata))
     return np.where(np.bincount(strata)[strata] > 1, np.argsort(order) % folds, -1)

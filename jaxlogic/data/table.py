@@ -22,11 +22,13 @@ class Column:
         categories: A category column's commonest values.
         zoned: Whether its dates had a time zone. They are then compared and printed in UTC.
         percent: How `12%` was read, if it occurred: as `points` (12) or as a `fraction` (0.12).
-        years: Whether two-digit years that could be either lay in the `past` or the `future`.
-        written: The order of day and month in its dates; or, of a DataFrame's strings, the decimal mark.
-        dtype: A narrow float type, in which its numbers are compared.
-        ordered: Whether its type gives the categories an order. They are then all listed, in it.
-        special: The numbers in it that are codes, and no amounts.
+        years: Whether ambiguous two-digit years were read as `past` or `future`.
+        written: How its strings were parsed: `dmy` or `mdy` for dates, or the decimal mark for
+            numbers that a DataFrame held as strings.
+        dtype: `float16` or `float32` if it had that type, in which its numbers are then compared.
+        ordered: Whether it is an ordered categorical. `categories` then lists every category, in
+            order.
+        special: The numbers in it that are codes and not quantities, such as -9 for "no record".
         direction: 1 if the prediction may only rise with it, -1 if only fall, and otherwise 0.
     """
 
@@ -44,9 +46,10 @@ class Column:
 
     @cached_property
     def by_text(self) -> dict[str, Any]:
-        """The categories by their spelling, unless they mix strings with other types.
+        """Maps each category's text to the category. Empty if strings are mixed with other types.
 
-        A file has no types: its "7" is the training category 7, and the other way round.
+        Text files have no types, so the string "7" must match the training category 7, and the
+        number 7 must match the category "7".
         """
         uniform = len({isinstance(label, str) for label in self.categories}) == 1
         return {as_written(label): label for label in self.categories if uniform}
@@ -68,14 +71,14 @@ class Cells(NamedTuple):
         return Cells(self.values[rows], self.missing[rows], self.labels)
 
     def among(self, numbers: Iterable[int | float]) -> np.ndarray:
-        """Marks the cells of a number column that hold one of these, compared in its own type."""
+        """A mask of the cells that equal one of `numbers`, compared in the column's dtype."""
         marks = np.zeros(len(self.values), bool)
         for number in numbers:
             marks |= self.values == number
         return marks & ~self.missing
 
     def codes(self, labels: Iterable[Any]) -> list[int]:
-        """The value that stands for each of these labels; -2, which no cell has, for unseen ones."""
+        """The integer code of each label. An unseen label gets -2, which matches no cell."""
         known = {label: code for code, label in enumerate(self.labels)}
         return [known.get(label, -2) for label in labels]
 
@@ -104,12 +107,12 @@ class Table:
 
 
 def as_written(label: Any) -> str:
-    """A value as a file would spell it."""
+    """A value as it would appear in a text file, where 7.0 is written as 7."""
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
 def plain(value: Any) -> Any:
-    """A label or a name as a JSON value, in its own type where JSON has it."""
+    """Converts a label or name to a Python string, number or bool. Other types become strings."""
     if isinstance(value, np.floating):
         return float(str(value))  # A float32 0.1 is 0.1, not 0.10000000149.
     if isinstance(value, np.bool_ | np.integer | np.str_):

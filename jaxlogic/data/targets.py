@@ -1,4 +1,4 @@
-"""What a model predicts: the checks that any `y` passes, and its classes or its scale."""
+"""Validates the target `y`, and records its classes or its scale."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -26,8 +26,8 @@ class Target:
         dtype: The NumPy type in which the labels were given.
         class_weights: Multiplied into probabilities to reach a decision.
         balanced: Whether those weights came from `class_weight="balanced"`.
-        mean: Of a numeric target.
-        scale: Its standard deviation, or 1 if it has none.
+        mean: The mean of a numeric target.
+        scale: Its standard deviation, or 1 if the target is constant.
     """
 
     name: Name | None = None
@@ -45,7 +45,7 @@ class Target:
 
     @property
     def outputs(self) -> int:
-        """The entries of a belief: one for each class, or a single one."""
+        """The number of model outputs: one for each class, or one in regression."""
         return len(self.classes) or 1
 
     @property
@@ -73,11 +73,12 @@ class Target:
     def in_units(self, standardised: np.ndarray) -> np.ndarray:
         """Undoes the standardising of a numeric target."""
         values = self.mean + self.scale * standardised.astype(np.float64)
-        return np.where(np.abs(values) < 1e-12 * abs(self.mean), 0.0, values)  # Zeros stay zeros.
+        # Remove rounding error, so that a target of exactly 0 comes back as 0.
+        return np.where(np.abs(values) < 1e-12 * abs(self.mean), 0.0, values)
 
 
 def as_targets(y: Any, rows: int, owner: str) -> np.ndarray:
-    """`y` as one value for each row, without gaps."""
+    """Converts `y` to a 1D array with one value per row. Raises on missing or infinite values."""
     if y is None:
         raise InputError(f"{owner} requires y to be passed, but the target y is None.")
     values = np.asarray(y)
@@ -101,7 +102,7 @@ def as_targets(y: Any, rows: int, owner: str) -> np.ndarray:
 
 
 def name_of(y: Any) -> Name | None:
-    """The name of a Series, where a saved model can hold it."""
+    """The name of a Series if it is a string or an integer, which can be saved; otherwise None."""
     name = getattr(y, "name", None)
     return name if isinstance(name, str | int) else None
 
@@ -109,7 +110,10 @@ def name_of(y: Any) -> Name | None:
 def learn_target(
     y: np.ndarray, task: Task | None, name: Name | None, class_weight: ClassWeight = None
 ) -> Target:
-    """Finds the classes or the scale of checked targets. Without a task, fractions mean regression."""
+    """Finds the classes, or the mean and scale, of targets that have passed `as_targets`.
+
+    If `task` is None, it is regression when any target is a non-integer number.
+    """
     if task not in (None, "classification", "regression"):
         raise unknown_name("task", task, ["classification", "regression"])
     has_fractions = y.dtype.kind == "f" and (y != np.round(y)).any()

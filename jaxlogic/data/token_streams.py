@@ -17,12 +17,13 @@ Phrase = tuple[str, ...]
 
 @dataclass(frozen=True)
 class TokenStream:
-    """Tokenised texts, end to end.
+    """Tokenised texts, concatenated into one array.
 
     Attributes:
-        vocabulary: The distinct tokens. The first is empty, and ends every text.
+        vocabulary: The distinct tokens. Entry 0 is the empty string, which marks the end of each
+            text.
         numbers: Each token's position in the vocabulary.
-        rows: The text that each token stands in.
+        rows: The index of the text that each token belongs to.
         texts: How many texts there are.
     """
 
@@ -42,15 +43,18 @@ class TokenStream:
 
     @cached_property
     def are_words(self) -> np.ndarray:
-        """Marks the entries of the vocabulary that are words, and not signs."""
+        """A mask of the vocabulary entries that are words, and not punctuation or symbols."""
         return np.fromiter(map(is_word, self.vocabulary), bool)
 
     def worded(self) -> np.ndarray:
-        """Marks the texts that have a word."""
+        """A mask of the texts that contain at least one word."""
         return np.bincount(self.rows[self.are_words[self.numbers]], minlength=self.texts) > 0
 
     def tally(self, places: np.ndarray, kinds: np.ndarray, width: int) -> sparse.csr_array:
-        """`[texts, width]`: how often each kind of thing, found at these places, is in each text."""
+        """Counts occurrences per text, as a `[texts, width]` matrix.
+
+        Occurrence `i` is at stream position `places[i]`, and is counted in column `kinds[i]`.
+        """
         ones = np.ones(len(places), np.int32)
         return sparse.csr_array((ones, (self.rows[places], kinds)), (self.texts, width))
 
@@ -60,7 +64,10 @@ class TokenStream:
         return self.tally(places, self.numbers[places], len(self.vocabulary))
 
     def pair_counts(self, among: np.ndarray) -> tuple[np.ndarray, sparse.csr_array]:
-        """The `[pairs, 2]` neighbours that are both `among` the marked tokens, and their counts."""
+        """Counts the pairs of adjacent tokens that are both in the vocabulary mask `among`.
+
+        Returns the distinct pairs as `[pairs, 2]` token numbers, and their `[texts, pairs]` counts.
+        """
         marked = among[self.numbers] & (self.numbers > 0)
         size = len(self.vocabulary)
         places = np.flatnonzero(marked[:-1] & marked[1:]).astype(np.int32)
@@ -70,7 +77,7 @@ class TokenStream:
 
 
 def texts_with(counts: sparse.csr_array, times: int = 1) -> np.ndarray:
-    """For each column of `[texts, things]` counts, the texts that have it at least so many times."""
+    """For each column of a matrix of per-text counts, how many texts have at least `times`."""
     return np.bincount(counts.indices[counts.data >= times], minlength=counts.shape[1])
 
 
@@ -82,7 +89,8 @@ class PhraseFinder:
         self._tokens = {
             token: n for n, token in enumerate(dict.fromkeys(itertools.chain(*phrases)), 1)
         }
-        # A node of the tree is a prefix. The single tokens come first, under their own numbers.
+        # Each node of the tree is a prefix of a phrase. A one-token prefix has its token's number,
+        # and longer prefixes are numbered from `_base` up.
         self._base, edges = len(self._tokens) + 1, dict[int, int]()
         ends = []
         for first, *rest in phrases:
@@ -93,7 +101,9 @@ class PhraseFinder:
                 )
             ends.append(node)
         self._edges = pd.Index(np.fromiter(edges, np.int64))
-        self._edges.get_indexer([0])  # Builds the hash table now, as threads must not race to.
+        # pandas builds the hash table on first use. Do that now, so that threads cannot race to
+        # build it.
+        self._edges.get_indexer([0])
         self._phrases = np.full(self._base + len(edges), -1, np.int32)
         self._phrases[ends] = np.arange(len(ends))
         self._grows = np.zeros(len(self._phrases), bool)

@@ -31,7 +31,7 @@ def _normal(token: str) -> str:
 
 
 def tokenise(text: str) -> list[str]:
-    """The normalised words of a text, and its other signs one by one.
+    """Splits a text into normalised words, and one token for each other non-space character.
 
     >>> tokenise("Don't go, CAFÉ 料理")
     ["don't", 'go', ',', 'café', '料', '理']
@@ -42,12 +42,12 @@ def tokenise(text: str) -> list[str]:
 
 
 def is_word(token: str) -> bool:
-    """Whether a token is a word, and not a sign."""
+    """Whether a token is a word, and not punctuation or a symbol."""
     return _WORD.match(token) is not None
 
 
 def has_words(text: str) -> bool:
-    """Whether a text holds more than signs and spaces."""
+    """Whether a text contains at least one word."""
     return _WORD.search(text) is not None
 
 
@@ -62,12 +62,12 @@ def join(tokens: Sequence[str]) -> str:
 
 
 def find_spans(text: str, phrases: Sequence[Sequence[str]]) -> Iterator[tuple[int, int, int]]:
-    """Each occurrence of each phrase of tokens: its number, start and end in `text` as given."""
+    """Yields (phrase index, start, end) for each occurrence, as character offsets into `text`."""
     return (place[:3] for place in find_places(text, phrases))
 
 
 def find_places(text: str, phrases: Sequence[Sequence[str]]) -> Iterator[tuple[int, int, int, int]]:
-    """`find_spans`, with the position of each occurrence's first token."""
+    """Like `find_spans`, but also yields the index of each occurrence's first token."""
     pattern: Any = _ASCII_TOKEN if text.isascii() else _TOKEN
     matches = list(pattern.finditer(text))
     tokens = [_normal(match[0]) for match in matches]
@@ -79,7 +79,7 @@ def find_places(text: str, phrases: Sequence[Sequence[str]]) -> Iterator[tuple[i
 
 
 def delete_phrases(text: str, phrases: Sequence[Sequence[str]]) -> str:
-    """The text without the phrases, spaced anew so that not even a gap shows where they stood.
+    """Removes the phrases from a text, and normalises its spacing so that they leave no trace.
 
     >>> delete_phrases("Las Vegas food,  in las vegas.", [["las", "vegas"]])
     'food, in.'
@@ -89,7 +89,8 @@ def delete_phrases(text: str, phrases: Sequence[Sequence[str]]) -> str:
     longest_first = sorted(map(list, phrases), key=len, reverse=True)
     written: list[str] = []
     tokens: list[str] = []
-    for token in pattern.findall(text):  # A stack, as a deletion can bring two halves together.
+    # Use a stack, because deleting one phrase can join its neighbours into another.
+    for token in pattern.findall(text):
         written.append(token)
         tokens.append(_normal(token))
         for phrase in longest_first if tokens[-1] in lasts else ():

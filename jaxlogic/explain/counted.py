@@ -1,4 +1,4 @@
-"""A rule with its record on the training rows, as data, in words and as JSON values."""
+"""A rule with its statistics on the training rows, and their text and JSON forms."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +8,7 @@ from jaxlogic.atoms.atom import Atom, rule_text
 from jaxlogic.errors import printable
 
 LOW_SUFFICIENCY, SPANS_DECISION = "low sufficiency", "the interval spans the decision"
+# A rule whose sufficiency is below this is flagged as weak.
 WEAK_SUFFICIENCY = 0.5
 NO_EARLIER_RULE = "(no earlier rule of the list holds)"
 
@@ -19,7 +20,7 @@ def figure(value: float, scale: float = 0.0) -> str:
 
 
 def percent(share: float) -> str:
-    """A share with one decimal, which says all or none only where that is exactly so.
+    """Formats a share with one decimal, but never rounds it to 0% or 100%.
 
     >>> percent(1), percent(0.9999), percent(0.0001)
     ('100.0%', 'over 99.9%', 'under 0.1%')

@@ -24,7 +24,8 @@ _SHOWN = 5
 class Explanation(CountedRule):
     """The rule behind one row's prediction. docs/records.md describes the fields.
 
-    `spans` is None unless the model reads text, and the fields after it unless they were asked for.
+    `spans` is None unless the model reads text. The fields after it are None unless they were
+    requested.
     """
 
     row: int
@@ -115,7 +116,7 @@ class Explanation(CountedRule):
 
 
 def flat_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
-    """Records as a table, with a column for each label's figure and each end of the interval."""
+    """Converts records to a table, with per-class values and interval ends in separate columns."""
     singular = {"probabilities": "probability", "counts": "count", "thresholds": "threshold"}
 
     def cells(record: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
@@ -197,7 +198,7 @@ class Explanations(Sequence[Explanation]):
         return [explanation.to_record() for explanation in self]
 
     def to_frame(self) -> pd.DataFrame:
-        """A line for each row, under its index in the input, with each label's probability and count."""
+        """A table with the input's index, and columns for each label's probability and count."""
         labels = pd.RangeIndex(len(self)) if self._labels is None else self._labels
         if self._extras:
             return flat_frame(self.to_records()).set_axis(labels)

@@ -3,18 +3,23 @@
 import numpy as np
 from scipy import special
 
-# Student's interval stands where it takes up at most this share of the way to either bound.
+# Student's t interval is used if its half-width is under this share of the distance from the mean
+# to the nearer bound of the target.
 _CLEAR_OF_BOUNDS = 0.2
 
 
 def mean_interval(
     rows: np.ndarray, means: np.ndarray, spreads: np.ndarray, bounds: np.ndarray | None
 ) -> np.ndarray:
-    """The `[2, rules]` ends. `bounds` are the least and greatest training target, if they count.
+    """Returns the lower and upper end of each rule's interval, as `[2, rules]`.
 
-    Near a bound, a few rows decide the mean, and those that a sample lacks matter as much as those
-    it has. There the ends are quantiles of the Bayesian bootstrap with half a row added at each
-    bound, as a beta distribution. On zeros and ones that is Jeffreys' interval.
+    `bounds` holds the smallest and largest training target. If it is None, every interval is
+    Student's t interval.
+
+    That interval is unreliable when the mean is near a bound, because the mean then depends on a
+    few extreme rows, which a sample may miss. In that case the ends are quantiles of a beta
+    approximation to the Bayesian bootstrap, with half a row added at each bound. For targets of 0
+    and 1, this is Jeffreys' interval.
     """
     freedom = np.maximum(rows - 1, 1)
     halves = special.stdtrit(freedom, 0.975) * spreads / np.sqrt(freedom)

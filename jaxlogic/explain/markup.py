@@ -6,6 +6,7 @@ from typing import Any
 
 from jaxlogic.data.table import Name
 
+# A text of more than 1200 characters is shortened to 150 characters on each side of a highlight.
 _LONGEST, _CONTEXT = 1200, 150
 _CARD = "border:1px solid #8885;border-radius:6px;padding:.6em .9em;margin:.6em 0;overflow-wrap:anywhere"
 _LINE = '<div{style}><b style="display:inline-block;min-width:3.2em">{heading}</b> {text}</div>'
@@ -18,7 +19,7 @@ def _plain(text: str, shorten: bool) -> str:
 
 
 def highlight(text: str, spans: Sequence[tuple[int, int]]) -> Iterator[str]:
-    """The text with its spans marked. A long text keeps only what is near them."""
+    """Yields HTML for the text with its spans marked. A long text is cut to the parts near them."""
     position, shorten = 0, len(text) > _LONGEST
     for start, end in sorted(spans)[:50]:
         if end > position:

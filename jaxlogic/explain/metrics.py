@@ -1,4 +1,4 @@
-"""The figures that judge a model on rows that its fit never saw. docs/records.md defines them."""
+"""Metrics for evaluating a model on held-out rows. docs/records.md defines them."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ Metrics = dict[str, Any]
 
 
 def paper_pr_auc(actual: np.ndarray, predicted: np.ndarray) -> float:
-    """The SELOR paper's "PR AUC", from 0 to 1: the trapezoid over hard Boolean labels."""
+    """The SELOR paper's "PR AUC", from 0 to 1: the trapezoidal area for hard 0/1 predictions."""
     hits = (actual & predicted).sum()
     precision = hits / predicted.sum() if predicted.any() else 1.0
     recall = hits / actual.sum()
@@ -48,7 +48,7 @@ def regression_scores(targets: np.ndarray, predictions: np.ndarray) -> Metrics:
 
 
 def beside_backbone(figures: Metrics) -> list[tuple[str, Any, Any]]:
-    """Lines of a table: each metric worth showing, its value, and the backbone's if it has one."""
+    """Table rows of (metric name, the rules' value, the backbone's value or None)."""
     return [
         (name, value, figures.get(f"backbone_{name}"))
         for name, value in figures.items()

@@ -1,4 +1,4 @@
-"""Writing files and folders so that a reader sees the old one or the new one, never a part."""
+"""Atomic writes: a reader sees either the old file or folder or the new one, never a mix."""
 
 import contextlib
 import ctypes
@@ -14,11 +14,13 @@ from pathlib import Path
 from typing import TypeVar
 
 Result = TypeVar("Result")
-_PATIENCE = 30.0  # The seconds for which a reader and a writer wait for each other.
+# The seconds to wait for a folder's lock before going on without it.
+_PATIENCE = 30.0
 _CURRENT_FOLDER, _EXCHANGE = -100, 2  # AT_FDCWD and RENAME_EXCHANGE of Linux's renameat2.
 
 
 def _beside(path: Path) -> Path:
+    """A unique temporary path in the same folder as `path`. Creates that folder if needed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
 
@@ -29,7 +31,7 @@ def _flush(path: Path) -> None:
 
 
 def _facts(paths: Iterable[Path]) -> list[os.stat_result]:
-    """Of those that exist: another writer may just have replaced some."""
+    """The `stat` of each path that still exists. Another writer may have just removed some."""
     facts = []
     for path in paths:
         with contextlib.suppress(FileNotFoundError):
@@ -38,7 +40,7 @@ def _facts(paths: Iterable[Path]) -> list[os.stat_result]:
 
 
 def _inherit(draft: Path, facts: list[os.stat_result]) -> None:
-    """Gives a draft the group of what it replaces, and only the permissions that all of that had."""
+    """Gives a new file the group of the files it replaces, and the permissions they all share."""
     if not facts:
         return
     mode = functools.reduce(operator.and_, (stat.S_IMODE(fact.st_mode) for fact in facts))
@@ -46,13 +48,14 @@ def _inherit(draft: Path, facts: list[os.stat_result]) -> None:
         try:
             os.chown(draft, -1, facts[0].st_gid)
         except OSError:
-            mode &= ~stat.S_IRWXG  # They were meant for another group.
+            # The group could not be copied, so do not grant its permissions to a different group.
+            mode &= ~stat.S_IRWXG
     with contextlib.suppress(OSError):  # Some file systems have no permissions.
         draft.chmod(mode | (stat.S_IRWXU if draft.is_dir() else stat.S_IRUSR | stat.S_IWUSR))
 
 
 def not_written(path: Path, error: OSError) -> OSError:
-    """The error for a failed write, with its cure."""
+    """Builds the error for a failed write, with advice on how to fix it."""
     cure = "Anything that was there is unchanged. Free some space, or choose another place."
     return type(error)(error.errno, f"Could not write {path} ({error.strerror or error}). {cure}")
 
@@ -75,7 +78,7 @@ def replacing_file(path: Path) -> Iterator[Path]:
 
 
 def previous_folder(path: Path) -> Path:
-    """Where the old folder waits, for an instant, on a system that cannot swap two folders."""
+    """Where the old folder is moved during a save, on systems without an atomic folder swap."""
     return path.with_name(f".{path.name}.previous")
 
 
@@ -88,7 +91,7 @@ def _exchange(first: Path, second: Path) -> bool:
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
-    """What tells a folder from another that has taken its name."""
+    """The inode and modification time, which change when a folder is replaced; None if absent."""
     try:
         facts = path.stat()
     except OSError:
@@ -98,7 +101,7 @@ def _identity(path: Path) -> tuple[int, int] | None:
 
 @contextlib.contextmanager
 def _locked(path: Path, exclusive: bool) -> Iterator[None]:
-    """Locks a folder, where it exists and its file system can. Nothing is written to it."""
+    """Holds an advisory lock on a folder, if it exists and locks are supported. Writes no file."""
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(ImportError, OSError):
             import fcntl
@@ -116,9 +119,10 @@ def _locked(path: Path, exclusive: bool) -> Iterator[None]:
 
 
 def read_folder(path: Path, read: Callable[[Path], Result]) -> Result:
-    """`read` of one whole version of a folder that `replacing_folder` may be replacing.
+    """Calls `read` on one consistent version of a folder that `replacing_folder` may be replacing.
 
-    The lock makes a writer wait. Where there is none, a read that was overtaken is repeated.
+    A shared lock makes writers wait. Where locking is unavailable, the read is repeated if the
+    folder was replaced in the meantime.
     """
     path = Path(path)
     while True:

@@ -26,9 +26,9 @@ def _reading(path: Path) -> Iterator[None]:
 def _frames(
     batches: Iterable[pa.RecordBatch], schema: pa.Schema, path: Path
 ) -> Iterator[pd.DataFrame]:
-    """At least one frame, indexed by position. A named index of pandas becomes a column."""
+    """Yields at least one frame, indexed by row position. A named pandas index becomes a column."""
     check_width(len(schema), path)
-    # pandas stores an evenly spaced index as its ends alone, which fit no single batch.
+    # pandas stores a RangeIndex as metadata for the whole file, so rebuild each batch's part of it.
     indices = (schema.pandas_metadata or {}).get("index_columns", ())
     ranges = [index for index in indices if isinstance(index, dict) and index["name"] is not None]
     start = 0
@@ -52,7 +52,7 @@ def _frames(
 
 
 def parquet_rows(path: Path) -> int:
-    """The rows of a Parquet file, which says so at once."""
+    """The number of rows in a Parquet file, read from its metadata."""
     with _reading(path):
         return check_length(pq.read_metadata(path).num_rows, path)
 

@@ -36,7 +36,7 @@ def _parse(lines: Iterable[str], separator: str, quoted: bool, path: Path) -> It
 def find_dialect(
     path: Path, encoding: str, given: str | None, expected: Collection[object]
 ) -> tuple[str, bool]:
-    """The separator under which the first rows make the best table, and whether quotes count."""
+    """Detects the separator that best parses the first rows, and whether quotes enclose cells."""
     with open_text(path, encoding) as text:
         if named := re.fullmatch(r"sep=(.)\s*", text.readline(20)):
             given = given or named[1]

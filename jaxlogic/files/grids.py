@@ -1,4 +1,4 @@
-"""Rows of written cells, from a CSV file or a sheet, to frames: the header, and what is below."""
+"""Turns rows of strings from a CSV file or a sheet into frames, after finding their header."""
 
 import itertools
 import re
@@ -13,6 +13,7 @@ from jaxlogic.data.spelling import fold, tidy
 from jaxlogic.errors import InputError, listing
 from jaxlogic.files import totals
 
+# The number of rows at the top of a file that are inspected to find its header and dialect.
 HEAD_ROWS = 200
 Row = tuple[int, Sequence[str]]  # The line number and the cells.
 
@@ -22,7 +23,12 @@ def _filled(cells: Sequence[str]) -> int:
 
 
 def find_header(rows: Sequence[Row], expected: Collection[object]) -> tuple[int, tuple[float, ...]]:
-    """Finds the header among the first rows, below any titles. Also scores how well they fit."""
+    """Finds the header among the first rows, skipping any title lines.
+
+    Returns its index, and a score for comparing dialects or sheets. The score holds the number of
+    `expected` names found, whether there are several columns, the share of rows with the most
+    common width, and that width.
+    """
     wanted = set(map(fold, expected))
     filled = [cells for _, cells in rows if _filled(cells)]
     if not filled:
@@ -45,7 +51,8 @@ def column_names(cells: Iterable[object]) -> list[str]:
 
 def _repeats_header(row: Row, names: list[str], path: Path) -> bool:
     """Whether a row is the header again, as where two files were joined."""
-    # A second file's byte-order mark stands before its first quote, which is then taken for text.
+    # In concatenated files, a byte-order mark can precede the opening quote. The CSV parser then
+    # keeps the quotes as text, so strip them here.
     cells = [fold(cell).strip('"') for cell in row[1] if cell.strip()]
     header = [fold(name) for name in names if not name.startswith("Unnamed: ")]
     if cells != header and sorted(cells) == sorted(header):
@@ -95,7 +102,7 @@ def _body(rows: Iterable[Row], names: list[str], path: Path, notes: list[str]) -
 def _frames(
     body: Iterator[Row], names: list[str], path: Path, size: int, notes: list[str]
 ) -> Iterator[pd.DataFrame]:
-    """At least one frame, without the rows of totals."""
+    """Yields at least one frame, leaving out any rows of totals."""
     batch, is_first = list(itertools.islice(body, size)), True
     while batch or is_first:
         following = list(itertools.islice(body, 1))

@@ -1,4 +1,4 @@
-"""A table in one JSON object, as pandas' `to_json` writes it, turned into an object for each row."""
+"""Converts a table stored as one JSON object, as by pandas' `to_json`, to one object per row."""
 
 import re
 from typing import Any
@@ -28,7 +28,10 @@ def _columns(item: Record) -> dict[str, list[Any]] | None:
 
 
 def _with_dates(name: str, cells: list[Any], notes: list[str]) -> list[Any]:
-    """pandas writes a date as the milliseconds since 1970, with nothing to tell it from a number."""
+    """Converts a column to ISO dates if its values look like milliseconds since 1970.
+
+    pandas writes dates that way, with nothing to distinguish them from ordinary numbers.
+    """
     present = [cell for cell in cells if cell is not None]
     if not all(isinstance(cell, str) and re.fullmatch(r"-?\d{1,13}", cell) for cell in present):
         return cells
@@ -45,7 +48,7 @@ def _with_dates(name: str, cells: list[Any], notes: list[str]) -> list[Any]:
 
 
 def rows_of(item: Record, notes: list[str]) -> list[Any]:
-    """The rows of a file's only object, which is itself the row if it is laid out as no table."""
+    """The rows in a file's only JSON object. An object with no table layout is a single row."""
     if item.keys() == {"schema", "data"}:
         return [
             {name: cell for name, cell in row.items() if name != "index"} for row in item["data"]

@@ -21,7 +21,7 @@ _START = re.compile(r'\s*(```\w*\s*)?(\[\s*)?\{\s*("(?:[^"\\]|\\.)*"\s*:|\})')
 
 
 def is_json(path: Path, encoding: str) -> bool:
-    """Whether the file opens as an object or an array of objects does, or is named as if it did."""
+    """Whether the file starts like JSON objects, or has a JSON extension and contains a brace."""
     with open_text(path, encoding) as text:
         head = text.read(1 << 16)
     named = not {".json", *_LINES}.isdisjoint(path.suffixes)
@@ -30,7 +30,7 @@ def is_json(path: Path, encoding: str) -> bool:
 
 def _parse(text: str, path: Path, line: int) -> Any:
     try:
-        # Numbers stay as they are written, and are typed with all other cells.
+        # Keep numbers as strings, so that their type is inferred in the same way as in a CSV file.
         return json.loads(text, parse_float=stored_number, parse_int=str, parse_constant=str)
     except (json.JSONDecodeError, RecursionError) as error:
         raise InputError(
@@ -40,7 +40,7 @@ def _parse(text: str, path: Path, line: int) -> Any:
 
 
 def _values(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
-    """The value on each line, or the one that is spread over all of them."""
+    """Yields (line number, value) for each line, or for one JSON value that spans many lines."""
     with open_text(path, encoding) as text:
         for line, written in enumerate(text, 1):
             if (own := written.strip()) and not own.startswith("```"):
@@ -65,7 +65,7 @@ def _objects(path: Path, encoding: str, notes: list[str]) -> Iterator[tuple[int,
 
 
 def _cells(item: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str | None]]:
-    """An object's values as text; a nested one's under dotted names."""
+    """Yields an object's (key, text) pairs. Nested objects are flattened with dotted keys."""
     for key, value in item.items():
         if isinstance(value, dict):
             yield from _cells(value, f"{prefix}{tidy(key)}.")

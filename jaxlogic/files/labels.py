@@ -1,4 +1,4 @@
-"""A file's target column: one spelling for each label, and no rows without one."""
+"""Cleans a file's target column: unifies label spellings and finds rows without a label."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -29,7 +29,7 @@ def unify_labels(labels: pd.Series, notes: list[str]) -> pd.Series:
 def match_labels(
     labels: pd.Series, classes: Sequence[Any], missing: Sequence[str] = ()
 ) -> pd.Series:
-    """Reads a file's labels as a model's classes, whatever their case and type. Others stay."""
+    """Maps a file's labels to a model's classes, ignoring case and type. Unknown labels are kept."""
     known = {plain(label): label for label in classes}
     folded = {_label_form(label): label for label in classes}
     numbers = {parse_number(name, "."): name for name in classes if isinstance(name, str)} | known

@@ -1,4 +1,4 @@
-"""Typing the columns of any source: by their values for training, by a model's kinds after it."""
+"""Gives a source's columns their types: inferred for training, and as in training afterwards."""
 
 from collections.abc import Collection, Iterator, Mapping
 
@@ -29,9 +29,9 @@ class TableSource:
     """Rows that can be read whole or in batches.
 
     Attributes:
-        name: For messages.
-        options: What the user said about the source's form.
-        notes: Filled while reading, with what the user should know.
+        name: How messages refer to the source.
+        options: The user's file format options.
+        notes: Warnings for the user, collected while reading.
         target: The source's own target column, if it names one.
     """
 
@@ -51,7 +51,9 @@ class TableSource:
             given.missing,
             notes=self.notes,
         )
-        self._typed = True  # Whether strings are strings on purpose, as in Parquet and not in CSV.
+        # Whether the format stores column types, as Parquet does. If so, strings need no type
+        # inference.
+        self._typed = True
 
     def _raw_batches(self, expected: Collection[object]) -> Iterator[pd.DataFrame]:
         """The rows as the source holds them, in at least one batch."""
@@ -68,7 +70,8 @@ class TableSource:
         Args:
             expected: Columns that the header should have, which helps to find it.
             verbatim: Columns to leave as they are written.
-            unread: Columns that will be dropped, and so must raise no question.
+            unread: Columns that will be dropped. They are not parsed, so they cause no errors or
+                warnings.
         """
         frame = concat_frames(list(self._raw_batches([*expected, *verbatim])))
         if frame.columns.has_duplicates:
@@ -111,7 +114,7 @@ class TableSource:
         return values.astype("category")
 
     def typed(self, values: pd.Series) -> pd.Series:
-        """A whole column as `batches` left it written, in the kind that its values suggest."""
+        """Infers the kind of a whole column that `batches` left as strings, and converts it."""
         if self._typed or not is_written(values):
             return values
         column = Column(values.name, self._spelling.guess(values))
@@ -125,8 +128,9 @@ class TableSource:
     ) -> Iterator[pd.DataFrame]:
         """Yields the named columns, matched by header and read by their kinds at training.
 
-        A column without a kind stays as it is written. An `optional` one may be absent, and is
-        then all gaps. An `asked` one is the user's choice, so its absence is not blamed on the model.
+        A column that maps to None is left unparsed. An `optional` column may be absent, and is then
+        filled with missing values. An `asked` column was named by the user, so if it is absent the
+        error reports an unknown name and not a column that the model needs.
         """
         sources: dict[Name, Name] | None = None
         for raw in self._raw_batches(columns):

@@ -24,6 +24,7 @@ ADULT = "adult"
 
 
 STREAMED_ROWS = 500_000  # A Parquet file with more rows is read in batches, and never held whole.
+# Metrics are computed on at most this many held-out rows.
 MOST_TESTED_ROWS = 100_000
 
 
@@ -36,7 +37,8 @@ class Dataset:
         y: Their targets.
         held: The rows kept from the fit, to test it.
         held_y: Their targets.
-        held_out: How many rows are kept from the fit; of very many, `held` has a sample.
+        held_out: The total number of held-out rows. Above `MOST_TESTED_ROWS`, `held` is only a
+            sample of them.
         length: The source's rows, with or without a label.
         task: `classification` or `regression`.
         text_columns: The columns that the user declared as text.
@@ -55,7 +57,7 @@ class Dataset:
 
 
 def is_adult(source: str) -> bool:
-    """Whether the name stands for the embedded data. A file of that name comes first."""
+    """Whether the name refers to the bundled Adult data. A file of that name takes precedence."""
     return source.partition("@")[0] == ADULT and not Path(source).is_file()
 
 
@@ -72,7 +74,7 @@ def open_source(name: str, options: FileSettings, notes: list[str]) -> TableSour
 
 
 def resolve(data: DataSettings) -> DataSettings:
-    """Spells out plain `adult` as the authors' training and test rows."""
+    """Expands the source `adult` to the SELOR authors' training and test splits."""
     if data.source != ADULT or not is_adult(data.source):
         return data
     return dataclasses.replace(data, source=f"{ADULT}@train", test=data.test or f"{ADULT}@test")
@@ -81,7 +83,7 @@ def resolve(data: DataSettings) -> DataSettings:
 def _roles(
     data: DataSettings, wanted: str | None, names: Collection[Name]
 ) -> tuple[Name, list[Name], list[Name]]:
-    """The target, the columns that are no input, and the text columns."""
+    """Returns the target column, the columns to exclude from the input, and the text columns."""
     if wanted is None:
         raise InputError(f"Name the column to predict with --target: {listing(names)}.")
     target = find_column(wanted, names, "target column")
@@ -139,7 +141,7 @@ def load_dataset(data: DataSettings, seed: int) -> Dataset:
 
 
 def at_most_tested(y: pd.Series, notes: list[str]) -> pd.Series:
-    """Thins out held-out rows that are far more than any metric needs."""
+    """Subsamples the held-out targets to `MOST_TESTED_ROWS`, with a note if any are dropped."""
     if len(y) > MOST_TESTED_ROWS:
         notes.append(f"The metrics are of {MOST_TESTED_ROWS:,} of the {len(y):,} held-out rows.")
     return y.iloc[spread_rows(len(y), MOST_TESTED_ROWS)]

@@ -16,15 +16,17 @@ from xopen import xopen
 
 from jaxlogic.errors import InputError, listing
 
-# Given every encoding to choose from, the library takes Western European text for cp1250.
-_CERTAIN = ["utf_8", "utf_16", "utf_32"]  # Bytes that fit one of these do so by no accident.
+# The candidate encodings are restricted, because charset_normalizer otherwise mistakes Western
+# European text for cp1250.
+# Bytes rarely decode as one of these by accident, so a match needs no warning.
+_CERTAIN = ["utf_8", "utf_16", "utf_32"]
 _GUESSED = {"cp1252": "Windows-1252", "utf_16_le": "UTF-16", "utf_16_be": "UTF-16"}
 _BLOCK = 1 << 20
 ZIP = b"PK\x03\x04"
 
 
 def damaged(path: Path, error: Exception) -> InputError:
-    """The error for a file that its library cannot take apart."""
+    """Builds the error for a file that cannot be decompressed or parsed."""
     return InputError(f"{path} is damaged or cut short ({error}). Copy or export it again.")
 
 
@@ -39,7 +41,7 @@ def _unpacking(path: Path) -> Iterator[None]:
 
 
 class _Unpacked(io.RawIOBase):
-    """A stream whose failed reads name the file."""
+    """Wraps a decompressed stream, so that read errors become an `InputError` naming the file."""
 
     def __init__(self, stream: Any, path: Path) -> None:
         self._stream, self._path = stream, path
@@ -66,7 +68,7 @@ def _only_member(file: IO[bytes], path: Path) -> IO[bytes]:
 @contextlib.contextmanager
 def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     """Opens a file, or the one file of a zip archive, unpacking gzip, bzip2, xz or Zstandard."""
-    # Opened by its descriptor, a file has no name, so that xopen goes by its content.
+    # Open by descriptor to hide the name, so that xopen detects compression from the content.
     with open(os.open(path, os.O_RDONLY), "rb") as file:
         with _unpacking(path):
             packed: Any = _only_member(file, path) if file.peek().startswith(ZIP) else file
@@ -76,7 +78,10 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 
 def _sample(stream: IO[bytes]) -> bytes:
-    """The first block that is more than ASCII, or else the last, up to the end of a character."""
+    """A block for detecting the encoding: the first with non-ASCII bytes, or else the last one.
+
+    The block is extended so that it does not end in the middle of a character.
+    """
     block = b""
     while block.isascii() and (more := stream.read(_BLOCK)):
         block = more
@@ -88,7 +93,7 @@ def _sample(stream: IO[bytes]) -> bytes:
 def find_encoding(path: Path, notes: list[str]) -> str:
     """UTF-8, UTF-16, UTF-32 or Windows-1252. Any other encoding must be named."""
     with open_bytes(path) as stream:
-        # At the usual threshold, short cells with many accents pass for noise.
+        # At the default threshold, short cells with many accents are rejected as garbled text.
         matches = charset_normalizer.from_bytes(
             _sample(stream),
             threshold=0.6,

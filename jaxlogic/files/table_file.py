@@ -31,7 +31,7 @@ class TableFile(TableSource):
             self._magic = file.read(8)
 
     def parquet_rows(self) -> int:
-        """The rows of a Parquet file, which says so at once; 0 for any other."""
+        """The number of rows in a Parquet file, read from its metadata; 0 for other formats."""
         return columnar.parquet_rows(self.path) if self._magic.startswith(columnar.PARQUET) else 0
 
     def _raw_batches(self, expected: Collection[object]) -> Iterator[pd.DataFrame]:

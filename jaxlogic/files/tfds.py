@@ -19,7 +19,10 @@ PREFIX = "tfds:"
 
 @contextlib.contextmanager
 def _plain_files() -> Iterator[None]:
-    """Has TFDS copy and unpack with Python's own files. For nothing else does it import TensorFlow."""
+    """Makes TFDS copy and unpack files with the standard library, in place of TensorFlow.
+
+    These file operations are the only reason that it would import TensorFlow here.
+    """
     from tensorflow_datasets.core.download import downloader, extractor
 
     stand_in = SimpleNamespace(

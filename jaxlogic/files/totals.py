@@ -1,4 +1,4 @@
-"""Rows of totals, which a spreadsheet adds below its data and which are no data."""
+"""Detects the rows of totals that spreadsheets often contain, so that they can be skipped."""
 
 import re
 from collections.abc import Sequence
@@ -24,7 +24,11 @@ def _numbers(cells: pd.Series, mark: str) -> np.ndarray:
 
 
 def _adding_up(frame: pd.DataFrame, places: np.ndarray) -> np.ndarray:
-    """Marks those of these rows with a number that is the sum of all others, or of those since the last."""
+    """For each row in `places`, whether it holds a grand total or a subtotal of some column.
+
+    A grand total is the sum of all rows outside `places`. A subtotal is the sum of the rows since
+    the previous row in `places`.
+    """
     found, spans = np.zeros(len(places), bool), np.diff(places, prepend=-1) - 1
     for _, cells in frame.items():
         for mark in ".,":
@@ -45,8 +49,10 @@ def find_totals(
 ) -> list[int]:
     """The positions of the totals in a batch of a file.
 
-    A firm may be called Total, so a label is not enough. Every labelled row must add up; or it is the
-    only one, ends the file, and holds no other word.
+    A label is not enough, because a company may be called Total. The labelled rows count as totals
+    if each holds a sum of other rows. A single labelled row also counts if it ends the file and has
+    no other words, provided that it has an empty cell or that earlier batches make its sum
+    impossible to check.
 
     Args:
         frame: The batch, as strings.

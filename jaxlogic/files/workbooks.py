@@ -48,7 +48,8 @@ def _text(cell: Any) -> str:
 def _open(file: IO[bytes], values: bool) -> Any:
     import openpyxl
 
-    with warnings.catch_warnings(action="ignore"):  # Of styles and other things unread.
+    # openpyxl warns about styles and other features that are not read here.
+    with warnings.catch_warnings(action="ignore"):
         book = openpyxl.load_workbook(file, read_only=True, data_only=values)
     for sheet in book.worksheets:
         sheet.reset_dimensions()  # Many writers state the sheet's size wrongly.
@@ -64,10 +65,11 @@ def _rows(lines: Iterable[Sequence[Any]]) -> Iterator[Row]:
 
 
 def _calculated(sheet: Any, path: Path) -> Iterator[Sequence[Any]]:
-    """A sheet's lines of cells. Raises at a formula that no spreadsheet has worked out.
+    """Yields a sheet's rows of cells. Raises at a formula whose value has never been calculated.
 
-    A program that writes formulas saves no value, or a 0 and a request to calculate on opening. Only
-    for such cells is the sheet read a second time, for its formulas.
+    Programs that write formulas save either no value, or a 0 with a flag that asks for
+    recalculation on opening. The sheet is opened a second time, to look for formulas, only if it
+    has such cells.
     """
     with zipfile.ZipFile(path) as archive:
         is_pending = re.search(rb'fullCalcOnLoad="(1|true)"', archive.read("xl/workbook.xml"))
@@ -94,7 +96,10 @@ def _calculated(sheet: Any, path: Path) -> Iterator[Sequence[Any]]:
 def read_rows(
     path: Path, name: str | None, expected: Collection[object], notes: list[str]
 ) -> Iterator[Row]:
-    """The named sheet, else the first that has the expected columns. Formulas give their saved values."""
+    """Yields the rows of the named sheet, or of the one that best matches the `expected` columns.
+
+    Visible sheets are preferred. Formulas give their saved values.
+    """
     try:
         with path.open("rb") as file:
             sheets = {sheet.title: sheet for sheet in _open(file, True).worksheets}

@@ -48,14 +48,14 @@ def write_records(path: Path, records: Iterable[dict[str, Any]]) -> None:
 
 
 def _cells(frame: pd.DataFrame, guard: bool) -> pd.DataFrame:
-    """The frame with lists as JSON, and with texts guarded for spreadsheets if asked."""
+    """Encodes list and dict cells as JSON. With `guard`, also escapes spreadsheet formulas."""
 
     def cell(value: Any) -> Any:
         if isinstance(value, list | dict):
             return json.dumps(value, ensure_ascii=False)
         return as_text(value) if guard else value
 
-    # As strings by name, or a batch with gaps alone would give the column another type.
+    # Cast to string explicitly, or a batch with only missing values would get a different type.
     columns = {
         n: v if v.dtype.kind in "biufM" else v.map(cell).astype("string") for n, v in frame.items()
     }

@@ -18,7 +18,7 @@ def _checkpointer(handler: Any) -> Any:
 
 
 def write_arrays(folder: Path, arrays: Mapping[str, Any]) -> None:
-    """Writes host copies of the arrays, which open on any devices, to a new folder."""
+    """Writes the arrays to a new folder as NumPy arrays, so that they load on any devices."""
     import orbax.checkpoint as ocp
 
     # Orbax would take a slash in a name for a folder.
@@ -29,7 +29,9 @@ def write_arrays(folder: Path, arrays: Mapping[str, Any]) -> None:
     ):
         checkpointer.save(folder.resolve(), args=ocp.args.StandardSave(tree))
     if (stamp := folder / "commit_success.txt").exists():
-        stamp.write_text("Saved.\n")  # Orbax notes the absolute path, which is not ours to pass on.
+        # Orbax writes the absolute path here, which should not be disclosed when the model is
+        # shared.
+        stamp.write_text("Saved.\n")
 
 
 def read_arrays(folder: Path) -> dict[str, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Each kind of backbone as the format stores it: a kind, JSON values and named arrays."""
+"""Converts each kind of backbone to and from its saved form: a kind, JSON values and arrays."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -82,7 +82,7 @@ def _encoder(facts: Mapping[str, Any], arrays: Weights) -> tuple[Tokeniser, Bert
 
 
 def describe_featurizer(part: Featurizer) -> tuple[str, Facts, Weights]:
-    """The kind, facts and arrays of one part of a network."""
+    """Returns a featurizer's saved form: its kind, its JSON configuration and its arrays."""
     match part:
         case TruthFeaturizer(TruthConfig(body=body)):
             return "table", {"atoms": part.atoms, **_describe_layers(body)}, {}

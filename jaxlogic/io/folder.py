@@ -17,7 +17,7 @@ from jaxlogic.io.manifest import Saved, check_format, describe, rebuild
 from jaxlogic.io.own_code import find_code
 
 MANIFEST = "manifest.json"
-# What macOS, Windows and file servers leave in a folder that they show or copy.
+# Metadata files that macOS, Windows and file servers add to folders. They are ignored.
 _LITTER = re.compile(
     r"(^|/)(\._[^/]*|\.DS_Store|(eh)?Thumbs\.db|desktop\.ini|Icon\r|\.directory)$|(^|/)(__MACOSX|@eaDir)/"
     r"|[:\uf03a](Zone\.Identifier|com\.[\w.]+|encryptable)(:\$DATA)?$",
@@ -31,6 +31,7 @@ def _digest(path: Path) -> str:
 
 
 def _seal(contents: dict[str, Any]) -> str:
+    """The SHA-256 checksum of the manifest's contents."""
     return hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()
 
 
@@ -125,11 +126,12 @@ def _verified_files(folder: Path, listed: dict[str, Any]) -> dict[str, Path]:
 
 
 def read(folder: Path, code: Iterable[Any]) -> Fitted:
-    """Checks every file of a model folder, then opens it. A save meanwhile does it no harm."""
+    """Verifies every file of a model folder and loads the model. Safe during a concurrent save."""
 
     def read_version(folder: Path) -> tuple[Saved, list[Any]]:
         contents = _read_manifest(folder)
-        # Before the slow part, in case some code lacks.
+        # Check for the user's code first, so that its absence is reported before the slow
+        # checksums.
         own = find_code(contents["code"], given).items()
         files = _verified_files(folder, contents["files"])
         arrays = (path for name, path in files.items() if name.startswith("rows/"))

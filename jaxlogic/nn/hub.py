@@ -10,7 +10,7 @@ from jaxlogic.errors import InputError
 
 
 def fetch(name: str, file: str) -> Path | None:
-    """A file of a model, or None if it has no such file. Without a network, what is cached counts."""
+    """The local path of a model's file, or None if it has none. Offline, the cache is used."""
     if Path(name).is_dir():
         return Path(name, file) if Path(name, file).is_file() else None
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache

@@ -15,7 +15,8 @@ from jaxlogic.nn.token_ids import TokenPacker
 from jaxlogic.nn.transformer import ACTIVATIONS, BertConfig, BertEncoder, LayerConfig
 from jaxlogic.nn.weights import Weights, assemble, layout, prefixed
 
-# For each architecture, its classifier's pooler, the activation of that, and its last layer.
+# For each architecture: the name of its classifier's pooler layer, that layer's activation, and the
+# name of the output layer.
 _HEADS = {
     "bert": ("pooler.dense", "tanh", "classifier"),
     "distilbert": ("pre_classifier", "relu", "classifier"),
@@ -128,7 +129,7 @@ def _config(name: str, written: dict[str, Any]) -> BertConfig:
 
 
 def _plain_name(key: str) -> str:
-    """A tensor's name without its model's prefix, and with today's names for a layer norm's."""
+    """Strips a tensor name's model prefix, and renames legacy `gamma` and `beta` parameters."""
     stem, _, last = re.sub(r"^(bert|distilbert|roberta)\.", "", key).rpartition(".")
     return f"{stem}.{ {'gamma': 'weight', 'beta': 'bias'}.get(last, last) }"
 
@@ -202,7 +203,8 @@ def _tokenizer(name: str) -> str:
 
 def load_encoder(name: str | os.PathLike[str]) -> PretrainedEncoder:
     """Reads a BERT, DistilBERT or RoBERTa model from a folder, or by its name on the Hugging Face hub."""
-    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # PyTorch is not missed here.
+    # Silence the notice from transformers that PyTorch is missing, as it is not needed.
+    os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")
     name = os.path.expanduser(name)
     if not isinstance(written := read_json(name, "config.json"), dict):
         raise InputError(f"The backbone {name!r} has no config.json. Name a Hugging Face model.")

@@ -18,9 +18,10 @@ class TokenPacker:
         self._start, *_, self._end = backend.encode("a").ids
 
     def __call__(self, columns: Sequence[Sequence[str]], max_tokens: int) -> tuple[np.ndarray, int]:
-        """Token ids plus one, `[rows, max_tokens]` and padded with 0; and how many rows were cut.
+        """Returns `[rows, max_tokens]` token ids, and the number of rows that were truncated.
 
-        A row's texts are joined by the separator token, and cut longest first.
+        The ids are shifted up by one, so that 0 means padding. A row's texts are joined by the
+        separator token, and the longest are truncated first.
         """
         ids, cut = np.zeros((len(columns[0]), max_tokens), np.int32), 0
         for first in range(0, len(ids), 1024):

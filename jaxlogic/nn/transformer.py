@@ -12,6 +12,7 @@ from jaxtyping import Array, Bool, Float, Integer, PRNGKeyArray
 
 from jaxlogic.nn.layers import dropout, fold
 
+# Training on sequences longer than this recomputes each layer's activations to save memory.
 _LONGEST_KEPT = 128
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
@@ -54,7 +55,7 @@ class TransformerLayer(nnx.Module):
             for project in (self.query, self.key, self.value)
         )
         scores = jnp.einsum("...qhd,...khd->...hqk", query, keys).astype(jnp.float32)
-        # Finite, so that a row of padding alone gives numbers and not NaN.
+        # Mask with a finite value, so that a row that is all padding does not produce NaN.
         scores = jnp.where(visible[..., None, None, :], scores * query.shape[-1] ** -0.5, -1e30)
         mixed = jnp.einsum("...hqk,...khd->...qhd", jax.nn.softmax(scores).astype(x.dtype), values)
         x = self.attention_norm(

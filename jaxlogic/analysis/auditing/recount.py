@@ -21,11 +21,12 @@ from jaxlogic.data.tokens import has_words, tokenise
 
 _COMPARE = {">=": operator.ge, "<": operator.lt, "=": operator.eq, "!=": operator.ne}
 _DATE_PARTS = {ops.HOUR: "hour", ops.WEEKDAY: "day_of_week", ops.DAY: "day", ops.MONTH: "month"}
+# The memory budget for cached atom masks, which take one byte per row.
 _CACHED_BYTES = 1 << 29
 
 
 def typed_frame(table: Table, schema: Schema) -> pd.DataFrame:
-    """The columns that a model reads, in the types that it reads them in, with gaps as gaps."""
+    """The columns that a model reads, in the model's types, with missing cells set to NA."""
     typed = {}
     for column in schema.columns:
         values, missing, labels = table.columns[column.name]
@@ -53,7 +54,7 @@ class Recount:
         self._holds = functools.lru_cache(max(16, _CACHED_BYTES // len(table)))(self._evaluate)
 
     def __call__(self, atoms: Iterable[Atom]) -> np.ndarray:
-        """Marks the rows on which every atom holds."""
+        """A Boolean mask of the rows on which every atom holds."""
         everything = np.ones(len(self._frame), bool)
         return functools.reduce(operator.and_, map(self._holds, atoms), everything)
 
@@ -78,6 +79,7 @@ class Recount:
         return holds.to_numpy(bool, na_value=False) & self._known(atom)
 
     def _known(self, atom: Atom) -> np.ndarray:
+        """A mask of the rows whose value is neither missing nor a special code."""
         values = self._frame[atom.column]
         codes = ((values != code).to_numpy(bool, na_value=False) for code in atom.excepted)
         return functools.reduce(operator.and_, codes, values.notna().to_numpy())
@@ -102,7 +104,7 @@ class Recount:
 
 
 class _Texts:
-    """One text column, with the rows in which each token stands."""
+    """One text column, with an index from each token to the rows that contain it."""
 
     def __init__(self, texts: pd.Series) -> None:
         self.worded = np.array([has_words(text) for text in texts], bool)
@@ -115,7 +117,7 @@ class _Texts:
                 self._rows[token].append(row)
 
     def _ends(self, word: Atom) -> Iterable[tuple[int, int, int]]:
-        """Each row with the phrase: where it first and last starts in the spaced tokens."""
+        """Yields each row that contains the phrase, with the offsets of its first and last match."""
         tokens = tokenise(word.value)
         phrase = _spaced(tokens)
         for row in min((self._rows.get(token, []) for token in tokens), key=len):

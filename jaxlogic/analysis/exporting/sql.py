@@ -29,7 +29,9 @@ def identifier(name: object) -> str:
 
 
 def distinct_names(names: Iterable[object]) -> dict[str, str]:
-    """The names in SQLite and DuckDB, which ignore case. Like DuckDB, we number a later twin.
+    """Maps each name to one that is unique in SQLite and DuckDB, which ignore case.
+
+    A name that clashes with an earlier one gets a numeric suffix, as it would in DuckDB.
 
     >>> distinct_names(["age", "Age", "sex"])
     {'age': 'age', 'Age': 'Age_1', 'sex': 'sex'}
@@ -38,7 +40,7 @@ def distinct_names(names: Iterable[object]) -> dict[str, str]:
     found = {}
     for name in map(str, names):
         options = (f"{name}_{number}" if number else name for number in itertools.count())
-        # Bytes, as both engines fold the case of ASCII letters alone.
+        # Compare bytes, because both engines ignore the case of ASCII letters only.
         found[name] = next(option for option in options if option.encode().lower() not in taken)
         taken.add(found[name].encode().lower())
     return found
@@ -54,9 +56,10 @@ def _spaced(text: str) -> str:
 
 
 def spaced_words(text: str) -> str | None:
-    """A text's tokens, each between spaces, as SQL can search them; None without any.
+    """A text's tokens with a space on each side, for SQL to search; None if it has no tokens.
 
-    A text of signs alone starts with a hyphen, as no test for an absence holds of it.
+    If the text has symbols but no words, the result starts with a hyphen. The SQL checks for that,
+    because atoms such as `lacks` are false on a text without words.
     """
     return ("" if has_words(text) else "-") + _spaced(text) if tokenise(text) else None
 
@@ -79,14 +82,14 @@ class SqlWriter:
         return names
 
     def condition(self, atoms: Sequence[Atom]) -> str | None:
-        """What follows WHERE; None for a rule that needs the user's own Python code."""
+        """The rule as a WHERE condition; None if it needs the user's own Python code."""
         for part in (part for atom in atoms for part in atom.parts()):
             if part.op == ops.CUSTOM or (part.terms and part.op not in _CONNECTIVES):
                 return None
         return " AND ".join(map(self._atom, atoms)) or "1 = 1"
 
     def literal(self, value: Any) -> str:
-        """A value, with the control characters of a string spelt out."""
+        """A value as an SQL literal. Control characters in a string become function calls."""
         if isinstance(value, bool):
             return str(value).upper()
         if isinstance(value, float):
@@ -149,7 +152,7 @@ class SqlWriter:
         return f"({test} AND {self._excepting(atom)})" if atom.excepted else test
 
     def _known(self, atom: Atom) -> str:
-        """That a simple atom has a value to read."""
+        """The SQL condition that a simple atom's column has a usable value."""
         if atom.op in ops.TEXT_OPS:
             return f"substr({self._name(atom)}, 1, 1) = ' '"
         return self._excepting(atom) or f"{self._name(atom)} IS NOT NULL"
@@ -181,8 +184,9 @@ class SqlWriter:
         return f"{part} IN {self._list((n + 1) % 7 if atom.op == ops.WEEKDAY else n for n in atom.value)}"
 
     def column_name(self, name: object) -> str:
-        """A column's name, quoted so that it is an error if the table lacks it."""
-        if self.dialect == "sqlite":  # It takes an unknown name in double quotes for a string.
+        """A column's name, quoted so that the query fails if the table lacks the column."""
+        # SQLite would read an unknown name in double quotes as a string literal.
+        if self.dialect == "sqlite":
             return "`" + str(name).replace("`", "``") + "`"
         return identifier(name)
 

@@ -1,4 +1,4 @@
-"""How far several fits give the same rows the same decisions and the same reasons."""
+"""How well several fitted models agree on the decisions and rules for the same rows."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -33,7 +33,7 @@ def _agreement(first: Predictions, second: Predictions) -> Iterator[tuple[str, f
 
 
 def stability(models: Sequence[RuleModel], X: Any) -> dict[str, float]:
-    """Compares fits of one target, as from two seeds or two samples, on these rows.
+    """Compares models of one target, such as fits with two seeds or samples, on the rows `X`.
 
     Returns:
         As means over all pairs of models: the shares of rows with the `same_rule` and the

@@ -1,4 +1,4 @@
-"""Comparing counts of training rows with those of a batch: how far they differ, and how surely."""
+"""Compares row counts in training and in a new batch: effect size (PSI) and significance."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -8,8 +8,10 @@ from scipy import stats
 
 from jaxlogic.explain.counted import percent
 
-# The indices from which a change matters. A decision's is lower: 51% to 58% of declines has 0.02.
+# The smallest population stability index (PSI) that counts as a shift. The limit for decisions is
+# lower, because a rise from 51% to 58% of applications declined has a PSI of only 0.02.
 LEAST_PSI, LEAST_DECISION_PSI = 0.1, 0.02
+# `compare_bins` aims for at most this many bins, with this many rows of the smaller sample in each.
 _MOST_BINS, _FEWEST_IN_A_BIN = 10, 20
 
 
@@ -21,7 +23,8 @@ class Shift:
         kind: `"column"`, `"gaps"`, `"unseen values"`, `"predictions"` or `"rule"`.
         name: The column, the target, or the rule.
         psi: The population stability index.
-        p_value: The chance of so large a difference among like rows, adjusted for all comparisons.
+        p_value: The probability of so large a difference if nothing had changed, adjusted for the
+            number of comparisons.
         change: What changed most, in words.
     """
 
@@ -43,7 +46,7 @@ class Difference(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """A shift, with the index from which it matters."""
+    """A shift, with the smallest PSI at which it is reported."""
 
     shift: Shift
     least_psi: float
@@ -57,26 +60,26 @@ class Finding(NamedTuple):
         change: str,
         least_psi: float = LEAST_PSI,
     ) -> "Finding":
-        """Names a difference."""
+        """Builds a finding from a measured difference and its description."""
         psi, p_value = difference
         return cls(
             Shift(kind=kind, name=str(name), psi=psi, p_value=p_value, change=change), least_psi
         )
 
     def adjusted(self, comparisons: int) -> "Finding":
-        """The finding with Bonferroni's p-value."""
+        """The finding with its p-value Bonferroni-corrected for this many comparisons."""
         p_value = min(self.shift.p_value * comparisons, 1.0)
         return self._replace(shift=replace(self.shift, p_value=p_value))
 
 
 def _psi(old: np.ndarray, new: np.ndarray) -> float:
-    # Half a row keeps an empty bin finite.
+    # Adding half a row to each bin keeps the logarithm finite when a bin is empty.
     before, after = ((counts + 0.5) / (counts + 0.5).sum() for counts in (old, new))
     return float(((after - before) * np.log(after / before)).sum())
 
 
 def compare_shares(old: float, old_rows: float, new: float, new_rows: float) -> Difference:
-    """Of the rows that have something and those that do not, by Fisher's exact test."""
+    """Compares the share `old / old_rows` with `new / new_rows` by Fisher's exact test."""
     a, b, c, d = (round(float(count)) for count in (old, old_rows - old, new, new_rows - new))
     chance = stats.hypergeom(a + b + c + d, a + c, c + d)
     p_value = min(2 * min(chance.cdf(c), chance.sf(c - 1)), 1.0) if a + c and b + d else 1.0
@@ -84,7 +87,7 @@ def compare_shares(old: float, old_rows: float, new: float, new_rows: float) -> 
 
 
 def compare_bins(old: np.ndarray, new: np.ndarray) -> Difference:
-    """Of counts in bins, by a G-test. Neighbours are joined until each has enough rows to tell."""
+    """Compares two histograms by a G-test, after merging neighbouring bins with too few rows."""
     bins = int(np.clip(min(old.sum(), new.sum()) // _FEWEST_IN_A_BIN, 2, _MOST_BINS))
     pooled, groups, filled = (old / old.sum() + new / new.sum()) / 2, [0], 0.0
     for share, rest in zip(pooled[:-1], pooled[::-1].cumsum()[::-1][1:], strict=True):
@@ -99,6 +102,6 @@ def compare_bins(old: np.ndarray, new: np.ndarray) -> Difference:
 
 
 def from_to(what: str, before: float, after: float, at_most: bool = False) -> str:
-    """A change of a share in words."""
+    """Describes in words how a share of the rows has changed since training."""
     bound = "at most " if at_most else ""
     return f"{what}: {bound}{percent(before)} of the rows in training, {percent(after)} now"

@@ -1,4 +1,4 @@
-"""Filling the HTML templates in `page/`. Each page is one file that asks for nothing outside it."""
+"""Fills the HTML templates in `page/`. Each page is a single, self-contained file."""
 
 import base64
 import hashlib
@@ -18,7 +18,7 @@ _SCRIPTS = ("state.js", "tables.js", "views.js")
 
 
 def number(value: Any) -> str:
-    """A figure for a table; nothing for a gap."""
+    """Formats a number for a table cell. A missing value gives an empty string."""
     if value is None or value != value:
         return ""
     if isinstance(value, int | np.integer):
@@ -27,7 +27,7 @@ def number(value: Any) -> str:
 
 
 def share(value: Any) -> str:
-    """A share for a table; nothing for a gap."""
+    """Formats a share as a percentage for a table cell. A missing value gives an empty string."""
     return (
         ""
         if value is None or value != value
@@ -36,7 +36,7 @@ def share(value: Any) -> str:
 
 
 def render(template: str, values: Mapping[str, Any], path: Folder | None) -> str:
-    """The page, which is also written to `path` if there is one."""
+    """Returns the page's HTML, and also writes it to `path` if that is given."""
     import jinja2
 
     files = resources.files(__package__) / "page"

@@ -35,7 +35,10 @@ def _figure(predictions: Predictions, width: float, height: float) -> tuple["Fig
 
 
 def _binned(stated: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The means of both in bins of about equal size. Equal statements share a bin."""
+    """The mean predicted and mean actual value in each quantile bin of the predictions.
+
+    Equal predictions always fall in the same bin.
+    """
     edges = np.quantile(stated, np.arange(1, _BINS) / _BINS)
     bins = np.unique(np.searchsorted(edges, stated), return_inverse=True)[1]
     return np.bincount(bins, stated) / np.bincount(bins), np.bincount(bins, actual) / np.bincount(
@@ -44,7 +47,7 @@ def _binned(stated: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def calibration_figure(predictions: Predictions) -> "Figure":
-    """`plot_calibration`, of rules that are chosen already."""
+    """Draws `plot_calibration` from predictions that have already been computed."""
     if predictions.targets is None:
         raise InputError("A calibration plot needs the rows' targets. Pass y.")
     figure, axes = _figure(predictions, 4.8, 4.0)
@@ -85,7 +88,7 @@ def _bars(
 
 
 def plot_calibration(model: RuleModel, X: Any, y: Any) -> "Figure":
-    """What the rules and the backbone state against what happened, in ten bins of equal size."""
+    """Plots the rules' and the backbone's predictions against outcomes, in ten quantile bins."""
     return calibration_figure(rows_to_analyse(model, X, y))
 
 
@@ -113,7 +116,11 @@ def plot_clusters(model: RuleModel, X: Any, y: Any = None, *, count: int = 10) -
 def plot_book_sizes(
     model: RuleModel, X: Any, y: Any, *, sizes: Sequence[int] = (5, 10, 25, 50, 100, 200)
 ) -> "Figure":
-    """The ROC AUC, or R squared, of books (or a list's lists) of these `sizes`, and of the backbone."""
+    """Plots ROC AUC, or R squared, against the number of rules, with the backbone as a baseline.
+
+    The model is condensed to each of the `sizes`: to a list if it is a list, and otherwise to a
+    book.
+    """
     predictions = rows_to_analyse(model, X, y)
     if predictions.targets is None or not len(sizes):
         raise InputError("This plot needs the rows' targets, and at least one size.")

@@ -1,4 +1,4 @@
-"""The rules, clusters and rows of the report, as the plain values that its script works on."""
+"""The report's rules, clusters and rows, as JSON values for the page's JavaScript."""
 
 from typing import Any
 
@@ -14,12 +14,14 @@ from jaxlogic.data.table import as_written
 from jaxlogic.explain.counted import LOW_SUFFICIENCY, SPANS_DECISION, observed
 from jaxlogic.explain.predictions import Predictions
 
-FALSE_DISCOVERIES = 0.1  # The share of the rules said to fail that may do so by chance.
+# The false discovery rate that is accepted when rules are flagged as failing.
+FALSE_DISCOVERIES = 0.1
 _DOUBTS = {LOW_SUFFICIENCY: "says too little", SPANS_DECISION: "too close to call"}
 Line = dict[str, Any]
 
 
 def _plain(value: Any) -> Any:
+    """Converts a scalar for JSON: floats keep 7 significant digits, and become None unless finite."""
     value = value.item() if isinstance(value, np.generic) else value
     return (
         (float(f"{value:.7g}") if np.isfinite(value) else None)
@@ -29,7 +31,10 @@ def _plain(value: Any) -> Any:
 
 
 def _failing(predictions: Predictions) -> set[int]:
-    """The rules whose record on these rows is worse than in training, beyond chance."""
+    """The rules that do significantly worse on these rows than in training.
+
+    In regression, a significant change in either direction counts.
+    """
     tested = tested_rules(predictions)
     if tested.empty:
         return set()
@@ -40,7 +45,10 @@ def _failing(predictions: Predictions) -> set[int]:
 
 
 def misses(predictions: Predictions) -> np.ndarray:
-    """Marks the wrong labels; for numbers, the errors of more than twice their rule's spread."""
+    """A mask of the mispredicted rows.
+
+    In regression, these are the rows whose error is more than twice their rule's spread.
+    """
     assert predictions.targets is not None
     if predictions.classes:
         return predictions.predicted != predictions.targets
@@ -54,7 +62,7 @@ def misses(predictions: Predictions) -> np.ndarray:
 
 
 def cluster_lines(predictions: Predictions, count: int) -> tuple[list[Line], np.ndarray]:
-    """A line for each cluster, and each rule's cluster; 0 for one that no row gets."""
+    """Returns a summary of each cluster, and each rule's cluster number (0 for an unused rule)."""
     found = find_clusters(predictions, count)
     numbers = np.zeros(len(predictions.records), int)
     lines = []
@@ -78,7 +86,7 @@ def cluster_lines(predictions: Predictions, count: int) -> tuple[list[Line], np.
 
 
 def rule_lines(predictions: Predictions, clusters: np.ndarray) -> tuple[list[Line], list[Line]]:
-    """A line for each rule, in the order of the records; and one for each condition that they name."""
+    """Returns a summary of each rule, in the order of the records, and of each atom they use."""
     atoms: dict[Atom, int] = {}
     # Without a book, the rules are numbered by their use on these rows.
     ranks, lines = np.argsort(np.argsort(-predictions.used, kind="stable")) + 1, []
@@ -134,7 +142,7 @@ def rule_lines(predictions: Predictions, clusters: np.ndarray) -> tuple[list[Lin
 
 
 def _coded(values: pd.Series) -> Line:
-    """A column as its distinct values in writing, and each row's position among them; -1 for a gap."""
+    """Dictionary-encodes a column: its distinct values as text, and row codes (-1 if missing)."""
     codes, distinct = pd.factorize(values)
     return {
         "values": [as_written(value).removesuffix(" 00:00:00") for value in distinct],
@@ -143,7 +151,7 @@ def _coded(values: pd.Series) -> Line:
 
 
 def row_columns(predictions: Predictions) -> Line:
-    """Each row's label in the input, its rule, its cells whole, and any target."""
+    """The report's per-row data: index labels, rule numbers, all input cells, and any targets."""
     schema, targets = predictions.fitted.pool.schema, predictions.targets
     typed = typed_frame(predictions.table, schema)
     rows = {
