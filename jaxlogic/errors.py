@@ -46,5 +46,7 @@ def unknown_name(what: str, name: object, known: Iterable[object]) -> InputError
     known = list(known)
     folded = {str(option).casefold(): option for option in known}
     nearest = difflib.get_close_matches(str(name).casefold(), folded, n=1, cutoff=0.5)
-    cure = f"Did you mean {folded[nearest[0]]!r}?" if nearest else f"Choose from {listing(known)}."
-    return InputError(f"Unknown {what} {name!r}. {cure}")
+    advice = (
+        f"Did you mean {folded[nearest[0]]!r}?" if nearest else f"Choose from {listing(known)}."
+    )
+    return InputError(f"Unknown {what} {name!r}. {advice}")

@@ -68,17 +68,17 @@ class Atom:
         if self.op in GROUP_OPS:
             return group_text(self)
         if self.op == TWICE:
-            return f"{_show(self.column)} contains {quoted(self.value)} at least twice"
+            return f"{_quote_if_needed(self.column)} contains {quoted(self.value)} at least twice"
         if self.op in WORD_OPS:
-            return f"{_show(self.column)} {self.op} {quoted(self.value)}"
+            return f"{_quote_if_needed(self.column)} {self.op} {quoted(self.value)}"
         if self.value is None:
-            return f"{_show(self.column)} {self.op}"
+            return f"{_quote_if_needed(self.column)} {self.op}"
         if self.op in CYCLES:
-            return f"{self.op.removesuffix(' in')}({_show(self.column)}) in {_arc(self)}"
+            return f"{self.op.removesuffix(' in')}({_quote_if_needed(self.column)}) in {_cyclic_range_text(self)}"
         if self.op in (IN, NOT_IN) and not self.bound:
-            return f"{_show(self.column)} {self.op} {_set(self.value)}"
+            return f"{_quote_if_needed(self.column)} {self.op} {_set_text(self.value)}"
         op, value = self.bound or (self.op, self.value)
-        return f"{_show(self.column)} {op} {_show(value)}{_exceptions(self)}"
+        return f"{_quote_if_needed(self.column)} {op} {_quote_if_needed(value)}{_exceptions(self)}"
 
     @property
     def phrases(self) -> tuple[str, ...]:
@@ -140,7 +140,7 @@ def quoted(text: str) -> str:
     return printable(json.dumps(text, ensure_ascii=False))
 
 
-def _show(value: Any) -> str:
+def _quote_if_needed(value: Any) -> str:
     text = str(value)
     return quoted(text) if _NEEDS_QUOTES.search(text) or not text.isprintable() else text
 
@@ -161,18 +161,18 @@ def group_text(atom: Atom, members: Sequence[str] = ()) -> str:
     name = (
         atom.name
         if atom.name and atom.name.isprintable() and not {*atom.name} & {*' "()'}
-        else _show(atom.name)
+        else _quote_if_needed(atom.name)
     )
     shown = f" ({printable(', '.join(members))})" if members else ""
-    return f"{amount} of {name}{shown} in {_show(atom.column)}"
+    return f"{amount} of {name}{shown} in {_quote_if_needed(atom.column)}"
 
 
-def _set(values: Iterable[Any]) -> str:
-    shown = (quoted(str(v)) if {*str(v)} & {*",{}"} else _show(v) for v in values)
+def _set_text(values: Iterable[Any]) -> str:
+    shown = (quoted(str(v)) if {*str(v)} & {*",{}"} else _quote_if_needed(v) for v in values)
     return "{" + ", ".join(shown) + "}"
 
 
-def _arc(atom: Atom) -> str:
+def _cyclic_range_text(atom: Atom) -> str:
     """Prints a range of hours, weekdays, days or months, which may wrap around: `22..6`."""
     first, last = (CYCLES[atom.op][atom.value[end]] for end in (0, -1))
     return first if first == last else f"{first}..{last}"
@@ -185,7 +185,7 @@ def _exceptions(*thresholds: Atom) -> str:
         for code in thresholds[0].excepted
         if all((code >= atom.value) == (atom.op == ">=") for atom in thresholds)
     ]
-    return f" except {_set(codes)}" if codes else ""
+    return f" except {_set_text(codes)}" if codes else ""
 
 
 def _banded(atoms: list[Atom]) -> Iterator[str]:
@@ -198,7 +198,7 @@ def _banded(atoms: list[Atom]) -> Iterator[str]:
             continue
         atoms.remove(partners[0])
         low, high = (atom, partners[0]) if atom.op == ">=" else (partners[0], atom)
-        yield f"{low.value} <= {_show(low.column)} < {high.value}{_exceptions(low, high)}"
+        yield f"{low.value} <= {_quote_if_needed(low.column)} < {high.value}{_exceptions(low, high)}"
 
 
 def rule_text(atoms: Iterable[Atom], bands: bool = False) -> str:

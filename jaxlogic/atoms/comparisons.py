@@ -51,30 +51,31 @@ class Comparer:
         if op in (IN, NOT_IN):
             # A missing cell has the code -1, so it indexes the extra entry after the labels.
             members = [
-                [(label in own) == (op == IN) for label in (*cells.labels, None)] for own in values
+                [(label in labels) == (op == IN) for label in (*cells.labels, None)]
+                for labels in values
             ]
             return np.array(members)[:, cells.values]
-        operator, own = OPERATORS[op], cells.values.dtype
-        if own.kind != "M" and (cells.labels or isinstance(values[0], str)):
-            return operator(cells.values, np.array(cells.codes(values), own)[:, None])
-        if (op, own) not in self._typed:
-            self._typed[op, own] = _in_type(values, own)
-        if (cuts := self._typed[op, own]) is None:
+        operator, dtype = OPERATORS[op], cells.values.dtype
+        if dtype.kind != "M" and (cells.labels or isinstance(values[0], str)):
+            return operator(cells.values, np.array(cells.codes(values), dtype)[:, None])
+        if (op, dtype) not in self._typed:
+            self._typed[op, dtype] = _in_type(values, dtype)
+        if (cuts := self._typed[op, dtype]) is None:
             return np.array([operator(cells.values, value) for value in values])
         return operator(cells.values, cuts)
 
 
-def _in_type(values: list[Any], own: np.dtype) -> np.ndarray | None:
+def _in_type(values: list[Any], dtype: np.dtype) -> np.ndarray | None:
     """Casts values to a `[values, 1]` array; None if an integer dtype cannot hold them exactly."""
-    if own.kind == "M":
+    if dtype.kind == "M":
         values = [value.removesuffix("+00:00") for value in values]
     try:
         # A threshold too large for a narrow float type becomes infinite, which compares correctly.
         with np.errstate(over="ignore"):
-            typed = np.array(values, own)
+            typed = np.array(values, dtype)
     except OverflowError:
         return None
-    return typed[:, None] if own.kind in "fM" or typed.tolist() == values else None
+    return typed[:, None] if dtype.kind in "fM" or typed.tolist() == values else None
 
 
 def date_part(op: str, moments: np.ndarray) -> np.ndarray:

@@ -16,7 +16,7 @@ ROWS = 8192
 _STRONG_TERMS, _COMMON_TERMS = 56, 24
 
 
-def _terms(eligible: list[int], truth: np.ndarray, gains: np.ndarray) -> list[int]:
+def _candidate_terms(eligible: list[int], truth: np.ndarray, gains: np.ndarray) -> list[int]:
     """Picks the candidate terms: the atoms with the highest gain, and those true of about half.
 
     The second group is needed because two words may have no gain alone and still matter by their
@@ -42,7 +42,7 @@ def find_compounds(
         for at, atom in enumerate(atoms)
         if at and not atom.terms and (name != BEFORE or atom.op == CONTAINS)
     ]
-    terms = _terms(eligible, truth, gains)
+    terms = _candidate_terms(eligible, truth, gains)
     arity = ARITIES.get(name) or pool.code[name].arity
     groups = list((itertools.combinations if name == OR else itertools.permutations)(terms, arity))
     if name == BEFORE:
@@ -51,7 +51,7 @@ def find_compounds(
     join = Joiner(table, proposals, pool.code)
 
     seen = {np.packbits(line).tobytes() for line in truth}
-    found, lines, rivals = [], [], []
+    found, lines, best_term_gains = [], [], []
     for atom, group in zip(proposals, groups, strict=True):
         line = join(atom, [truth[at] for at in group])
         both = truth[list(group)].all(axis=0)
@@ -60,9 +60,9 @@ def find_compounds(
             seen.add(key)
             found.append(atom)
             lines.append(line)
-            rivals.append(gains[list(group)].max() * (arity > 1))
+            best_term_gains.append(gains[list(group)].max() * (arity > 1))
     if not found:
         return []
-    added = gain(np.array(lines), targets) - rivals
+    added = gain(np.array(lines), targets) - best_term_gains
     better = np.flatnonzero(added > 0)
     return strongest([found[at] for at in better], added[better], most)

@@ -22,7 +22,7 @@ class Joiner:
         ordered = {term for atom in compounds if atom.op == BEFORE for term in atom.terms}
         for name, cells in table.columns.items():
             if words := [term for term in ordered if term.column == name]:
-                self._places.update(zip(words, _places(words, cells.values), strict=True))
+                self._places.update(zip(words, _word_offsets(words, cells.values), strict=True))
 
     def __call__(self, atom: Atom, terms: Sequence[np.ndarray]) -> np.ndarray:
         """The truth of a compound on each row, given that of its terms."""
@@ -49,7 +49,7 @@ class Joiner:
         return self._worded[leaf.column]
 
 
-def _places(words: Sequence[Atom], texts: np.ndarray) -> np.ndarray:
+def _word_offsets(words: Sequence[Atom], texts: np.ndarray) -> np.ndarray:
     """`[words, 2, rows]`: where each word's first occurrence ends, and where its last starts."""
     places = np.full((len(words), 2, len(texts)), -1, np.int32)
     places[:, 0] = np.iinfo(np.int32).max

@@ -14,12 +14,12 @@ from jaxlogic.data.table import Table
 from jaxlogic.errors import listing
 
 # The column checks look at only this many rows, to stay cheap.
-_ROWS = 4096
+_INSPECTED_ROWS = 4096
 # A column that alone explains more than this share of the target's variance is reported as a leak.
-_GIVES_AWAY = 0.98
+_LEAKAGE_R_SQUARED = 0.98
 
 
-def _explained(groups: np.ndarray, targets: np.ndarray) -> float:
+def _adjusted_r_squared(groups: np.ndarray, targets: np.ndarray) -> float:
     """Adjusted R squared of the groups for one-hot classes, or for the ranks of a numeric target."""
     rows, sizes = len(groups), np.bincount(groups)
     if targets.dtype.kind == "f":
@@ -51,23 +51,29 @@ def inspect_atoms(
     They cover numbers that look like special codes, text columns in which most texts match no word
     atom, columns that leak the target, and fixed rules with too little support.
     """
-    schema, holds = pool.schema, bits.unpack(truth[:_ROWS])
+    schema, holds = pool.schema, bits.unpack(truth[:_INSPECTED_ROWS])
     yield from code_notes(schema, sample)
     columns = np.array([atom.column for atom in pool.atoms], object)
     for column in schema.columns:
-        own = np.flatnonzero(columns == column.name)
+        column_atoms = np.flatnonzero(columns == column.name)
         if column.kind == "text":
-            silent = ~holds[:, [at for at in own if pool.atoms[at].op == CONTAINS]].any(axis=1)
-            if (silent & ~sample.columns[column.name].missing[:_ROWS]).mean() > 0.5:
+            unmatched = ~holds[:, [at for at in column_atoms if pool.atoms[at].op == CONTAINS]].any(
+                axis=1
+            )
+            if (unmatched & ~sample.columns[column.name].missing[:_INSPECTED_ROWS]).mean() > 0.5:
                 yield (
                     f"Most texts of {column.name!r} contain no word that is common enough for an "
                     "atom. Add rows, or lower min_support."
                 )
-        elif len(own) and len(schema.columns) > 1 and len(holds) >= 20:
-            patterns = holds[:, own] @ np.random.default_rng(0).integers(2**40, size=len(own))
+        elif len(column_atoms) and len(schema.columns) > 1 and len(holds) >= 20:
+            patterns = holds[:, column_atoms] @ np.random.default_rng(0).integers(
+                2**40, size=len(column_atoms)
+            )
             if (
-                _explained(np.unique(patterns, return_inverse=True)[1], targets[:_ROWS])
-                > _GIVES_AWAY
+                _adjusted_r_squared(
+                    np.unique(patterns, return_inverse=True)[1], targets[:_INSPECTED_ROWS]
+                )
+                > _LEAKAGE_R_SQUARED
             ):
                 yield (
                     f"Column {column.name!r} alone gives the target away. Drop it, unless it will "
@@ -85,18 +91,18 @@ def direction_notes(
 
     `outcome` is how the message refers to the predicted quantity.
     """
-    holds = bits.unpack(truth[:_ROWS])
-    ranks = rankdata(targets[:_ROWS])
+    holds = bits.unpack(truth[:_INSPECTED_ROWS])
+    ranks = rankdata(targets[:_INSPECTED_ROWS])
     against = []
     for column in (column for column in pool.schema.columns if column.direction):
-        own = [at for at, atom in enumerate(pool) if atom.column == column.name]
-        height = holds[:, own] @ np.where(
-            pool.directions[own] == BOTH_WAYS, 0, pool.directions[own]
+        column_atoms = [at for at, atom in enumerate(pool) if atom.column == column.name]
+        monotone_score = holds[:, column_atoms] @ np.where(
+            pool.directions[column_atoms] == BOTH_WAYS, 0, pool.directions[column_atoms]
         )
         if (
-            height.std()
+            monotone_score.std()
             and ranks.std()
-            and np.corrcoef(height, ranks)[0, 1] < -max(0.1, 4 / len(ranks) ** 0.5)
+            and np.corrcoef(monotone_score, ranks)[0, 1] < -max(0.1, 4 / len(ranks) ** 0.5)
         ):
             against.append(column.name)
     if against:

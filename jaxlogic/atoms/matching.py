@@ -35,22 +35,24 @@ def interpret(name: object, pool: AtomPool) -> Meaning:
             if spelling(column) == spelling(text):
                 return Meaning("column", column, pool.where(lambda a: _reads(a, column, pool)))  # noqa: B023
     for spelling in (str, fold):
-        if (marks := pool.where(lambda atom: spelling(atom) == spelling(text))).any():  # noqa: B023
-            return Meaning("atom", text, marks)
-    tested = any(
+        if (mask := pool.where(lambda atom: spelling(atom) == spelling(text))).any():  # noqa: B023
+            return Meaning("atom", text, mask)
+    looks_like_atom = any(
         text.startswith(f"{column} {op}")
         for column in schema.names
         for op in ("<", ">", "=", "!=", "is ", "in {", "not in {", *WORD_OPS)
     )
-    if (marks := pool.where(lambda atom: atom.name == text)).any():
-        return Meaning("atom", text, marks)
-    if not schema.texts or not tokenise(text) or tested:
+    if (mask := pool.where(lambda atom: atom.name == text)).any():
+        return Meaning("atom", text, mask)
+    if not schema.texts or not tokenise(text) or looks_like_atom:
         known = [*map(str, schema.names), *map(str, pool.atoms[1:])]
         raise unknown_name("column or atom", text, known)
     tokens = tokenise(text.strip('"') or text)
     phrase = f" {' '.join(tokens)} "
-    marks = pool.where(lambda a: any(phrase in f" {' '.join(tokenise(own))} " for own in a.phrases))
-    return Meaning("word", join(tokens), marks)
+    mask = pool.where(
+        lambda a: any(phrase in f" {' '.join(tokenise(atom_phrase))} " for atom_phrase in a.phrases)
+    )
+    return Meaning("word", join(tokens), mask)
 
 
 def _reads(atom: Atom, column: Name, pool: AtomPool) -> bool:
@@ -61,11 +63,11 @@ def _reads(atom: Atom, column: Name, pool: AtomPool) -> bool:
 
 def select(names: Iterable[object], pool: AtomPool) -> np.ndarray:
     """A mask of the atoms that any of the names refers to. Raises if a word has no atom."""
-    marks = np.zeros(pool.width, bool)
+    mask = np.zeros(pool.width, bool)
     for name in names:
         meaning = interpret(name, pool)
         if meaning.kind == "word" and not meaning.atoms.any():
             words = [atom.value for atom in pool.atoms if atom.op in WORD_OPS]
             raise unknown_name("column or word with an atom", name, [*pool.schema.names, *words])
-        marks |= meaning.atoms
-    return marks
+        mask |= meaning.atoms
+    return mask

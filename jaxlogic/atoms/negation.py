@@ -7,15 +7,22 @@ import numpy as np
 from jaxlogic.data.token_streams import TokenStream
 from jaxlogic.data.tokens import find_places, tokenise
 
-_BASES = "do does did is are was were has have had could would should wo ca ai need must".split()  # noqa: SIM905
+_AUXILIARY_VERBS = (
+    "do does did is are was were has have had could would should wo ca ai need must".split()
+)  # noqa: SIM905
 NEGATIONS = (
     *"not no never neither nor none nothing without hardly barely scarcely cannot n't".split(),  # noqa: SIM905
-    *(f"{base}n{mark}t" for base in _BASES for mark in ("'", "") if f"{base}n{mark}t" != "wont"),
+    *(
+        f"{base}n{mark}t"
+        for base in _AUXILIARY_VERBS
+        for mark in ("'", "")
+        if f"{base}n{mark}t" != "wont"
+    ),
 )
 # A negation applies to at most this many following words.
 REACH = 3
 # These words end a negation's scope: "good" is not negated in "not only good".
-_ENDS = frozenset({"but", "and", "only", "just", "than", "because"})
+_SCOPE_ENDING_WORDS = frozenset({"but", "and", "only", "just", "than", "because"})
 
 
 def negation_words(given: Iterable[str] | str) -> frozenset[str]:
@@ -27,23 +34,27 @@ def negation_words(given: Iterable[str] | str) -> frozenset[str]:
 
 def negated(stream: TokenStream, negations: frozenset[str]) -> np.ndarray:
     """A mask of the tokens within `REACH` words after a negation, in the same clause."""
-    opens = np.fromiter(map(negations.__contains__, stream.vocabulary), bool)
-    goes_on = stream.are_words & ~opens & [token not in _ENDS for token in stream.vocabulary]
-    places = np.flatnonzero(opens[stream.numbers])
-    marks = np.zeros(len(stream.numbers), bool)
+    is_negation = np.fromiter(map(negations.__contains__, stream.vocabulary), bool)
+    continues_scope = (
+        stream.are_words
+        & ~is_negation
+        & [token not in _SCOPE_ENDING_WORDS for token in stream.vocabulary]
+    )
+    places = np.flatnonzero(is_negation[stream.numbers])
+    is_negated = np.zeros(len(stream.numbers), bool)
     for _ in range(REACH):
-        places = places[goes_on[stream.numbers[places + 1]]] + 1
-        marks[places] = True
-    return marks
+        places = places[continues_scope[stream.numbers[places + 1]]] + 1
+        is_negated[places] = True
+    return is_negated
 
 
 def plain_occurrences(
     text: str, phrases: Sequence[Sequence[str]], negations: frozenset[str]
 ) -> list[tuple[int, int, int]]:
     """`find_spans`, without the occurrences that are negated."""
-    marks = negated(TokenStream.of([text]), negations) if negations else None
+    is_negated = negated(TokenStream.of([text]), negations) if negations else None
     return [
         (number, start, end)
         for number, start, end, at in find_places(text, phrases)
-        if marks is None or not marks[at]
+        if is_negated is None or not is_negated[at]
     ]

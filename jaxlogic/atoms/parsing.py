@@ -68,7 +68,7 @@ class _Parser:
         self.rest = text.strip()
         self.bands: set[Atom] = set()
         self.columns = {str(column.name): column for column in schema.columns}
-        self.own = [name for name, item in code.items() if isinstance(item, CustomAtom)]
+        self.custom_names = [name for name, item in code.items() if isinstance(item, CustomAtom)]
         arities = {AND: 2, **ARITIES}
         arities |= {name: item.arity for name, item in code.items() if isinstance(item, Connective)}
         self.unary, self.binary = (
@@ -107,7 +107,7 @@ class _Parser:
         return Atom(op, terms=tuple(terms))
 
     def term(self) -> Atom:
-        if name := self.take_name(self.own, rf"$|\)|{self.binary}"):
+        if name := self.take_name(self.custom_names, rf"$|\)|{self.binary}"):
             return Atom(CUSTOM, value=name)
         if name := self.take_name(self.columns, _ANY_OP):
             return self.test(self.columns[name])
@@ -133,7 +133,7 @@ class _Parser:
         quoted = self.take(_QUOTED)
         name = json.loads(quoted) if quoted else re.split(before, self.rest)[0].strip()
         if name not in self.columns or not quoted:
-            raise unknown_name("test or column", name, [*self.columns, *self.own])
+            raise unknown_name("test or column", name, [*self.columns, *self.custom_names])
         return self.columns[name]
 
     def group(self, amount: str) -> Atom:

@@ -24,12 +24,12 @@ from jaxlogic.atoms.comparisons import date_part
 from jaxlogic.data.table import Column
 
 # With fewer categories than this, `=` and `!=` already express every split.
-_FEWEST_FOR_SETS = 4
+_MIN_CATEGORIES_FOR_SETS = 4
 # Category sets and date ranges are searched for at most this many classes.
-_MOST_CLASSES = 6
+_MAX_CLASSES_SEARCHED = 6
 # The days that the data must span before a date part gets atoms. This is about two full cycles,
 # because with less a periodic effect cannot be told from a trend.
-_FEWEST_DAYS = {HOUR: 2, WEEKDAY: 13, DAY: 58, MONTH: 700}
+_MIN_SPAN_DAYS = {HOUR: 2, WEEKDAY: 13, DAY: 58, MONTH: 700}
 
 
 def gap_atoms(coded: CodedColumn, min_support: int) -> list[Atom]:
@@ -108,9 +108,9 @@ def category_atoms(coded: CodedColumn, most: int, min_support: int) -> list[Atom
     return [Atom(op, coded.column.name, coded.levels[at]) for op in ops for at in common]
 
 
-def _outputs(values: np.ndarray) -> np.ndarray:
+def _outputs_to_search(values: np.ndarray) -> np.ndarray:
     """The target columns to search, by falling variance. Two classes, or regression, need one."""
-    return np.argsort(-values.var(axis=0))[: _MOST_CLASSES if values.shape[1] > 2 else 1]
+    return np.argsort(-values.var(axis=0))[: _MAX_CLASSES_SEARCHED if values.shape[1] > 2 else 1]
 
 
 def set_atoms(
@@ -127,21 +127,21 @@ def set_atoms(
     smaller side of each cut becomes a set.
     """
     codes, values, count = coded.codes[rows], values[rows], len(coded.levels)
-    if count < _FEWEST_FOR_SETS:
+    if count < _MIN_CATEGORIES_FOR_SETS:
         return
     sizes, sums = level_sums(codes, values, count)
     # Skip categories that are seen only once or twice, because their mean target is mostly noise.
     known = np.flatnonzero(sizes >= 3 * copies)
-    for output in _outputs(values):
-        own = np.where(np.isin(codes, known), codes, -1)
-        if not levels_differ(own, values[:, [output]], copies):
+    for output in _outputs_to_search(values):
+        frequent_codes = np.where(np.isin(codes, known), codes, -1)
+        if not levels_differ(frequent_codes, values[:, [output]], copies):
             continue
         order = known[np.argsort(sums[known, output] / (sizes[known] + 1), kind="stable")]
         ranks = np.full(count + 1, -1)
         ranks[order] = np.arange(len(order))
-        guide = values[:, output].astype(float)
+        targets = values[:, output].astype(float)
         for start in cuts.supervised_cuts(
-            ranks[codes], guide, bins if values.shape[1] <= 2 else 2, min_support
+            ranks[codes], targets, bins if values.shape[1] <= 2 else 2, min_support
         ):
             members = tuple(
                 sorted(coded.levels[min(order[:start], order[start:], key=len)], key=str)
@@ -159,10 +159,10 @@ def cycle_atoms(
         numbers = list(cycle)
         parts = date_part(op, coded.cells.values[rows]) - numbers[0]
         span = (coded.levels[-1] - coded.levels[0]) / np.timedelta64(1, "D")
-        if span < _FEWEST_DAYS[op] or not levels_differ(parts, values[rows], copies):
+        if span < _MIN_SPAN_DAYS[op] or not levels_differ(parts, values[rows], copies):
             continue
-        guide = values[rows][:, _outputs(values)].astype(float)
-        ends = [0, *cuts.supervised_cuts(parts, guide, 5, min_support)]
+        targets = values[rows][:, _outputs_to_search(values)].astype(float)
+        ends = [0, *cuts.supervised_cuts(parts, targets, 5, min_support)]
         for first, after in itertools.permutations(ends, 2):
             arc = (numbers * 2)[first : after if after > first else after + len(numbers)]
             yield Atom(op, coded.column.name, tuple(arc))

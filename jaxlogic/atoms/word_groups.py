@@ -24,13 +24,13 @@ NUMBERS = (1, 2, 3, 5)
 # Groups are discovered for at most this many classes.
 MOST_CLASSES = 16
 # A discovered group with fewer members than this is dropped.
-_FEWEST_WORDS = 3
+_MIN_GROUP_SIZE = 3
 # A discovered group is named after this many of its most frequent members.
 _NAMING_WORDS = 3
 # A phrase can join a group only if its effect is this many times that of its strongest part.
-_ECHO = 1.5
+_MIN_PHRASE_EFFECT_RATIO = 1.5
 # A word can join a group only if its effect exceeds this share of the 98th percentile of effects.
-_WEAKEST_SHARE = 0.3
+_MIN_RELATIVE_EFFECT = 0.3
 
 
 def group_atoms(column: Name, name: str, words: Sequence[str], most: int) -> Iterator[Atom]:
@@ -107,31 +107,37 @@ def parts_of(pool: AtomPool, at: int) -> list[int]:
     return sorted(parts - {at})
 
 
-def _without_echoes(pool: AtomPool, ways: np.ndarray) -> np.ndarray:
+def _without_redundant_phrases(pool: AtomPool, class_effects: np.ndarray) -> np.ndarray:
     """Zeroes the effect of each phrase that adds little to the effect of one of its parts.
 
     Otherwise "good" and "very good" could join one group, and one occurrence would count twice.
     """
-    kept = ways.copy()
+    kept = class_effects.copy()
     for at, atom in enumerate(pool):
         if atom.op == CONTAINS and " " in atom.value:
-            kept[at] *= ways[at] > _ECHO * ways[parts_of(pool, at)].max(axis=0, initial=0)
+            kept[at] *= class_effects[at] > _MIN_PHRASE_EFFECT_RATIO * class_effects[
+                parts_of(pool, at)
+            ].max(axis=0, initial=0)
     return kept
 
 
-def _lists(effects: np.ndarray, texts: np.ndarray, tiers: int, size: int) -> Iterator[np.ndarray]:
+def _groups_by_effect(
+    effects: np.ndarray, texts: np.ndarray, tiers: int, size: int
+) -> Iterator[np.ndarray]:
     """Yields up to `tiers` groups of word indices for one output, each of similar effect size.
 
     Words are picked mainly by their effect, and partly by how many texts contain them. Within a
     group, the most frequent words come first.
     """
     strong = np.quantile(effects[effects > 0], 0.98) if (effects > 0).any() else np.inf
-    (fit,) = np.nonzero(effects > _WEAKEST_SHARE * strong)
-    best = fit[np.argsort(-effects[fit] * texts[fit] ** 0.25, kind="stable")][: tiers * size]
+    (eligible,) = np.nonzero(effects > _MIN_RELATIVE_EFFECT * strong)
+    best = eligible[np.argsort(-effects[eligible] * texts[eligible] ** 0.25, kind="stable")][
+        : tiers * size
+    ]
     for tier in np.array_split(
         best[np.argsort(-effects[best], kind="stable")], max(-(-len(best) // size), 1)
     ):
-        if len(tier) >= _FEWEST_WORDS:
+        if len(tier) >= _MIN_GROUP_SIZE:
             yield tier[np.argsort(-texts[tier], kind="stable")]
 
 
@@ -151,20 +157,26 @@ def find_groups(
         settings: The number and the size of the groups.
         min_support: The fewest rows on which an atom may hold.
     """
-    ways = np.hstack([-effects, effects]) if effects.shape[1] == 1 else effects
+    class_effects = np.hstack([-effects, effects]) if effects.shape[1] == 1 else effects
     texts = holds.sum(axis=0)
-    tiers = settings.groups if ways.shape[1] == 2 else -(-settings.groups // 2)
+    tiers = settings.groups if class_effects.shape[1] == 2 else -(-settings.groups // 2)
     atoms = list[Atom]()
     # A word belongs to the outcome that it argues for most.
-    ways = _without_echoes(pool, np.where(ways == ways.max(axis=1, keepdims=True), ways, 0))
+    class_effects = _without_redundant_phrases(
+        pool, np.where(class_effects == class_effects.max(axis=1, keepdims=True), class_effects, 0)
+    )
     for column in pool.schema.texts:
-        (own,) = np.nonzero(
+        (word_atoms,) = np.nonzero(
             pool.per_atom([atom.op == CONTAINS and atom.column == column for atom in pool])
         )
-        for way in np.argsort(-(ways[own] * texts[own, None]).sum(axis=0))[:MOST_CLASSES]:
-            for members in _lists(ways[own, way], texts[own], tiers, settings.group_size):
-                words = [pool[at].value for at in own[members]]
-                counts = np.sort(holds[:, own[members]].sum(axis=1))
+        for output in np.argsort(
+            -(class_effects[word_atoms] * texts[word_atoms, None]).sum(axis=0)
+        )[:MOST_CLASSES]:
+            for members in _groups_by_effect(
+                class_effects[word_atoms, output], texts[word_atoms], tiers, settings.group_size
+            ):
+                words = [pool[at].value for at in word_atoms[members]]
+                counts = np.sort(holds[:, word_atoms[members]].sum(axis=1))
                 atoms += group_atoms(
                     column, group_name(words), words, int(counts[-min(min_support, len(counts))])
                 )
@@ -173,7 +185,7 @@ def find_groups(
 
 def without_words(atom: Atom, kept: Sequence[str]) -> Atom:
     """Restricts a group's atom to the `kept` members, and updates its name if that was generated."""
-    is_found = atom.name == group_name(atom.words)
+    has_generated_name = atom.name == group_name(atom.words)
     return dataclasses.replace(
-        atom, words=tuple(kept), name=group_name(kept) if is_found and kept else atom.name
+        atom, words=tuple(kept), name=group_name(kept) if has_generated_name and kept else atom.name
     )

@@ -19,7 +19,7 @@ from jaxlogic.data.tokens import is_unspaced, join, tokenise
 
 # Stop words and symbols normally get no atom. They do if they explain this share of the target's
 # variance: the first value is for a single token, and the second for a pair that contains one.
-_DECISIVE_TOKEN, _DECISIVE_PAIR = 0.05, 0.03
+_DECISIVE_TOKEN_R_SQUARED, _DECISIVE_PAIR_R_SQUARED = 0.05, 0.03
 # Remnants of HTML entities in scraped text, such as `&amp;` or `&#39;`, are not words.
 _ENTITY = re.compile(r"\b(amp|quot|apos|lt|gt|nbsp|(?<=#)\d+);")
 
@@ -49,7 +49,7 @@ class WordMatcher:
         )
         self._absent = np.array([atom.op in (LACKS, AT_MOST) for atom in atoms])
 
-    def _enough(
+    def _reaching_count(
         self, stream: TokenStream, starts: np.ndarray, phrases: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """The (atom, row) indices at which a text contains at least the atom's number of phrases."""
@@ -68,9 +68,9 @@ class WordMatcher:
         starts, phrases = self._finder.find(stream)
         truth = np.zeros((len(self._absent), stream.texts), bool)
         plain = ~negated(stream, negations)[starts] if negations else slice(None)
-        truth[self._enough(stream, starts[plain], phrases[plain])] = True
+        truth[self._reaching_count(stream, starts[plain], phrases[plain])] = True
         if self._absent.any():
-            atoms, rows = self._enough(stream, starts, phrases)
+            atoms, rows = self._reaching_count(stream, starts, phrases)
             truth[self._absent] = stream.worded()
             truth[atoms[self._absent[atoms]], rows[self._absent[atoms]]] = False
         return truth
@@ -85,8 +85,8 @@ def word_spans(
         leaf for atom in atoms for leaf in atom.leaves() if leaf.op in (CONTAINS, TWICE, AT_LEAST)
     ]
     for column, text in texts.items():
-        own = [leaf for leaf in leaves if leaf.column == column]
-        values = list(dict.fromkeys(phrase for leaf in own for phrase in leaf.phrases))
+        column_leaves = [leaf for leaf in leaves if leaf.column == column]
+        values = list(dict.fromkeys(phrase for leaf in column_leaves for phrase in leaf.phrases))
         found = (
             plain_occurrences(text, [tokenise(value) for value in values], negations)
             if values
@@ -149,18 +149,18 @@ def find_words(
     frequent = np.array([texts >= min_support for texts in once.values()])
     decides = (
         frequent
-        & _decisive(counts[labelled], values[labelled], _DECISIVE_TOKEN)
+        & _decisive(counts[labelled], values[labelled], _DECISIVE_TOKEN_R_SQUARED)
         & settings.decisive_tokens
     )
     neighbours, pair_counts = stream.pair_counts(common | decides)
     decisive_pairs = neighbours[
-        _decisive(pair_counts[labelled], values[labelled], _DECISIVE_PAIR)
+        _decisive(pair_counts[labelled], values[labelled], _DECISIVE_PAIR_R_SQUARED)
     ].tolist()
-    spared: set[Phrase] = set()
+    exempt_pairs: set[Phrase] = set()
     # Predictive tokens are exempt from the built-in stop list, but never from the user's own.
     if settings.stop_words == "auto" and settings.decisive_tokens:
         stop -= {tokens[at] for at in np.flatnonzero(decides)}
-        spared = {(tokens[first], tokens[second]) for first, second in decisive_pairs}
+        exempt_pairs = {(tokens[first], tokens[second]) for first, second in decisive_pairs}
     pairs = {
         (tokens[first], tokens[second]): texts
         for (first, second), texts in zip(
@@ -185,15 +185,15 @@ def find_words(
     spaced = {
         p: n
         for p, n in pairs.items()
-        if join(p) not in units and (stop.isdisjoint(p) or p in spared)
+        if join(p) not in units and (stop.isdisjoint(p) or p in exempt_pairs)
     }
     phrases = _commonest(spaced, min_support, 4 * settings.max_phrases)
     if phrases:
-        news = _added_information(phrases, stream, labelled, values[labelled])
-        best = np.sort(np.argsort(-news, kind="stable")[: settings.max_phrases])
+        information = _added_information(phrases, stream, labelled, values[labelled])
+        best = np.sort(np.argsort(-information, kind="stable")[: settings.max_phrases])
         # Keep a phrase only if its mean target differs from that of its words by two standard
         # errors.
-        phrases = [phrases[at] for at in best if news[at] > 4 * values.var(axis=0).sum()]
+        phrases = [phrases[at] for at in best if information[at] > 4 * values.var(axis=0).sum()]
     if settings.max_phrases:
         phrases += _negated_phrases(
             stream,
@@ -214,10 +214,10 @@ def _negated_phrases(
     stream: TokenStream, negations: frozenset[str], words: set[str], fewest: int, most: int
 ) -> list[Phrase]:
     """The most frequent phrases from a negation to a word in its scope, such as "not very good"."""
-    marks, tokens = negated(stream, negations), stream.vocabulary
+    is_negated, tokens = negated(stream, negations), stream.vocabulary
     found: Counter[Phrase] = Counter()
-    for end in np.flatnonzero(marks).tolist():
-        start = next(at for at in range(end, -1, -1) if not marks[at])
+    for end in np.flatnonzero(is_negated).tolist():
+        start = next(at for at in range(end, -1, -1) if not is_negated[at])
         if tokens[stream.numbers[end]] in words:
             found[tuple(tokens[number] for number in stream.numbers[start : end + 1])] += 1
     return _commonest(found, fewest, most)
@@ -238,8 +238,8 @@ def _added_information(
     truth = (finder.counts(stream)[labelled] > 0).T.astype(np.float32)
     rows = truth.sum(axis=1)
     means = truth @ values / np.maximum(rows, 1)[:, None]
-    own = means[: len(phrases), None]
-    distance = np.square(own - means[[[words[word] for word in phrase] for phrase in phrases]]).sum(
-        axis=-1
-    )
+    phrase_means = means[: len(phrases), None]
+    distance = np.square(
+        phrase_means - means[[[words[word] for word in phrase] for phrase in phrases]]
+    ).sum(axis=-1)
     return rows[: len(phrases)] * distance.min(axis=1)

@@ -22,7 +22,7 @@ def _show_warning(
     note(str(message) if issubclass(category, DataWarning) else f"{category.__name__}: {message}")
 
 
-def _keep_compiled_programs() -> None:
+def _enable_compilation_cache() -> None:
     """Turns on JAX's compilation cache, with a size limit, unless the user has configured one.
 
     Changing the environment is safe here, because the command line owns the whole process.
@@ -41,7 +41,7 @@ def _keep_compiled_programs() -> None:
 
 def guarded(command: Callable[[], object]) -> None:
     """Runs a command, and prints errors that the user can fix as a message without a traceback."""
-    _keep_compiled_programs()
+    _enable_compilation_cache()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-_COMPILING = "/jax/core/compile/"
+_COMPILE_EVENT_PREFIX = "/jax/core/compile/"
 
 
 def median_seconds(work: Callable[[], Any], budget: float = 1.0) -> float:
@@ -26,7 +26,7 @@ def first_run(work: Callable[[], Any]) -> tuple[float, float]:
     spans: list[tuple[float, float]] = []
 
     def listen(event: str, start_time: float, end_time: float, **more: Any) -> None:
-        if event.startswith(_COMPILING):
+        if event.startswith(_COMPILE_EVENT_PREFIX):
             spans.append((start_time, end_time))
 
     begun = time.perf_counter()

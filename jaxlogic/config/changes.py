@@ -15,7 +15,7 @@ from jaxlogic.config.settings import RunSettings, Settings
 from jaxlogic.errors import InputError, unknown_name
 
 Section = TypeVar("Section")
-_WORDINGS = {
+_TYPE_DESCRIPTIONS = {
     kinds.StrType: "text",
     kinds.BoolType: "true or false",
     kinds.NoneType: "null",
@@ -68,7 +68,7 @@ def to_dict(section: Any) -> dict[str, Any]:
     return dataclasses.asdict(section)
 
 
-def _plain(value: Any, wants_text: bool) -> Any:
+def _python_value(value: Any, wants_text: bool) -> Any:
     """Converts NumPy scalars to Python's, and with `wants_text`, numbers and paths to strings."""
     value = value.item() if hasattr(value, "item") and not getattr(value, "ndim", 0) else value
     return (
@@ -78,7 +78,7 @@ def _plain(value: Any, wants_text: bool) -> Any:
     )
 
 
-def _wording(option: kinds.Type) -> str:
+def _describe_type(option: kinds.Type) -> str:
     if isinstance(option, kinds.IntType | kinds.FloatType):
         span = (
             f"of at least {option.ge:g}"
@@ -88,21 +88,22 @@ def _wording(option: kinds.Type) -> str:
         return f"{'a whole number' if isinstance(option, kinds.IntType) else 'a number'} {span}"
     if isinstance(option, kinds.LiteralType):
         return " or ".join(map(repr, option.values))
-    return _WORDINGS[type(option)]
+    return _TYPE_DESCRIPTIONS[type(option)]
 
 
 def _checked(key: str, value: Any, hint: Any) -> Any:
     """Converts a setting's value to the type `hint`, or raises an error that says what is allowed."""
     wanted = kinds.type_info(hint)
     options = getattr(wanted, "types", (wanted,))
-    given = _plain(value, kinds.StrType() in options)
+    given = _python_value(value, kinds.StrType() in options)
     words = [word for option in options for word in getattr(option, "values", ())]
     if any(isinstance(option, kinds.VarTupleType) for option in options) and not (
         given is None or (isinstance(given, str) and given in words)
     ):
         items = sorted(given) if isinstance(given, Set) else given
         given = [
-            _plain(item, True) for item in (items if isinstance(items, list | tuple) else [items])
+            _python_value(item, True)
+            for item in (items if isinstance(items, list | tuple) else [items])
         ]
     with contextlib.suppress(msgspec.ValidationError):
         if not (isinstance(given, float) and math.isinf(given)):
@@ -110,5 +111,5 @@ def _checked(key: str, value: Any, hint: Any) -> Any:
     if isinstance(value, str) and all(isinstance(option, kinds.LiteralType) for option in options):
         raise unknown_name(key, value, words)
     raise InputError(
-        f"The setting {key!r} must be {' or '.join(map(_wording, options))}, not {value!r}."
+        f"The setting {key!r} must be {' or '.join(map(_describe_type, options))}, not {value!r}."
     )

@@ -10,9 +10,9 @@ from jaxlogic.data.table import Cells, Table
 # If the average row has fewer copies than this, the correction is negligible and is skipped.
 NOTICEABLE = 1.25
 # With fewer distinct rows than this, repeats are expected and are not treated as copies.
-_FEWEST_DISTINCT = 50
+_MIN_DISTINCT_ROWS = 50
 # Texts that average this many words are unlikely to be identical by chance.
-_TELLING_WORDS = 8
+_MIN_WORDS_FOR_UNIQUE_TEXT = 8
 
 
 def _cell_keys(cells: Cells) -> np.ndarray:
@@ -28,7 +28,7 @@ def _cell_keys(cells: Cells) -> np.ndarray:
     return np.where(cells.missing, np.uint64(0), pd.util.hash_array(values))
 
 
-def _joined(columns: list[np.ndarray], rows: int) -> np.ndarray:
+def _combine_hashes(columns: list[np.ndarray], rows: int) -> np.ndarray:
     keys = np.zeros(rows, np.uint64)
     for column in columns:
         keys = shuffle_keys(keys ^ column, 0)
@@ -37,7 +37,7 @@ def _joined(columns: list[np.ndarray], rows: int) -> np.ndarray:
 
 def row_keys(table: Table) -> np.ndarray:
     """A 64-bit hash of each row."""
-    return _joined([*map(_cell_keys, table.columns.values())], len(table))
+    return _combine_hashes([*map(_cell_keys, table.columns.values())], len(table))
 
 
 def has_copies(schema: Schema, table: Table) -> bool:
@@ -47,14 +47,17 @@ def has_copies(schema: Schema, table: Table) -> bool:
     observations. Shuffling each column separately estimates how many such repeats to expect.
     """
     columns, rows = [*map(_cell_keys, table.columns.values())], len(table)
-    distinct = len(pd.unique(_joined(columns, rows)))
-    if not _FEWEST_DISTINCT <= distinct < 0.99 * rows:
+    distinct = len(pd.unique(_combine_hashes(columns, rows)))
+    if not _MIN_DISTINCT_ROWS <= distinct < 0.99 * rows:
         return False
     texts = (table.columns[name].values[:500] for name in schema.texts)
-    if sum(np.mean([len(text.split()) for text in column]) for column in texts) >= _TELLING_WORDS:
+    if (
+        sum(np.mean([len(text.split()) for text in column]) for column in texts)
+        >= _MIN_WORDS_FOR_UNIQUE_TEXT
+    ):
         return True
     rng = np.random.default_rng(0)
-    by_chance = rows - len(pd.unique(_joined([*map(rng.permutation, columns)], rows)))
+    by_chance = rows - len(pd.unique(_combine_hashes([*map(rng.permutation, columns)], rows)))
     return by_chance < (rows - distinct) / 5
 
 

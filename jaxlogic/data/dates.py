@@ -14,22 +14,22 @@ _YEAR_FIRST = re.compile(rf"\d{{4}}([-/.])\d\d?\1\d\d?{_TIME}")
 _YEAR_LAST = re.compile(
     rf"(?!\d\.\d\d?\.\d\d$|\d\d\.\d\.\d\d$)(\d\d?)([-/.])(\d\d?)\2(\d{{4}}|\d\d)({_TIME})"
 )
-_NAMED = re.compile(
+_WITH_MONTH_NAME = re.compile(
     rf"(?:\w{{3,9}}, )?(?:\d\d?\.?[- ]{_MONTH}|{_MONTH} \d\d?(?:st|nd|rd|th)?),?[- ](?:\d{{4}}|\d\d)"
     + _TIME,
     re.IGNORECASE,
 )
 _SHORT_YEAR = re.compile(rf"(?<=[-/. ])\d\d(?={_TIME}$)")
 _BIRTH = re.compile(r"birth|born|(?:^|[^a-z])dob(?:$|[^a-z])|geburt|naissance|nacimiento")
-_PIVOT = 69  # As in POSIX, two-digit years from here on are of the 1900s.
+_CENTURY_PIVOT = 69  # As in POSIX, two-digit years from here on are of the 1900s.
 # A two-digit year at most this far ahead is read as a future date, except in a birth date column.
-_NEAR_YEARS = 15
+_MAX_YEARS_AHEAD = 15
 _ZONE = re.compile(r":\d\d[\d.,]* ?(?:[AaPp][Mm])? ?(?:Z|UTC|[-+]\d\d:?\d{0,2})$")
 
 
 def looks_like_date(text: str) -> bool:
     """Whether the text has the shape of a date, with or without a time."""
-    return any(shape.fullmatch(text) for shape in (_YEAR_FIRST, _YEAR_LAST, _NAMED))
+    return any(shape.fullmatch(text) for shape in (_YEAR_FIRST, _YEAR_LAST, _WITH_MONTH_NAME))
 
 
 def date_order(
@@ -74,13 +74,13 @@ def short_years(texts: list[str], column: object, notes: list[str]) -> str | Non
     """Decides whether two-digit years such as 65 are `past` or `future`; None if all are clear."""
     now = datetime.date.today().year % 100
     years = {int(match[0]): text for text in texts if (match := _short_year(text))}
-    latest = max((year for year in years if now < year < _PIVOT), default=None)
+    latest = max((year for year in years if now < year < _CENTURY_PIVOT), default=None)
     if latest is None:
         return None
     is_birth = bool(_BIRTH.search(str(column).casefold()))
-    if not is_birth and latest <= now + _NEAR_YEARS:
+    if not is_birth and latest <= now + _MAX_YEARS_AHEAD:
         side, year = "future", 2000 + latest
-    elif is_birth or max(years) >= _PIVOT:
+    elif is_birth or max(years) >= _CENTURY_PIVOT:
         side, year = "past", 1900 + latest
     else:
         raise InputError(
@@ -97,7 +97,7 @@ def short_years(texts: list[str], column: object, notes: list[str]) -> str | Non
 
 def _year_first(text: str, order: str | None, years: str | None) -> str | None:
     if short := _short_year(text):
-        pivot = datetime.date.today().year % 100 + 1 if years == "past" else _PIVOT
+        pivot = datetime.date.today().year % 100 + 1 if years == "past" else _CENTURY_PIVOT
         text = (
             f"{text[: short.start()]}{20 if int(short[0]) < pivot else 19}{text[short.start() :]}"
         )

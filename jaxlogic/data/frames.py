@@ -72,9 +72,11 @@ def arrow_to_pandas(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
     """Converts an Arrow table or batch, keeping 64-bit integers exact in columns with nulls."""
     for at, field in enumerate(table.schema):
         # Polars uses unsigned category indices, which only recent versions of pyarrow can convert.
-        own = field.type
-        if pa.types.is_dictionary(own) and pa.types.is_unsigned_integer(own.index_type):
-            signed = pa.dictionary(pa.int64(), own.value_type, own.ordered)
+        arrow_type = field.type
+        if pa.types.is_dictionary(arrow_type) and pa.types.is_unsigned_integer(
+            arrow_type.index_type
+        ):
+            signed = pa.dictionary(pa.int64(), arrow_type.value_type, arrow_type.ordered)
             table = table.set_column(at, field.with_type(signed), table.column(at).cast(signed))
     return table.to_pandas(types_mapper=_WHOLE_NUMBERS.get)
 
@@ -85,8 +87,8 @@ def numpy_twin(values: pd.Series) -> pd.Series:
         return values.sparse.to_dense()
     if not isinstance(values.dtype, pd.ArrowDtype):
         return values
-    twin = arrow_to_pandas(pa.table({"values": pa.array(values)}))["values"]
-    return twin.set_axis(values.index).rename(values.name)
+    converted = arrow_to_pandas(pa.table({"values": pa.array(values)}))["values"]
+    return converted.set_axis(values.index).rename(values.name)
 
 
 def _from_arrow(X: Any) -> Any:

@@ -48,9 +48,9 @@ def parse_number(text: str, decimal: str, percent: str = "points") -> int | floa
 
 def decimal_marks(texts: Iterable[str]) -> set[str]:
     """The decimal marks that the texts imply: `1,5` implies a comma, and `1,500` is ambiguous."""
-    demanded = set()
+    implied = set()
     for text in texts:
         readable = [mark for mark in ".," if parse_number(text, mark) is not None]
         if len(readable) == 1:
-            demanded.add(readable[0])
-    return demanded
+            implied.add(readable[0])
+    return implied

@@ -84,7 +84,7 @@ class Schema:
 
     def read(self, frame: pd.DataFrame) -> Table:
         """Converts the columns that the model uses to typed cells."""
-        known = _plain_cells(frame, self.columns) if len(frame) == 1 else {}
+        known = _single_row_cells(frame, self.columns) if len(frame) == 1 else {}
         columns = {c.name: known.get(c.name) or read_cells(frame[c.name], c) for c in self.columns}
         return Table(columns, frame)
 
@@ -135,7 +135,7 @@ def left_out_notes(left_out: Iterable[tuple[Name, str]]) -> list[str]:
     ]
 
 
-def _plain_cells(frame: pd.DataFrame, columns: Iterable[Column]) -> dict[Name, Cells]:
+def _single_row_cells(frame: pd.DataFrame, columns: Iterable[Column]) -> dict[Name, Cells]:
     """A fast path for a one-row frame: converts its numbers and its known string categories.
 
     Extracting the columns one at a time with pandas would take longer than explaining the row.
@@ -179,16 +179,18 @@ def read_cells(values: pd.Series, column: Column) -> Cells:
         return Cells(np.zeros(len(values), np.int8), missing)
     if values.dtype.kind not in "biufO":
         raise _wrong_type(values, column)
-    own = getattr(values.dtype, "numpy_dtype", values.dtype)
+    numpy_dtype = getattr(values.dtype, "numpy_dtype", values.dtype)
     if isinstance(values.dtype, np.dtype):
         numbers = values.to_numpy()
     else:
-        numbers = values.to_numpy(dtype=float if own.kind == "O" else own, na_value=0)
+        numbers = values.to_numpy(
+            dtype=float if numpy_dtype.kind == "O" else numpy_dtype, na_value=0
+        )
     if numbers.dtype.kind == "f":
         missing = missing | np.isnan(numbers)
     if column.kind == "number":
-        return Cells(numbers.astype(np.int8) if own.kind == "b" else numbers, missing)
-    if own.kind != "b" and not np.isin(numbers[~missing], (0, 1)).all():
+        return Cells(numbers.astype(np.int8) if numpy_dtype.kind == "b" else numbers, missing)
+    if numpy_dtype.kind != "b" and not np.isin(numbers[~missing], (0, 1)).all():
         raise _wrong_type(values, column)
     return Cells((numbers == 1).astype(np.int8), missing, (False, True))
 

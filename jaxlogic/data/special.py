@@ -43,12 +43,14 @@ def with_codes(schema: Schema, entries: Iterable[str]) -> Schema:
             )
     columns = []
     for column in schema.columns:
-        own = {
+        column_codes = {
             code
             for name, code in codes
             if column.kind == "number" and name in (None, str(column.name))
         }
-        columns.append(dataclasses.replace(column, special=tuple(sorted({*column.special, *own}))))
+        columns.append(
+            dataclasses.replace(column, special=tuple(sorted({*column.special, *column_codes})))
+        )
     return dataclasses.replace(schema, columns=tuple(columns))
 
 
@@ -61,17 +63,17 @@ def _likely_codes(cells: Cells, known: tuple[int | float, ...]) -> list[int]:
         return []
     values = values.astype(np.float64)
     nines, negative = np.isin(np.abs(values), _NINES), values < 0
-    apart = nines & (np.abs(values) > 2 * np.abs(values[~nines]).max(initial=0))
+    is_code = nines & (np.abs(values) > 2 * np.abs(values[~nines]).max(initial=0))
     # Negative values are not codes if the scale simply continues below zero. So -1 counts as a code
     # only if it is the sole negative value and is much more frequent than the next two values.
     stands_alone = negative.sum() <= 3 and (values[negative] % 1 == 0).all()
     if stands_alone and (
         -1 not in values or (negative.sum() == 1 and counts[0] > 2 * counts[1:3].max())
     ):
-        apart |= negative
+        is_code |= negative
     return (
-        [int(value) for value in values[apart]]
-        if counts[apart].sum() >= max(counts.sum() / 100, 10)
+        [int(value) for value in values[is_code]]
+        if counts[is_code].sum() >= max(counts.sum() / 100, 10)
         else []
     )
 
@@ -84,7 +86,7 @@ def code_notes(schema: Schema, table: Table) -> list[str]:
         if column.kind == "number"
         and (codes := _likely_codes(table.columns[column.name], column.special))
     }
-    if not (codes := sorted({code for own in found.values() for code in own})):
+    if not (codes := sorted({code for column_codes in found.values() for code in column_codes})):
         return []
     flags = " ".join(f"--special={code}" for code in codes)
     return [

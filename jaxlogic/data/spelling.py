@@ -36,7 +36,7 @@ _PLAIN_NUMBER = r"-?(?:[0-9]{1,15}\.[0-9]*|\.[0-9]+|[0-9]{1,18})(?:[eE][-+]?[0-9
 _CODE = re.compile(r"0[0-9]+|[0-9]{19,}")
 _POSTCODE = re.compile(r"(?:^|[^a-z])(?:zip|plz|(?:zip|post|postal)[^a-z]?code)(?:$|[^a-z])")
 # The number of values that are inspected to guess a column's kind or decimal mark.
-_SAMPLE = 2000
+_SAMPLE_VALUES = 2000
 _TYPOGRAPHY = str.maketrans(
     "\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---", "\u200b\ufeff"
 )
@@ -125,7 +125,7 @@ class Spelling:
         """Sets the default decimal mark, if the unambiguous numbers in these columns agree on one."""
         marks: set[str] = set()
         for values in columns:
-            texts = self._present(values.iloc[:_SAMPLE].dropna().unique())[:200]
+            texts = self._present(values.iloc[:_SAMPLE_VALUES].dropna().unique())[:200]
             if all(_is_number(text) for text in texts):
                 marks |= decimal_marks(texts)
         if len(marks) == 1:
@@ -134,7 +134,7 @@ class Spelling:
     def guess(self, values: pd.Series) -> Kind:
         """The kind of a column of strings: number, date, boolean or else category."""
         distinct = values.dropna().unique()
-        first = self._present(distinct[:_SAMPLE])
+        first = self._present(distinct[:_SAMPLE_VALUES])
         if not first or _POSTCODE.search(str(values.name).casefold()):
             return "category"
         if all(text.casefold() in TRUTHS for text in first):
@@ -147,12 +147,12 @@ class Spelling:
                 if rest.str.strip().str.fullmatch(_CODE.pattern).any():
                     return "category"
                 rest = rest[~rest.str.fullmatch(_PLAIN_NUMBER)]
-            strays = [text for text in self._present(rest) if not fits(text)]
-            if not strays:
+            unparsed = [text for text in self._present(rest) if not fits(text)]
+            if not unparsed:
                 return "number" if kind == "number" else "date"
             self.notes.append(
                 f"Column {values.name!r} holds mostly {kind}s, but is read as categories because "
-                f"of {strays[0]!r}. Correct such cells, or name them as gaps with --missing."
+                f"of {unparsed[0]!r}. Correct such cells, or name them as gaps with --missing."
             )
         return "category"
 
@@ -235,7 +235,7 @@ class Spelling:
 
     def _find_mark(self, texts: list[str], column: Column) -> str:
         marked = [text for text in texts if "," in text or "." in text]
-        marks = decimal_marks(marked[:_SAMPLE])
+        marks = decimal_marks(marked[:_SAMPLE_VALUES])
         if len(marks) == 1:
             return self.settled.setdefault(column.name, marks.pop())
         unclear = next(filter(_is_number, marked), None)

@@ -72,10 +72,10 @@ class Cells(NamedTuple):
 
     def among(self, numbers: Iterable[int | float]) -> np.ndarray:
         """A mask of the cells that equal one of `numbers`, compared in the column's dtype."""
-        marks = np.zeros(len(self.values), bool)
+        mask = np.zeros(len(self.values), bool)
         for number in numbers:
-            marks |= self.values == number
-        return marks & ~self.missing
+            mask |= self.values == number
+        return mask & ~self.missing
 
     def codes(self, labels: Iterable[Any]) -> list[int]:
         """The integer code of each label. An unseen label gets -2, which matches no cell."""

@@ -111,8 +111,10 @@ class PhraseFinder:
 
     def find(self, stream: TokenStream) -> tuple[np.ndarray, np.ndarray]:
         """Each occurrence: where in the stream it starts, and which phrase it is."""
-        own = np.fromiter(map(self._tokens.get, stream.vocabulary, itertools.repeat(0)), np.int32)
-        tokens = own[stream.numbers]
+        phrase_token_numbers = np.fromiter(
+            map(self._tokens.get, stream.vocabulary, itertools.repeat(0)), np.int32
+        )
+        tokens = phrase_token_numbers[stream.numbers]
         starts = np.flatnonzero(tokens)
         nodes, found = tokens[starts].astype(np.int64), []
         for length in itertools.count(1):

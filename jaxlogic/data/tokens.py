@@ -19,7 +19,7 @@ _IS_UNSPACED = regex.compile(_UNSPACED, regex.V1)
 _ASCII_TOKEN = re.compile(r"\w+(?:'\w+)*|\S")  # The same on ASCII, and several times faster.
 
 
-def _normal(token: str) -> str:
+def _normalise(token: str) -> str:
     if token.isascii():
         return token.lower()
     if not _WORD.match(token):
@@ -38,7 +38,7 @@ def tokenise(text: str) -> list[str]:
     """
     if text.isascii():
         return _ASCII_TOKEN.findall(text.lower())
-    return [_normal(token) for token in _TOKEN.findall(text)]
+    return [_normalise(token) for token in _TOKEN.findall(text)]
 
 
 def is_word(token: str) -> bool:
@@ -70,7 +70,7 @@ def find_places(text: str, phrases: Sequence[Sequence[str]]) -> Iterator[tuple[i
     """Like `find_spans`, but also yields the index of each occurrence's first token."""
     pattern: Any = _ASCII_TOKEN if text.isascii() else _TOKEN
     matches = list(pattern.finditer(text))
-    tokens = [_normal(match[0]) for match in matches]
+    tokens = [_normalise(match[0]) for match in matches]
     firsts = {phrase[0] for phrase in phrases}
     for at, token in enumerate(tokens):
         for number, phrase in enumerate(phrases if token in firsts else ()):
@@ -92,7 +92,7 @@ def delete_phrases(text: str, phrases: Sequence[Sequence[str]]) -> str:
     # Use a stack, because deleting one phrase can join its neighbours into another.
     for token in pattern.findall(text):
         written.append(token)
-        tokens.append(_normal(token))
+        tokens.append(_normalise(token))
         for phrase in longest_first if tokens[-1] in lasts else ():
             if tokens[-len(phrase) :] == phrase:
                 del tokens[-len(phrase) :], written[-len(phrase) :]

@@ -16,7 +16,7 @@ from jaxlogic.explain.counted import CountedRule, figure
 from jaxlogic.explain.counterfactuals import Change
 from jaxlogic.naming import public
 
-_SHOWN = 5
+_ROWS_SHOWN = 5
 
 
 @public
@@ -182,14 +182,14 @@ class Explanations(Sequence[Explanation]):
         return Explanation(**fields, row=int(self._rows[at]), spans=spans, _asked=tuple(extras))
 
     def _rest(self) -> list[str]:
-        return [f"... and {len(self) - _SHOWN:,} more rows"] if len(self) > _SHOWN else []
+        return [f"... and {len(self) - _ROWS_SHOWN:,} more rows"] if len(self) > _ROWS_SHOWN else []
 
     def __repr__(self) -> str:
-        return "\n\n".join([*map(repr, self[:_SHOWN]), *self._rest()]) or "No rows"
+        return "\n\n".join([*map(repr, self[:_ROWS_SHOWN]), *self._rest()]) or "No rows"
 
     def _repr_html_(self) -> str:
         return (
-            "".join([*(reason._repr_html_() for reason in self[:_SHOWN]), *self._rest()])
+            "".join([*(reason._repr_html_() for reason in self[:_ROWS_SHOWN]), *self._rest()])
             or "No rows"
         )
 

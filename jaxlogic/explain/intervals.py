@@ -5,7 +5,7 @@ from scipy import special
 
 # Student's t interval is used if its half-width is under this share of the distance from the mean
 # to the nearer bound of the target.
-_CLEAR_OF_BOUNDS = 0.2
+_MAX_STUDENT_WIDTH_SHARE = 0.2
 
 
 def mean_interval(
@@ -22,8 +22,8 @@ def mean_interval(
     and 1, this is Jeffreys' interval.
     """
     freedom = np.maximum(rows - 1, 1)
-    halves = special.stdtrit(freedom, 0.975) * spreads / np.sqrt(freedom)
-    student = np.array([means - halves, means + halves])
+    half_widths = special.stdtrit(freedom, 0.975) * spreads / np.sqrt(freedom)
+    student = np.array([means - half_widths, means + half_widths])
     if bounds is None or bounds[0] == bounds[1]:
         return student
     least, span = bounds[0], bounds[1] - bounds[0]
@@ -37,5 +37,7 @@ def mean_interval(
     low, high = least + span * special.betaincinv(
         centre * size, (1 - centre) * size, [[0.025], [0.975]]
     )
-    is_clear = (halves > 0) & (halves < _CLEAR_OF_BOUNDS * span * np.minimum(place, 1 - place))
-    return np.where(is_clear, student, [np.minimum(low, means), np.maximum(high, means)])
+    use_student = (half_widths > 0) & (
+        half_widths < _MAX_STUDENT_WIDTH_SHARE * span * np.minimum(place, 1 - place)
+    )
+    return np.where(use_student, student, [np.minimum(low, means), np.maximum(high, means)])

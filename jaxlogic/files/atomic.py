@@ -15,11 +15,11 @@ from typing import TypeVar
 
 Result = TypeVar("Result")
 # The seconds to wait for a folder's lock before going on without it.
-_PATIENCE = 30.0
+_LOCK_TIMEOUT_SECONDS = 30.0
 _CURRENT_FOLDER, _EXCHANGE = -100, 2  # AT_FDCWD and RENAME_EXCHANGE of Linux's renameat2.
 
 
-def _beside(path: Path) -> Path:
+def _temporary_sibling(path: Path) -> Path:
     """A unique temporary path in the same folder as `path`. Creates that folder if needed."""
     path.parent.mkdir(parents=True, exist_ok=True)
     return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
@@ -30,23 +30,23 @@ def _flush(path: Path) -> None:
         os.fsync(file.fileno())
 
 
-def _facts(paths: Iterable[Path]) -> list[os.stat_result]:
+def _existing_stats(paths: Iterable[Path]) -> list[os.stat_result]:
     """The `stat` of each path that still exists. Another writer may have just removed some."""
-    facts = []
+    stats = []
     for path in paths:
         with contextlib.suppress(FileNotFoundError):
-            facts.append(path.stat())
-    return facts
+            stats.append(path.stat())
+    return stats
 
 
-def _inherit(draft: Path, facts: list[os.stat_result]) -> None:
+def _copy_permissions(draft: Path, stats: list[os.stat_result]) -> None:
     """Gives a new file the group of the files it replaces, and the permissions they all share."""
-    if not facts:
+    if not stats:
         return
-    mode = functools.reduce(operator.and_, (stat.S_IMODE(fact.st_mode) for fact in facts))
-    if draft.stat().st_gid != facts[0].st_gid:
+    mode = functools.reduce(operator.and_, (stat.S_IMODE(status.st_mode) for status in stats))
+    if draft.stat().st_gid != stats[0].st_gid:
         try:
-            os.chown(draft, -1, facts[0].st_gid)
+            os.chown(draft, -1, stats[0].st_gid)
         except OSError:
             # The group could not be copied, so do not grant its permissions to a different group.
             mode &= ~stat.S_IRWXG
@@ -56,18 +56,18 @@ def _inherit(draft: Path, facts: list[os.stat_result]) -> None:
 
 def not_written(path: Path, error: OSError) -> OSError:
     """Builds the error for a failed write, with advice on how to fix it."""
-    cure = "Anything that was there is unchanged. Free some space, or choose another place."
-    return type(error)(error.errno, f"Could not write {path} ({error.strerror or error}). {cure}")
+    advice = "Anything that was there is unchanged. Free some space, or choose another place."
+    return type(error)(error.errno, f"Could not write {path} ({error.strerror or error}). {advice}")
 
 
 @contextlib.contextmanager
 def replacing_file(path: Path) -> Iterator[Path]:
     """Yields a temporary path, which takes the place of `path` if the block succeeds."""
     path = path.resolve()
-    draft = _beside(path)
+    draft = _temporary_sibling(path)
     try:
         draft.touch()
-        _inherit(draft, _facts([path]))
+        _copy_permissions(draft, _existing_stats([path]))
         yield draft
         _flush(draft)
         draft.replace(path)
@@ -93,10 +93,10 @@ def _exchange(first: Path, second: Path) -> bool:
 def _identity(path: Path) -> tuple[int, int] | None:
     """The inode and modification time, which change when a folder is replaced; None if absent."""
     try:
-        facts = path.stat()
+        status = path.stat()
     except OSError:
         return None
-    return facts.st_ino, facts.st_mtime_ns
+    return status.st_ino, status.st_mtime_ns
 
 
 @contextlib.contextmanager
@@ -107,7 +107,7 @@ def _locked(path: Path, exclusive: bool) -> Iterator[None]:
             import fcntl
 
             descriptor = os.open(path, os.O_RDONLY)
-            deadline = time.monotonic() + _PATIENCE
+            deadline = time.monotonic() + _LOCK_TIMEOUT_SECONDS
             stack.callback(os.close, descriptor)
             mode = (fcntl.LOCK_EX if exclusive else fcntl.LOCK_SH) | fcntl.LOCK_NB
             while time.monotonic() < deadline:
@@ -145,16 +145,18 @@ def read_folder(path: Path, read: Callable[[Path], Result]) -> Result:
 def replacing_folder(path: Path) -> Iterator[Path]:
     """Yields an empty temporary folder, which takes the place of `path` if the block succeeds."""
     path = path.resolve()
-    draft = _beside(path)
+    draft = _temporary_sibling(path)
     draft.mkdir()
     try:
-        _inherit(draft, _facts([path]))
+        _copy_permissions(draft, _existing_stats([path]))
         yield draft
-        old = _facts(path.rglob("*"))
+        old = _existing_stats(path.rglob("*"))
         for part in draft.rglob("*"):
             if not (is_folder := part.is_dir()):
                 _flush(part)
-            _inherit(part, [fact for fact in old if stat.S_ISDIR(fact.st_mode) == is_folder])
+            _copy_permissions(
+                part, [status for status in old if stat.S_ISDIR(status.st_mode) == is_folder]
+            )
         with _locked(path, exclusive=True):
             if not path.exists():
                 draft.rename(path)

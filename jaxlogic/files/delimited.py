@@ -52,12 +52,12 @@ def find_dialect(
         with open_text(path, encoding) as text:
             try:
                 rows.extend(itertools.islice(_parse(text, *dialect, path), HEAD_ROWS))
-                sound = True
+                parses = True
             except InputError:
-                sound = False
+                parses = False
         scores[dialect] = (
             *find_header(rows, expected)[1][:2],
-            sound,
+            parses,
             *find_header(rows, ())[1][2:],
         )
     best = max(scores, key=scores.__getitem__)

@@ -18,7 +18,7 @@ HEAD_ROWS = 200
 Row = tuple[int, Sequence[str]]  # The line number and the cells.
 
 
-def _filled(cells: Sequence[str]) -> int:
+def _count_nonblank(cells: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
@@ -30,7 +30,7 @@ def find_header(rows: Sequence[Row], expected: Collection[object]) -> tuple[int,
     common width, and that width.
     """
     wanted = set(map(fold, expected))
-    filled = [cells for _, cells in rows if _filled(cells)]
+    filled = [cells for _, cells in rows if _count_nonblank(cells)]
     if not filled:
         return 0, (0,)
     width, alike = Counter(map(len, reversed(filled))).most_common(1)[0]
@@ -38,8 +38,10 @@ def find_header(rows: Sequence[Row], expected: Collection[object]) -> tuple[int,
     if max(hits):
         at = hits.index(max(hits))
     else:
-        most = max(map(_filled, filled))
-        at = next(at for at, (_, cells) in enumerate(rows) if _filled(cells) > (most - 1) / 2)
+        most = max(map(_count_nonblank, filled))
+        at = next(
+            at for at, (_, cells) in enumerate(rows) if _count_nonblank(cells) > (most - 1) / 2
+        )
     tabular = min(width, len(rows[at][1])) > 1
     return at, (max(hits), tabular, round(alike / len(filled), 1), width)
 
@@ -65,11 +67,11 @@ def _repeats_header(row: Row, names: list[str], path: Path) -> bool:
 
 def _body(rows: Iterable[Row], names: list[str], path: Path, notes: list[str]) -> Iterator[Row]:
     """The rows that hold data, each as wide as the header."""
-    width, known, said = len(names), {name.lower() for name in names}, set[str]()
+    width, known, reported = len(names), {name.lower() for name in names}, set[str]()
 
     def note_once(line: int, what: str) -> None:
-        if what not in said:
-            said.add(what)
+        if what not in reported:
+            reported.add(what)
             notes.append(f"{path.name}: line {line} {what}.")
 
     for line, cells in rows:
@@ -83,7 +85,7 @@ def _body(rows: Iterable[Row], names: list[str], path: Path, notes: list[str]) -
         if len(cells) != width:
             if cells[0].strip() == "```" and len(cells) == 1:
                 continue
-            if _filled(cells[width:]):
+            if _count_nonblank(cells[width:]):
                 raise InputError(
                     f"{path}, line {line} has {len(cells)} cells, but the header has {width}. "
                     "Put quotes around cells that hold the separator, or name it with "
@@ -127,10 +129,10 @@ def batch_rows(
 ) -> Iterator[pd.DataFrame]:
     """Finds the header, and yields the rows below it as frames of strings indexed by line."""
     head = list(itertools.islice(rows, HEAD_ROWS))
-    if not any(_filled(cells) for _, cells in head):
+    if not any(_count_nonblank(cells) for _, cells in head):
         raise InputError(f"{path} is empty. Export the table again.")
     at, _ = find_header(head, expected)
-    if any(_filled(cells) for _, cells in head[:at]):
+    if any(_count_nonblank(cells) for _, cells in head[:at]):
         notes.append(
             f"{path.name}: the header is line {head[at][0]}; the lines above were skipped."
         )

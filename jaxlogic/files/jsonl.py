@@ -16,7 +16,7 @@ from jaxlogic.errors import InputError
 from jaxlogic.files.json_tables import rows_of
 from jaxlogic.files.streams import open_text
 
-_LINES = {".jsonl", ".ndjson"}
+_JSON_LINES_SUFFIXES = {".jsonl", ".ndjson"}
 _START = re.compile(r'\s*(```\w*\s*)?(\[\s*)?\{\s*("(?:[^"\\]|\\.)*"\s*:|\})')
 
 
@@ -24,7 +24,7 @@ def is_json(path: Path, encoding: str) -> bool:
     """Whether the file starts like JSON objects, or has a JSON extension and contains a brace."""
     with open_text(path, encoding) as text:
         head = text.read(1 << 16)
-    named = not {".json", *_LINES}.isdisjoint(path.suffixes)
+    named = not {".json", *_JSON_LINES_SUFFIXES}.isdisjoint(path.suffixes)
     return bool(_START.match(head) or (named and "{" in head))
 
 
@@ -43,16 +43,24 @@ def _values(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
     """Yields (line number, value) for each line, or for one JSON value that spans many lines."""
     with open_text(path, encoding) as text:
         for line, written in enumerate(text, 1):
-            if (own := written.strip()) and not own.startswith("```"):
-                is_spread = own == "{" or (own[0] == "[" and own[-1] != "]")
-                whole = (written + text.read()).rstrip().removesuffix("```") if is_spread else own
+            if (stripped := written.strip()) and not stripped.startswith("```"):
+                is_multiline = stripped == "{" or (stripped[0] == "[" and stripped[-1] != "]")
+                whole = (
+                    (written + text.read()).rstrip().removesuffix("```")
+                    if is_multiline
+                    else stripped
+                )
                 yield line, _parse(whole, path, line)
 
 
 def _objects(path: Path, encoding: str, notes: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
     values = _values(path, encoding)
     head = list(itertools.islice(values, 2))
-    if len(head) == 1 and isinstance(head[0][1], dict) and _LINES.isdisjoint(path.suffixes):
+    if (
+        len(head) == 1
+        and isinstance(head[0][1], dict)
+        and _JSON_LINES_SUFFIXES.isdisjoint(path.suffixes)
+    ):
         with contextlib.suppress(TypeError, LookupError, AttributeError):  # Then it is no table.
             head = [(head[0][0], rows_of(head[0][1], notes))]
     for line, found in itertools.chain(head, values):

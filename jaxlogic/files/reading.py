@@ -94,7 +94,9 @@ class TableSource:
             values = self._spelling.read(frame[name], Column(name, kind), fitted=False)
             frame[name] = self._categorical(values) if kind == "category" else values
         spelling = self._spelling
-        orders = {name: own for name, own in spelling.settled.items() if own in ("dmy", "mdy")}
+        orders = {
+            name: order for name, order in spelling.settled.items() if order in ("dmy", "mdy")
+        }
         frame.attrs |= {
             "percents": spelling.percents,
             "years": spelling.settled_years,

@@ -19,9 +19,9 @@ from jaxlogic.errors import InputError, listing
 # The candidate encodings are restricted, because charset_normalizer otherwise mistakes Western
 # European text for cp1250.
 # Bytes rarely decode as one of these by accident, so a match needs no warning.
-_CERTAIN = ["utf_8", "utf_16", "utf_32"]
-_GUESSED = {"cp1252": "Windows-1252", "utf_16_le": "UTF-16", "utf_16_be": "UTF-16"}
-_BLOCK = 1 << 20
+_RELIABLE_ENCODINGS = ["utf_8", "utf_16", "utf_32"]
+_GUESSED_ENCODINGS = {"cp1252": "Windows-1252", "utf_16_le": "UTF-16", "utf_16_be": "UTF-16"}
+_BLOCK_BYTES = 1 << 20
 ZIP = b"PK\x03\x04"
 
 
@@ -56,9 +56,11 @@ class _Unpacked(io.RawIOBase):
 
 def _only_member(file: IO[bytes], path: Path) -> IO[bytes]:
     archive = zipfile.ZipFile(file)
-    members = [own for own in archive.infolist() if not re.search("/$|^__MACOSX", own.filename)]
+    members = [
+        member for member in archive.infolist() if not re.search("/$|^__MACOSX", member.filename)
+    ]
     if len(members) != 1:
-        names = listing(own.filename for own in members)
+        names = listing(member.filename for member in members)
         raise InputError(f"{path} holds {names}. Unzip it and name one file.")
     if members[0].flag_bits & 1:
         raise InputError(f"{path} has a password. Unzip it and name the file inside.")
@@ -74,7 +76,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
             packed: Any = _only_member(file, path) if file.peek().startswith(ZIP) else file
             stream = xopen(packed, "rb", threads=0)
         with stream:
-            yield io.BufferedReader(_Unpacked(stream, path), _BLOCK // 16)
+            yield io.BufferedReader(_Unpacked(stream, path), _BLOCK_BYTES // 16)
 
 
 def _sample(stream: IO[bytes]) -> bytes:
@@ -83,9 +85,9 @@ def _sample(stream: IO[bytes]) -> bytes:
     The block is extended so that it does not end in the middle of a character.
     """
     block = b""
-    while block.isascii() and (more := stream.read(_BLOCK)):
+    while block.isascii() and (more := stream.read(_BLOCK_BYTES)):
         block = more
-    while not block[-1:].isascii() and len(block) < 2 * _BLOCK and (more := stream.read(4)):
+    while not block[-1:].isascii() and len(block) < 2 * _BLOCK_BYTES and (more := stream.read(4)):
         block += more
     return block
 
@@ -97,16 +99,16 @@ def find_encoding(path: Path, notes: list[str]) -> str:
         matches = charset_normalizer.from_bytes(
             _sample(stream),
             threshold=0.6,
-            cp_isolation=[*_CERTAIN, *_GUESSED],
+            cp_isolation=[*_RELIABLE_ENCODINGS, *_GUESSED_ENCODINGS],
             preemptive_behaviour=False,
         )
-    match = min(matches, key=lambda match: match.encoding in _GUESSED, default=None)
+    match = min(matches, key=lambda match: match.encoding in _GUESSED_ENCODINGS, default=None)
     if match is None:
         raise InputError(
             f"{path} is not UTF-8, and its encoding is unclear. Name it, such as --encoding cp1252 "
             "(Western European), cp1251 (Cyrillic), cp932 (Japanese), gbk or cp949."
         )
-    if guess := _GUESSED.get(match.encoding):
+    if guess := _GUESSED_ENCODINGS.get(match.encoding):
         words = (word for word in re.split(r"[\s,;|\"]", str(match)) if not word.isascii())
         shown = "".join(f", which gives {word[:30]!r}" for word in itertools.islice(words, 1))
         notes.append(

@@ -18,7 +18,7 @@ PREFIX = "tfds:"
 
 
 @contextlib.contextmanager
-def _plain_files() -> Iterator[None]:
+def _without_tensorflow() -> Iterator[None]:
     """Makes TFDS copy and unpack files with the standard library, in place of TensorFlow.
 
     These file operations are the only reason that it would import TensorFlow here.
@@ -60,7 +60,7 @@ def _builder(name: str) -> Any:
         builder = tfds.builder(name, data_dir=folder)
         if not builder.is_prepared():
             builder = tfds.builder(name, data_dir=folder, file_format="array_record")
-            with contextlib.redirect_stdout(sys.stderr), _plain_files():
+            with contextlib.redirect_stdout(sys.stderr), _without_tensorflow():
                 builder.download_and_prepare()
     except Exception as error:  # TFDS and its builders raise errors of many kinds.
         raise InputError(

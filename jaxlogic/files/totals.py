@@ -23,7 +23,7 @@ def _numbers(cells: pd.Series, mark: str) -> np.ndarray:
     return np.array([parse_number(cell.strip(), mark) or 0 for cell in cells], float)
 
 
-def _adding_up(frame: pd.DataFrame, places: np.ndarray) -> np.ndarray:
+def _holds_sum(frame: pd.DataFrame, places: np.ndarray) -> np.ndarray:
     """For each row in `places`, whether it holds a grand total or a subtotal of some column.
 
     A grand total is the sum of all rows outside `places`. A subtotal is the sum of the rows since
@@ -36,11 +36,13 @@ def _adding_up(frame: pd.DataFrame, places: np.ndarray) -> np.ndarray:
                 others = _numbers(cells, mark)
                 others[places] = 0
                 sums = others.cumsum()
-                is_part = np.isclose(stated, np.diff(sums[places], prepend=0), 1e-6, 0) & (
+                is_subtotal = np.isclose(stated, np.diff(sums[places], prepend=0), 1e-6, 0) & (
                     spans > 1
                 )
-                is_whole = np.isclose(stated, sums[-1], 1e-6, 0)
-                found |= (is_part | is_whole) & (stated != 0) & (np.count_nonzero(others) > 1)
+                is_grand_total = np.isclose(stated, sums[-1], 1e-6, 0)
+                found |= (
+                    (is_subtotal | is_grand_total) & (stated != 0) & (np.count_nonzero(others) > 1)
+                )
     return found
 
 
@@ -62,8 +64,8 @@ def find_totals(
     """
     if not labelled or frame.shape[1] == 1:
         return []
-    adding_up = _adding_up(frame, np.array(labelled))
-    if adding_up[0 if is_first else 1 :].all() and adding_up.any():
+    holds_sum = _holds_sum(frame, np.array(labelled))
+    if holds_sum[0 if is_first else 1 :].all() and holds_sum.any():
         return labelled
     if is_last and labelled == [len(frame) - 1]:
         cells = [cell.strip() for cell in frame.iloc[-1]]

@@ -64,7 +64,7 @@ def _rows(lines: Iterable[Sequence[Any]]) -> Iterator[Row]:
         yield line, texts + [""] * (width - len(texts))
 
 
-def _calculated(sheet: Any, path: Path) -> Iterator[Sequence[Any]]:
+def _calculated_rows(sheet: Any, path: Path) -> Iterator[Sequence[Any]]:
     """Yields a sheet's rows of cells. Raises at a formula whose value has never been calculated.
 
     Programs that write formulas save either no value, or a 0 with a flag that asks for
@@ -76,15 +76,15 @@ def _calculated(sheet: Any, path: Path) -> Iterator[Sequence[Any]]:
     unsaved, formulas = (None, 0) if is_pending else (None,), None
     with path.open("rb") as file:
         for line, cells in enumerate(sheet.iter_rows(), 1):
-            doubtful = [
+            maybe_uncalculated = [
                 cell
                 for cell in cells
                 if cell.data_type == "n" and cell.value in unsaved and hasattr(cell, "column")
             ]
-            if doubtful and not totals.has_label([*map(_text, cells)]):
+            if maybe_uncalculated and not totals.has_label([*map(_text, cells)]):
                 formulas = formulas or enumerate(_open(file, False)[sheet.title].iter_rows(), 1)
-                written = next(own for at, own in formulas if at == line)
-                for cell in doubtful:
+                written = next(formula_cells for at, formula_cells in formulas if at == line)
+                for cell in maybe_uncalculated:
                     if written[cell.column - 1].data_type == "f":
                         raise InputError(
                             f"{path}, cell {cell.coordinate} holds a formula with no saved value. Open "
@@ -117,7 +117,9 @@ def read_rows(
                     notes.append(
                         f"{path.name} has the sheets {listing(sheets)}; {name!r} was read. See --sheet."
                     )
-            yield from _rows(_calculated(sheets[find_column(name, list(sheets), "sheet")], path))
+            yield from _rows(
+                _calculated_rows(sheets[find_column(name, list(sheets), "sheet")], path)
+            )
     except InputError:
         raise
     except (zipfile.BadZipFile, zlib.error, SyntaxError, KeyError, ValueError, EOFError) as error:

@@ -18,7 +18,7 @@ from jaxlogic.io.own_code import find_code
 
 MANIFEST = "manifest.json"
 # Metadata files that macOS, Windows and file servers add to folders. They are ignored.
-_LITTER = re.compile(
+_SYSTEM_FILES = re.compile(
     r"(^|/)(\._[^/]*|\.DS_Store|(eh)?Thumbs\.db|desktop\.ini|Icon\r|\.directory)$|(^|/)(__MACOSX|@eaDir)/"
     r"|[:\uf03a](Zone\.Identifier|com\.[\w.]+|encryptable)(:\$DATA)?$",
     re.IGNORECASE,
@@ -38,7 +38,7 @@ def _seal(contents: dict[str, Any]) -> str:
 def _files(folder: Path) -> dict[str, Path]:
     found = (path for path in sorted(folder.rglob("*")) if not path.is_dir() or path.is_symlink())
     named = {path.relative_to(folder).as_posix(): path for path in found}
-    return {name: path for name, path in named.items() if not _LITTER.search(name)}
+    return {name: path for name, path in named.items() if not _SYSTEM_FILES.search(name)}
 
 
 def check_destination(folder: Path) -> None:
@@ -132,16 +132,16 @@ def read(folder: Path, code: Iterable[Any]) -> Fitted:
         contents = _read_manifest(folder)
         # Check for the user's code first, so that its absence is reported before the slow
         # checksums.
-        own = find_code(contents["code"], given).items()
+        user_code = find_code(contents["code"], given).items()
         files = _verified_files(folder, contents["files"])
         arrays = (path for name, path in files.items() if name.startswith("rows/"))
         rows = {path.stem: np.load(path, allow_pickle=False) for path in arrays}
-        return Saved(contents, read_arrays(folder / "weights"), rows), own
+        return Saved(contents, read_arrays(folder / "weights"), rows), user_code
 
     given = list(code) if isinstance(code, Iterator) else code
     try:
-        saved, own = read_folder(folder, read_version)
-        return rebuild(saved, own)
+        saved, user_code = read_folder(folder, read_version)
+        return rebuild(saved, user_code)
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError, FileNotFoundError) as error:

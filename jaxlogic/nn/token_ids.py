@@ -25,7 +25,7 @@ class TokenPacker:
         """
         ids, cut = np.zeros((len(columns[0]), max_tokens), np.int32), 0
         for first in range(0, len(ids), 1024):
-            batches = (_valid(texts[first : first + 1024]) for texts in columns)
+            batches = (_without_surrogates(texts[first : first + 1024]) for texts in columns)
             encoded = [
                 self._backend.encode_batch_fast(b, add_special_tokens=False) for b in batches
             ]
@@ -38,7 +38,7 @@ class TokenPacker:
         return ids, cut
 
 
-def _valid(texts: Sequence[str]) -> list[str]:
+def _without_surrogates(texts: Sequence[str]) -> list[str]:
     """The texts without lone surrogates, which the tokeniser cannot take."""
     return [text.encode("utf-8", "replace").decode() for text in texts]
 

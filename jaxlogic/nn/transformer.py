@@ -13,7 +13,7 @@ from jaxtyping import Array, Bool, Float, Integer, PRNGKeyArray
 from jaxlogic.nn.layers import dropout, fold
 
 # Training on sequences longer than this recomputes each layer's activations to save memory.
-_LONGEST_KEPT = 128
+_MAX_TOKENS_WITHOUT_REMAT = 128
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "gelu": functools.partial(jax.nn.gelu, approximate=False),
     "gelu_new": functools.partial(jax.nn.gelu, approximate=True),
@@ -90,7 +90,7 @@ class TransformerStack(nnx.Module):
 
         # In training, each layer is computed again for its gradient. Keeping every layer's attention
         # scores would take most of an accelerator's memory on long texts.
-        if key is not None and x.shape[-2] > _LONGEST_KEPT:
+        if key is not None and x.shape[-2] > _MAX_TOKENS_WITHOUT_REMAT:
             apply = jax.checkpoint(apply, prevent_cse=False)
         return jax.lax.scan(apply, x, (jnp.arange(self.depth), stacked))[0]
 

@@ -116,7 +116,7 @@ class _Texts:
             for token in set(tokens):
                 self._rows[token].append(row)
 
-    def _ends(self, word: Atom) -> Iterable[tuple[int, int, int]]:
+    def _occurrences(self, word: Atom) -> Iterable[tuple[int, int, int]]:
         """Yields each row that contains the phrase, with the offsets of its first and last match."""
         tokens = tokenise(word.value)
         phrase = _spaced(tokens)
@@ -124,10 +124,10 @@ class _Texts:
             if (first := self._spaced[row].find(phrase)) >= 0:
                 yield row, first, self._spaced[row].rfind(phrase)
 
-    def _marks(self, rows: Iterable[int]) -> np.ndarray:
-        marks = np.zeros(len(self.worded), bool)
-        marks[list(rows)] = True
-        return marks
+    def _row_mask(self, rows: Iterable[int]) -> np.ndarray:
+        mask = np.zeros(len(self.worded), bool)
+        mask[list(rows)] = True
+        return mask
 
     def holds(self, word: Atom) -> np.ndarray:
         if word.op in ops.GROUP_OPS:
@@ -141,14 +141,18 @@ class _Texts:
                 else self.worded & (members <= word.value)
             )
         once = word.op != ops.TWICE
-        found = self._marks(row for row, first, last in self._ends(word) if once or last > first)
+        found = self._row_mask(
+            row for row, first, last in self._occurrences(word) if once or last > first
+        )
         return ~found & self.worded if word.op == ops.LACKS else found
 
     def before(self, early: Atom, late: Atom) -> np.ndarray:
         length = len(_spaced(tokenise(early.value))) - 1
-        lasts = {row: last for row, _, last in self._ends(late)}
-        return self._marks(
-            row for row, first, _ in self._ends(early) if first + length <= lasts.get(row, -1)
+        lasts = {row: last for row, _, last in self._occurrences(late)}
+        return self._row_mask(
+            row
+            for row, first, _ in self._occurrences(early)
+            if first + length <= lasts.get(row, -1)
         )
 
 

@@ -75,9 +75,9 @@ class SqlWriter:
     def _names(self) -> dict[str, str]:
         names = {} if self.dialect == "postgresql" else distinct_names(self.schema.names)
         warn_all(
-            f"{self.dialect} ignores the case of names, so its SQL calls the column {name!r} {own!r}."
-            for name, own in names.items()
-            if name != own
+            f"{self.dialect} ignores the case of names, so its SQL calls the column {name!r} {sql_name!r}."
+            for name, sql_name in names.items()
+            if name != sql_name
         )
         return names
 
@@ -125,13 +125,15 @@ class SqlWriter:
         if atom.op == ops.TWICE:
             return self._follows(atom, atom, 1)
         if atom.op == ops.CONTAINS:
-            return f"{self._place(atom.value, self._name(atom))} > 0"
+            return f"{self._position_of(atom.value, self._name(atom))} > 0"
         if atom.op == ops.LACKS:
-            return f"({self._place(atom.value, self._name(atom))} = 0 AND {self._known(atom)})"
+            return (
+                f"({self._position_of(atom.value, self._name(atom))} = 0 AND {self._known(atom)})"
+            )
         if atom.op in ops.GROUP_OPS:
             members = (
                 " + ".join(
-                    f"CAST({self._place(word, self._name(atom))} > 0 AS INTEGER)"
+                    f"CAST({self._position_of(word, self._name(atom))} > 0 AS INTEGER)"
                     for word in atom.words
                 )
                 or "0"
@@ -147,15 +149,15 @@ class SqlWriter:
             return f"{self._name(atom)} {atom.op.upper()} {self._list(atom.value)}"
         if atom.op in ops.CYCLES:
             return self._date_part(atom)
-        left, right = self._sides(self._column(atom), atom)
+        left, right = self._operands(self._column(atom), atom)
         test = f"{left} {atom.op.replace('!=', '<>')} {right}"
-        return f"({test} AND {self._excepting(atom)})" if atom.excepted else test
+        return f"({test} AND {self._not_special_code(atom)})" if atom.excepted else test
 
     def _known(self, atom: Atom) -> str:
         """The SQL condition that a simple atom's column has a usable value."""
         if atom.op in ops.TEXT_OPS:
             return f"substr({self._name(atom)}, 1, 1) = ' '"
-        return self._excepting(atom) or f"{self._name(atom)} IS NOT NULL"
+        return self._not_special_code(atom) or f"{self._name(atom)} IS NOT NULL"
 
     def _column(self, atom: Atom) -> Column:
         return next(column for column in self.schema.columns if column.name == atom.column)
@@ -163,7 +165,7 @@ class SqlWriter:
     def _list(self, values: Iterable[Any]) -> str:
         return f"({', '.join(map(self.literal, values))})"
 
-    def _excepting(self, atom: Atom) -> str:
+    def _not_special_code(self, atom: Atom) -> str:
         if not atom.excepted:
             return ""
         dtype = self._column(atom).dtype
@@ -194,7 +196,7 @@ class SqlWriter:
         name = self._names.get(str(atom.column), atom.column)
         return self.column_name(words_column(name) if atom.op in ops.TEXT_OPS else name)
 
-    def _place(self, phrase: str, within: str) -> str:
+    def _position_of(self, phrase: str, within: str) -> str:
         return (
             f"{'strpos' if self.dialect == 'postgresql' else 'instr'}({within}, "
             f"{self.literal(_spaced(phrase))})"
@@ -202,12 +204,10 @@ class SqlWriter:
 
     def _follows(self, early: Atom, late: Atom, gap: int) -> str:
         name = self._name(early)
-        first = self._place(early.value, name)
-        return (
-            f"({first} > 0 AND {self._place(late.value, f'substr({name}, {first} + {gap})')} > 0)"
-        )
+        first = self._position_of(early.value, name)
+        return f"({first} > 0 AND {self._position_of(late.value, f'substr({name}, {first} + {gap})')} > 0)"
 
-    def _sides(self, column: Column, atom: Atom) -> tuple[str, str]:
+    def _operands(self, column: Column, atom: Atom) -> tuple[str, str]:
         name, value = self._name(atom), atom.value
         if column.dtype:  # The model compares in this narrow type, and SQL in double precision.
             return name, self.literal(float(np.array(value).astype(column.dtype)))

@@ -12,7 +12,7 @@ from jaxlogic.explain.counted import percent
 # lower, because a rise from 51% to 58% of applications declined has a PSI of only 0.02.
 LEAST_PSI, LEAST_DECISION_PSI = 0.1, 0.02
 # `compare_bins` aims for at most this many bins, with this many rows of the smaller sample in each.
-_MOST_BINS, _FEWEST_IN_A_BIN = 10, 20
+_MOST_BINS, _MIN_ROWS_PER_BIN = 10, 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,14 +81,16 @@ def _psi(old: np.ndarray, new: np.ndarray) -> float:
 def compare_shares(old: float, old_rows: float, new: float, new_rows: float) -> Difference:
     """Compares the share `old / old_rows` with `new / new_rows` by Fisher's exact test."""
     a, b, c, d = (round(float(count)) for count in (old, old_rows - old, new, new_rows - new))
-    chance = stats.hypergeom(a + b + c + d, a + c, c + d)
-    p_value = min(2 * min(chance.cdf(c), chance.sf(c - 1)), 1.0) if a + c and b + d else 1.0
+    distribution = stats.hypergeom(a + b + c + d, a + c, c + d)
+    p_value = (
+        min(2 * min(distribution.cdf(c), distribution.sf(c - 1)), 1.0) if a + c and b + d else 1.0
+    )
     return Difference(_psi(np.array([a, b]), np.array([c, d])), float(p_value))
 
 
 def compare_bins(old: np.ndarray, new: np.ndarray) -> Difference:
     """Compares two histograms by a G-test, after merging neighbouring bins with too few rows."""
-    bins = int(np.clip(min(old.sum(), new.sum()) // _FEWEST_IN_A_BIN, 2, _MOST_BINS))
+    bins = int(np.clip(min(old.sum(), new.sum()) // _MIN_ROWS_PER_BIN, 2, _MOST_BINS))
     pooled, groups, filled = (old / old.sum() + new / new.sum()) / 2, [0], 0.0
     for share, rest in zip(pooled[:-1], pooled[::-1].cumsum()[::-1][1:], strict=True):
         filled += share

@@ -16,7 +16,7 @@ from jaxlogic.models.base import RuleModel
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_RULES, _BACKBONE = "#1f5fa8", "#c2701d"
+_RULES_COLOR, _BACKBONE_COLOR = "#1f5fa8", "#c2701d"
 _BINS = 10
 
 
@@ -61,8 +61,8 @@ def calibration_figure(predictions: Predictions) -> "Figure":
         what = printable(str(classes[1]))[:30] if len(classes) == 2 else "the likeliest class"
         labels = f"Stated probability of {what}", "Observed share"
     for name, stated, style in (
-        ("network alone", beliefs, {"color": _BACKBONE, "marker": "s", "linestyle": "--"}),
-        ("rules", predictions.stated, {"color": _RULES, "marker": "o"}),
+        ("network alone", beliefs, {"color": _BACKBONE_COLOR, "marker": "s", "linestyle": "--"}),
+        ("rules", predictions.stated, {"color": _RULES_COLOR, "marker": "o"}),
     ):
         at = stated.argmax(axis=1) if len(classes) != 2 else np.ones(len(stated), int)
         actual = predictions.targets == at if classes else predictions.targets
@@ -79,7 +79,7 @@ def _bars(
     predictions: Predictions, names: list[str], values: Any, label: str
 ) -> tuple["Figure", Any]:
     figure, axes = _figure(predictions, 7.5, 1 + 0.3 * len(names))
-    bars = axes.barh(range(len(names)), values, color=_RULES)
+    bars = axes.barh(range(len(names)), values, color=_RULES_COLOR)
     shown = [name if len(name) <= 50 else f"{name[:49]}\u2026" for name in names]
     axes.set_yticks(range(len(names)), shown, parse_math=False)
     axes.invert_yaxis()
@@ -127,10 +127,10 @@ def plot_book_sizes(
     key, label = ("roc_auc", "ROC AUC") if predictions.classes else ("r2", "R squared")
     scores = [model.condense(size).evaluate(X, y)[key] for size in sorted(sizes)]
     figure, axes = _figure(predictions, 5.5, 3.6)
-    axes.plot(sorted(sizes), scores, color=_RULES, marker="o", label="rules")
+    axes.plot(sorted(sizes), scores, color=_RULES_COLOR, marker="o", label="rules")
     axes.axhline(
         predictions.metrics[f"backbone_{key}"],
-        color=_BACKBONE,
+        color=_BACKBONE_COLOR,
         linestyle="--",
         label="network alone",
     )

@@ -16,11 +16,11 @@ from jaxlogic.explain.predictions import Predictions
 
 # The false discovery rate that is accepted when rules are flagged as failing.
 FALSE_DISCOVERIES = 0.1
-_DOUBTS = {LOW_SUFFICIENCY: "says too little", SPANS_DECISION: "too close to call"}
+_WEAKNESS_LABELS = {LOW_SUFFICIENCY: "says too little", SPANS_DECISION: "too close to call"}
 Line = dict[str, Any]
 
 
-def _plain(value: Any) -> Any:
+def _json_scalar(value: Any) -> Any:
     """Converts a scalar for JSON: floats keep 7 significant digits, and become None unless finite."""
     value = value.item() if isinstance(value, np.generic) else value
     return (
@@ -105,7 +105,7 @@ def rule_lines(predictions: Predictions, clusters: np.ndarray) -> tuple[list[Lin
                 "high": record.interval and record.interval[1],
                 "spread": record.spread,
                 "sufficiency": record.sufficiency,
-                "weak": "; ".join(_DOUBTS[doubt] for doubt in record.weak),
+                "weak": "; ".join(_WEAKNESS_LABELS[weakness] for weakness in record.weak),
                 "used": predictions.used[at],
                 "cluster": clusters[at],
             }
@@ -138,10 +138,10 @@ def rule_lines(predictions: Predictions, clusters: np.ndarray) -> tuple[list[Lin
         }
         for atom in atoms
     ]
-    return [{key: _plain(value) for key, value in line.items()} for line in lines], conditions
+    return [{key: _json_scalar(value) for key, value in line.items()} for line in lines], conditions
 
 
-def _coded(values: pd.Series) -> Line:
+def _dictionary_encoded(values: pd.Series) -> Line:
     """Dictionary-encodes a column: its distinct values as text, and row codes (-1 if missing)."""
     codes, distinct = pd.factorize(values)
     return {
@@ -158,7 +158,7 @@ def row_columns(predictions: Predictions) -> Line:
         "labels": [*map(str, predictions.table.frame.index)],
         "rules": predictions.choices.given.tolist(),
         "columns": [
-            {"name": str(name), "isText": name in schema.texts, **_coded(typed[name])}
+            {"name": str(name), "isText": name in schema.texts, **_dictionary_encoded(typed[name])}
             for name in typed
         ],
     }
@@ -166,6 +166,6 @@ def row_columns(predictions: Predictions) -> Line:
         return rows
     actual = predictions.fitted.target.labels[targets] if predictions.classes else targets
     return rows | {
-        "actual": _coded(pd.Series(actual)),
+        "actual": _dictionary_encoded(pd.Series(actual)),
         "missed": misses(predictions).astype(int).tolist(),
     }
