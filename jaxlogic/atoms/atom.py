@@ -51,7 +51,7 @@ class Atom:
     value: Any = None
     terms: tuple["Atom", ...] = ()
     excepted: tuple[int | float, ...] = ()
-    bound: tuple[str, Any] | None = None
+    bound: tuple[str, object] | None = None
     name: str | None = None
     words: tuple[str, ...] = ()
 
@@ -74,7 +74,8 @@ class Atom:
         if self.value is None:
             return f"{_quote_if_needed(self.column)} {self.op}"
         if self.op in CYCLES:
-            return f"{self.op.removesuffix(' in')}({_quote_if_needed(self.column)}) in {_cyclic_range_text(self)}"
+            part = self.op.removesuffix(" in")
+            return f"{part}({_quote_if_needed(self.column)}) in {_cyclic_range_text(self)}"
         if self.op in (IN, NOT_IN) and not self.bound:
             return f"{_quote_if_needed(self.column)} {self.op} {_set_text(self.value)}"
         op, value = self.bound or (self.op, self.value)
@@ -98,7 +99,7 @@ class Atom:
             yield from term.parts()
         yield self
 
-    def to_record(self) -> dict[str, Any]:
+    def to_record(self) -> dict[str, object]:
         """The atom as plain JSON values."""
         if self.terms:
             return {"op": self.op, "terms": [term.to_record() for term in self.terms]}
@@ -140,13 +141,13 @@ def quoted(text: str) -> str:
     return printable(json.dumps(text, ensure_ascii=False))
 
 
-def _quote_if_needed(value: Any) -> str:
+def _quote_if_needed(value: object) -> str:
     text = str(value)
     return quoted(text) if _NEEDS_QUOTES.search(text) or not text.isprintable() else text
 
 
 def group_text(atom: Atom, members: Sequence[str] = ()) -> str:
-    """Prints a word group's atom, optionally listing the `members` found in one text.
+    """The text of a word group's atom, optionally listing the `members` found in one text.
 
     >>> group_text(Atom(AT_LEAST, "review", 2, name="PRAISE"), ["friendly", "delicious"])
     '2+ of PRAISE (friendly, delicious) in review'
@@ -167,13 +168,13 @@ def group_text(atom: Atom, members: Sequence[str] = ()) -> str:
     return f"{amount} of {name}{shown} in {_quote_if_needed(atom.column)}"
 
 
-def _set_text(values: Iterable[Any]) -> str:
+def _set_text(values: Iterable[object]) -> str:
     shown = (quoted(str(v)) if {*str(v)} & {*",{}"} else _quote_if_needed(v) for v in values)
     return "{" + ", ".join(shown) + "}"
 
 
 def _cyclic_range_text(atom: Atom) -> str:
-    """Prints a range of hours, weekdays, days or months, which may wrap around: `22..6`."""
+    """Formats a range of hours, weekdays, days or months, which may wrap around: `22..6`."""
     first, last = (CYCLES[atom.op][atom.value[end]] for end in (0, -1))
     return first if first == last else f"{first}..{last}"
 

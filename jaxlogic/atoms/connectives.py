@@ -1,11 +1,11 @@
 """Evaluates compound atoms from the truth values of their terms."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
 from jaxlogic.atoms.atom import AND, BEFORE, FIXED, MISSING, NOT, OR, PRESENT, TEXT_OPS, Atom
+from jaxlogic.atoms.custom import Connective, CustomAtom
 from jaxlogic.data.table import Name, Table
 from jaxlogic.data.tokens import find_spans, has_words, tokenise
 
@@ -15,7 +15,9 @@ ARITIES = {OR: 2, NOT: 1, BEFORE: 2}
 class Joiner:
     """Evaluates compounds on one table, and reads each text once for all of them."""
 
-    def __init__(self, table: Table, compounds: Sequence[Atom], code: Mapping[str, Any]) -> None:
+    def __init__(
+        self, table: Table, compounds: Sequence[Atom], code: Mapping[str, CustomAtom | Connective]
+    ) -> None:
         self._table, self._code = table, code
         self._worded: dict[Name, np.ndarray] = {}
         self._places: dict[Atom, np.ndarray] = {}

@@ -7,17 +7,11 @@ import numpy as np
 from jaxlogic.data.token_streams import TokenStream
 from jaxlogic.data.tokens import find_places, tokenise
 
-_AUXILIARY_VERBS = (
-    "do does did is are was were has have had could would should wo ca ai need must".split()
-)  # noqa: SIM905
+# The stems of contractions such as "don't" and "won't".
+_STEMS = "do does did is are was were has have had could would should wo ca ai need must".split()  # noqa: SIM905
 NEGATIONS = (
     *"not no never neither nor none nothing without hardly barely scarcely cannot n't".split(),  # noqa: SIM905
-    *(
-        f"{base}n{mark}t"
-        for base in _AUXILIARY_VERBS
-        for mark in ("'", "")
-        if f"{base}n{mark}t" != "wont"
-    ),
+    *(f"{base}n{mark}t" for base in _STEMS for mark in ("'", "") if f"{base}n{mark}t" != "wont"),
 )
 # A negation applies to at most this many following words.
 REACH = 3

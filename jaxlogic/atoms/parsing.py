@@ -2,9 +2,8 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from decimal import Decimal, InvalidOperation
-from typing import Any
 
 import pandas as pd
 
@@ -31,7 +30,7 @@ from jaxlogic.atoms.cuts import as_number, date_text
 from jaxlogic.atoms.proposals import ordered_atom
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.spelling import LOOSE_TRUTHS
-from jaxlogic.data.table import Column
+from jaxlogic.data.table import Column, Label
 from jaxlogic.data.tokens import join, tokenise
 from jaxlogic.errors import InputError, listing, unknown_name
 
@@ -49,7 +48,10 @@ _BAND_START = r"-?\d[\w.:+-]*(?= *<=)"
 
 
 def parse_rule(
-    text: str, schema: Schema, code: Mapping[str, Any], groups: Groups | None = None
+    text: str,
+    schema: Schema,
+    code: Mapping[str, CustomAtom | Connective],
+    groups: Groups | None = None,
 ) -> tuple[Atom, ...]:
     """Parses a rule, written in the syntax in which rules are printed, into its atoms."""
     parser = _Parser(text, schema, code, groups or {})
@@ -63,7 +65,9 @@ def parse_rule(
 
 
 class _Parser:
-    def __init__(self, text: str, schema: Schema, code: Mapping[str, Any], groups: Groups) -> None:
+    def __init__(
+        self, text: str, schema: Schema, code: Mapping[str, CustomAtom | Connective], groups: Groups
+    ) -> None:
         self.groups = groups
         self.rest = text.strip()
         self.bands: set[Atom] = set()
@@ -81,7 +85,7 @@ class _Parser:
             self.rest = self.rest[found.end() :].lstrip()
         return found[0] if found else None
 
-    def take_name(self, names: Any, before: str) -> str | None:
+    def take_name(self, names: Iterable[str], before: str) -> str | None:
         options = "|".join(map(re.escape, sorted(names, key=len, reverse=True)))
         return self.take(rf"(?:{options})(?=\s*(?:{before}))") if options else None
 
@@ -176,7 +180,7 @@ class _Parser:
             op, column.name, tuple((numbers * 2)[first : first + (last - first) % len(numbers) + 1])
         )
 
-    def members(self, column: Column) -> tuple[Any, ...]:
+    def members(self, column: Column) -> tuple[Label, ...]:
         values, mark = [], self.take(r"\{")
         while mark in ("{", ","):
             quoted = self.take(_QUOTED)
@@ -215,7 +219,7 @@ class _Parser:
         return Atom(TWICE if twice else op, column.name, _value(written, column))
 
 
-def _value(written: str, column: Column) -> Any:
+def _value(written: str, column: Column) -> Label:
     if column.kind == "category":
         known = {str(label): label for label in column.categories}
         if written not in known:

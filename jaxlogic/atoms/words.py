@@ -4,7 +4,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import TypeVar
 
 import numpy as np
 from scipy import sparse
@@ -22,6 +22,9 @@ from jaxlogic.data.tokens import is_unspaced, join, tokenise
 _DECISIVE_TOKEN_R_SQUARED, _DECISIVE_PAIR_R_SQUARED = 0.05, 0.03
 # Remnants of HTML entities in scraped text, such as `&amp;` or `&#39;`, are not words.
 _ENTITY = re.compile(r"\b(amp|quot|apos|lt|gt|nbsp|(?<=#)\d+);")
+
+
+_Term = TypeVar("_Term", str, Phrase)
 
 
 class WordMatcher:
@@ -78,9 +81,9 @@ class WordMatcher:
 
 def word_spans(
     atoms: Iterable[Atom], texts: Mapping[Name, str], negations: frozenset[str] = frozenset()
-) -> list[dict[str, Any]]:
+) -> list[dict[str, object]]:
     """Locates a rule's words in one row's texts. Each occurrence is `text[start:end]`."""
-    spans = []
+    spans: list[dict[str, object]] = []
     leaves = [
         leaf for atom in atoms for leaf in atom.leaves() if leaf.op in (CONTAINS, TWICE, AT_LEAST)
     ]
@@ -110,7 +113,7 @@ def _decisive(counts: sparse.csr_array, values: np.ndarray, share: float) -> np.
     return explained > max(share, 16 / rows)
 
 
-def _commonest(counts: Mapping[Any, int], fewest: int, most: int) -> list[Any]:
+def _commonest(counts: Mapping[_Term, int], fewest: int, most: int) -> list[_Term]:
     frequent = [(-count, key) for key, count in counts.items() if count >= fewest]
     return [key for _, key in sorted(frequent)[:most]]
 
@@ -182,7 +185,7 @@ def find_words(
         if w not in stop and (settings.stop_words == "auto" or w not in given)
     ]
     repeated = _commonest({w: twice.get(w, 0) for w in words}, min_support, settings.max_repeats)
-    spaced = {
+    spaced: dict[Phrase, int] = {
         p: n
         for p, n in pairs.items()
         if join(p) not in units and (stop.isdisjoint(p) or p in exempt_pairs)

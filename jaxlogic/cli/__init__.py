@@ -7,7 +7,6 @@ import sys
 import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from jaxlogic.errors import DataWarning, InputError
 
@@ -15,7 +14,7 @@ CACHE_BYTES = 256_000_000
 
 
 def _show_warning(
-    message: Warning | str, category: type[Warning], *where: Any, **more: Any
+    message: Warning | str, category: type[Warning], *where: object, **more: object
 ) -> None:
     from jaxlogic.cli.display import note
 

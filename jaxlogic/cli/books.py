@@ -1,7 +1,7 @@
 """The `jaxlogic` commands for a closed book of rules."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -42,7 +42,7 @@ def condense(
     ] = None,
     target: Target = None,
     *,
-    file: dict[str, Any],
+    file: dict[str, object],
 ) -> None:
     """Make a closed book or a list of a model's rules, without training, and show what that costs."""
     from jaxlogic import analysis
@@ -77,7 +77,7 @@ def recount(
     target: Target = None,
     as_json: AsJson = False,
     *,
-    file: dict[str, Any],
+    file: dict[str, object],
 ) -> None:
     """Take a book's records from new rows, keep its rules and ids, and show what moved."""
     from jaxlogic.files.writers import json_rows
@@ -96,7 +96,7 @@ def stability(
     models: Annotated[list[Path], Argument(help="Two or more saved models.")],
     as_json: AsJson = False,
     *,
-    file: dict[str, Any],
+    file: dict[str, object],
 ) -> None:
     """Measure how far several fits give the same rows the same decisions and reasons."""
     from jaxlogic import analysis

@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -12,7 +12,7 @@ from jaxlogic.cli.inputs import check_outputs, open_source, read_phrases, read_r
 from jaxlogic.cli.options import AsJson, Data, DataOrHeldOut, Model, Target
 
 
-def run_training(config: Path | None, changes: dict[str, Any]) -> None:
+def run_training(config: Path | None, changes: dict[str, object]) -> None:
     """Trains the run that a config file and changes to it describe, and prints the outcome."""
     from jaxlogic.config import read_run
 
@@ -76,7 +76,7 @@ def train(
         list[str] | None, Option("--set", help="A setting, as key=value. Repeatable.")
     ] = None,
     *,
-    file: dict[str, Any],
+    file: dict[str, object],
 ) -> None:
     """Train a model, save it, and print its held-out metrics and some rules."""
     from jaxlogic.config import parse_overrides
@@ -114,7 +114,7 @@ def evaluate(
     target: Target = None,
     as_json: AsJson = False,
     *,
-    file: dict[str, Any],
+    file: dict[str, object],
 ) -> None:
     """Print a model's metrics on rows that it was not trained on."""
     loaded = jaxlogic.load(model)
@@ -144,7 +144,7 @@ def explain(
         list[str] | None, Option(help="A column that no change may touch. Repeatable.")
     ] = None,
     *,
-    file: dict[str, Any],
+    file: dict[str, object],
 ) -> None:
     """Give each row of a file its prediction, with the rule and the counts behind it."""
     from jaxlogic.explain.reasons import Advice

@@ -3,7 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxlogic.errors import printable
 
@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from rich.text import Text
 
     from jaxlogic.explain.explanations import Explanations
+    from jaxlogic.explain.metrics import Metrics
     from jaxlogic.models.base import RuleModel
     from jaxlogic.models.runs import Run
 
@@ -42,12 +43,12 @@ def complain(text: str) -> None:
     say(f"Error: {text}", aside=True, style="red")
 
 
-def as_json(value: Any) -> None:
+def as_json(value: object) -> None:
     """Prints JSON."""
     print(json.dumps(value, indent=2))
 
 
-def _cell(value: Any) -> "Text":
+def _cell(value: object) -> "Text":
     from rich.text import Text
 
     if isinstance(value, bool) or not isinstance(value, int | float):
@@ -56,7 +57,7 @@ def _cell(value: Any) -> "Text":
     return Text(f"{value:,.0f}" if whole else f"{value:.4f}", justify="right")
 
 
-def table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Prints a table under a title."""
     from rich import box
     from rich.console import Console
@@ -71,7 +72,7 @@ def table(title: str, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> N
     Console().print(grid)
 
 
-def records(title: str, lines: Sequence[Mapping[str, Any]], most: int | None = None) -> None:
+def records(title: str, lines: Sequence[Mapping[str, object]], most: int | None = None) -> None:
     """Prints mappings with the same keys as a table."""
     if not lines:
         say(f"\n{title}: none", style="bold")
@@ -91,7 +92,7 @@ def hidden(names: Sequence[str]) -> None:
         say(f"\nHidden from the rules, but still read by the network: {', '.join(names)}")
 
 
-def metrics(figures: dict[str, Any], title: str = "Metrics") -> None:
+def metrics(figures: "Metrics", title: str = "Metrics") -> None:
     """Prints the rules' metrics beside the backbone's."""
     from jaxlogic.explain.metrics import beside_backbone
 
@@ -104,7 +105,7 @@ def metrics(figures: dict[str, Any], title: str = "Metrics") -> None:
 def common_rules(explanations: "Explanations") -> None:
     """Prints the most used rules, alternating between predictions so that several are shown."""
     reasons = {reason.atoms: reason for reason in explanations}
-    turns: Counter[Any] = Counter()
+    turns: Counter[object] = Counter()
     ranked = []
     for atoms, _ in Counter(reason.atoms for reason in explanations).most_common():
         turns[reasons[atoms].prediction] += 1

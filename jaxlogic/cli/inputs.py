@@ -1,18 +1,20 @@
 """Turns the commands' arguments into data sources and rows, and checks their output paths."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxlogic.cli import display
 from jaxlogic.errors import InputError
 
 if TYPE_CHECKING:
+    from jaxlogic.data.table import Name
+    from jaxlogic.explain.reasons import Phrase
     from jaxlogic.models.base import RuleModel
     from jaxlogic.models.model_source import Source, SourceRows
 
 
-def open_source(data: str, file: dict[str, Any]) -> "Source":
+def open_source(data: str, file: dict[str, object]) -> "Source":
     """A data source with the user's file options."""
     from jaxlogic.config import FileSettings, update
     from jaxlogic.models.model_source import Source
@@ -23,7 +25,7 @@ def open_source(data: str, file: dict[str, Any]) -> "Source":
 def read_rows(
     model: "RuleModel",
     data: str | None,
-    file: dict[str, Any],
+    file: dict[str, object],
     target: str | None,
     needed: bool,
     group: str | None = None,
@@ -49,7 +51,7 @@ def read_rows(
 def training_rows(
     model: "RuleModel",
     data: str,
-    file: dict[str, Any],
+    file: dict[str, object],
     target: str | None,
     group: str | None = None,
 ) -> "SourceRows":
@@ -62,8 +64,8 @@ def training_rows(
 
 
 def _as_in_training(
-    model: "RuleModel", data: str, file: dict[str, Any]
-) -> tuple[str, dict[str, Any]]:
+    model: "RuleModel", data: str, file: dict[str, object]
+) -> tuple[str, dict[str, object]]:
     """Returns a training source's name and file options, which default to those given to `train`."""
     from jaxlogic.config import to_dict
     from jaxlogic.files.sources import ADULT, is_adult
@@ -100,7 +102,7 @@ def check_new_model(out: Path, source: Path) -> None:
 
 
 def rows_if_any(
-    model: "RuleModel", data: str | None, file: dict[str, Any], target: str | None
+    model: "RuleModel", data: str | None, file: dict[str, object], target: str | None
 ) -> "SourceRows | None":
     """The rows on which to show the effect of a change: a source's, or any held-out ones."""
     try:
@@ -112,8 +114,8 @@ def rows_if_any(
         return None
 
 
-def read_phrases(path: Path | None) -> Any:
+def read_phrases(path: Path | None) -> "Mapping[Name, Phrase] | None":
     """The mapping in a YAML or JSON file."""
     from jaxlogic.config.yaml_files import parse_yaml
 
-    return path and parse_yaml(path.read_bytes(), str(path))
+    return parse_yaml(path.read_bytes(), str(path)) if path else None

@@ -4,7 +4,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Option
 
@@ -17,7 +17,7 @@ Target = Annotated[str | None, Option(help="The target column, if not the one of
 NewModel = Annotated[Path, Option(help="The new model's folder.", show_default=False)]
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
 
-_FILE_OPTIONS: dict[str, tuple[str, Any, str]] = {
+_FILE_OPTIONS: dict[str, tuple[str, type, str]] = {
     "separator": ("--separator", str, "The character between cells, or `tab`."),
     "encoding": ("--encoding", str, "Such as utf-8, cp1252 or cp932."),
     "sheet": ("--sheet", str, "The sheet of an xlsx workbook."),
@@ -40,7 +40,7 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
         )
 
     @functools.wraps(command)
-    def with_file(**arguments: Any) -> None:
+    def with_file(**arguments: object) -> None:
         given = {name: arguments.pop(name) for name in _FILE_OPTIONS}
         command(**arguments, file={name: value for name, value in given.items() if value})
 

@@ -1,7 +1,7 @@
 """The `jaxlogic` commands that look into a model, steer it and hand it over."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Argument, Exit, Option
 
@@ -20,7 +20,7 @@ def rules(
         Path | None, Option(help="A .csv, .parquet or .jsonl file for all rules.")
     ] = None,
     *,
-    file: dict[str, Any],
+    file: dict[str, object],
 ) -> None:
     """List the rules that a file's rows get, with their record on those rows."""
     from jaxlogic.files.writers import json_rows, write_table
@@ -45,7 +45,7 @@ def clusters(
     count: Annotated[int, Option(min=1, help="The most clusters.")] = 10,
     as_json: AsJson = False,
     *,
-    file: dict[str, Any],
+    file: dict[str, object],
 ) -> None:
     """Group the rows whose rules are alike, to find shortcuts and blind spots."""
     from jaxlogic import analysis
@@ -70,7 +70,7 @@ def report(
     clusters: Annotated[int, Option(min=1, help="The most clusters.")] = 10,
     rows: Annotated[bool, Option(help="Put the rows themselves in the page.")] = True,
     *,
-    file: dict[str, Any],
+    file: dict[str, object],
 ) -> None:
     """Write one HTML file in which a reviewer can judge the model, its rules and their rows."""
     from jaxlogic import analysis
@@ -97,7 +97,7 @@ def audit(
     target: Target = None,
     as_json: AsJson = False,
     *,
-    file: dict[str, Any],
+    file: dict[str, object],
 ) -> None:
     """Recount the rules on the training file, or test them for drift on another."""
     from jaxlogic import analysis
@@ -129,7 +129,7 @@ def monitor(
     alpha: Annotated[float, Option(help="The accepted chance of any false alarm.")] = 0.01,
     as_json: AsJson = False,
     *,
-    file: dict[str, Any],
+    file: dict[str, object],
 ) -> None:
     """Compare a batch with the training rows, without labels. Exits with 1 on an alarm."""
     from jaxlogic import analysis
@@ -172,7 +172,7 @@ def steer(
     target: Target = None,
     as_json: AsJson = False,
     *,
-    file: dict[str, Any],
+    file: dict[str, object],
 ) -> None:
     """Ban, hide, discourage, strike rules or move the cut-off without training, and show the effect."""
     from jaxlogic import analysis
@@ -224,7 +224,7 @@ def export(
     ] = None,
     target: Target = None,
     *,
-    file: dict[str, Any],
+    file: dict[str, object],
 ) -> None:
     """Write the rules as JSON or SQL, the table that the SQL counts in, or a function to serve."""
     from jaxlogic import analysis

@@ -3,7 +3,6 @@
 import statistics
 import time
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +10,7 @@ import jax.numpy as jnp
 _COMPILE_EVENT_PREFIX = "/jax/core/compile/"
 
 
-def median_seconds(work: Callable[[], Any], budget: float = 1.0) -> float:
+def median_seconds(work: Callable[[], object], budget: float = 1.0) -> float:
     """The median time of 3 to 200 runs. After three, it stops once `budget` seconds are spent."""
     times: list[float] = []
     while len(times) < 3 or (sum(times) < budget and len(times) < 200):
@@ -21,11 +20,11 @@ def median_seconds(work: Callable[[], Any], budget: float = 1.0) -> float:
     return statistics.median(times)
 
 
-def first_run(work: Callable[[], Any]) -> tuple[float, float]:
+def first_run(work: Callable[[], object]) -> tuple[float, float]:
     """Runs `work` once. Returns the seconds spent compiling or loading programs, and the total."""
     spans: list[tuple[float, float]] = []
 
-    def listen(event: str, start_time: float, end_time: float, **more: Any) -> None:
+    def listen(event: str, start_time: float, end_time: float, **more: object) -> None:
         if event.startswith(_COMPILE_EVENT_PREFIX):
             spans.append((start_time, end_time))
 

@@ -6,7 +6,7 @@ import math
 import typing
 from collections.abc import Mapping, Set
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
 from msgspec import inspect as kinds
@@ -14,7 +14,10 @@ from msgspec import inspect as kinds
 from jaxlogic.config.settings import RunSettings, Settings
 from jaxlogic.errors import InputError, unknown_name
 
-Section = TypeVar("Section")
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+Section = TypeVar("Section", bound="DataclassInstance")
 _TYPE_DESCRIPTIONS = {
     kinds.StrType: "text",
     kinds.BoolType: "true or false",
@@ -23,16 +26,18 @@ _TYPE_DESCRIPTIONS = {
 }
 
 
-def flatten(mapping: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+def flatten(mapping: Mapping[str, object], prefix: str = "") -> dict[str, Any]:
     """Turns nested mappings into one with dotted keys."""
-    flat = {}
+    flat: dict[str, object] = {}
     for key, value in mapping.items():
-        nested = isinstance(value, Mapping)
-        flat.update(flatten(value, f"{prefix}{key}.") if nested else {f"{prefix}{key}": value})
+        if isinstance(value, Mapping):
+            flat.update(flatten(value, f"{prefix}{key}."))
+        else:
+            flat[f"{prefix}{key}"] = value
     return flat
 
 
-def update(section: Section, changes: Mapping[str, Any], prefix: str = "") -> Section:
+def update(section: Section, changes: Mapping[str, object], prefix: str = "") -> Section:
     """Returns a copy of a settings object with checked changes, nested or under dotted keys.
 
     >>> update(Settings(), {"prior.gamma": 0.3}).prior.gamma
@@ -45,7 +50,7 @@ def update(section: Section, changes: Mapping[str, Any], prefix: str = "") -> Se
     for key, value in flatten(changes).items():
         head, _, rest = ("backbone.name" if key == "backbone" else key).partition(".")
         current = values.get(head)
-        if rest and dataclasses.is_dataclass(current):
+        if rest and dataclasses.is_dataclass(current) and not isinstance(current, type):
             values[head] = update(current, {rest: value}, f"{prefix}{head}.")
         elif rest and isinstance(current, Mapping):
             values[head] = {**current, rest: value}
@@ -63,12 +68,12 @@ def update(section: Section, changes: Mapping[str, Any], prefix: str = "") -> Se
     return type(section)(**values)
 
 
-def to_dict(section: Any) -> dict[str, Any]:
+def to_dict(section: "DataclassInstance") -> dict[str, Any]:
     """A settings object as nested plain values."""
     return dataclasses.asdict(section)
 
 
-def _python_value(value: Any, wants_text: bool) -> Any:
+def _python_value(value: object, wants_text: bool) -> object:
     """Converts NumPy scalars to Python's, and with `wants_text`, numbers and paths to strings."""
     value = value.item() if hasattr(value, "item") and not getattr(value, "ndim", 0) else value
     return (
@@ -91,7 +96,7 @@ def _describe_type(option: kinds.Type) -> str:
     return _TYPE_DESCRIPTIONS[type(option)]
 
 
-def _checked(key: str, value: Any, hint: Any) -> Any:
+def _checked(key: str, value: object, hint: object) -> object:
     """Converts a setting's value to the type `hint`, or raises an error that says what is allowed."""
     wanted = kinds.type_info(hint)
     options = getattr(wanted, "types", (wanted,))

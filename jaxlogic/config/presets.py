@@ -1,7 +1,6 @@
 """The presets, each a set of changes to the defaults, and checks for conflicting settings."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from jaxlogic.config.changes import update
 from jaxlogic.config.settings import Settings
@@ -10,7 +9,7 @@ from jaxlogic.errors import InputError
 # The size of a rule list when `max_rules` is not set.
 LIST_RULES = 50
 _PAPER_SCHEDULE = {"learning_rate": 1e-5, "batch_size": 16, "epochs": 10}
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, dict[str, object]] = {
     "default": {},
     "paper": {
         "probabilities": "estimated",
@@ -59,7 +58,7 @@ PRESETS: dict[str, dict[str, Any]] = {
 }
 
 
-def make_settings(changes: Mapping[str, Any]) -> Settings:
+def make_settings(changes: Mapping[str, object]) -> Settings:
     """The preset that `changes` names, with the other changes applied over it.
 
     >>> make_settings({"preset": "paper", "generator.epochs": 2}).generator.batch_size

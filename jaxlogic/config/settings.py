@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -224,7 +224,7 @@ class RunSettings:
     """
 
     data: DataSettings = field(default_factory=DataSettings)
-    model: Mapping[str, Any] = field(default_factory=dict)
+    model: Mapping[str, object] = field(default_factory=dict)
     class_weight: Literal["balanced"] | None = None
     out: str | None = None
     resume: bool = False

@@ -35,7 +35,7 @@ def parse_yaml(text: str | bytes, origin: str) -> Any:
         raise InputError(f"{origin} is not valid YAML: {error}") from None
 
 
-def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
+def parse_overrides(overrides: Iterable[str]) -> dict[str, object]:
     """Reads `key=value` words, each value as YAML."""
     changes = {}
     for override in overrides:
@@ -46,12 +46,12 @@ def parse_overrides(overrides: Iterable[str]) -> dict[str, Any]:
     return changes
 
 
-def read_run(path: Path | None, changes: Mapping[str, Any]) -> RunSettings:
+def read_run(path: Path | None, changes: Mapping[str, object]) -> RunSettings:
     """Reads a run from a YAML file, if there is one, and applies `changes` over it.
 
     A key of `Settings` may be given with or without the prefix `model.`.
     """
-    written: Mapping[str, Any] = {}
+    written: Mapping[str, object] = {}
     if path is not None:
         if not path.is_file():
             raise unknown_name("config file", str(path), map(str, path.parent.glob("*.y*ml")))

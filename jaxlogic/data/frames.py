@@ -1,6 +1,6 @@
 """Converts whatever users pass as `X` to a pandas DataFrame."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -91,12 +91,12 @@ def numpy_twin(values: pd.Series) -> pd.Series:
     return converted.set_axis(values.index).rename(values.name)
 
 
-def _from_arrow(X: Any) -> Any:
+def _from_arrow(X: ConvertsToPandas) -> pd.DataFrame | pd.Series:
     table = X.to_arrow() if hasattr(X, "to_arrow") else X
     return arrow_to_pandas(table) if isinstance(table, pa.Table | pa.RecordBatch) else X.to_pandas()
 
 
-def text_names(X: Any, named: bool, given: Any) -> list[Name]:
+def text_names(X: TableLike, named: bool, given: Name | Iterable[Name] | None) -> list[Name]:
     """The declared text columns, under their names in `as_frame`."""
     if is_texts(X):
         return [TEXT]
@@ -107,7 +107,7 @@ def text_names(X: Any, named: bool, given: Any) -> list[Name]:
     return names if named else [f"x{name}" if isinstance(name, int) else name for name in names]
 
 
-def _from_array(X: Any) -> pd.DataFrame:
+def _from_array(X: object) -> pd.DataFrame:
     # Rows given as lists may mix strings and numbers, which NumPy would turn into strings.
     array = np.array(X, dtype=object) if isinstance(X, list | tuple) else np.asarray(X)
     if array.ndim != 2:

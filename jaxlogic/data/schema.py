@@ -2,12 +2,11 @@
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from jaxlogic.data.frames import as_frame, is_texts, numpy_twin
+from jaxlogic.data.frames import TableLike, as_frame, is_texts, numpy_twin
 from jaxlogic.data.kinds import LeftOut, describe_column
 from jaxlogic.data.limits import MAX_CELL, check_width
 from jaxlogic.data.spelling import Spelling, is_written
@@ -54,7 +53,7 @@ class Schema:
             raise unknown_name(what, name, known)
         return known[str(name)]
 
-    def frame(self, X: Any, owner: str) -> pd.DataFrame:
+    def frame(self, X: TableLike, owner: str) -> pd.DataFrame:
         """Converts `X` to a frame, and raises unless it has the training columns in the same order."""
         frame, named = as_frame(X)
         if is_texts(X) and len(self.names) == 1 and self.columns and self.columns[0].kind != "text":

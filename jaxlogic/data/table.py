@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 Name = str | int | float
+Label = str | int | float | bool  # A category or a class, as `plain` returns it.
 Kind = Literal["number", "category", "boolean", "date", "text"]
 
 
@@ -34,7 +35,7 @@ class Column:
 
     name: Name
     kind: Kind
-    categories: tuple[Any, ...] = ()
+    categories: tuple[Label, ...] = ()
     zoned: bool = False
     percent: str | None = None
     written: str | None = None
@@ -45,7 +46,7 @@ class Column:
     years: str | None = None
 
     @cached_property
-    def by_text(self) -> dict[str, Any]:
+    def by_text(self) -> dict[str, Label]:
         """Maps each category's text to the category. Empty if strings are mixed with other types.
 
         Text files have no types, so the string "7" must match the training category 7, and the
@@ -64,7 +65,7 @@ class Cells(NamedTuple):
 
     values: np.ndarray
     missing: np.ndarray
-    labels: tuple[Any, ...] = ()
+    labels: tuple[Label, ...] = ()
 
     def take(self, rows: np.ndarray | slice) -> "Cells":
         """The cells at these positions."""
@@ -77,7 +78,7 @@ class Cells(NamedTuple):
             mask |= self.values == number
         return mask & ~self.missing
 
-    def codes(self, labels: Iterable[Any]) -> list[int]:
+    def codes(self, labels: Iterable[Label]) -> list[int]:
         """The integer code of each label. An unseen label gets -2, which matches no cell."""
         known = {label: code for code, label in enumerate(self.labels)}
         return [known.get(label, -2) for label in labels]
@@ -106,12 +107,12 @@ class Table:
         return Table(columns, self.frame.iloc[rows])
 
 
-def as_written(label: Any) -> str:
+def as_written(label: object) -> str:
     """A value as it would appear in a text file, where 7.0 is written as 7."""
     return str(int(label) if isinstance(label, float) and label.is_integer() else label)
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Label:
     """Converts a label or name to a Python string, number or bool. Other types become strings."""
     if isinstance(value, np.floating):
         return float(str(value))  # A float32 0.1 is 0.1, not 0.10000000149.

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import column_or_1d
 
+from jaxlogic.data.frames import ColumnLike
 from jaxlogic.data.limits import MAX_CLASSES
-from jaxlogic.data.table import Name, plain
+from jaxlogic.data.table import Label, Name, plain
 from jaxlogic.errors import InputError, listing, unknown_name
 
 Task = Literal["classification", "regression"]
@@ -31,7 +32,7 @@ class Target:
     """
 
     name: Name | None = None
-    classes: tuple[Any, ...] = ()
+    classes: tuple[Label, ...] = ()
     dtype: str = "O"
     class_weights: tuple[float, ...] | None = None
     balanced: bool = False
@@ -77,7 +78,7 @@ class Target:
         return np.where(np.abs(values) < 1e-12 * abs(self.mean), 0.0, values)
 
 
-def as_targets(y: Any, rows: int, owner: str) -> np.ndarray:
+def as_targets(y: ColumnLike | None, rows: int, owner: str) -> np.ndarray:
     """Converts `y` to a 1D array with one value per row. Raises on missing or infinite values."""
     if y is None:
         raise InputError(f"{owner} requires y to be passed, but the target y is None.")
@@ -101,7 +102,7 @@ def as_targets(y: Any, rows: int, owner: str) -> np.ndarray:
     return values
 
 
-def name_of(y: Any) -> Name | None:
+def name_of(y: object) -> Name | None:
     """The name of a Series if it is a string or an integer, which can be saved; otherwise None."""
     name = getattr(y, "name", None)
     return name if isinstance(name, str | int) else None
@@ -149,7 +150,7 @@ def learn_target(
 
 
 def _class_weights(
-    given: ClassWeight, classes: tuple[Any, ...], counts: np.ndarray
+    given: ClassWeight, classes: tuple[Label, ...], counts: np.ndarray
 ) -> tuple[float, ...] | None:
     if given is None:
         return None

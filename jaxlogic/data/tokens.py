@@ -4,7 +4,6 @@ import itertools
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import regex
 
@@ -68,8 +67,8 @@ def find_spans(text: str, phrases: Sequence[Sequence[str]]) -> Iterator[tuple[in
 
 def find_places(text: str, phrases: Sequence[Sequence[str]]) -> Iterator[tuple[int, int, int, int]]:
     """Like `find_spans`, but also yields the index of each occurrence's first token."""
-    pattern: Any = _ASCII_TOKEN if text.isascii() else _TOKEN
-    matches = list(pattern.finditer(text))
+    pattern = _ASCII_TOKEN if text.isascii() else _TOKEN
+    matches: list[re.Match[str] | regex.Match[str]] = list(pattern.finditer(text))
     tokens = [_normalise(match[0]) for match in matches]
     firsts = {phrase[0] for phrase in phrases}
     for at, token in enumerate(tokens):
@@ -84,7 +83,7 @@ def delete_phrases(text: str, phrases: Sequence[Sequence[str]]) -> str:
     >>> delete_phrases("Las Vegas food,  in las vegas.", [["las", "vegas"]])
     'food, in.'
     """
-    pattern: Any = _ASCII_TOKEN if text.isascii() else _TOKEN
+    pattern = _ASCII_TOKEN if text.isascii() else _TOKEN
     lasts = {phrase[-1] for phrase in phrases}
     longest_first = sorted(map(list, phrases), key=len, reverse=True)
     written: list[str] = []

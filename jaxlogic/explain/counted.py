@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from jaxlogic.atoms.atom import Atom, rule_text
+from jaxlogic.data.table import Label
 from jaxlogic.errors import printable
 
 LOW_SUFFICIENCY, SPANS_DECISION = "low sufficiency", "the interval spans the decision"
@@ -42,11 +43,11 @@ class CountedRule:
     support: int
     interval: tuple[float, float] | None
     sufficiency: float | None
-    probabilities: Mapping[Any, float] | None = None
-    counts: Mapping[Any, int] | None = None
+    probabilities: Mapping[Label, float] | None = None
+    counts: Mapping[Label, int] | None = None
     mean: float | None = None
     spread: float | None = None
-    thresholds: Mapping[Any, float] | None = None
+    thresholds: Mapping[Label, float] | None = None
     estimated_support: float | None = None
     weak: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
@@ -111,7 +112,7 @@ class CountedRule:
 
     def to_record(self) -> dict[str, Any]:
         """The fields as plain JSON values; labels that are keys become strings."""
-        record: dict[str, Any] = {"prediction": self.prediction}
+        record: dict[str, object] = {"prediction": self.prediction}
         if self.probabilities is None:
             record |= {"spread": self.spread, "mean": self.mean}
         else:
@@ -148,5 +149,5 @@ def observed(rule: CountedRule) -> float | None:
     return rule.counts[rule.prediction] / max(rule.support, 1)
 
 
-def _by_text(values: Mapping[Any, Any]) -> dict[str, Any]:
+def _by_text(values: Mapping[Label, float]) -> dict[str, float]:
     return {str(label): value for label, value in values.items()}

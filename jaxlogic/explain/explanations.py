@@ -94,8 +94,8 @@ class Explanation(CountedRule):
     def _repr_html_(self) -> str:
         return markup.card(f"Row {self.row}", self._lines(), self._texts, self.spans or [])
 
-    def _extra_records(self) -> dict[str, Any]:
-        record: dict[str, Any] = {} if self.spans is None else {"spans": self.spans}
+    def _extra_records(self) -> dict[str, object]:
+        record: dict[str, object] = {} if self.spans is None else {"spans": self.spans}
         if self.mixture:
             record["mixture"] = [
                 {"weight": weight, **rule.to_record()} for weight, rule in self.mixture
@@ -119,7 +119,7 @@ def flat_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     """Converts records to a table, with per-class values and interval ends in separate columns."""
     singular = {"probabilities": "probability", "counts": "count", "thresholds": "threshold"}
 
-    def cells(record: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    def cells(record: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
         for name, value in record.items():
             if name in singular:
                 yield from ((f"{singular[name]}_{label}", item) for label, item in value.items())
@@ -153,7 +153,7 @@ class Explanations(Sequence[Explanation]):
         given: np.ndarray,
         rows: np.ndarray,
         texts: Mapping[Name, np.ndarray],
-        extras: Mapping[str, Sequence[Any]],
+        extras: Mapping[str, Sequence[object]],
         labels: pd.Index | None = None,
         negations: frozenset[str] = frozenset(),
     ) -> None:

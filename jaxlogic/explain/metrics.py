@@ -47,7 +47,7 @@ def regression_scores(targets: np.ndarray, predictions: np.ndarray) -> Metrics:
     }
 
 
-def beside_backbone(figures: Metrics) -> list[tuple[str, Any, Any]]:
+def beside_backbone(figures: Metrics) -> list[tuple[str, float | None, float | None]]:
     """Table rows of (metric name, the rules' value, the backbone's value or None)."""
     return [
         (name, value, figures.get(f"backbone_{name}"))

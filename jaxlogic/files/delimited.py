@@ -5,7 +5,6 @@ import itertools
 import re
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 from jaxlogic.data.limits import MAX_CELL
 from jaxlogic.errors import InputError
@@ -17,9 +16,12 @@ SEPARATORS = ",;\t|"
 
 def _parse(lines: Iterable[str], separator: str, quoted: bool, path: Path) -> Iterator[Row]:
     csv.field_size_limit(max(csv.field_size_limit(), MAX_CELL))
-    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(
-        lines, delimiter=separator, quoting=quoting, skipinitialspace=separator != "\t", strict=True
+        lines,
+        delimiter=separator,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
+        skipinitialspace=separator != "\t",
+        strict=True,
     )
     line = 1
     try:

@@ -10,7 +10,7 @@ _DAY = 86_400_000  # In milliseconds.
 _LIKELY_TIMES = range(6 * 10**11, 4 * 10**12)  # From 1989 to 2096.
 
 
-def _columns(item: Record) -> dict[str, list[Any]] | None:
+def _columns(item: Record) -> dict[str, list[object]] | None:
     parts = list(item.values())
     if item.keys() - {"index"} == {"columns", "data"}:
         return {
@@ -27,7 +27,7 @@ def _columns(item: Record) -> dict[str, list[Any]] | None:
     return {name: [column[label] for label in parts[0]] for name, column in item.items()}
 
 
-def _with_dates(name: str, cells: list[Any], notes: list[str]) -> list[Any]:
+def _with_dates(name: str, cells: list[Any], notes: list[str]) -> list[object]:
     """Converts a column to ISO dates if its values look like milliseconds since 1970.
 
     pandas writes dates that way, with nothing to distinguish them from ordinary numbers.
@@ -47,7 +47,7 @@ def _with_dates(name: str, cells: list[Any], notes: list[str]) -> list[Any]:
     return [cell and pd.Timestamp(int(cell), unit="ms").isoformat() for cell in cells]
 
 
-def rows_of(item: Record, notes: list[str]) -> list[Any]:
+def rows_of(item: Record, notes: list[str]) -> list[Record]:
     """The rows in a file's only JSON object. An object with no table layout is a single row."""
     if item.keys() == {"schema", "data"}:
         return [

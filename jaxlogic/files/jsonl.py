@@ -6,7 +6,6 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -28,7 +27,7 @@ def is_json(path: Path, encoding: str) -> bool:
     return bool(_START.match(head) or (named and "{" in head))
 
 
-def _parse(text: str, path: Path, line: int) -> Any:
+def _parse(text: str, path: Path, line: int) -> object:
     try:
         # Keep numbers as strings, so that their type is inferred in the same way as in a CSV file.
         return json.loads(text, parse_float=stored_number, parse_int=str, parse_constant=str)
@@ -39,7 +38,7 @@ def _parse(text: str, path: Path, line: int) -> Any:
         ) from None
 
 
-def _values(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
+def _values(path: Path, encoding: str) -> Iterator[tuple[int, object]]:
     """Yields (line number, value) for each line, or for one JSON value that spans many lines."""
     with open_text(path, encoding) as text:
         for line, written in enumerate(text, 1):
@@ -53,7 +52,9 @@ def _values(path: Path, encoding: str) -> Iterator[tuple[int, Any]]:
                 yield line, _parse(whole, path, line)
 
 
-def _objects(path: Path, encoding: str, notes: list[str]) -> Iterator[tuple[int, dict[str, Any]]]:
+def _objects(
+    path: Path, encoding: str, notes: list[str]
+) -> Iterator[tuple[int, dict[str, object]]]:
     values = _values(path, encoding)
     head = list(itertools.islice(values, 2))
     if (
@@ -72,7 +73,7 @@ def _objects(path: Path, encoding: str, notes: list[str]) -> Iterator[tuple[int,
             yield line, item
 
 
-def _cells(item: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, str | None]]:
+def _cells(item: dict[str, object], prefix: str = "") -> Iterator[tuple[str, str | None]]:
     """Yields an object's (key, text) pairs. Nested objects are flattened with dotted keys."""
     for key, value in item.items():
         if isinstance(value, dict):

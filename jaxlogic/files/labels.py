@@ -1,14 +1,13 @@
 """Cleans a file's target column: unifies label spellings and finds rows without a label."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxlogic.data.numerals import parse_number
 from jaxlogic.data.spelling import GAPS, LOOSE_TRUTHS, TYPED_GAPS, commonest_spellings, fold
-from jaxlogic.data.table import plain
+from jaxlogic.data.table import Label, plain
 from jaxlogic.data.targets import Task
 from jaxlogic.errors import InputError
 
@@ -27,7 +26,7 @@ def unify_labels(labels: pd.Series, notes: list[str]) -> pd.Series:
 
 
 def match_labels(
-    labels: pd.Series, classes: Sequence[Any], missing: Sequence[str] = ()
+    labels: pd.Series, classes: Sequence[Label], missing: Sequence[str] = ()
 ) -> pd.Series:
     """Maps a file's labels to a model's classes, ignoring case and type. Unknown labels are kept."""
     known = {plain(label): label for label in classes}
@@ -37,7 +36,7 @@ def match_labels(
     worded = any(isinstance(name, str) and parse_number(name, ".") is None for name in classes)
     gaps = (GAPS if worded else TYPED_GAPS) | {*map(fold, missing)}
 
-    def match(label: Any) -> Any:
+    def match(label: Label) -> Label | None:
         if label in known:
             return known[label]
         text = _label_form(label)

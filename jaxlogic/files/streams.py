@@ -9,12 +9,15 @@ import re
 import zipfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import charset_normalizer
 from xopen import xopen
 
 from jaxlogic.errors import InputError, listing
+
+if TYPE_CHECKING:
+    from _typeshed import WriteableBuffer
 
 # The candidate encodings are restricted, because charset_normalizer otherwise mistakes Western
 # European text for cp1250.
@@ -49,7 +52,7 @@ class _Unpacked(io.RawIOBase):
     def readable(self) -> bool:
         return True
 
-    def readinto(self, buffer: Any) -> int:
+    def readinto(self, buffer: "WriteableBuffer") -> int:
         with _unpacking(self._path):
             return self._stream.readinto(buffer)
 
@@ -73,7 +76,7 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
     # Open by descriptor to hide the name, so that xopen detects compression from the content.
     with open(os.open(path, os.O_RDONLY), "rb") as file:
         with _unpacking(path):
-            packed: Any = _only_member(file, path) if file.peek().startswith(ZIP) else file
+            packed = _only_member(file, path) if file.peek().startswith(ZIP) else file
             stream = xopen(packed, "rb", threads=0)
         with stream:
             yield io.BufferedReader(_Unpacked(stream, path), _BLOCK_BYTES // 16)

@@ -7,12 +7,16 @@ import shutil
 import sys
 from collections.abc import Iterator
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from jaxlogic.errors import InputError, listing, unknown_name
+
+if TYPE_CHECKING:
+    from tensorflow_datasets.core import DatasetBuilder
+    from tensorflow_datasets.features import FeaturesDict
 
 PREFIX = "tfds:"
 
@@ -38,7 +42,7 @@ def _without_tensorflow() -> Iterator[None]:
         downloader.tf, extractor.tf = before
 
 
-def _builder(name: str) -> Any:
+def _builder(name: str) -> "DatasetBuilder":
     import tensorflow_datasets as tfds
 
     # TFDS stops registering its older builders, such as Yelp's, at the first that lacks a package.
@@ -71,8 +75,10 @@ def _builder(name: str) -> Any:
     return builder
 
 
-def _columns(example: dict[str, Any], features: Any, prefix: str = "") -> dict[str, Any]:
-    cells: dict[str, Any] = {}
+def _columns(
+    example: dict[str, Any], features: "FeaturesDict", prefix: str = ""
+) -> dict[str, object]:
+    cells: dict[str, object] = {}
     for name, value in example.items():
         feature = features[name]
         if isinstance(value, dict):

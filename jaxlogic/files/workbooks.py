@@ -8,7 +8,7 @@ import zipfile
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING
 
 from jaxlogic.data.spelling import stored_number
 from jaxlogic.errors import InputError, listing
@@ -16,6 +16,11 @@ from jaxlogic.files import totals
 from jaxlogic.files.grids import HEAD_ROWS, Row, find_header
 from jaxlogic.files.reading import find_column
 from jaxlogic.files.streams import ZIP, damaged
+
+if TYPE_CHECKING:
+    from openpyxl import Workbook
+    from openpyxl.cell.read_only import ReadOnlyCell
+    from openpyxl.worksheet._read_only import ReadOnlyWorksheet
 
 
 def is_workbook(path: Path, magic: bytes) -> bool:
@@ -31,7 +36,7 @@ def is_workbook(path: Path, magic: bytes) -> bool:
     return "xl/workbook.xml" in names
 
 
-def _text(cell: Any) -> str:
+def _text(cell: "ReadOnlyCell") -> str:
     value = cell.value
     if isinstance(value, datetime.datetime):
         return value.isoformat(" ").removesuffix(" 00:00:00")
@@ -45,7 +50,7 @@ def _text(cell: Any) -> str:
     return "" if value is None else str(value)
 
 
-def _open(file: IO[bytes], values: bool) -> Any:
+def _open(file: IO[bytes], values: bool) -> "Workbook":
     import openpyxl
 
     # openpyxl warns about styles and other features that are not read here.
@@ -56,7 +61,7 @@ def _open(file: IO[bytes], values: bool) -> Any:
     return book
 
 
-def _rows(lines: Iterable[Sequence[Any]]) -> Iterator[Row]:
+def _rows(lines: Iterable[Sequence["ReadOnlyCell"]]) -> Iterator[Row]:
     width = 0
     for line, cells in enumerate(lines, 1):
         texts = [_text(cell) for cell in cells]
@@ -64,7 +69,7 @@ def _rows(lines: Iterable[Sequence[Any]]) -> Iterator[Row]:
         yield line, texts + [""] * (width - len(texts))
 
 
-def _calculated_rows(sheet: Any, path: Path) -> Iterator[Sequence[Any]]:
+def _calculated_rows(sheet: "ReadOnlyWorksheet", path: Path) -> Iterator[Sequence["ReadOnlyCell"]]:
     """Yields a sheet's rows of cells. Raises at a formula whose value has never been calculated.
 
     Programs that write formulas save either no value, or a 0 with a flag that asks for

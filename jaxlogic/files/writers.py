@@ -3,7 +3,7 @@
 import gzip
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any
 
@@ -26,7 +26,7 @@ def output_format(path: Path) -> str:
     raise InputError(f"Cannot write {path}. Name a file that ends in {', '.join(FORMATS)}.")
 
 
-def as_text(cell: Any) -> Any:
+def as_text(cell: object) -> object:
     """Puts an apostrophe before a text that a spreadsheet would run as a formula.
 
     >>> as_text("=1+1"), as_text("-3"), as_text("a")
@@ -41,7 +41,7 @@ def _open(draft: Path, path: Path) -> IO[str]:
     return draft.open("w", encoding="utf-8", newline="")
 
 
-def write_records(path: Path, records: Iterable[dict[str, Any]]) -> None:
+def write_records(path: Path, records: Iterable[Mapping[str, object]]) -> None:
     """Writes JSON Lines."""
     with replacing_file(path) as draft, _open(draft, path) as file:
         file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
@@ -50,7 +50,7 @@ def write_records(path: Path, records: Iterable[dict[str, Any]]) -> None:
 def _cells(frame: pd.DataFrame, guard: bool) -> pd.DataFrame:
     """Encodes list and dict cells as JSON. With `guard`, also escapes spreadsheet formulas."""
 
-    def cell(value: Any) -> Any:
+    def cell(value: object) -> object:
         if isinstance(value, list | dict):
             return json.dumps(value, ensure_ascii=False)
         return as_text(value) if guard else value

@@ -1,15 +1,19 @@
 """Named arrays on disk, through Orbax."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlogic.runtime.orbax_calls import quietly, this_host_alone, writing
 
+if TYPE_CHECKING:
+    from orbax.checkpoint import Checkpointer, CheckpointHandler
 
-def _checkpointer(handler: Any) -> Any:
+
+def _checkpointer(handler: Callable[..., "CheckpointHandler"]) -> "Checkpointer":
     """A checkpointer that waits for no other host."""
     import orbax.checkpoint as ocp
 
@@ -17,7 +21,7 @@ def _checkpointer(handler: Any) -> Any:
     return ocp.Checkpointer(handler(multiprocessing_options=alone), multiprocessing_options=alone)
 
 
-def write_arrays(folder: Path, arrays: Mapping[str, Any]) -> None:
+def write_arrays(folder: Path, arrays: Mapping[str, ArrayLike]) -> None:
     """Writes the arrays to a new folder as NumPy arrays, so that they load on any devices."""
     import orbax.checkpoint as ocp
 

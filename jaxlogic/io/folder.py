@@ -30,7 +30,7 @@ def _digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _seal(contents: dict[str, Any]) -> str:
+def _seal(contents: dict[str, object]) -> str:
     """The SHA-256 checksum of the manifest's contents."""
     return hashlib.sha256(json.dumps(contents, sort_keys=True).encode()).hexdigest()
 
@@ -108,7 +108,7 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
     return contents
 
 
-def _verified_files(folder: Path, listed: dict[str, Any]) -> dict[str, Path]:
+def _verified_files(folder: Path, listed: dict[str, dict[str, int | str]]) -> dict[str, Path]:
     # Only files found inside the folder are opened, so a name in the manifest can lead nowhere else.
     present = _files(folder)
     for name, facts in listed.items():
@@ -125,10 +125,10 @@ def _verified_files(folder: Path, listed: dict[str, Any]) -> dict[str, Path]:
     return present
 
 
-def read(folder: Path, code: Iterable[Any]) -> Fitted:
+def read(folder: Path, code: Iterable[object]) -> Fitted:
     """Verifies every file of a model folder and loads the model. Safe during a concurrent save."""
 
-    def read_version(folder: Path) -> tuple[Saved, list[Any]]:
+    def read_version(folder: Path) -> tuple[Saved, list[object]]:
         contents = _read_manifest(folder)
         # Check for the user's code first, so that its absence is reported before the slow
         # checksums.

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -140,7 +140,9 @@ def _weights(name: str, kind: str, config: BertConfig, labels: int) -> tuple[Wei
     shapes = {name: spec.shape for name, spec in layout(config).specs.items()}
     faults, width, is_distilled = [], config.layer.width, kind == "distilbert"
 
-    def take(key: str, shape: tuple[int, ...], change: Any = np.asarray) -> np.ndarray:
+    def take(
+        key: str, shape: tuple[int, ...], change: Callable[[np.ndarray], np.ndarray] = np.asarray
+    ) -> np.ndarray:
         if key not in tensors or change(tensors[key]).shape != shape:
             faults.append(key)
             return np.zeros(shape, np.float32)

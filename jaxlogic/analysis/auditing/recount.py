@@ -8,15 +8,15 @@ import functools
 import operator
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxlogic.atoms import atom as ops
 from jaxlogic.atoms.atom import Atom
+from jaxlogic.atoms.custom import Connective, CustomAtom
 from jaxlogic.data.schema import Schema
-from jaxlogic.data.table import Table
+from jaxlogic.data.table import Name, Table
 from jaxlogic.data.tokens import has_words, tokenise
 
 _COMPARE = {">=": operator.ge, "<": operator.lt, "=": operator.eq, "!=": operator.ne}
@@ -44,11 +44,13 @@ def typed_frame(table: Table, schema: Schema) -> pd.DataFrame:
 class Recount:
     """Finds the rows of one table that a rule covers."""
 
-    def __init__(self, table: Table, schema: Schema, code: Mapping[str, Any]) -> None:
+    def __init__(
+        self, table: Table, schema: Schema, code: Mapping[str, CustomAtom | Connective]
+    ) -> None:
         self._given = table.frame
         self._frame = typed_frame(table, schema)
         self._code = code
-        self._texts: dict[Any, _Texts] = {
+        self._texts: dict[Name | None, _Texts] = {
             name: _Texts(self._frame[name].fillna("")) for name in schema.texts
         }
         self._holds = functools.lru_cache(max(16, _CACHED_BYTES // len(table)))(self._evaluate)

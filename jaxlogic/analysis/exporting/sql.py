@@ -6,7 +6,6 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -88,7 +87,7 @@ class SqlWriter:
                 return None
         return " AND ".join(map(self._atom, atoms)) or "1 = 1"
 
-    def literal(self, value: Any) -> str:
+    def literal(self, value: object) -> str:
         """A value as an SQL literal. Control characters in a string become function calls."""
         if isinstance(value, bool):
             return str(value).upper()
@@ -162,7 +161,7 @@ class SqlWriter:
     def _column(self, atom: Atom) -> Column:
         return next(column for column in self.schema.columns if column.name == atom.column)
 
-    def _list(self, values: Iterable[Any]) -> str:
+    def _list(self, values: Iterable[object]) -> str:
         return f"({', '.join(map(self.literal, values))})"
 
     def _not_special_code(self, atom: Atom) -> str:

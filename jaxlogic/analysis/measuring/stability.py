@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
 from jaxlogic.analysis.rows import rows_to_analyse
+from jaxlogic.data.frames import TableLike
 from jaxlogic.errors import InputError
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.models.base import RuleModel
@@ -32,7 +32,7 @@ def _agreement(first: Predictions, second: Predictions) -> Iterator[tuple[str, f
         yield "flipped", np.mean(first.predicted != second.predicted)
 
 
-def stability(models: Sequence[RuleModel], X: Any) -> dict[str, float]:
+def stability(models: Sequence[RuleModel], X: TableLike) -> dict[str, float]:
     """Compares models of one target, such as fits with two seeds or samples, on the rows `X`.
 
     Returns:

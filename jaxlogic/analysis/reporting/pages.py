@@ -5,7 +5,6 @@ import hashlib
 from collections.abc import Mapping
 from importlib import resources
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -17,7 +16,7 @@ from jaxlogic.version import __version__
 _SCRIPTS = ("state.js", "tables.js", "views.js")
 
 
-def number(value: Any) -> str:
+def number(value: float | None) -> str:
     """Formats a number for a table cell. A missing value gives an empty string."""
     if value is None or value != value:
         return ""
@@ -26,7 +25,7 @@ def number(value: Any) -> str:
     return f"{value:.3f}" if 0.001 <= abs(value) < 100 else figure(value)
 
 
-def share(value: Any) -> str:
+def share(value: float | None) -> str:
     """Formats a share as a percentage for a table cell. A missing value gives an empty string."""
     return (
         ""
@@ -35,7 +34,7 @@ def share(value: Any) -> str:
     )
 
 
-def render(template: str, values: Mapping[str, Any], path: Folder | None) -> str:
+def render(template: str, values: Mapping[str, object], path: Folder | None) -> str:
     """Returns the page's HTML, and also writes it to `path` if that is given."""
     import jinja2
 

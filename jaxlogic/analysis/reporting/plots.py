@@ -6,21 +6,25 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxlogic.analysis.measuring.clustering import find_clusters
 from jaxlogic.analysis.rows import rows_to_analyse
+from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.errors import InputError, printable
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.models.base import RuleModel
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.container import BarContainer
     from matplotlib.figure import Figure
 
 _RULES_COLOR, _BACKBONE_COLOR = "#1f5fa8", "#c2701d"
 _BINS = 10
 
 
-def _figure(predictions: Predictions, width: float, height: float) -> tuple["Figure", Any]:
+def _figure(predictions: Predictions, width: float, height: float) -> tuple["Figure", "Axes"]:
     from matplotlib.figure import Figure
 
     figure = Figure((width, height), layout="constrained")
@@ -60,10 +64,11 @@ def calibration_figure(predictions: Predictions) -> "Figure":
     else:
         what = printable(str(classes[1]))[:30] if len(classes) == 2 else "the likeliest class"
         labels = f"Stated probability of {what}", "Observed share"
-    for name, stated, style in (
+    curves: tuple[tuple[str, np.ndarray, dict[str, Any]], ...] = (
         ("network alone", beliefs, {"color": _BACKBONE_COLOR, "marker": "s", "linestyle": "--"}),
         ("rules", predictions.stated, {"color": _RULES_COLOR, "marker": "o"}),
-    ):
+    )
+    for name, stated, style in curves:
         at = stated.argmax(axis=1) if len(classes) != 2 else np.ones(len(stated), int)
         actual = predictions.targets == at if classes else predictions.targets
         x, y = _binned(stated[np.arange(len(at)), at], actual)
@@ -76,8 +81,8 @@ def calibration_figure(predictions: Predictions) -> "Figure":
 
 
 def _bars(
-    predictions: Predictions, names: list[str], values: Any, label: str
-) -> tuple["Figure", Any]:
+    predictions: Predictions, names: list[str], values: ArrayLike, label: str
+) -> tuple["Figure", "BarContainer"]:
     figure, axes = _figure(predictions, 7.5, 1 + 0.3 * len(names))
     bars = axes.barh(range(len(names)), values, color=_RULES_COLOR)
     shown = [name if len(name) <= 50 else f"{name[:49]}\u2026" for name in names]
@@ -87,12 +92,12 @@ def _bars(
     return figure, bars
 
 
-def plot_calibration(model: RuleModel, X: Any, y: Any) -> "Figure":
+def plot_calibration(model: RuleModel, X: TableLike, y: ColumnLike) -> "Figure":
     """Plots the rules' and the backbone's predictions against outcomes, in ten quantile bins."""
     return calibration_figure(rows_to_analyse(model, X, y))
 
 
-def plot_atoms(model: RuleModel, X: Any, *, count: int = 20) -> "Figure":
+def plot_atoms(model: RuleModel, X: TableLike, *, count: int = 20) -> "Figure":
     """The `count` atoms that these rows' rules use most."""
     predictions = rows_to_analyse(model, X)
     shares = dict(itertools.islice(predictions.atom_shares().items(), count))
@@ -101,7 +106,9 @@ def plot_atoms(model: RuleModel, X: Any, *, count: int = 20) -> "Figure":
     )[0]
 
 
-def plot_clusters(model: RuleModel, X: Any, y: Any = None, *, count: int = 10) -> "Figure":
+def plot_clusters(
+    model: RuleModel, X: TableLike, y: ColumnLike | None = None, *, count: int = 10
+) -> "Figure":
     """Each cluster's size and its two most frequent atoms; with `y`, its accuracy or error."""
     predictions = rows_to_analyse(model, X, y)
     found = find_clusters(predictions, count)
@@ -114,7 +121,11 @@ def plot_clusters(model: RuleModel, X: Any, y: Any = None, *, count: int = 10) -
 
 
 def plot_book_sizes(
-    model: RuleModel, X: Any, y: Any, *, sizes: Sequence[int] = (5, 10, 25, 50, 100, 200)
+    model: RuleModel,
+    X: TableLike,
+    y: ColumnLike,
+    *,
+    sizes: Sequence[int] = (5, 10, 25, 50, 100, 200),
 ) -> "Figure":
     """Plots ROC AUC, or R squared, against the number of rules, with the backbone as a baseline.
 

@@ -20,7 +20,7 @@ _WEAKNESS_LABELS = {LOW_SUFFICIENCY: "says too little", SPANS_DECISION: "too clo
 Line = dict[str, Any]
 
 
-def _json_scalar(value: Any) -> Any:
+def _json_scalar(value: object) -> object:
     """Converts a scalar for JSON: floats keep 7 significant digits, and become None unless finite."""
     value = value.item() if isinstance(value, np.generic) else value
     return (
