@@ -47,9 +47,7 @@ def train(folder: Path, rows: int) -> Figures:
     state, X = predictor_of(result.model), load_adult()["test"]
     y, X = X.pop(TARGET), X.assign(**{f"noise{at}": 0.0 for at in range(6)})
     rows_read = next(state.encode(table_of(result.model, X)))
-    choosing = median_seconds(
-        lambda: state.selector.choose(state.context, state.generator, rows_read)
-    ) / len(X)
+    choosing = median_seconds(lambda: state.chooser.run(rows_read)) / len(X)
     quality = result.model.evaluate(X, y)["roc_auc"]
     return {"seconds": seconds, "choose_ms": 1e3 * choosing, "roc_auc": quality}
 

@@ -2,7 +2,7 @@
 
 import importlib
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from jaxlogic.io.pickles import ReleaseModules
 from jaxlogic.version import __version__ as __version__
@@ -15,11 +15,13 @@ if TYPE_CHECKING:
     from jaxlogic.models.classifier import RuleClassifier
     from jaxlogic.models.loading import load
     from jaxlogic.models.regressor import RuleRegressor
+    from jaxlogic.nn.own_generator import CustomGenerator
 
 __all__ = [
     "Connective",
     "CustomAtom",
     "CustomBackbone",
+    "CustomGenerator",
     "DataWarning",
     "Explanation",
     "Explanations",
@@ -34,6 +36,7 @@ _HOMES = {
     "Connective": "atoms.custom",
     "CustomAtom": "atoms.custom",
     "CustomBackbone": "backbones.own_network",
+    "CustomGenerator": "nn.own_generator",
     "DataWarning": "errors",
     "Explanation": "explain.explanations",
     "Explanations": "explain.explanations",
@@ -46,7 +49,7 @@ _HOMES = {
 sys.meta_path.append(ReleaseModules())
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     if name not in _HOMES:
         raise AttributeError(f"module 'jaxlogic' has no attribute {name!r}")
     return getattr(importlib.import_module(f"jaxlogic.{_HOMES[name]}"), name)

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from threadpoolctl import threadpool_limits
 
 from jaxlogic import RuleClassifier, RuleRegressor
-from jaxlogic.training import rehearsal
+from jaxlogic.training import precompile
 from tests.databases import postgresql_server
 from tests.tables import bills, customers, reviews
 
@@ -15,7 +15,7 @@ from tests.tables import bills, customers, reviews
 if os.getenv("PYTEST_XDIST_WORKER"):
     os.environ |= {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     threadpool_limits(1)
-    rehearsal.cores = lambda: 1
+    precompile.cores = lambda: 1
 
 # Through the environment too, so that workers and subprocesses share what they compile.
 for name, value in {

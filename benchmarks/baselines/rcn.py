@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
-from jaxlogic.inference.relevance import atom_means
+from jaxlogic.counting.relevance import atom_means
+from jaxlogic.functional.losses import prediction_loss
 from jaxlogic.nn.layers import unpack_bytes
 from jaxlogic.nn.weights import Weights, WeightSpec
 from jaxlogic.runtime.blocks import map_rows, take
 from jaxlogic.training import Stage
 from jaxlogic.training.loop import Runner
-from jaxlogic.training.objectives import prediction_loss
 from jaxlogic.training.optimizer import OptimizerConfig
 from jaxlogic.training.schedule import Schedule, batch_rows, epoch_shape, passes
 

@@ -12,13 +12,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogic.backbones.protocol import Inputs
+from jaxlogic.functional.losses import prediction_loss
 from jaxlogic.nn.backbone_network import BackboneConfig
 from jaxlogic.nn.layers import unpack_bytes
 from jaxlogic.nn.weights import Weights, WeightSpec, assemble, layout
 from jaxlogic.runtime.blocks import map_rows, take
 from jaxlogic.training import Stage
 from jaxlogic.training.loop import Runner
-from jaxlogic.training.objectives import label_loss, prediction_loss
+from jaxlogic.training.objectives import label_loss
 from jaxlogic.training.optimizer import OptimizerConfig
 from jaxlogic.training.schedule import Schedule, batch_rows, epoch_shape, passes
 

@@ -43,7 +43,7 @@ class Shared:
         self.runner = Runner(settings=self.fitted.settings)
         changes = settings | {"preset": "paper", "selector": "search", "random_state": seed}
         self.draft = start_draft(self.fitted.pool, self.split.X, self.split.y, settings=changes)
-        self.targets, self.held = self.draft.rows.targets, self.draft.held
+        self.targets, self.held = self.draft.rows.targets, self.draft.data.held
 
     @functools.cached_property
     def inputs(self) -> list[tuple[np.ndarray, ...]]:

@@ -10,7 +10,7 @@ from benchmarks.common import fitted, for_trees, load, scores
 from benchmarks.evidence.table2 import paper_model
 from jaxlogic import RuleClassifier
 from jaxlogic.explain.metrics import Metrics
-from jaxlogic.models.base import predictions_of, predictor_of, table_of
+from jaxlogic.models.base import predictions_of, predictor_of
 from jaxlogic.training.estimator_stage import draw_rules
 
 # Each label under which a model is kept, with its title and its arguments.
@@ -58,9 +58,8 @@ def estimator_errors(options: Namespace, preset: str, seed: int) -> dict[str, Me
         }
 
     chosen = predictions_of(model, X).choices
-    truth = state.fitted.pool.evaluate(table_of(model, X))
     lengths = np.repeat(np.arange(1, 5), 1000)
-    drawn = draw_rules(np.random.default_rng(seed), truth, state.context, lengths, 4)
+    drawn = draw_rules(np.random.default_rng(seed), chosen.truth, state.fitted.context, lengths, 4)
     atoms = np.count_nonzero(drawn, axis=1)
     return {"its own rules": errors(chosen.rules[chosen.given])} | {
         f"random, of length {n}": errors(drawn[atoms == n]) for n in range(1, 5)

@@ -1,13 +1,12 @@
 """The user's rows under a model, as every analysis takes them."""
 
-from typing import Any
-
+from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.errors import InputError
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.models.base import RuleModel, predictions_of
 
 
-def rows_to_analyse(model: RuleModel, X: Any, y: Any = None) -> Predictions:
+def rows_to_analyse(model: RuleModel, X: TableLike, y: ColumnLike | None = None) -> Predictions:
     """`predictions_of`, which refuses a table without rows."""
     predictions = predictions_of(model, X, y)
     if not len(predictions.table):

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from jaxlogic.data.table import Name
 from jaxlogic.errors import InputError
 from jaxlogic.naming import public
 
 
-def _truths(result: Any, rows: int, name: str) -> np.ndarray:
+def _truths(result: ArrayLike, rows: int, name: str) -> np.ndarray:
     truths = np.asarray(result)
     if truths.shape != (rows,) or truths.dtype != bool:
         raise InputError(
@@ -36,7 +36,7 @@ class CustomAtom:
     """
 
     name: str
-    holds: Callable[[pd.DataFrame], Any]
+    holds: Callable[[pd.DataFrame], ArrayLike]
     columns: Sequence[Name] | None = None
 
     def evaluate(self, frame: pd.DataFrame) -> np.ndarray:
@@ -56,7 +56,7 @@ class Connective:
     """
 
     name: str
-    holds: Callable[..., Any]
+    holds: Callable[..., ArrayLike]
     arity: int = 2
 
     def __post_init__(self) -> None:

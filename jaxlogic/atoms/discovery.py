@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
 
 import numpy as np
 
@@ -11,33 +10,36 @@ from jaxlogic.atoms.atom import AND, CUSTOM, FIXED, Atom
 from jaxlogic.atoms.connectives import ARITIES
 from jaxlogic.atoms.custom import Connective, CustomAtom
 from jaxlogic.atoms.gain import as_columns
+from jaxlogic.atoms.given import read_given_atoms
+from jaxlogic.atoms.interactions import isolated_rows
 from jaxlogic.atoms.negation import negation_words
 from jaxlogic.atoms.parsing import parse_rule
 from jaxlogic.atoms.pool import AtomPool
-from jaxlogic.atoms.scouting import isolated_rows
 from jaxlogic.atoms.table_atoms import TableAtoms, coded_columns
 from jaxlogic.atoms.word_groups import own_group_atoms, read_groups
 from jaxlogic.atoms.words import find_words
-from jaxlogic.config import Settings, make_settings
+from jaxlogic.config import Settings, flatten, make_settings
 from jaxlogic.data.corpus import InMemory
-from jaxlogic.data.frames import as_frame, text_names
+from jaxlogic.data.frames import ColumnLike, TableLike, as_frame, text_names
 from jaxlogic.data.schema import Schema, left_out_notes
 from jaxlogic.data.table import Name
-from jaxlogic.data.targets import Task, as_targets, learn_target
+from jaxlogic.data.targets import Task
 from jaxlogic.data.tokens import tokenise
-from jaxlogic.data.training_set import TrainingSet, learn_schema, split_rows
+from jaxlogic.data.training_set import TrainingSet, prepare_rows
 from jaxlogic.errors import InputError, unknown_name, warn_all
 
 _FEWEST_ISOLATED = 5
 
 
 def find_atoms(
-    X: Any,
-    y: Any,
+    X: TableLike,
+    y: ColumnLike,
     *,
     text_columns: Sequence[Name] | Name | None = None,
     task: Task | None = None,
-    settings: Mapping[str, Any] | None = None,
+    settings: Mapping[str, object] | None = None,
+    atoms: Sequence[str | CustomAtom] | None = None,
+    connectives: Sequence[str | Connective] | None = None,
 ) -> AtomPool:
     """Finds the atoms that a model with these settings would find in these rows.
 
@@ -47,28 +49,34 @@ def find_atoms(
         text_columns: The columns of free text. Undeclared ones are detected, with a warning.
         task: `"classification"` or `"regression"`. By default, fractions in `y` mean regression.
         settings: By name, such as `{"atoms.max_bins": 8, "min_support": 50}`.
+        atoms: Further atoms, as for a model: each as text or as a `CustomAtom`.
+        connectives: As for a model: any of `"OR"`, `"NOT"`, `"BEFORE"` and your own `Connective`.
 
     >>> atoms = find_atoms([["red"], ["red"], ["blue"], ["blue"]], ["stop", "stop", "go", "go"])
     >>> atoms.text([1, 0]), atoms.truth([["red"]]).tolist()
     ('x0 = blue', [[True, False, True]])
     """
-    (frame, named), resolved = as_frame(X), make_settings(settings or {})
-    corpus, values = InMemory(frame), as_targets(y, len(frame), "find_atoms")
-    schema, notes = learn_schema(corpus, named, text_names(X, named, text_columns))
-    data = split_rows(corpus, schema, learn_target(values, task, None), values, resolved)
-    warn_all([*notes, *left_out_notes(schema.left_out)])
-    return discover_atoms(data, resolved, {})
+    given = read_given_atoms(atoms, connectives)
+    resolved = make_settings(flatten(settings or {}) | given.settings)
+    frame, named = as_frame(X)
+    texts = text_names(X, named, text_columns)
+    data = prepare_rows(
+        InMemory(frame), y, resolved, owner="find_atoms", task=task, named=named, texts=texts
+    )
+    warn_all(left_out_notes(data.schema.left_out))
+    pool = discover_atoms(data, resolved, given.code)
+    return dataclasses.replace(pool, given_settings=tuple(given.settings.items()))
 
 
 def _rare_class_supports(data: TrainingSet, usual: int, length: int) -> Iterator[int]:
-    """For each class that a rule can isolate, but not with the usual support: what it would need."""
+    """The lower minimum support that each rare class needs, if one rule can isolate its rows."""
     targets, fewest = data.targets[data.sample], _FEWEST_ISOLATED * data.copies
     sizes = np.bincount(targets) if data.target.classes else np.zeros(0)
     rare = np.flatnonzero((fewest <= sizes) & (sizes < 2 * usual) & (sizes < len(targets) / 20))[:8]
     columns = coded_columns(data) if len(rare) else []
     for label in rare if columns else ():
         if (rows := isolated_rows(columns, targets == label, length)) >= fewest:
-            yield int(max(0.7 * rows, fewest))  # Tuning counts without the validation rows.
+            yield int(max(0.7 * rows, fewest))  # Calibration counts without the validation rows.
 
 
 def find_min_support(data: TrainingSet, settings: Settings) -> int:
@@ -76,7 +84,7 @@ def find_min_support(data: TrainingSet, settings: Settings) -> int:
     rows = len(data.sampled)
     if settings.min_support == "auto":
         support = (rows / data.copies) ** 0.5 / 2
-        if data.schema.texts:  # The fewer words there are in all, the rarer the telling ones.
+        if data.schema.texts:  # In a small corpus, even the informative words stand in few texts.
             texts = (data.sampled.columns[n].values[:: 1 + rows // 500] for n in data.schema.texts)
             words = sum(np.mean([len(tokenise(text)) for text in column]) for column in texts)
             support = min(support, max(rows * words / 25_000, 5))
@@ -91,12 +99,14 @@ def find_min_support(data: TrainingSet, settings: Settings) -> int:
 
 
 def cited_negations(schema: Schema, settings: Settings) -> frozenset[str]:
-    """The negations that a model minds when it cites a word."""
+    """The negation words. A rule does not cite a word that follows one of them."""
     return negation_words(settings.text.negations) if schema.texts else frozenset()
 
 
-def discover_atoms(data: TrainingSet, settings: Settings, code: Mapping[str, Any]) -> AtomPool:
-    """Finds atoms on the sample, and adds the user's own. Validation targets guide nothing."""
+def discover_atoms(
+    data: TrainingSet, settings: Settings, code: Mapping[str, CustomAtom | Connective]
+) -> AtomPool:
+    """Finds atoms on the sample, and adds the user's own. It uses no validation row's target."""
     schema = data.schema
     table = data.sampled
     min_support = find_min_support(data, settings)

@@ -14,6 +14,7 @@ from jaxlogic.atoms.comparisons import Comparer
 from jaxlogic.atoms.connectives import Joiner
 from jaxlogic.atoms.directions import direction_of
 from jaxlogic.atoms.words import WordMatcher
+from jaxlogic.data.frames import TableLike
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Cells, Column, Name, Table
 
@@ -30,9 +31,12 @@ class AtomPool:
         atoms: NULL first, and each compound after its terms.
         schema: The columns that they read.
         code: The user's own atoms and connectives, by name.
-        openers: Pairs of atoms that say little until another is added. The search also starts from these.
+        openers: Atoms that say little until another is added, as in an XOR. Each pair is the two
+            sides of one cut. The search also tries to start from the side that holds.
         bands: Whether two thresholds on one column print as one.
         negations: The words that keep those after them from being cited.
+        given_settings: The settings that stand for the `atoms` and `connectives` given to
+            `find_atoms`. A draft takes them over, so that its model has those arguments.
     """
 
     atoms: tuple[Atom, ...]
@@ -41,6 +45,7 @@ class AtomPool:
     openers: tuple[tuple[int, ...], ...] = ()
     bands: bool = False
     negations: frozenset[str] = frozenset()
+    given_settings: tuple[tuple[str, object], ...] = ()
 
     @classmethod
     def of(cls, atoms: Iterable[Atom], schema: Schema, code: Mapping[str, Any]) -> "AtomPool":
@@ -64,10 +69,10 @@ class AtomPool:
             [f"{len(self) - 1:,} atoms, after atom 0, which always holds:", *shown, *rest]
         )
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def truth(self, X: Any) -> np.ndarray:
+    def truth(self, X: TableLike) -> np.ndarray:
         """Which atoms hold on rows like those that they were found on: `[rows, atoms]` Booleans."""
         return bits.unpack(self.evaluate(self.read(X)))[:, : len(self)]
 
@@ -75,7 +80,7 @@ class AtomPool:
         """A rule of atom indices as users read it."""
         return rule_text(self.rule(rule), self.bands)
 
-    def read(self, X: Any, owner: str = "the pool of atoms") -> Table:
+    def read(self, X: TableLike, owner: str = "the pool of atoms") -> Table:
         """Checks the columns of `X`, and types them as they were at training."""
         return self.schema.read(self.schema.frame(X, owner))
 
@@ -113,8 +118,8 @@ class AtomPool:
         columns: dict[Name | None, Column] = {c.name: c for c in self.schema.columns if c.direction}
         return self.per_atom([direction_of(atom, columns) for atom in self.atoms], np.int32)
 
-    def plain(self, rules: Any) -> Any:
-        """The rules without the marks, numbered past all atoms, with which a list counts them."""
+    def plain(self, rules: np.ndarray) -> np.ndarray:
+        """The rules without the atoms that a selector adds for counting, which lie past `width`."""
         return rules * (rules < self.width)
 
     @cached_property

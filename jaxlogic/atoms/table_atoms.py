@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from jaxlogic.atoms import cuts, proposals, scouting
+from jaxlogic.atoms import cuts, interactions, proposals
 from jaxlogic.atoms.atom import Atom
 from jaxlogic.atoms.coding import CodedColumn, code_column
 from jaxlogic.atoms.comparisons import Comparer
@@ -49,18 +49,18 @@ class TableAtoms:
         return as_columns(self._targets)
 
     @cached_property
-    def _scouted(self) -> tuple[list[CodedColumn], list[scouting.Pair]]:
+    def _columns_and_pairs(self) -> tuple[list[CodedColumn], list[interactions.Pair]]:
         """The columns that get atoms, and the pairs among them."""
         columns = coded_columns(self.data)
         rows = self._rows
         copies = self.data.copies
         if self.settings.cuts != "supervised" or not columns:
             return columns, []
-        pairs = scouting.find_pairs(columns, self._values, rows, self.min_support, copies)
+        pairs = interactions.find_pairs(columns, self._values, rows, self.min_support, copies)
         if len(columns) <= np.clip(len(rows) / copies / 4, 30, _WIDE):
             return columns, pairs
         paired = {at for pair in pairs for at in pair.columns}
-        kept = sorted({*scouting.telling_columns(columns, self._values, rows, copies), *paired})
+        kept = sorted({*interactions.telling_columns(columns, self._values, rows, copies), *paired})
         pairs = [
             p._replace(columns=(kept.index(p.columns[0]), kept.index(p.columns[1]))) for p in pairs
         ]
@@ -72,7 +72,7 @@ class TableAtoms:
         if self.settings.max_bins != "auto":
             return self.settings.max_bins
         finest = 64 if self._targets.dtype.kind == "f" else 32
-        columns = sum(c.has_order for c in self._scouted[0])
+        columns = sum(c.has_order for c in self._columns_and_pairs[0])
         by_rows = (len(self._rows) / self.data.copies) ** 0.5 * finest / 128
         return max(4, int(min(by_rows, max(12, 10 * finest / max(columns, 1)), finest)))
 
@@ -83,13 +83,15 @@ class TableAtoms:
 
     def _guides(self, at: int) -> list[np.ndarray]:
         return [
-            pair.guides[pair.columns.index(at)] for pair in self._scouted[1] if at in pair.columns
+            pair.guides[pair.columns.index(at)]
+            for pair in self._columns_and_pairs[1]
+            if at in pair.columns
         ]
 
     @cached_property
     def _forest_cuts(self) -> list[tuple[int, int]]:
-        columns = self._scouted[0]
-        found = scouting.forest_cuts(columns, self._values, self._rows, self.min_support)
+        columns = self._columns_and_pairs[0]
+        found = interactions.forest_cuts(columns, self._values, self._rows, self.min_support)
         return found[: self._bins * min(sum(c.has_order for c in columns), 10)]
 
     def _cuts(self, at: int, coded: CodedColumn) -> list[int]:
@@ -134,18 +136,18 @@ class TableAtoms:
     def _by_column(self) -> list[list[Atom]]:
         return [
             list(dict.fromkeys(self._of_column(at, coded)))
-            for at, coded in enumerate(self._scouted[0])
+            for at, coded in enumerate(self._columns_and_pairs[0])
         ]
 
     def _gains(self, at: int, targets: np.ndarray) -> np.ndarray:
-        cells = self._scouted[0][at].cells.take(self._rows)
+        cells = self._columns_and_pairs[0][at].cells.take(self._rows)
         return gain(Comparer(self._by_column[at])(cells), targets[self._rows])
 
     def atoms(self) -> list[Atom]:
         """All atoms, or the most telling if there are too many."""
         atoms = [atom for own in self._by_column for atom in own]
         most = self.settings.max_categories
-        for coded, own in zip(self._scouted[0], self._by_column, strict=True):
+        for coded, own in zip(self._columns_and_pairs[0], self._by_column, strict=True):
             common = np.count_nonzero(coded.sizes >= self.min_support)
             if (
                 not coded.has_order
@@ -166,7 +168,7 @@ class TableAtoms:
         """For each pair that matters only together, both sides of its first column's best split."""
         pure = [
             (p.columns[0], p.guides[0])
-            for p in self._scouted[1]
+            for p in self._columns_and_pairs[1]
             if p.is_pure and self._by_column[p.columns[0]]
         ]
         return [strongest(self._by_column[at], self._gains(at, guide), 2) for at, guide in pure]

@@ -1,7 +1,7 @@
 """A new network for a table's columns, with those of its first weights that are not random."""
 
 import os
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from jaxlogic.backbones import linear, trees
 from jaxlogic.backbones.bag import BagFeaturizer
 from jaxlogic.backbones.columns import ColumnFeaturizer
 from jaxlogic.backbones.encoder import FrozenFeaturizer, Tokeniser, TunedFeaturizer
-from jaxlogic.backbones.external import check_model, is_model
+from jaxlogic.backbones.external import ScikitModel, check_model, is_model
 from jaxlogic.backbones.heads import kept_head
 from jaxlogic.backbones.neural import Featurizer, NeuralBackbone
 from jaxlogic.backbones.own_network import CustomBackbone, CustomFeaturizer
@@ -29,6 +29,9 @@ from jaxlogic.nn.weights import Weights, prefixed
 from jaxlogic.runtime.programs import on_cpu
 
 Part = tuple[Featurizer, Weights]
+GivenBackbone: TypeAlias = CustomBackbone | PretrainedEncoder | ScikitModel
+# What users may pass as `backbone`: one of their own, or the name or the folder of an encoder.
+BackboneArgument: TypeAlias = GivenBackbone | str | os.PathLike[str] | None
 
 
 def _pretrained(
@@ -80,7 +83,9 @@ def _text_parts(
     return [BagFeaturizer.fit(group, data.sampled, settings.text, outputs) for group in groups]
 
 
-def split_backbone(given: Any) -> tuple[Any, Any]:
+def split_backbone(
+    given: BackboneArgument,
+) -> tuple[GivenBackbone | None, str | os.PathLike[str] | None]:
     """Parts a `backbone` argument into the user's own object, and the name of an encoder."""
     if isinstance(given, PretrainedEncoder):
         return given, given.name
@@ -94,8 +99,10 @@ def split_backbone(given: Any) -> tuple[Any, Any]:
     )
 
 
-def checked_backbone(given: Any, data: TrainingSet, settings: Settings) -> Any:
-    """The user's backbone, with a named encoder loaded. A mistake here should not cost a fit."""
+def checked_backbone(
+    given: GivenBackbone | None, data: TrainingSet, settings: Settings
+) -> GivenBackbone | None:
+    """The user's backbone, with a named encoder loaded. It is checked before any time is spent."""
     if is_model(given):
         check_model(given, data.target)
         if settings.selector == "generator" and settings.generator.objective == "likelihood":
@@ -171,7 +178,9 @@ def new_backbone(
     if data.target.classes:
         counts = np.bincount(data.targets, minlength=data.target.outputs)
         known["head/bias"] = np.log((counts + 1) / counts.sum()).astype(np.float32)
-    if head:  # Any other part starts without a say.
+    if (
+        head
+    ):  # The other parts start with zero weights, so the logits start as the classifier's own.
         others = sum(featurizer.config.width for featurizer, _ in parts[1:])
         known |= {
             "head/kernel": np.pad(head["kernel"], [(0, others), (0, 0)]),

@@ -2,12 +2,14 @@
 
 import copy
 import dataclasses
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Protocol, Self, TypeGuard
 
 import numpy as np
 import pandas as pd
 from jaxtyping import Array, PyTree
+from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
@@ -24,17 +26,24 @@ from jaxlogic.errors import InputError, listing
 FOLDS = 5
 
 
-def is_model(candidate: object) -> bool:
+class ScikitModel(Protocol):
+    """A model in scikit-learn's style. A classifier also has `predict_proba` and `classes_`."""
+
+    fit: Callable[..., object]
+    predict: Callable[..., ArrayLike]
+
+
+def is_model(candidate: object) -> TypeGuard[ScikitModel]:
     """Whether something has the methods of a scikit-learn style model."""
     return not isinstance(candidate, type) and all(
         hasattr(candidate, m) for m in ("fit", "predict")
     )
 
 
-def is_fitted(model: Any) -> bool:
+def is_fitted(model: ScikitModel) -> bool:
     """Whether a scikit-learn style model has been fitted."""
-    if callable(getattr(model, "is_fitted", None)):  # CatBoost's way to say so.
-        return bool(model.is_fitted())
+    if callable(ask := getattr(model, "is_fitted", None)):  # CatBoost's way to say so.
+        return bool(ask())
     if not hasattr(model, "__sklearn_tags__"):
         return any(name.endswith("_") and not name.startswith("__") for name in vars(model))
     try:
@@ -59,7 +68,7 @@ class ExternalBackbone:
     model: Any
     target: Target
     form: str
-    categoricals: tuple[tuple[Name, tuple[Any, ...], bool], ...]
+    categoricals: tuple[tuple[Name, tuple[object, ...], bool], ...]
     reads_truth_alone = False
 
     @property
@@ -70,7 +79,7 @@ class ExternalBackbone:
     def width(self) -> int:
         return self.target.outputs
 
-    def _rows(self, frame: pd.DataFrame) -> Any:
+    def _rows(self, frame: pd.DataFrame) -> pd.DataFrame | np.ndarray | list[str]:
         """The rows as the model was given them at training."""
         if self.form != "frame":
             return frame[TEXT].fillna("").tolist() if self.form == "texts" else frame.to_numpy()
@@ -81,7 +90,7 @@ class ExternalBackbone:
                 typed[name] = pd.Categorical.from_codes(codes, categories, ordered)
         return typed
 
-    def call(self, method: str, frame: pd.DataFrame, *more: np.ndarray) -> Any:
+    def call(self, method: str, frame: pd.DataFrame, *more: np.ndarray) -> ArrayLike:
         """The result of one of the model's methods on these rows."""
         try:
             return getattr(self.model, method)(self._rows(frame), *more)
@@ -160,7 +169,7 @@ def check_model(model: Any, target: Target) -> None:
 
 def _categoricals(
     frame: pd.DataFrame, schema: Schema, from_strings: bool
-) -> tuple[tuple[Name, tuple[Any, ...], bool], ...]:
+) -> tuple[tuple[Name, tuple[object, ...], bool], ...]:
     found = []
     for name, values in frame.items():
         holds_strings = values.dtype.kind == "O" and name not in schema.texts
@@ -170,7 +179,9 @@ def _categoricals(
     return tuple(found)
 
 
-def adopt_model(model: Any, data: TrainingSet, seed: int) -> tuple[ExternalBackbone, np.ndarray]:
+def adopt_model(
+    model: ScikitModel, data: TrainingSet, seed: int
+) -> tuple[ExternalBackbone, np.ndarray]:
     """The backbone of a model, and its beliefs about the training rows.
 
     A fitted model is used as it is. Otherwise a copy is fitted on all rows, and each row's belief
@@ -192,6 +203,6 @@ def adopt_model(model: Any, data: TrainingSet, seed: int) -> tuple[ExternalBackb
     for fold in np.unique(folds):
         # The only row of a class is in no fold, as no copy that lacks it could know the class.
         unseen = folds == fold
-        judge = whole if fold < 0 else backbone.fitted_on(frame[~unseen], y[~unseen])
-        beliefs[unseen] = judge.beliefs(frame[unseen])
+        fold_model = whole if fold < 0 else backbone.fitted_on(frame[~unseen], y[~unseen])
+        beliefs[unseen] = fold_model.beliefs(frame[unseen])
     return whole, beliefs

@@ -86,16 +86,16 @@ class NeuralBackbone:
 
     def with_weights(self, changed: Weights) -> Self:
         """The backbone with some of its weights replaced."""
-        return dataclasses.replace(self, weights=self.weights | changed)
+        return dataclasses.replace(self, weights=self.weights | jax.device_get(changed))
 
-    def blended(self, factor: float, companion: Weights) -> Self:
-        """The backbone whose network's logits are `factor` times as large, plus a companion's."""
+    def blended(self, factor: float, second_model: Weights) -> Self:
+        """The backbone whose network's logits are `factor` times as large, plus a second model's."""
         head = {
             name: np.float32(factor) * self.weights[name]
             for name in ("head/kernel", "head/bias", f"parts/{len(self.featurizers) - 1}/signs")
             if name in self.weights
         }
-        return self.with_weights(head | companion)
+        return self.with_weights(head | second_model)
 
     def featurize(self, table: Table, truth: np.ndarray) -> Inputs:
         return tuple(featurizer(table, truth) for featurizer in self.featurizers)

@@ -8,11 +8,12 @@ import jax
 import numpy as np
 import pandas as pd
 from flax import nnx
+from numpy.typing import ArrayLike
 
 from jaxlogic.data.table import Table
 from jaxlogic.errors import InputError
 from jaxlogic.naming import public
-from jaxlogic.nn.weights import Weights, weights_of
+from jaxlogic.nn.weights import Weights, check_stateless, weights_of
 
 
 def _as_floats(frame: pd.DataFrame) -> np.ndarray:
@@ -34,7 +35,7 @@ class CustomBackbone:
 
     name: str
     build: Callable[[nnx.Rngs], Any]
-    prepare: Callable[[pd.DataFrame], Any] = _as_floats
+    prepare: Callable[[pd.DataFrame], ArrayLike] = _as_floats
 
 
 @dataclass(frozen=True)
@@ -50,11 +51,7 @@ class CustomFeaturizer:
     ) -> tuple["CustomFeaturizer", Weights]:
         """Tries the module on some rows. Returns the featurizer, and the module's own first weights."""
         module = code.build(nnx.Rngs(seed))
-        if jax.tree.leaves(nnx.state(module, (nnx.RngState, nnx.BatchStat))):
-            raise InputError(
-                f"The backbone {code.name!r} keeps random keys or batch statistics, which training "
-                "does not update. Draw dropout from the `key` argument, and use LayerNorm or GroupNorm."
-            )
+        check_stateless(module, f"The backbone {code.name!r}")
         inputs = np.asarray(code.prepare(table.frame[:2]))
         shape = jax.eval_shape(lambda rows: module(rows, None), inputs).shape
         if len(shape) != 2 or shape[0] != len(table.frame[:2]):
@@ -62,13 +59,13 @@ class CustomFeaturizer:
                 f"The backbone {code.name!r} must return [rows, width], but gave {shape} for "
                 f"inputs of shape {inputs.shape}. Flatten or pool its output."
             )
-        return cls(code, shape[1]), weights_of(module)
+        return cls(code, shape[1]), jax.device_get(weights_of(module))
 
     @property
     def config(self) -> "CustomFeaturizer":
         return self
 
-    def build(self, rngs: nnx.Rngs) -> Any:
+    def build(self, rngs: nnx.Rngs) -> nnx.Module:
         return self.code.build(rngs)
 
     def __call__(self, table: Table, truth: np.ndarray) -> np.ndarray:

@@ -1,34 +1,29 @@
 """Boosted trees on the atoms' truths, whose logits are added to the table network's."""
 
-from typing import Any, NamedTuple
+from typing import TypeAlias
 
 import numpy as np
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from threadpoolctl import threadpool_limits
 
 from jaxlogic.atoms import bits
+from jaxlogic.backbones.row_arrays import LabelledRows
 from jaxlogic.nn.table_network import TREE_DEPTH, TREES_AT_ONCE
 from jaxlogic.nn.weights import Weights
 
-MOST_CLASSES = 32  # Each class has trees of its own.
+Booster: TypeAlias = HistGradientBoostingClassifier | HistGradientBoostingRegressor
+MOST_CLASSES = 32  # Each class has trees of its own, so with more classes the network stands alone.
 _PATIENCE = 12
 
 
-class TreeRows(NamedTuple):
-    """Rows as the trees learn from them: how many atoms of each chain hold, and the targets."""
-
-    ranks: np.ndarray
-    targets: np.ndarray
-
-    @classmethod
-    def of(cls, truth: np.ndarray, targets: np.ndarray, chains: list[list[int]]) -> "TreeRows":
-        """From packed truths."""
-        holds = bits.unpack(truth)
-        return cls(np.array([holds[:, chain].sum(axis=1) for chain in chains], np.uint8).T, targets)
+def chain_ranks(truth: np.ndarray, chains: list[list[int]]) -> np.ndarray:
+    """The trees' inputs, from packed truths: for each row, how many atoms of each chain hold."""
+    holds = bits.unpack(truth)
+    return np.array([holds[:, chain].sum(axis=1) for chain in chains], np.uint8).T
 
 
 def empty_forest(trees: int, outputs: int) -> Weights:
-    """The arrays of a `Forest` with room for so many trees, which says nothing yet."""
+    """The arrays of a `Forest` with room for so many trees, whose logits are all zero."""
     shape = (
         -(-trees // TREES_AT_ONCE),
         TREES_AT_ONCE * (outputs if outputs > 2 else 1),
@@ -42,14 +37,15 @@ def empty_forest(trees: int, outputs: int) -> Weights:
 
 
 def fit_trees(
-    rows: TreeRows,
-    validation: TreeRows | None,
+    rows: LabelledRows,
+    validation: LabelledRows | None,
+    chains: list[list[int]],
     rounds: int,
     seed: int,
     copies: float = 1,
     directions: list[int] | None = None,
-) -> Any:
-    """scikit-learn's model: of so many rounds, or as many as help on the validation rows."""
+) -> Booster:
+    """Fits scikit-learn's boosted trees for `rounds` rounds, or until the validation rows stop gaining."""
     numeric, distinct = rows.targets.dtype.kind == "f", len(rows.targets) / copies
     model = (HistGradientBoostingRegressor if numeric else HistGradientBoostingClassifier)(
         learning_rate=0.12,
@@ -65,18 +61,24 @@ def fit_trees(
         tol=1e-4 if numeric or rows.targets.max() < 2 else 2e-3,
         random_state=seed,
     )
-    given = {} if validation is None else {"X_val": validation.ranks, "y_val": validation.targets}
+    given = (
+        {}
+        if validation is None
+        else {"X_val": chain_ranks(validation.truth, chains), "y_val": validation.targets}
+    )
     # On so few rows threads gain little, and on a busy machine they wait for each other at every node.
     with threadpool_limits(1, "openmp"):
-        return model.fit(rows.ranks, rows.targets, **given)
+        return model.fit(chain_ranks(rows.truth, chains), rows.targets, **given)
 
 
-def best_rounds(model: Any) -> int:
+def best_rounds(model: Booster) -> int:
     """The rounds after which a model did best on its validation rows."""
     return max(int(np.argmax(model.validation_score_)), 1)
 
 
-def as_forest(model: Any, rounds: int, chains: list[list[int]], room: int, outputs: int) -> Weights:
+def as_forest(
+    model: Booster, rounds: int, chains: list[list[int]], room: int, outputs: int
+) -> Weights:
     """The first rounds of a model as the arrays of a `Forest`."""
     forest = empty_forest(room, outputs)
     splits, leaves = (forest[name].reshape(-1, 1 << TREE_DEPTH) for name in ("splits", "leaves"))
@@ -90,9 +92,8 @@ def as_forest(model: Any, rounds: int, chains: list[list[int]], room: int, outpu
     level = roots
     for depth in range(TREE_DEPTH):
         here = nodes[level]
-        is_leaf = here["is_leaf"].astype(
-            bool
-        )  # Above the last level, it stands for both its children.
+        # A leaf above the last level is copied into both its children.
+        is_leaf = here["is_leaf"].astype(bool)
         ranks = np.where(is_leaf, 0, here["num_threshold"]).astype(int)
         splits[: len(trees), 1 << depth : 2 << depth] = atoms[here["feature_idx"], ranks]
         children = [np.where(is_leaf, level, roots + here[side]) for side in ("left", "right")]

@@ -119,8 +119,9 @@ def _training_step(sizes: Sizes) -> Job:
     X = rng.integers(
         2, size=(int(np.clip(sizes.rows, 64, 65_536)), (sizes.atoms - 1) // 2), dtype=bool
     )
-    y, settings = np.arange(len(X)) % 2, {"atoms.max_table_atoms": sizes.atoms}
-    stage = training.backbone_stage(training.start_draft(find_atoms(X, y, settings=settings), X, y))
+    y, settings = np.arange(len(X)) % 2, {"atoms.max_table_atoms": sizes.atoms, "backbone.trees": 0}
+    atoms = find_atoms(X, y, settings=settings)
+    stage = training.backbone_stage(training.start_draft(atoms, X, y, settings=settings))
     untrained = stage.finish(training.build_trainer(stage, optax.identity()).init(key).params)
     stage = training.gumbel_stage(training.index_rows(untrained))
     init, step = training.build_trainer(stage, optax.adamw(1e-3))

@@ -1,21 +1,21 @@
 """The rows of a fit: their columns, their targets, and which of them do what."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from jaxlogic.config import Settings
 from jaxlogic.data import copies
-from jaxlogic.data.corpus import Corpus
+from jaxlogic.data.corpus import Corpus, InMemory
+from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.data.limits import check_length
 from jaxlogic.data.schema import Schema, find_schema
 from jaxlogic.data.special import with_codes
 from jaxlogic.data.splits import hold_out, sample_rows, value_strata
 from jaxlogic.data.table import Name, Table
-from jaxlogic.data.targets import Target
-from jaxlogic.errors import InputError
+from jaxlogic.data.targets import ClassWeight, Target, Task, as_targets, learn_target, name_of
+from jaxlogic.errors import InputError, warn_all
 
 FEWEST_TO_VALIDATE = 60
 MOST_VALIDATION_ROWS = 16_384
@@ -41,6 +41,7 @@ class TrainingSet:
         sampled: Those rows.
         copies: How often the typical row stands in the data, if it has been copied; else 1.
         originals: Each row's number among the rows that are no copies of earlier ones.
+        validation: The user's own validation rows and their targets. No row is then held out.
     """
 
     corpus: Corpus
@@ -53,12 +54,12 @@ class TrainingSet:
     sampled: Table
     copies: float
     originals: np.ndarray
+    validation: tuple[Corpus, np.ndarray] | None = None
 
-
-def learn_schema(corpus: Corpus, named: bool, texts: Collection[Name]) -> tuple[Schema, list[str]]:
-    """Gives each column of a corpus its kind. Also returns what deserves a warning."""
-    check_length(len(corpus), "X")
-    return find_schema(corpus.preview(), named, texts)
+    @property
+    def unheld_sample(self) -> np.ndarray:
+        """The positions of the sample's rows that are not held out for validation."""
+        return self.sample[~self.held[self.sample]]
 
 
 def _validation_share(settings: Settings, rows: int) -> float:
@@ -89,24 +90,90 @@ def _with_directions(schema: Schema, settings: Settings, target: Target) -> Sche
     return replace(schema, columns=tuple(columns))
 
 
-def split_rows(
+def _given_validation(
+    given: object,
+    schema: Schema,
+    target: Target,
+    owner: str,
+    across_hosts: Callable[[Corpus], Corpus],
+) -> tuple[Corpus, np.ndarray]:
+    """The user's own validation rows, checked, and their encoded targets."""
+    if not isinstance(given, tuple | list) or len(given) != 2:
+        raise InputError("validation must be a pair, as in fit(X, y, validation=(X_val, y_val)).")
+    try:
+        corpus: Corpus = InMemory(schema.frame(given[0], owner))
+        targets = target.encode(as_targets(given[1], len(corpus), owner))
+    except InputError as error:
+        raise InputError(f"In the validation rows: {error}") from None
+    corpus = across_hosts(corpus)
+    return corpus, corpus.join(targets)
+
+
+def prepare_rows(
+    corpus: Corpus,
+    y: ColumnLike,
+    settings: Settings,
+    *,
+    owner: str,
+    task: Task | None,
+    schema: Schema | None = None,
+    named: bool = True,
+    texts: Collection[Name] = (),
+    class_weight: ClassWeight = None,
+    validation: tuple[TableLike, ColumnLike] | None = None,
+    across_hosts: Callable[[Corpus], Corpus] = lambda corpus: corpus,
+) -> TrainingSet:
+    """Checks the rows of a fit, learns their target and their columns, and splits them.
+
+    Args:
+        corpus: The training rows; among several hosts, this host's.
+        y: Their targets.
+        settings: Those of the fit.
+        owner: The public function or class that error messages name.
+        task: By default, fractions in `y` mean regression.
+        schema: The columns' kinds, if they are known already.
+        named: Otherwise, whether the columns' names are the user's.
+        texts: And which columns the user has declared to be text.
+        class_weight: As for a model.
+        validation: As for `fit`.
+        across_hosts: Turns this host's rows into those of all hosts.
+    """
+    check_length(len(corpus), "X")
+    values = as_targets(y, len(corpus), owner)
+    corpus = across_hosts(corpus)
+    check_length(len(corpus), "X")
+    values = corpus.join(values)
+    target = learn_target(values, task, name_of(y), class_weight)
+    if class_weight is not None and not target.classes:
+        raise InputError("class_weight has no meaning in regression. Leave it out.")
+    if schema is None:
+        schema, notes = find_schema(corpus.preview(), named, texts)
+        warn_all(notes)
+    if validation is None:
+        return _split_rows(corpus, schema, target, values, settings, holds_out=True)
+    given = _given_validation(validation, schema, target, owner, across_hosts)
+    data = _split_rows(corpus, schema, target, values, settings, holds_out=False)
+    return replace(data, validation=given)
+
+
+def _split_rows(
     corpus: Corpus,
     schema: Schema,
     target: Target,
-    y: Any,
+    y: np.ndarray,
     settings: Settings,
-    validate: bool = True,
+    holds_out: bool,
 ) -> TrainingSet:
-    """Draws the sample and, if some rows are to `validate`, those. Both follow from the seed."""
+    """Draws the sample, and any validation rows. Both follow from the seed."""
     targets, seed = target.encode(y), settings.split_seed
     strata = targets if target.classes else value_strata(targets)
-    share = _validation_share(settings, len(targets)) if validate else 0.0
+    share = _validation_share(settings, len(targets)) if holds_out else 0.0
     in_sample = sample_rows(strata, settings.sample_rows, seed)
     sample = named_rng(seed, "order").permutation(np.flatnonzero(in_sample))
     schema = _with_directions(with_codes(schema, settings.atoms.special), settings, target)
     sampled = schema.read(corpus.take(sample))
     originals = np.arange(len(targets), dtype=np.int32)
-    firsts: Any = slice(None)
+    firsts: np.ndarray | slice = slice(None)
     if copies.has_copies(schema, sampled):
         keys = corpus.join(
             np.concatenate([copies.row_keys(schema.read(f)) for f in corpus.frames()])

@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from jaxlogic.counting.book import Book
 from jaxlogic.errors import InputError
 from jaxlogic.explain.counted import CountedRule
 from jaxlogic.explain.explanations import flat_frame
 from jaxlogic.explain.outcomes import Classes, outcomes_of
-from jaxlogic.inference.book import Book
 from jaxlogic.inference.predictor import Predictor
 
 

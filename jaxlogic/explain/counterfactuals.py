@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 import pandas as pd
 
@@ -16,6 +15,7 @@ from jaxlogic.atoms.comparisons import date_part
 from jaxlogic.atoms.cuts import as_number, date_text
 from jaxlogic.atoms.directions import BOTH_WAYS
 from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.data.schema import read_cells
 from jaxlogic.data.table import Cells, Column, Name, Table
 from jaxlogic.data.tokens import delete_phrases, tokenise
@@ -23,8 +23,7 @@ from jaxlogic.errors import printable
 from jaxlogic.explain.counted import CountedRule
 from jaxlogic.explain.outcomes import Classes, Outcomes
 from jaxlogic.inference.predictor import Choices, Predictor
-from jaxlogic.inference.selectors import EncodedRows
-from jaxlogic.runtime.blocks import take
+from jaxlogic.runtime.blocks import concatenate, take
 
 _ROWS_AT_ONCE = 512
 _SURE = 0.6
@@ -210,11 +209,7 @@ def _edits_of(
     changes = np.empty((len(rows), 3), object)
     changes[:, 0], changes[:, 1] = name, np.array(values, object)[which]
     changes[:, 2] = np.array([pool[at] for at in places], object)[broken]
-    return _Edits(rows, distances, ways, changes, _joined(list(chunks)))
-
-
-def _joined(parts: list[Any]) -> Any:
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+    return _Edits(rows, distances, ways, changes, concatenate(list(chunks)))
 
 
 def _hopeless(outcomes: Outcomes, own: np.ndarray, beliefs: np.ndarray) -> np.ndarray:
@@ -226,11 +221,11 @@ def _hopeless(outcomes: Outcomes, own: np.ndarray, beliefs: np.ndarray) -> np.nd
     predictor = outcomes.predictor
     if not (
         isinstance(outcomes, Classes)
-        and predictor.selector.prune
+        and predictor.fitted.makes_lean
         and predictor.fitted.settings.prior.dissent_cost >= 0.1
     ):
         return np.zeros(len(beliefs), bool)
-    empty = np.zeros((1, predictor.selector.max_length), np.int32)
+    empty = np.zeros((1, predictor.fitted.settings.max_length), np.int32)
     decisions = outcomes.decide(own)
     is_usual = decisions == outcomes.decide(outcomes.stated(empty))
     return (
@@ -258,7 +253,7 @@ def _nearest(
     ]
     if not parts:
         return found
-    edits, stated = _joined(parts), outcomes.stated(choices.rules)[choices.given]
+    edits, stated = concatenate(parts), outcomes.stated(choices.rules)[choices.given]
     waiting = np.lexsort((edits.distances[:, 1], edits.distances[:, 0], edits.rows))
     waiting = waiting[
         ~_hopeless(outcomes, stated[edits.rows[waiting]], edits.encoded.beliefs[waiting])

@@ -7,14 +7,14 @@ import numpy as np
 from scipy.spatial.distance import cdist
 
 from jaxlogic.atoms import bits
+from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.data.table import Table
 from jaxlogic.errors import unknown_name
 from jaxlogic.explain.counted import CountedRule
 from jaxlogic.explain.counterfactuals import nearest_changes
 from jaxlogic.explain.outcomes import Classes, Outcomes
 from jaxlogic.explain.reasons import Advice, part_rules, rank_reasons
-from jaxlogic.inference.predictor import Choices, make_search
-from jaxlogic.inference.selectors import EncodedRows
+from jaxlogic.inference.predictor import Choices
 
 PRECEDENTS = 5
 _RIVAL_CLASSES = 3
@@ -40,21 +40,14 @@ def _rivals(outcomes: Outcomes, choices: Choices, records: list[CountedRule]) ->
         centre = outcomes.target.mean
         return centre - high if rule.prediction > centre else low - centre
 
-    # The record alone counts, and the smoothing makes a large pure rule beat a small one.
-    context = predictor.context.with_priors(gamma=0, dissent_cost=0, balance=0, beta=4)
-    # A book has its own rivals. A list's later rules are counted on rows unlike this one.
-    in_book = predictor.selector.closed == "book"
-    search, weights = (
-        (predictor.selector, predictor.generator)
-        if in_book
-        else (make_search(predictor.fitted, 2), {})
-    )
-    best: list[tuple[float, Any]] = [(0.0, None)] * len(own)
+    # Only the record counts for a rival, and the smoothing makes a large pure rule beat a small one.
+    fitted = predictor.fitted
+    context = fitted.context.with_priors(gamma=0, dissent_cost=0, balance=0, beta=4)
+    chooser = fitted.selector.rival_chooser(fitted, context)
+    best: list[tuple[float, CountedRule | None]] = [(0.0, None)] * len(own)
     for wish in wishes:
-        chosen, _ = search.choose(context, weights, EncodedRows(choices.truth, wish, wish))
-        rules, given = predictor.settle(
-            predictor.counter.lean(chosen) if predictor.fitted.is_list else chosen
-        )
+        chosen, _ = chooser.run(EncodedRows.of(choices.truth, wish))
+        rules, given = predictor.distinct(fitted.selector.shown_rivals(fitted, chosen))
         found = outcomes.count(rules)
         for row, at in enumerate(given):
             if found[at].atoms and (score := strength(found[at], own[row])) > best[row][0]:

@@ -37,16 +37,9 @@ class Mixture(NamedTuple):
 
 def mix(outcomes: Outcomes, table: Table, top: int) -> Mixture:
     """Weighs each row's `top` rules. Proposals that prune to one rule pool their weight."""
-    selector = outcomes.predictor.selector
     if not isinstance(top, numbers.Integral) or not 1 <= top <= MOST_RULES:
         raise InputError(f"top must be a whole number from 1 to {MOST_RULES}, not {top!r}.")
-    if selector.generator is None:
-        raise InputError(
-            "top needs the generator's probabilities. Fit with selector='generator', and no max_rules."
-        )
-    rules, given, scores = outcomes.predictor.rank(
-        outcomes.predictor.encode(table), max(top, selector.beam_width)
-    )
+    rules, given, scores = outcomes.predictor.alternatives(outcomes.predictor.encode(table), top)
     same = given[:, :, None] == given[:, None, :]
     shares = softmax(scores.astype(np.float64), axis=1) if len(scores) else scores
     pooled = np.where(

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from jaxlogic.atoms.bits import in_order
+from jaxlogic.counting.book import rule_key
+from jaxlogic.counting.counter import moments_under
 from jaxlogic.data.targets import Target
 from jaxlogic.explain.counted import LOW_SUFFICIENCY, SPANS_DECISION, WEAK_SUFFICIENCY, CountedRule
 from jaxlogic.explain.intervals import mean_interval
 from jaxlogic.explain.metrics import Metrics, prediction_scores, regression_scores
 from jaxlogic.functional import wilson_interval
 from jaxlogic.functional.ties import decide
-from jaxlogic.inference.book import rule_key
-from jaxlogic.inference.counter import moments_under
-from jaxlogic.inference.held_out import Verdicts, count_under
+from jaxlogic.inference.held_out import agreement, confidence_figures, count_under
 from jaxlogic.inference.predictor import Choices, Predictor
 
 
@@ -81,7 +81,7 @@ class Classes(_Outcomes):
 
     def decide(self, probabilities: np.ndarray) -> np.ndarray:
         """The index of each line's predicted class."""
-        return decide(probabilities, np.array(self.target.class_weights or [1.0]))
+        return decide(probabilities, self.predictor.fitted.class_weights)
 
     def predictions(self, stated: np.ndarray) -> np.ndarray:
         """The labels that go with stated probabilities."""
@@ -121,13 +121,12 @@ class Classes(_Outcomes):
         rules, given, beliefs, _ = choices
         probabilities = self.stated(rules)
         decisions = self.decide(probabilities)
-        verdicts = Verdicts(truth, rules, given, probabilities, decisions)
         backbone = prediction_scores(targets, beliefs, self.decide(beliefs))
         return {
             **prediction_scores(targets, probabilities[given], decisions[given]),
             **{f"backbone_{name}": value for name, value in backbone.items()},
-            **verdicts.agreement(),
-            **verdicts.calibration(targets),
+            "agreement": agreement(choices, truth, decisions),
+            **confidence_figures(choices, truth, targets, probabilities, decisions),
         }
 
     def track_record(

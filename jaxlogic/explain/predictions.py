@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from jaxlogic.atoms.atom import Atom
+from jaxlogic.counting.book import rule_key
 from jaxlogic.data.table import Table
 from jaxlogic.errors import InputError
 from jaxlogic.explain import details as detail
@@ -19,7 +20,6 @@ from jaxlogic.explain.metrics import Metrics
 from jaxlogic.explain.mixture import mix
 from jaxlogic.explain.outcomes import Classes, Outcomes, outcomes_of
 from jaxlogic.explain.reasons import Advice
-from jaxlogic.inference.book import rule_key
 from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.held_out import mean
 from jaxlogic.inference.predictor import Choices, Predictor
@@ -33,13 +33,13 @@ class Predictions:
         predictor: The model.
         table: The rows.
         targets: Their class indices or numbers, if they are labelled.
-        believes: Whether the backbone is run. A list's own predictions do without it.
+        wants_beliefs: Whether the backbone is run even where the selector does not need it.
     """
 
     predictor: Predictor
     table: Table
     targets: np.ndarray | None = None
-    believes: bool = True
+    wants_beliefs: bool = True
 
     @property
     def fitted(self) -> Fitted:
@@ -59,7 +59,8 @@ class Predictions:
     @cached_property
     def choices(self) -> Choices:
         """Each row's rule."""
-        return self.predictor.choose(self.predictor.encode(self.table, self.believes))
+        with_beliefs = self.wants_beliefs or self.fitted.selector.weighs_costs
+        return self.predictor.choose(self.predictor.encode(self.table, with_beliefs))
 
     @cached_property
     def truth(self) -> np.ndarray:
@@ -69,7 +70,7 @@ class Predictions:
             if self.fitted.steering.bans or self.fitted.pool.negations
             else self.choices.truth
         )
-        return self.predictor.countable(truth)
+        return self.fitted.selector.countable(self.fitted, truth)
 
     @cached_property
     def records(self) -> list[CountedRule]:
@@ -163,7 +164,9 @@ class Predictions:
             raise InputError("Details describe a single rule. Pass details or top, not both.")
         else:
             records, given, extras = mix(self.outcomes, self.table, top).explained(self.outcomes)
-        negations = frozenset() if self.fitted.is_list else self.fitted.pool.negations
+        negations = (
+            self.fitted.pool.negations if self.fitted.selector.minds_negations else frozenset()
+        )
         texts = {name: self.table.columns[name].values for name in self.fitted.pool.schema.texts}
         return Explanations(
             records,

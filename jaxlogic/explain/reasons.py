@@ -11,11 +11,11 @@ import numpy as np
 from jaxlogic.atoms.atom import WORD_OPS, Atom, rule_text
 from jaxlogic.atoms.matching import interpret
 from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.counting.counter import distinct_rules
 from jaxlogic.data.table import Name
 from jaxlogic.errors import InputError
 from jaxlogic.explain.counted import CountedRule
 from jaxlogic.explain.outcomes import Classes, Outcomes
-from jaxlogic.inference.counter import distinct_rules
 
 Phrase = str | Mapping[str, str]
 _SIDES = {frozenset([">="]): "high", frozenset(["<"]): "low"}

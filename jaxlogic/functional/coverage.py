@@ -160,11 +160,12 @@ def make_lean(
     def lean(atom_bits: Array, rules: Array, word_classes: Array, axes: Axes) -> Array:
         axes = (*axes, axis_name) if axis_name else axes
 
-        # The first turn drops nothing and finds the support, so the counter is compiled once.
+        # The first turn drops no atom, and so finds the support. That way one count is compiled.
         def try_without(kept: tuple[Array, Array], at: Array) -> tuple[tuple[Array, Array], None]:
             rules, support = kept
             shorter = jnp.where(jnp.arange(length)[None, :] == at, 0, rules)
-            counts = _count(atom_bits, shorter, word_classes, axes, classes=1, method="auto")
+            counts = count_coverage(atom_bits, shorter)[:, None]
+            counts = jax.lax.psum(counts, axes) if axes else counts
             support = jnp.where(at == length, counts, support)
             return (jnp.where(counts == support, shorter, rules), support), None
 

@@ -1,6 +1,7 @@
-"""The consequent estimator's multi-task loss."""
+"""The losses of predictions, and the consequent estimator's multi-task loss."""
 
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float, Real
 
 from jaxlogic.functional.checks import kernel
@@ -21,3 +22,10 @@ def uncertainty_weighted_loss(
     """
     log_sigmas = jnp.broadcast_to(log_sigmas, errors.shape)
     return (0.5 * jnp.square(errors * jnp.exp(-log_sigmas)) + log_sigmas).sum(axis=-1)
+
+
+def prediction_loss(predictions: np.ndarray, targets: np.ndarray) -> float:
+    """The mean log loss of `[rows, classes]` probabilities, or the mean squared error."""
+    if predictions.shape[1] == 1:
+        return float(np.square(predictions[:, 0] - targets).mean())
+    return float(-np.log(np.maximum(predictions[np.arange(len(targets)), targets], 1e-12)).mean())

@@ -1,22 +1,26 @@
 """The cost of giving a rule as the reason for a belief."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, Integer
 
 from jaxlogic.functional.checks import kernel
 from jaxlogic.functional.consequent import shrink_mean, smooth_counts
 from jaxlogic.functional.statistics import TINY, RuleStats
-from jaxlogic.functional.ties import decide, is_top_class
+from jaxlogic.functional.ties import AnyArray, decide, is_top_class
 
-# A rule whose own decision is not the input's pays this many times the weight of dissent.
+# A rule that decides otherwise than the belief pays this many times `dissent_cost`.
 _OTHER_DECISION = 4.0
+# The cost of a rule whose smoothing changes its decision. It is far above any ordinary cost.
 _OVERTURNED = 10.0
-# Added to each class's rows before balancing, so that the very rarest do not take over.
+# These rows are added to each class before balancing, so that the rarest do not dominate the cost.
 _DAMPING_ROWS = 30
+# The default `balance` with two classes, and with more, where a rare class is easier to overlook.
+_BINARY_BALANCE, _MULTICLASS_BALANCE = 0.3, 0.7
 
 
 class Priors(NamedTuple):
@@ -44,7 +48,8 @@ class Priors(NamedTuple):
         soft_prior: A further cost `(total, stats) -> scalar`, wrapped in `jax.tree_util.Partial`.
             `total(values)` sums a value per atom over the rule.
         base_rates: `[classes]`, the shares towards which counts are smoothed; by default, equal
-            ones. With them, a rule whose smoothing would overturn its own record is never chosen.
+            ones. With them, no rule is chosen whose counts favour one class and whose smoothed
+            probabilities favour another.
         atom_directions: `[atoms]`: 1 for an atom that argues for the second of two classes, or for
             a target above the mean; -1 for the opposite. A rule may not use one against its decision.
         atom_evidence: `[atoms, outputs]`, a reward for using an atom, which a rule earns only once.
@@ -78,7 +83,7 @@ def points_wrong(priors: Priors, prediction: Array, atoms: Array) -> Array:
     return (directions != 0) & (directions != jnp.where(is_high, 1, -1))
 
 
-def pseudo_counts(beta: Any, base_rates: Any) -> Any:
+def pseudo_counts(beta: ArrayLike, base_rates: Array | np.ndarray | None) -> ArrayLike:
     """The rows that smoothing adds to each class: `beta` on average."""
     return beta if base_rates is None else beta * len(base_rates) * base_rates
 
@@ -91,16 +96,25 @@ def check_belief(owner: str, belief: Array, outputs: int) -> None:
         )
 
 
-def stated(outcome: Any, rows: Any, beta: Any) -> Any:
-    """The prediction of rules with these `[..., outputs]` outcomes, in JAX or NumPy."""
+def stated(
+    outcome: AnyArray, rows: AnyArray, added: ArrayLike, overall: ArrayLike = 0.0
+) -> AnyArray:
+    """The figure that rules state, in NumPy or in JAX. It is the paper's consequent.
+
+    Args:
+        outcome: `[..., outputs]`, the class shares or the mean target of each rule's rows.
+        rows: How many rows each rule covers.
+        added: The rows that smoothing adds, from `pseudo_counts`.
+        overall: The mean target of all rows, towards which a mean is smoothed.
+    """
     if outcome.shape[-1] == 1:
-        return shrink_mean(outcome, rows[..., None], beta)
-    return smooth_counts(outcome * rows[..., None], beta)
+        return shrink_mean(outcome, rows[..., None], added, overall)
+    return smooth_counts(outcome * rows[..., None], added)
 
 
-def consequent(stats: RuleStats, beta: Any) -> Any:
-    """`stated`, from statistics."""
-    return stated(stats.outcome, stats.rows, beta)
+def stated_under(priors: Priors, stats: RuleStats) -> Array:
+    """The figure that a rule with these statistics states, with the smoothing of `priors`."""
+    return stated(stats.outcome, stats.rows, pseudo_counts(priors.beta, priors.base_rates))
 
 
 def divergence(belief: Array, prediction: Array) -> Array:
@@ -153,7 +167,7 @@ def rule_form_cost(priors: Priors, belief: Array, rule: Array, stats: RuleStats)
 
 def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats) -> Array:
     """The cost of one rule's record: distance from the belief, leak and narrowness."""
-    prediction = consequent(stats, pseudo_counts(priors.beta, priors.base_rates))
+    prediction = stated_under(priors, stats)
     trust = stats.support / jnp.maximum(stats.support + priors.pseudo_rows, TINY)
     leak = trust * stats.leak + (1 - trust) * base.leak
     share = jnp.maximum(stats.rows, 1) / base.rows
@@ -163,7 +177,7 @@ def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats
     distance = divergence(belief, prediction)
     if belief.size > 1:
         evened = divergence(_balanced(belief, base), _balanced(prediction, base))
-        usual = 0.7 if belief.size > 2 else 0.3
+        usual = _MULTICLASS_BALANCE if belief.size > 2 else _BINARY_BALANCE
         distance += (usual if priors.balance is None else priors.balance) * (evened - distance)
     if priors.base_rates is not None:
         counted_winners = is_top_class(stats.outcome, priors.class_weights)
@@ -198,8 +212,8 @@ def rule_cost(
     """
     check_belief("rule_cost", belief, stats.outcome.shape[-1])
     cost = record_cost(priors, belief, stats, base) + rule_form_cost(priors, belief, rule, stats)
-    is_lawful = (stats.support >= priors.min_support) | ~rule.any()
+    is_allowed = (stats.support >= priors.min_support) | ~rule.any()
     if priors.atom_directions is not None:
-        prediction = consequent(stats, pseudo_counts(priors.beta, priors.base_rates))
-        is_lawful &= ~points_wrong(priors, prediction, rule).any()
-    return jnp.where(is_lawful, cost, jnp.inf)
+        prediction = stated_under(priors, stats)
+        is_allowed &= ~points_wrong(priors, prediction, rule).any()
+    return jnp.where(is_allowed, cost, jnp.inf)

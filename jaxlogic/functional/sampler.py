@@ -5,23 +5,20 @@ import jax.numpy as jnp
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, Real
 
 from jaxlogic.functional.checks import kernel
+from jaxlogic.functional.noise import gumbel_noise
 
 
 def straight_through(value: Array, surrogate: Array) -> Array:
     """`value`, with the gradient of `surrogate`."""
-    # The bracket is exactly zero, so the result carries no rounding residue.
+    # The difference is exactly zero, so the result is `value` without any rounding.
     return value + (surrogate - jax.lax.stop_gradient(surrogate))
 
 
-def relaxed_argmax(
-    scores: Array, allowed: Array, temperature: Array | float
-) -> tuple[Array, Array]:
-    """The best allowed score's position, and its one-hot with the gradient of a softmax."""
-    winner = jnp.argmax(jnp.where(allowed, scores, -jnp.inf), axis=-1)
-    relaxed = jax.nn.softmax(jnp.where(allowed, scores, 0) / temperature, axis=-1, where=allowed)
-    return winner, straight_through(
-        jax.nn.one_hot(winner, scores.shape[-1], dtype=scores.dtype), relaxed
-    )
+def with_gumbel_noise(key: PRNGKeyArray, logits: Array) -> Array:
+    """The scores of which `sample_atom` takes the largest, given the same key."""
+    # In half precision, Gumbel noise is too coarse in its tail to draw fairly among many atoms.
+    wide = jnp.float64 if logits.dtype == jnp.float64 else jnp.float32
+    return logits.astype(wide) + gumbel_noise(key, logits.shape).astype(wide)
 
 
 @kernel()
@@ -50,10 +47,12 @@ def sample_atom(
             f"sample_atom: allowed has the shape {allowed.shape}, which does not broadcast against "
             f"that of logits, {logits.shape}."
         ) from None
-    # In half precision, Gumbel noise is too coarse in its tail to draw fairly among many atoms.
-    wide = jnp.float64 if logits.dtype == jnp.float64 else jnp.float32
-    scores = jnp.broadcast_to(logits.astype(wide), shape) + jax.random.gumbel(key, shape, wide)
-    _, one_hot = relaxed_argmax(
-        scores, jnp.broadcast_to(allowed, shape), jnp.asarray(temperature, wide)
+    scores = with_gumbel_noise(key, jnp.broadcast_to(logits, shape))
+    allowed = jnp.broadcast_to(allowed, shape)
+    winner = jnp.argmax(jnp.where(allowed, scores, -jnp.inf), axis=-1)
+    softened = jnp.where(allowed, scores, 0) / jnp.asarray(temperature, scores.dtype)
+    one_hot = straight_through(
+        jax.nn.one_hot(winner, shape[-1], dtype=scores.dtype),
+        jax.nn.softmax(softened, axis=-1, where=allowed),
     )
     return one_hot.astype(logits.dtype) if jnp.issubdtype(logits.dtype, jnp.floating) else one_hot

@@ -1,13 +1,14 @@
 """Lets the kernels take arrays that are sharded over explicit axes, as `jax.make_mesh` gives."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TypeVar
 
 import jax
 from jax.sharding import AbstractMesh, NamedSharding, PartitionSpec
 from jaxtyping import Array, PyTree
 
 Axes = tuple[str, ...]
+Result = TypeVar("Result")
 
 
 def explicit_mesh(*trees: PyTree) -> AbstractMesh | None:
@@ -30,7 +31,8 @@ def over_shards(
     """Runs `function(atom_bits, rules, word_classes, word_axes)` on each device's own part.
 
     The function sums its counts over `word_axes`, and returns one line for each rule. The result
-    is split as the rules are. If words and rules are split over the same axis, the rules give way.
+    is split as the rules are. If words and rules are split over the same axis, every
+    device gets all the rules.
     """
     mesh = explicit_mesh(atom_bits, rules, word_classes)
     if mesh is None:
@@ -53,7 +55,7 @@ def over_shards(
         )(*arrays)
 
 
-def with_automatic_axes(function: Callable[..., Any], *arguments: PyTree) -> Any:
+def with_automatic_axes(function: Callable[..., Result], *arguments: PyTree) -> Result:
     """Calls `function`, leaving any explicit axes to the compiler. The result is replicated."""
     mesh = explicit_mesh(*arguments)
     if mesh is None:
@@ -62,3 +64,20 @@ def with_automatic_axes(function: Callable[..., Any], *arguments: PyTree) -> Any
         whole = NamedSharding(mesh, PartitionSpec())
         automatic = jax.sharding.auto_axes(function, axes=mesh.explicit_axes, out_sharding=whole)
         return automatic(*arguments)
+
+
+def over_rows(function: Callable[[PyTree, PyTree], Result], shared: PyTree, rows: PyTree) -> Result:
+    """Runs `function(shared, rows)` on each device's own rows. The result is split as they are."""
+    mesh = explicit_mesh(shared, rows)
+    if mesh is None:
+        return function(shared, rows)
+    specs = PartitionSpec(), PartitionSpec(_split_over(jax.tree.leaves(rows)[0], 0) or None)
+    with jax.sharding.use_abstract_mesh(mesh):
+        shared, rows = jax.sharding.reshard(shared, specs[0]), jax.sharding.reshard(rows, specs[1])
+        return jax.shard_map(
+            function,
+            in_specs=specs,
+            out_specs=specs[1],
+            axis_names=set(mesh.explicit_axes),
+            check_vma=False,
+        )(shared, rows)

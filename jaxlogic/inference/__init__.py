@@ -1,1 +1,1 @@
-"""From rows to rules to records. `predictor.py` is the one path; the others are its steps."""
+"""From rows to rules to records. `step.py` is the traced step, and `predictor.py` runs it for a model."""

@@ -1,4 +1,4 @@
-"""Gaps and unseen values: in new rows, and as far as the stored truths tell, in training."""
+"""Comparing the gaps and unseen values of new rows with those that the stored truths show."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from jaxlogic.errors import listing
 from jaxlogic.inference.fitted import Fitted
 
 _FEWEST_ROWS = 20
-_CHANCE = 1e-6  # Of a note on rows that are like the training ones.
+_CHANCE = 1e-6  # The accepted chance of a note on rows that are like the training ones.
 _LEAST_UNSEEN_SHARE = 0.05
 
 
@@ -49,24 +49,26 @@ def most_rare(fitted: Fitted, column: Column) -> int:
     )
 
 
-def _is_lost(fitted: Fitted, column: Column, cells: Cells) -> bool:
+def _is_lost(fitted: Fitted, column: Column, cells: Cells, unseen: np.ndarray) -> bool:
     """Whether the column says nothing about any of these rows, though it did in training."""
-    if not (cells.missing | is_unseen(column, cells)).all():
+    if not (cells.missing | unseen).all():
         return False
     usual = (most_gaps if cells.missing.all() else most_rare)(fitted, column) / fitted.index.size
     return usual ** len(cells.values) < _CHANCE and usual < 0.9
 
 
-def _unseen_notes(fitted: Fitted, column: Column, cells: Cells) -> Iterator[str]:
+def _unseen_notes(
+    fitted: Fitted, column: Column, cells: Cells, unseen: np.ndarray
+) -> Iterator[str]:
     """A note if far more cells are unseen than were rare in training, as when a value is renamed."""
-    unseen, rows = cells.values[is_unseen(column, cells)], len(cells.values)
-    if len(unseen) < _LEAST_UNSEEN_SHARE * rows:
+    codes, rows = cells.values[unseen], len(cells.values)
+    if len(codes) < _LEAST_UNSEEN_SHARE * rows:
         return
     usual = min((most_rare(fitted, column) + 1) / fitted.index.size, 1)
-    if bdtrc(len(unseen) - 1, rows, usual) < _CHANCE:
+    if bdtrc(len(codes) - 1, rows, usual) < _CHANCE:
         yield (
-            f"In {len(unseen):,} of {rows:,} rows, {column.name!r} holds values that training never "
-            f"saw, such as {cells.labels[np.bincount(unseen).argmax()]!r}. They satisfy every != and "
+            f"In {len(codes):,} of {rows:,} rows, {column.name!r} holds values that training never "
+            f"saw, such as {cells.labels[np.bincount(codes).argmax()]!r}. They satisfy every != and "
             "'not in'. If they are new names for old values, restore the old ones."
         )
 
@@ -77,10 +79,12 @@ def lost_column_notes(fitted: Fitted, table: Table) -> Iterator[str]:
     for column in fitted.pool.schema.columns if len(table) >= _FEWEST_ROWS else ():
         if column.name in fitted.steering.columns:
             continue
-        if _is_lost(fitted, column, table.columns[column.name]):
+        cells = table.columns[column.name]
+        unseen = is_unseen(column, cells)
+        if _is_lost(fitted, column, cells, unseen):
             lost.append(column.name)
         else:
-            yield from _unseen_notes(fitted, column, table.columns[column.name])
+            yield from _unseen_notes(fitted, column, cells, unseen)
     if lost:
         yield (
             f"In all {len(table):,} rows, {listing(lost)} holds only gaps or values that training "

@@ -1,27 +1,27 @@
 """What a fit leaves behind, as plain data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.atoms.custom import Connective, CustomAtom
+from jaxlogic.backbones.building import GivenBackbone
 from jaxlogic.backbones.external import ExternalBackbone
 from jaxlogic.backbones.neural import NeuralBackbone
 from jaxlogic.backbones.own_network import CustomFeaturizer
 from jaxlogic.backbones.protocol import Backbone
-from jaxlogic.config import DataSettings, Settings
-from jaxlogic.data.targets import Target
-from jaxlogic.functional.priors import pseudo_counts
-from jaxlogic.inference.book import Book
-from jaxlogic.inference.index import RowIndex
-from jaxlogic.inference.relevance import Relevance
-from jaxlogic.inference.selectors import EncodedRows
-from jaxlogic.inference.steering import Steering
-from jaxlogic.nn import EstimatorConfig, GeneratorConfig
+from jaxlogic.backbones.row_arrays import EncodedRows
+from jaxlogic.config import DataSettings
+from jaxlogic.counting.rule_space import RuleSpace
+from jaxlogic.counting.soft_prior import SoftPrior
+from jaxlogic.errors import InputError
+from jaxlogic.nn import EstimatorConfig
+from jaxlogic.nn.own_generator import CustomGenerator
 from jaxlogic.nn.weights import Weights
+from jaxlogic.selectors.interface import Selector
+
+Epoch = dict[str, str | float]  # The figures of one epoch, as a line of `history_`.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,41 +31,28 @@ class Code:
     Attributes:
         atoms: Their own atoms and connectives, by name.
         backbone: A `CustomBackbone`, a loaded encoder or a scikit-learn style model.
+        generator: Their own generator.
         soft_prior: Their own cost of a rule.
     """
 
-    atoms: Mapping[str, Any] = field(default_factory=dict)
-    backbone: Any = None
-    soft_prior: Callable[..., Any] | None = None
+    atoms: Mapping[str, CustomAtom | Connective] = field(default_factory=dict)
+    backbone: GivenBackbone | None = None
+    generator: CustomGenerator | None = None
+    soft_prior: SoftPrior | None = None
 
-    def items(self) -> list[Any]:
+    def __post_init__(self) -> None:
+        if not isinstance(self.generator, CustomGenerator | None):
+            raise InputError(
+                f"generator must be a CustomGenerator, not {self.generator!r}. Wrap your module's class, "
+                "as in CustomGenerator('mine', MyGenerator)."
+            )
+        if not (self.soft_prior is None or callable(self.soft_prior)):
+            raise InputError(f"soft_prior must be a function of a rule, not {self.soft_prior!r}.")
+
+    def items(self) -> list[object]:
         """All of it, as `load` takes it."""
-        return [
-            item
-            for item in (*self.atoms.values(), self.backbone, self.soft_prior)
-            if item is not None
-        ]
-
-
-@dataclass(frozen=True, kw_only=True)
-class Tuning:
-    """The numbers that a fit chooses to suit its data.
-
-    Attributes:
-        min_support: The fewest rows under a rule.
-        beta: The smoothing of a rule's counts.
-        pseudo_rows: The rows of the empty rule's leak that are added to each rule's own.
-        max_candidates: The most atoms that a selector considers for one input.
-        copies: How often the typical training row was copied. Intervals count it once.
-        dear_cost: Where the generator's rule costs more than this, the search is asked as well.
-    """
-
-    min_support: int
-    beta: float
-    pseudo_rows: float
-    max_candidates: int
-    copies: float = 1.0
-    dear_cost: float | None = None
+        items = *self.atoms.values(), self.backbone, self.generator, self.soft_prior
+        return [item for item in items if item is not None]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,107 +73,61 @@ class Provenance:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Fitted:
-    """A fitted model. A `Predictor` runs it, and `jaxlogic.io` saves it.
+class Fitted(RuleSpace):
+    """A fitted model: the rules that it could give, and what picks among them.
+
+    A `Predictor` runs it, and `jaxlogic.io` saves it.
 
     Attributes:
-        settings: What it was fitted with.
-        target: What it predicts.
-        pool: The atoms, and the columns that they read.
         backbone: What reads the input, as it was trained.
-        relevance: What the backbone makes of each atom.
-        tuning: The numbers that the fit chose.
-        index: The training rows.
-        soft_prior: The user's own cost of a rule.
-        generator: The generator's weights; empty for the search.
+        selector: What chooses each row's rule.
         estimator: The consequent estimator's weights, if one was fitted.
-        book: The only rules that it may give, if `max_rules` is set.
-        unseen: Some rows as the backbone read them before it had seen them, for monitoring.
-        steering: What was changed after training.
+        unseen: Validation rows as the backbone read them before it had learned from them. Monitoring
+            compares new rows with these.
         history: The figures of each epoch of each stage.
         provenance: The source, if the model was trained on the command line.
     """
 
-    settings: Settings
-    target: Target
-    pool: AtomPool
     backbone: Backbone
-    relevance: Relevance
-    tuning: Tuning
-    index: RowIndex
-    soft_prior: Callable[..., Any] | None = None
-    generator: Weights = field(default_factory=dict)
+    selector: Selector
     estimator: Weights = field(default_factory=dict)
-    book: Book | None = None
     unseen: EncodedRows | None = None
-    steering: Steering = field(default_factory=Steering)
-    history: tuple[Mapping[str, Any], ...] = ()
+    history: tuple[Epoch, ...] = ()
     provenance: Provenance | None = None
 
     @property
     def code(self) -> Code:
         """The user's code that the model needs in order to run."""
-        own = None
+        backbone: GivenBackbone | None = None
         if isinstance(self.backbone, ExternalBackbone):
-            own = self.backbone.model
+            backbone = self.backbone.model
         elif isinstance(self.backbone, NeuralBackbone):
             first = self.backbone.featurizers[0]
-            own = first.code if isinstance(first, CustomFeaturizer) else None
-        return Code(atoms=self.pool.code, backbone=own, soft_prior=self.soft_prior)
-
-    @cached_property
-    def base_rates(self) -> np.ndarray | None:
-        """The class shares towards which counts are smoothed; None for equal ones, or a number."""
-        if not self.target.classes or self.settings.prior.smoothing == "even":
-            return None
-        classes = self.index.targets[self.index.positions >= 0]
-        return np.bincount(classes, minlength=self.target.outputs) / len(classes)
-
-    @cached_property
-    def overall(self) -> float:
-        """The mean standardised target, which is 0 until the rules are recounted on other rows."""
-        return float(self.index.targets.mean(where=self.index.positions >= 0))
-
-    @property
-    def is_list(self) -> bool:
-        """Whether a row takes the first rule of the book that is true of it."""
-        return self.settings.selector == "list" and self.book is not None
-
-    @property
-    def smoothing(self) -> Any:
-        """The rows that are added to each class of a rule's record, or at the overall mean."""
-        return pseudo_counts(self.tuning.beta, self.base_rates)
-
-    @property
-    def generator_config(self) -> GeneratorConfig:
-        """The shape of the generator."""
-        own = self.settings.generator
-        return GeneratorConfig(
-            atoms=self.pool.width,
-            features=self.relevance.vectors.shape[1],
-            inputs=self.backbone.width,
-            outputs=self.target.outputs,
-            length=self.settings.max_length,
-            width=own.width,
-            kind=own.kind,
-            depth=own.depth,
-            heads=own.heads,
-            hints=own.hints,
-            allow_empty=own.allow_empty,
+            backbone = first.code if isinstance(first, CustomFeaturizer) else None
+        return Code(
+            atoms=self.pool.code,
+            backbone=backbone,
+            generator=self.selector.code,
+            soft_prior=self.soft_prior,
         )
+
+    @property
+    def makes_lean(self) -> bool:
+        """Whether a chosen rule must still be made lean on all rows. A book's rules are lean already."""
+        return self.selector.is_lean and self.selector.book is None
 
     @property
     def estimator_config(self) -> EstimatorConfig:
         """The shape of the estimator. One that is reused keeps the atom vectors of its own fit."""
-        own = self.settings.estimator
+        settings = self.settings.estimator
         return EstimatorConfig(
             atoms=self.pool.width,
             features=self.estimator.get("embed/vectors", self.relevance.vectors).shape[1],
             outputs=self.target.outputs,
-            width=own.width,
-            kind=own.kind,
-            depth=own.depth,
-            heads=own.heads,
+            width=settings.width,
+            kind=settings.kind,
+            depth=settings.depth,
+            heads=settings.heads,
             learns_leak=self.settings.generator.objective == "cost",
         )
 
@@ -198,7 +139,7 @@ class Fitted:
         return [*self.steering.hidden, *atoms.banned, *rest]
 
     @property
-    def steering_summary(self) -> dict[str, Any]:
+    def steering_summary(self) -> dict[str, object]:
         """What is banned, hidden and discouraged, as plain values."""
         return {
             "banned": list(self.steering.bans),

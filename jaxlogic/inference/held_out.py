@@ -1,12 +1,11 @@
 """Counting rules on other rows than the training ones, to see whether what they state holds."""
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from jaxlogic.atoms.bits import bucket, to_atom_bits
+from jaxlogic.counting.counter import PackedRows
 from jaxlogic.functional.kernels import WORD
-from jaxlogic.inference.counter import PackedRows
+from jaxlogic.inference.predictor import Choices
 
 FEWEST_FOR_GAP = 30
 
@@ -31,44 +30,44 @@ def count_under(
     return rows.count(rules, prune=False)[1]
 
 
-@dataclass(frozen=True)
-class Verdicts:
-    """The rules given to some rows, and what the rules state.
+def _rows_under_own_rule(
+    choices: Choices, truth: np.ndarray, labels: np.ndarray, decisions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """For each row, how many rows satisfy its rule: those whose label is its decision, and all."""
+    counts = count_under(truth, labels, choices.beliefs.shape[1], choices.rules)
+    return counts[choices.given, decisions[choices.given]], counts.sum(axis=1)[choices.given]
 
-    Attributes:
-        truth: The rows' packed truths.
-        rules: `[rules, length]`, the distinct rules.
-        given: Each row's position in `rules`.
-        probabilities: `[rules, classes]`.
+
+def agreement(choices: Choices, truth: np.ndarray, decisions: np.ndarray) -> float | None:
+    """How far the rows that satisfy a rule also get its decision. `decisions` has one for each rule."""
+    alike, rows = _rows_under_own_rule(choices, truth, decisions[choices.given], decisions)
+    return mean(alike / rows)
+
+
+def confidence_figures(
+    choices: Choices,
+    truth: np.ndarray,
+    targets: np.ndarray,
+    probabilities: np.ndarray,
+    decisions: np.ndarray,
+) -> dict[str, float | None]:
+    """How far each rule's probability of its decision holds on the rows that satisfy it.
+
+    Args:
+        choices: The rules that some rows get.
+        truth: Those rows' packed truths.
+        targets: Their classes.
+        probabilities: `[rules, classes]`, what the rules state.
         decisions: Each rule's predicted class.
     """
-
-    truth: np.ndarray
-    rules: np.ndarray
-    given: np.ndarray
-    probabilities: np.ndarray
-    decisions: np.ndarray
-
-    def _under(self, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """For each row: the rows under its rule whose label is the rule's decision, and all."""
-        counts = count_under(self.truth, labels, self.probabilities.shape[1], self.rules)
-        return counts[self.given, self.decisions[self.given]], counts.sum(axis=1)[self.given]
-
-    def agreement(self) -> dict[str, float | None]:
-        """How far the rows under a rule get that rule's prediction."""
-        alike, rows = self._under(self.decisions[self.given])
-        return {"agreement": mean(alike / rows)}
-
-    def calibration(self, targets: np.ndarray) -> dict[str, float | None]:
-        """How far the stated probabilities hold on these rows."""
-        decisions = self.decisions[self.given]
-        stated = self.probabilities[self.given, decisions]
-        hits, rows = self._under(targets)
-        enough, others = rows >= FEWEST_FOR_GAP, rows > 1
-        other_hits = hits - (targets == decisions)
-        return {
-            "confidence_gap": mean(np.abs(stated - hits / rows)[enough]),
-            "confidence_gap_skipped": mean(~enough),
-            "overconfidence": mean(stated[others] - other_hits[others] / (rows[others] - 1)),
-            "overconfidence_skipped": mean(~others),
-        }
+    predicted = decisions[choices.given]
+    stated = probabilities[choices.given, predicted]
+    hits, rows = _rows_under_own_rule(choices, truth, targets, decisions)
+    enough, others = rows >= FEWEST_FOR_GAP, rows > 1
+    other_hits = hits - (targets == predicted)
+    return {
+        "confidence_gap": mean(np.abs(stated - hits / rows)[enough]),
+        "confidence_gap_skipped": mean(~enough),
+        "overconfidence": mean(stated[others] - other_hits[others] / (rows[others] - 1)),
+        "overconfidence_skipped": mean(~others),
+    }

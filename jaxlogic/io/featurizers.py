@@ -124,7 +124,7 @@ def describe_featurizer(part: Featurizer) -> tuple[str, Facts, Weights]:
 
 
 def rebuild_featurizer(
-    kind: str, facts: Mapping[str, Any], arrays: Weights, code: CustomBackbone, precision: str
+    kind: str, facts: Mapping[str, Any], arrays: Weights, code: object, precision: str
 ) -> Featurizer:
     """Undoes `describe_featurizer`. `precision` is that in which an encoder predicts."""
     shape = facts.get("blueprint", {})
@@ -163,6 +163,6 @@ def rebuild_featurizer(
                 encoder=encoder, precision=shape["precision"], prediction_precision=precision
             )
             return TunedFeaturizer(tokeniser, config)
-        case "custom":
+        case "custom" if isinstance(code, CustomBackbone):
             return CustomFeaturizer(code, facts["width"])
     raise ValueError(f"no backbone is of the kind {kind!r}")

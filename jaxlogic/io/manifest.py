@@ -1,12 +1,13 @@
 """A fitted model as JSON values and named arrays, and back. docs/format.md describes them.
 
-Every key of the format is written out here, so that renaming a field cannot change a file. The
-settings are the exception: their names are public, and so are as fixed as the format.
+Every key of the format is written out, here or in the selector that it belongs to, so that renaming
+a field cannot change a file. The settings are the exception: their names are public, and so are as
+fixed as the format.
 """
 
 import dataclasses
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,21 +16,24 @@ from jaxlogic.atoms.discovery import cited_negations
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.backbones.external import ExternalBackbone, check_model
 from jaxlogic.backbones.neural import NeuralBackbone
+from jaxlogic.backbones.own_network import CustomBackbone
 from jaxlogic.backbones.protocol import Backbone
+from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.config import DataSettings, Settings, to_dict, update
+from jaxlogic.counting.index import RowIndex
+from jaxlogic.counting.relevance import Relevance
+from jaxlogic.counting.rule_space import Tuning
+from jaxlogic.counting.steering import Steering
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Column
 from jaxlogic.data.targets import Target
 from jaxlogic.errors import InputError
-from jaxlogic.inference.book import Book
-from jaxlogic.inference.fitted import Code, Fitted, Provenance, Tuning
-from jaxlogic.inference.index import RowIndex
-from jaxlogic.inference.relevance import Relevance
-from jaxlogic.inference.selectors import EncodedRows
-from jaxlogic.inference.steering import Steering
+from jaxlogic.inference.fitted import Code, Fitted, Provenance
 from jaxlogic.io.featurizers import Facts, describe_featurizer, rebuild_featurizer
 from jaxlogic.io.own_code import find_code, label
 from jaxlogic.nn.weights import Weights, fits, prefixed, under
+from jaxlogic.selectors import selector_class
+from jaxlogic.selectors.interface import SelectorRecord
 from jaxlogic.version import __version__
 
 FORMAT = 2
@@ -59,7 +63,7 @@ class Saved(NamedTuple):
     rows: dict[str, np.ndarray]
 
 
-def check_format(manifest: Mapping[str, Any], origin: object) -> None:
+def check_format(manifest: Facts, origin: object) -> None:
     """Raises if the model is of a later format than this version reads."""
     if (version := int(manifest["format"])) > FORMAT:
         raise InputError(
@@ -186,27 +190,18 @@ def _backbone(saved: Saved, target: Target, settings: Settings, code: Code) -> B
     backbone = NeuralBackbone(featurizers, target.outputs, under("backbone", saved.weights))
     if fits(backbone.config, backbone.weights):
         return backbone
-    if code.backbone is None:
+    if not isinstance(code.backbone, CustomBackbone):
         raise ValueError("the backbone's weights have other names or shapes")
     raise InputError(
         f"The saved weights do not fit the backbone {code.backbone.name!r}. Pass the module as it was."
     )
 
 
-def _describe_book(book: Book) -> Facts:
-    earlier = None if book.earlier is None else book.earlier.tolist()
-    return {"rules": book.rules.tolist(), "ids": book.ids.tolist(), "earlier": earlier}
-
-
-def _book(facts: Facts) -> Book:
-    earlier = facts["earlier"] and np.array(facts["earlier"])
-    return Book(np.array(facts["rules"], np.int32), np.array(facts["ids"]), earlier)
-
-
 def describe(fitted: Fitted) -> Saved:
     """A model in the current format."""
     tuning, steering, index = fitted.tuning, fitted.steering, fitted.index
     parts, weights = _describe_backbone(fitted.backbone)
+    selector = fitted.selector.to_record()
     manifest = {
         "library": "jaxlogic",
         "format": FORMAT,
@@ -219,7 +214,7 @@ def describe(fitted: Fitted) -> Saved:
             "pseudo_rows": tuning.pseudo_rows,
             "max_candidates": tuning.max_candidates,
             "copies": tuning.copies,
-            "dear_cost": tuning.dear_cost,
+            "dear_cost": tuning.search_above_cost,
             "class_weights": fitted.target.class_weights,
         },
         "schema": _describe_schema(fitted.pool.schema),
@@ -233,14 +228,15 @@ def describe(fitted: Fitted) -> Saved:
             "discouraged": steering.discouraged,
             "struck": steering.struck,
         },
-        "book": fitted.book and _describe_book(fitted.book),
+        "book": None,
+        **selector.facts,
         "code": [label(item) for item in fitted.code.items()],
         "history": list(fitted.history),
     }
-    weights |= prefixed("generator", fitted.generator) | prefixed("estimator", fitted.estimator)
+    weights |= selector.weights | prefixed("estimator", fitted.estimator)
     weights |= {
         "relevance/ranking": fitted.relevance.ranking,
-        "relevance/idleness": fitted.relevance.idleness,
+        "relevance/idleness": fitted.relevance.word_costs,
         "relevance/vectors": fitted.relevance.vectors,
     }
     rows = {
@@ -258,7 +254,7 @@ def describe(fitted: Fitted) -> Saved:
     )
 
 
-def rebuild(saved: Saved, given: Iterable[Any]) -> Fitted:
+def rebuild(saved: Saved, given: Iterable[object]) -> Fitted:
     """Undoes `describe`, with the user's code. Raises ValueError if the parts do not fit together."""
     manifest, weights, rows = saved
     code = find_code(manifest["code"], given)
@@ -283,7 +279,7 @@ def rebuild(saved: Saved, given: Iterable[Any]) -> Fitted:
         backbone=_backbone(saved, target, settings, code),
         relevance=Relevance(
             ranking=weights["relevance/ranking"],
-            idleness=weights["relevance/idleness"],
+            word_costs=weights["relevance/idleness"],
             vectors=weights["relevance/vectors"],
         ),
         tuning=Tuning(
@@ -292,7 +288,7 @@ def rebuild(saved: Saved, given: Iterable[Any]) -> Fitted:
             pseudo_rows=tuning["pseudo_rows"],
             max_candidates=tuning["max_candidates"],
             copies=tuning.get("copies", 1.0),
-            dear_cost=tuning.get("dear_cost"),
+            search_above_cost=tuning.get("dear_cost"),
         ),
         index=RowIndex(
             atom_bits=rows["atom_bits"],
@@ -302,7 +298,7 @@ def rebuild(saved: Saved, given: Iterable[Any]) -> Fitted:
             beliefs=rows["beliefs"],
         ),
         soft_prior=code.soft_prior,
-        generator=under("generator", weights),
+        selector=selector_class(settings).unfitted(settings).with_code(code.generator),
         estimator=under("estimator", weights),
         steering=Steering(
             columns=tuple(steering["columns"]),
@@ -313,16 +309,11 @@ def rebuild(saved: Saved, given: Iterable[Any]) -> Fitted:
             beliefs=rows.get("steered_beliefs"),
         ),
         unseen=EncodedRows._make(map(rows.get, _UNSEEN)) if _UNSEEN[0] in rows else None,
-        book=_book(manifest["book"]) if manifest.get("book") else None,
         history=tuple(manifest.get("history", ())),
         provenance=_provenance(manifest["target"], rows),
     )
-    if (
-        settings.selector == "generator"
-        and not fitted.book
-        and not fits(fitted.generator_config, fitted.generator)
-    ):
-        raise ValueError("the generator's weights have other names or shapes")
+    selector = fitted.selector.restored(fitted, SelectorRecord(manifest, weights))
+    fitted = dataclasses.replace(fitted, selector=selector)
     if fitted.estimator and not fits(fitted.estimator_config, fitted.estimator):
         raise ValueError("the estimator's weights have other names or shapes")
     if fitted.index.atom_bits.shape != (fitted.pool.width, len(fitted.index.positions) // 32):

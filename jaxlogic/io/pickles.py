@@ -14,6 +14,8 @@ from typing import Any
 
 # For each module that is gone: its classes, with their present homes if they still have one.
 _RELEASED: dict[str, dict[str, str | None]] = {
+    "analysis.comparison": {"Comparison": "analysis.measuring.comparison"},
+    "analysis.shifts": {"Shift": "analysis.monitoring.shifts"},
     "model": {},
     "model.changes": {"Change": "explain.counterfactuals"},
     "model.classifier": {"RuleClassifier": "models.classifier"},
@@ -46,9 +48,9 @@ _RELEASED: dict[str, dict[str, str | None]] = {
 class _StandIn:
     """Takes the fields of a pickled object, and the values of a named tuple."""
 
-    values: tuple[Any, ...]
+    values: tuple[object, ...]
 
-    def __new__(cls, *values: Any) -> "_StandIn":
+    def __new__(cls, *values: object) -> "_StandIn":
         item = super().__new__(cls)
         if values:
             item.values = values
@@ -97,7 +99,7 @@ def _reader(reader: Any) -> tuple[str, dict[str, Any], dict[str, Any]]:
     return kind, facts, arrays
 
 
-def pack(saved: Any, code: list[Any]) -> dict[str, Any]:
+def pack(saved: Any, code: list[object]) -> dict[str, Any]:
     """A `Saved` model and the user's code, as a pickle holds them: in built-in types and arrays."""
     return {"manifest": saved.manifest, "weights": saved.weights, "rows": saved.rows, "code": code}
 

@@ -5,9 +5,8 @@ from typing import Any
 
 from sklearn.utils import check_random_state
 
-from jaxlogic.atoms.atom import AND
-from jaxlogic.atoms.connectives import ARITIES
-from jaxlogic.atoms.custom import Connective, CustomAtom
+from jaxlogic.atoms.custom import CustomAtom
+from jaxlogic.atoms.given import NOT_WRAPPED, as_list, read_given_atoms
 from jaxlogic.atoms.word_groups import read_groups
 from jaxlogic.backbones.building import split_backbone
 from jaxlogic.config import Settings, flatten, make_settings, to_dict, update
@@ -28,26 +27,20 @@ _SHORT = {
 _SIGNS = {"prior.rising": 1, "prior.falling": -1}
 
 
-def _listed(given: Any) -> list[Any]:
-    if given is None:
-        return []
-    return list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-
-
-def _written_codes(given: Any) -> list[str]:
+def _written_codes(given: object) -> list[str]:
     """`special_values` as the entries of `atoms.special`."""
     by_column = (
         {f"{name}=": codes for name, codes in given.items()}
         if isinstance(given, Mapping)
         else {"": given}
     )
-    entries = [f"{prefix}{code}" for prefix, codes in by_column.items() for code in _listed(codes)]
+    entries = [f"{prefix}{code}" for prefix, codes in by_column.items() for code in as_list(codes)]
     for entry in entries:
         read_code(entry)
     return entries
 
 
-def _given_codes(entries: Iterable[str]) -> Any:
+def _given_codes(entries: Iterable[str]) -> object:
     """Undoes `_written_codes`. A mixture of both forms stays as it is written."""
     by_column: dict[str | None, list[float]] = {}
     for name, code in map(read_code, entries):
@@ -57,24 +50,24 @@ def _given_codes(entries: Iterable[str]) -> Any:
     return by_column[None] if len(by_column) == 1 else list(entries)
 
 
-def _written_groups(given: Any) -> list[str]:
+def _written_groups(given: object) -> list[str]:
     """`word_groups` as the entries of `text.word_groups`."""
     if given is None:
         return []
     if not isinstance(given, Mapping) or any(
-        ":" in str(name) or any("," in str(w) for w in _listed(words))
+        ":" in str(name) or any("," in str(w) for w in as_list(words))
         for name, words in given.items()
     ):
         raise InputError(
             "word_groups must map names, without colons, to lists of words, without commas."
         )
     return [
-        f"{name}: {', '.join(map(str, sorted(words) if isinstance(words, set) else _listed(words)))}"
+        f"{name}: {', '.join(map(str, sorted(words) if isinstance(words, set) else as_list(words)))}"
         for name, words in given.items()
     ]
 
 
-def _directions(given: Any) -> dict[str, list[str]]:
+def _directions(given: object) -> dict[str, list[str]]:
     """`monotone` as settings."""
     if given is None:
         return {}
@@ -95,39 +88,27 @@ def from_arguments(arguments: Mapping[str, Any]) -> tuple[Settings, Code]:
     if (seed := arguments["random_state"]) is None or hasattr(seed, "randint"):
         changes["random_state"] = check_random_state(seed).randint(2**31)
 
-    backbone, soft_prior = arguments["backbone"], arguments["soft_prior"]
-    atoms = _listed(arguments["atoms"])
-    connectives = _listed(arguments["connectives"])
-    own: list[Any] = [item for item in atoms if isinstance(item, CustomAtom)]
-    written = [item for item in atoms if not isinstance(item, CustomAtom)]
-    if any(map(callable, written + connectives)) or (
-        callable(backbone) and not hasattr(backbone, "fit")
-    ):
-        raise InputError(
-            "Wrap your own code in a CustomAtom, Connective or CustomBackbone, which names it."
-        )
-    if soft_prior is not None and not callable(soft_prior):
-        raise InputError(f"soft_prior must be a function of a rule, not {soft_prior!r}.")
-    named = {}
-    for item in [*own, *(item for item in connectives if isinstance(item, Connective))]:
-        if item.name in named or item.name in (AND, *ARITIES):
-            raise InputError(
-                f"The name {item.name!r} is taken. Give each atom and connective its own."
-            )
-        named[item.name] = item
+    given, backbone = (
+        read_given_atoms(arguments["atoms"], arguments["connectives"]),
+        arguments["backbone"],
+    )
+    if callable(backbone) and not hasattr(backbone, "fit"):
+        raise InputError(NOT_WRAPPED)
     custom, encoder_name = split_backbone(backbone)
+    code = Code(
+        atoms=given.code,
+        backbone=custom,
+        generator=arguments["generator"],
+        soft_prior=arguments["soft_prior"],
+    )
     short = {
         "backbone": encoder_name,
-        "atoms": written,
-        "connectives": [getattr(item, "name", item) for item in connectives],
-        "rule_set": _listed(arguments["rule_set"]),
+        "rule_set": as_list(arguments["rule_set"]),
         "special_values": _written_codes(arguments["special_values"]),
         "word_groups": _written_groups(arguments["word_groups"]),
     }
-    changes |= {_SHORT[name]: value for name, value in short.items() if value}
-    return make_settings(changes | _directions(arguments["monotone"])), Code(
-        atoms=named, backbone=custom, soft_prior=soft_prior
-    )
+    changes |= given.settings | {_SHORT[name]: value for name, value in short.items() if value}
+    return make_settings(changes | _directions(arguments["monotone"])), code
 
 
 def settings_to_arguments(settings: Settings, code: Code) -> dict[str, Any]:
@@ -148,6 +129,7 @@ def settings_to_arguments(settings: Settings, code: Code) -> dict[str, Any]:
         "rule_set": list(rules) or None,
         "special_values": _given_codes(special),
         "word_groups": {name: list(words) for name, words in read_groups(groups).items()} or None,
+        "generator": code.generator,
         "soft_prior": code.soft_prior,
         "settings": {key: value for key, value in flat.items() if value != defaults[key]} or None,
     }
@@ -164,7 +146,7 @@ def to_arguments(fitted: Fitted) -> dict[str, Any]:
     return arguments
 
 
-def nested_settings(settings: Any) -> dict[str, Any]:
+def nested_settings(settings: object) -> dict[str, Any]:
     """The `settings` argument under scikit-learn's names, such as `settings__prior__gamma`."""
     given = flatten(settings) if isinstance(settings, Mapping) else {}
     return {f"settings__{key.replace('.', '__')}": value for key, value in given.items()}

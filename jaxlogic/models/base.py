@@ -1,7 +1,7 @@
 """What every scikit-learn model of this library shares."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -11,9 +11,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
+from jaxlogic.atoms.custom import Connective, CustomAtom
+from jaxlogic.backbones.building import BackboneArgument
 from jaxlogic.backbones.external import ExternalBackbone
+from jaxlogic.counting.soft_prior import SoftPrior
 from jaxlogic.data.corpus import InMemory
-from jaxlogic.data.frames import as_frame, text_names
+from jaxlogic.data.frames import ColumnLike, TableLike, as_frame, text_names
 from jaxlogic.data.table import Name, Table
 from jaxlogic.data.targets import Task, as_targets
 from jaxlogic.errors import InputError, listing, warn_all
@@ -25,15 +28,17 @@ from jaxlogic.explain.outcomes import outcomes_of
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.explain.reasons import Advice, Phrase
 from jaxlogic.inference.blanks import lost_column_notes
-from jaxlogic.inference.fitted import Fitted
+from jaxlogic.inference.fitted import Epoch, Fitted
 from jaxlogic.inference.predictor import Predictor
 from jaxlogic.io import folder, manifest, pickles
 from jaxlogic.models import revising, steer
 from jaxlogic.models.arguments import changed_settings, nested_settings, to_arguments
 from jaxlogic.models.fitting import fit_rows
+from jaxlogic.nn.own_generator import CustomGenerator
 from jaxlogic.runtime.forks import check_process
 from jaxlogic.training.checkpoints import Checkpoints
 from jaxlogic.training.draft import Draft
+from jaxlogic.training.indexing import finish_draft
 from jaxlogic.training.loop import Callback
 
 Folder = str | os.PathLike[str]
@@ -71,7 +76,7 @@ class RuleModel(BaseEstimator):
     left_out_: dict[Name, str]
     word_groups_: dict[str, list[str]]
     steering_: dict[str, Any]
-    history_: list[dict[str, Any]]
+    history_: list[Epoch]
 
     def __init__(
         self,
@@ -79,19 +84,20 @@ class RuleModel(BaseEstimator):
         min_support: int | str = "auto",
         selector: str = "generator",
         text_columns: Sequence[Name] | Name | None = None,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
         *,
         preset: str = "default",
-        backbone: Any = None,
-        atoms: Sequence[Any] | None = None,
-        connectives: Sequence[Any] | None = None,
+        backbone: BackboneArgument = None,
+        atoms: Sequence[str | CustomAtom] | None = None,
+        connectives: Sequence[str | Connective] | None = None,
         rule_set: Sequence[str] | None = None,
-        soft_prior: Callable[..., Any] | None = None,
+        soft_prior: SoftPrior | None = None,
         max_rules: int | None = None,
         monotone: Mapping[Name, int] | None = None,
         special_values: Sequence[float] | Mapping[Name, Sequence[float]] | None = None,
         word_groups: Mapping[str, Sequence[str]] | None = None,
-        settings: Mapping[str, Any] | None = None,
+        generator: CustomGenerator | None = None,
+        settings: Mapping[str, object] | None = None,
         verbose: bool = False,
     ) -> None:
         self.max_length = max_length
@@ -109,6 +115,7 @@ class RuleModel(BaseEstimator):
         self.monotone = monotone
         self.special_values = special_values
         self.word_groups = word_groups
+        self.generator = generator
         self.settings = settings
         self.verbose = verbose
 
@@ -133,10 +140,10 @@ class RuleModel(BaseEstimator):
 
     def fit(
         self,
-        X: Any,
-        y: Any,
+        X: TableLike,
+        y: ColumnLike,
         *,
-        validation: tuple[Any, Any] | None = None,
+        validation: tuple[TableLike, ColumnLike] | None = None,
         callbacks: Iterable[Callback] | Callback = (),
         checkpoints: Folder | None = None,
     ) -> Self:
@@ -185,28 +192,28 @@ class RuleModel(BaseEstimator):
 
         Without a trained generator, it chooses its rules by search.
         """
-        return cls._restore(draft.finished(), "The draft")
+        return cls._restore(finish_draft(draft), "The draft")
 
-    def _stated(self, X: Any, top: int) -> np.ndarray:
+    def _stated(self, X: TableLike, top: int) -> np.ndarray:
         """Each row's class probabilities, or its predicted value as `[rows, 1]`."""
         predictor = predictor_of(self)
-        rows = Predictions(predictor, table_of(self, X), believes=not predictor.fitted.is_list)
+        rows = Predictions(predictor, table_of(self, X), wants_beliefs=False)
         if hidden := rows.fitted.hidden:
             warn_all([f"This model's rules hide {listing(hidden)}, which its network still reads."])
         return rows.stated if top == 1 else mix(rows.outcomes, rows.table, top).stated
 
-    def _beliefs(self, X: Any) -> np.ndarray:
+    def _beliefs(self, X: TableLike) -> np.ndarray:
         table = table_of(self, X)
         return np.concatenate([rows.beliefs for rows in self._predictor.encode(table)])
 
-    def predict(self, X: Any, *, top: int = 1) -> np.ndarray:
+    def predict(self, X: TableLike, *, top: int = 1) -> np.ndarray:
         """Each row's prediction. With `top` above 1, that of a weighted mixture of so many rules."""
         stated = self._stated(X, top)
         return outcomes_of(self._predictor).predictions(stated)
 
     def explain(
         self,
-        X: Any,
+        X: TableLike,
         *,
         details: bool | Iterable[str] = False,
         top: int = 1,
@@ -227,7 +234,7 @@ class RuleModel(BaseEstimator):
         rows = predictions_of(self, X)
         return rows.explain(details, top, advice=Advice.of(rows.fitted.pool, phrases, fixed))
 
-    def rules(self, X: Any, y: Any = None) -> pd.DataFrame:
+    def rules(self, X: TableLike, y: ColumnLike | None = None) -> pd.DataFrame:
         """The rules that these rows get, the most used first, each with its training record.
 
         `used` counts the rows that get the rule. With `y`, `under` counts those that it is true
@@ -237,7 +244,7 @@ class RuleModel(BaseEstimator):
         usage = predictions_of(self, X, y).usage
         return usage.sort_values("used", ascending=False, kind="stable", ignore_index=True)
 
-    def evaluate(self, X: Any, y: Any) -> Metrics:
+    def evaluate(self, X: TableLike, y: ColumnLike) -> Metrics:
         """The metrics of docs/records.md. Pass rows that the fit never saw."""
         return predictions_of(self, X, y, needs_targets=True).metrics
 
@@ -247,7 +254,7 @@ class RuleModel(BaseEstimator):
         hide: Iterable[Name] | Name = (),
         discourage: Mapping[Name, float] | Iterable[Name] | Name = (),
         *,
-        data: Any = None,
+        data: TableLike | None = None,
         strike: Iterable[int] | int = (),
     ) -> Self:
         """A new model that avoids some columns, words or atoms. Nothing is trained again.
@@ -269,7 +276,7 @@ class RuleModel(BaseEstimator):
         now, then = to_arguments(fitted), to_arguments(self._predictor.fitted)
         changed = {
             n: now.get(n)
-            for n in ("max_rules", "selector", "class_weight")
+            for n in ("max_rules", "selector", "class_weight", "generator")
             if now.get(n) != then.get(n)
         }
         return self.__copy__().set_params(**changed)._adopt(fitted)
@@ -283,7 +290,7 @@ class RuleModel(BaseEstimator):
         """
         return self._revised(revising.condensed(predictor_of(self).fitted, max_rules, selector))
 
-    def recount(self, X: Any, y: Any) -> Self:
+    def recount(self, X: TableLike, y: ColumnLike) -> Self:
         """A new model with the same book and ids, whose records are counted on these rows alone.
 
         Its `moved_` shows each rule before and after.
@@ -314,7 +321,7 @@ class RuleModel(BaseEstimator):
         folder.write(Path(path), predictor_of(self).fitted)
 
     @classmethod
-    def load(cls, path: Folder, code: Iterable[Any] = ()) -> Self:
+    def load(cls, path: Folder, code: Iterable[object] = ()) -> Self:
         """Opens a saved model of this class, as `jaxlogic.load` opens one of either."""
         return cls._restore(folder.read(Path(path), code), path)
 
@@ -355,7 +362,7 @@ def predictor_of(model: RuleModel) -> Predictor:
     return model._predictor
 
 
-def table_of(model: RuleModel, X: Any) -> Table:
+def table_of(model: RuleModel, X: TableLike) -> Table:
     """The user's rows, checked against a fitted model's columns and typed as they were then."""
     fitted = predictor_of(model).fitted
     table = fitted.pool.read(X, type(model).__name__)
@@ -364,7 +371,7 @@ def table_of(model: RuleModel, X: Any) -> Table:
 
 
 def predictions_of(
-    model: RuleModel, X: Any, y: Any = None, needs_targets: bool = False
+    model: RuleModel, X: TableLike, y: ColumnLike | None = None, needs_targets: bool = False
 ) -> Predictions:
     """The user's rows, and any targets, under a fitted model."""
     table, predictor = table_of(model, X), model._predictor

@@ -1,15 +1,21 @@
 """The classifier."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Self
+from collections.abc import Mapping, Sequence
+from typing import Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
 
+from jaxlogic.atoms.custom import Connective, CustomAtom
+from jaxlogic.backbones.building import BackboneArgument
+from jaxlogic.counting.soft_prior import SoftPrior
+from jaxlogic.data.frames import TableLike
 from jaxlogic.data.table import Name
+from jaxlogic.data.targets import ClassWeight
 from jaxlogic.models import revising
 from jaxlogic.models.base import RuleModel, predictor_of
 from jaxlogic.naming import public
+from jaxlogic.nn.own_generator import CustomGenerator
 
 
 @public
@@ -38,6 +44,7 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         special_values: Numbers that are codes, such as -9 for "no record": a list for all columns,
             or lists by column. Like a gap, a code satisfies no threshold.
         word_groups: Your own named lists of up to 60 words or phrases, beside those that are found.
+        generator: A `CustomGenerator`, in place of the built-in network that proposes rules.
         class_weight: `"balanced"` or `{label: weight}`. It moves the decision, never the counts
             or the probabilities.
         settings: Further settings by name, such as `{"prior.gamma": 0.3}`; see docs/settings.md.
@@ -67,21 +74,22 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         min_support: int | str = "auto",
         selector: str = "generator",
         text_columns: Sequence[Name] | Name | None = None,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
         *,
         preset: str = "default",
-        backbone: Any = None,
-        atoms: Sequence[Any] | None = None,
-        connectives: Sequence[Any] | None = None,
+        backbone: BackboneArgument = None,
+        atoms: Sequence[str | CustomAtom] | None = None,
+        connectives: Sequence[str | Connective] | None = None,
         rule_set: Sequence[str] | None = None,
-        soft_prior: Callable[..., Any] | None = None,
+        soft_prior: SoftPrior | None = None,
         max_rules: int | None = None,
         monotone: Mapping[Name, int] | None = None,
         special_values: Sequence[float] | Mapping[Name, Sequence[float]] | None = None,
         word_groups: Mapping[str, Sequence[str]] | None = None,
-        settings: Mapping[str, Any] | None = None,
+        generator: CustomGenerator | None = None,
+        settings: Mapping[str, object] | None = None,
         verbose: bool = False,
-        class_weight: str | Mapping[Any, float] | None = None,
+        class_weight: ClassWeight = None,
     ) -> None:
         super().__init__(
             max_length,
@@ -99,12 +107,13 @@ class RuleClassifier(ClassifierMixin, RuleModel):
             monotone=monotone,
             special_values=special_values,
             word_groups=word_groups,
+            generator=generator,
             settings=settings,
             verbose=verbose,
         )
         self.class_weight = class_weight
 
-    def predict_proba(self, X: Any, *, top: int = 1) -> np.ndarray:
+    def predict_proba(self, X: TableLike, *, top: int = 1) -> np.ndarray:
         """Each row's class probabilities, `[rows, classes]`: its rule's smoothed counts.
 
         With `top` above 1, the weighted mean over so many of the generator's rules.
@@ -118,7 +127,7 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         """
         return self._revised(revising.with_threshold(predictor_of(self).fitted, threshold))
 
-    def backbone_proba(self, X: Any) -> np.ndarray:
+    def backbone_proba(self, X: TableLike) -> np.ndarray:
         """The network's own class probabilities, for audits. No prediction uses them directly."""
         beliefs = self._beliefs(X).astype(np.float64)
         return beliefs / beliefs.sum(axis=1, keepdims=True)

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 from jaxlogic.inference.fitted import Fitted
 from jaxlogic.io import folder
@@ -11,13 +10,14 @@ from jaxlogic.models.classifier import RuleClassifier
 from jaxlogic.models.regressor import RuleRegressor
 
 
-def load(path: Folder, code: Iterable[Any] = ()) -> RuleClassifier | RuleRegressor:
+def load(path: Folder, code: Iterable[object] = ()) -> RuleClassifier | RuleRegressor:
     """Opens a folder that `save` wrote. No code in the folder is run.
 
     Args:
         path: The folder.
-        code: The `CustomAtom`, `Connective`, `CustomBackbone` and soft prior objects that the
-            model was fitted with, and any scikit-learn style `backbone_`. They are matched by name.
+        code: The `CustomAtom`, `Connective`, `CustomBackbone`, `CustomGenerator` and soft prior
+            objects that the model was fitted with, and any scikit-learn style `backbone_`.
+            They are matched by name.
 
     Raises:
         InputError: If a file is missing or altered, the format is newer than this version, or

@@ -1,10 +1,9 @@
 """The regressor."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.base import RegressorMixin
 
+from jaxlogic.data.frames import TableLike
 from jaxlogic.models.base import RuleModel
 from jaxlogic.naming import public
 
@@ -19,7 +18,7 @@ class RuleRegressor(RegressorMixin, RuleModel):
 
     _task = "regression"
 
-    def backbone_predict(self, X: Any) -> np.ndarray:
+    def backbone_predict(self, X: TableLike) -> np.ndarray:
         """The network's own predictions, for audits. No prediction uses them directly."""
         beliefs = self._beliefs(X)
         return self._predictor.fitted.target.in_units(beliefs[:, 0])

@@ -6,16 +6,17 @@ import numbers
 import numpy as np
 
 from jaxlogic.config import make_settings, to_dict
+from jaxlogic.counting.index import RowIndex
+from jaxlogic.counting.steering import Steering
 from jaxlogic.data.splits import value_strata
 from jaxlogic.data.table import Table
 from jaxlogic.errors import InputError, listing, warn_all
 from jaxlogic.explain.book_tables import book_of
-from jaxlogic.explain.outcomes import Classes, outcomes_of
+from jaxlogic.explain.outcomes import outcomes_of
 from jaxlogic.inference.fitted import Fitted
-from jaxlogic.inference.index import RowIndex, Rows
 from jaxlogic.inference.predictor import Predictor
-from jaxlogic.training.condensing import condense
-from jaxlogic.training.rule_list import first_rise
+from jaxlogic.runtime.blocks import concatenate
+from jaxlogic.selectors import selector_class
 
 
 def condensed(fitted: Fitted, max_rules: int, selector: str | None) -> Fitted:
@@ -28,35 +29,17 @@ def condensed(fitted: Fitted, max_rules: int, selector: str | None) -> Fitted:
             "(--training) first."
         )
     changes = {"max_rules": max_rules, "selector": selector or fitted.settings.selector}
-    return condense(
-        dataclasses.replace(fitted, settings=make_settings(to_dict(fitted.settings) | changes))
-    )
+    settings = make_settings(to_dict(fitted.settings) | changes)
+    unfitted = selector_class(settings).unfitted(settings)
+    fitted = dataclasses.replace(fitted, settings=settings, selector=unfitted, estimator={})
+    closed, tuning = unfitted.fit(fitted, None)
+    return dataclasses.replace(fitted, selector=closed, tuning=tuning)
 
 
 def checked_directions(fitted: Fitted) -> Fitted:
-    """Warns where a change to a book's records, rules or cut-off has broken with its directions."""
-    predictor, directions = Predictor(fitted), fitted.pool.directions
-    if predictor.book is None or not directions.any():
-        return fitted
-    book, outcomes = predictor.book, outcomes_of(predictor)
-    if fitted.is_list:
-        if (at := first_rise(predictor)) is not None:
-            note = (
-                f"Rule {book.ids[at]} now states less than rule {book.ids[at + 1]} below it, so the "
-                "list is no longer monotone. Strike it, or condense the model again."
-            )
-            warn_all([note])
-        return fitted
-    stated, signs = predictor.stated(book.rules), directions[book.rules]
-    is_high = outcomes.decide(stated) == 1 if isinstance(outcomes, Classes) else stated[:, 0] > 0
-    if len(
-        wrong := book.ids[((signs != 0) & (signs != np.where(is_high, 1, -1)[:, None])).any(axis=1)]
-    ):
-        note = (
-            f"The rules {listing(wrong.tolist())} now point against their own decision, and are "
-            "given to no row. Condense the model again to replace them."
-        )
-        warn_all([note])
+    """Warns where a change to the records, the rules or the cut-off contradicts the directions."""
+    if fitted.pool.directions.any():
+        warn_all(fitted.selector.direction_notes(fitted))
     return fitted
 
 
@@ -74,19 +57,18 @@ def with_threshold(fitted: Fitted, threshold: float) -> Fitted:
 def recounted(predictor: Predictor, table: Table, y: np.ndarray) -> Fitted:
     """The model whose rules have their records on these rows."""
     fitted, book = predictor.fitted, book_of(predictor, "A recount")
-    assert fitted.book is not None
-    earlier = np.zeros((len(fitted.book.ids), 1 + fitted.target.outputs))
+    whole_book = fitted.selector.book  # With the rules that steering has taken out.
+    assert whole_book is not None
+    earlier = np.zeros((len(whole_book.ids), 1 + fitted.target.outputs))
     records = (
         predictor.counter.counts(book.rules).sum(axis=1),
         outcomes_of(predictor).stated(book.rules),
     )
-    earlier[np.isin(fitted.book.ids, book.ids)] = np.column_stack(records)
+    earlier[np.isin(whole_book.ids, book.ids)] = np.column_stack(records)
     targets = fitted.target.encode(y)
-    plain = Predictor(dataclasses.replace(fitted, steering=type(fitted.steering)()))
-    truth, _, beliefs = map(np.concatenate, zip(*plain.encode(table), strict=True))
-    index = RowIndex.of(
-        Rows(truth, targets, targets if fitted.target.classes else value_strata(targets), beliefs)
-    )
+    unsteered = Predictor(dataclasses.replace(fitted, steering=Steering()))
+    strata = targets if fitted.target.classes else value_strata(targets)
+    index = RowIndex.of(concatenate(list(unsteered.encode(table))), targets, strata)
     steered = (
         np.concatenate([rows.beliefs for rows in predictor.encode(table)])[index.positions]
         if fitted.steering.bans
@@ -95,14 +77,16 @@ def recounted(predictor: Predictor, table: Table, y: np.ndarray) -> Fitted:
     new = dataclasses.replace(
         fitted,
         index=index,
-        book=dataclasses.replace(fitted.book, earlier=earlier),
+        selector=fitted.selector.with_book(dataclasses.replace(whole_book, earlier=earlier)),
         steering=dataclasses.replace(fitted.steering, beliefs=steered),
         unseen=None,
         provenance=None,
     )
     supports = Predictor(new).counter.counts(book.rules).sum(axis=1)
     if thin := book.ids[(supports < fitted.tuning.min_support) & (book.ids > 0)].tolist():
-        fate = "The list still gives them" if fitted.is_list else "They are given to no row"
+        fate = "They are given to no row"
+        if not fitted.selector.weighs_costs:
+            fate = f"The {fitted.selector.name} still gives them"
         warn_all(
             [
                 f"The rules {listing(thin)} now cover fewer than {fitted.tuning.min_support} "

@@ -19,19 +19,19 @@ from jaxlogic.models.revising import checked_directions
 DISCOURAGEMENT = 0.05
 
 
-def _names(given: Any) -> list[Any]:
+def _names(given: Iterable[Name] | Name | None) -> list[Name]:
     return [given] if isinstance(given, Name) else list(given or ())
 
 
-def _struck_rules(fitted: Fitted, given: Any) -> list[tuple[int, ...]]:
+def _struck_rules(fitted: Fitted, given: Iterable[int] | int) -> list[tuple[int, ...]]:
     ids = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     if not ids:
         return []
-    if fitted.book is None:
+    if (book := fitted.selector.book) is None:
         raise InputError(
             "Only a book's rules can be struck. Fit with max_rules, or condense the model first."
         )
-    known = {number: rule for rule, number in fitted.book.by_rule.items() if rule}
+    known = {number: rule for rule, number in book.by_rule.items() if rule}
     if unknown := [number for number in ids if number not in known]:
         raise InputError(
             f"Cannot strike {listing(unknown)}. Name a rule_id from 1 to {len(known)}; rule 0 "
@@ -74,9 +74,9 @@ def steer(
         if not isinstance(cost, numbers.Real) or not 0 <= float(cost) <= 1000:
             raise InputError(f"The cost of {name!r} must be a number from 0 to 1000, not {cost!r}.")
     select([*_names(hide), *costs], pool)  # Raises for a name that means nothing.
-    if costs and fitted.is_list:
+    if costs and not fitted.selector.weighs_costs:
         raise InputError(
-            "A list weighs no costs. Discourage first and condense then, or strike a rule."
+            f"A {fitted.selector.name} weighs no costs. Discourage first and condense then, or strike a rule."
         )
     new = dataclasses.replace(
         old,

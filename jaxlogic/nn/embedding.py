@@ -8,7 +8,11 @@ from jaxlogic.nn.weights import Constant
 
 
 class AtomEmbedding(nnx.Module):
-    """A projection of each atom's fixed vector, plus a learned correction of its own."""
+    """A projection of each atom's fixed vector, plus a learned correction of its own.
+
+    The fixed `vectors` start as zeros. Within a generator that the library trains, they are set to
+    the mean `z` and belief of the training rows that satisfy each atom.
+    """
 
     def __init__(self, atoms: int, features: int, width: int, rngs: nnx.Rngs) -> None:
         self.vectors = Constant(jnp.zeros((atoms, features)))

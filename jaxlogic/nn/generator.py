@@ -6,13 +6,13 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Array, Float, PyTree
+from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
+from jaxlogic.nn.decoding import RULED_OUT, Draw, RuleDecoder, Vector
 from jaxlogic.nn.embedding import AtomEmbedding
 from jaxlogic.nn.transformer import LayerConfig, TransformerStack
 from jaxlogic.nn.weights import Constant
-
-Vector = Float[Array, " width"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +87,8 @@ class Generator(nnx.Module):
     """`h_i = Encoder([z; o_1; ...; o_(i-1)])`; atom `o` has the logit `h_i . embedding(o)`.
 
     `embed()` gives the embeddings of all atoms. The other methods take one row, so `vmap` them.
+    `start` and `step` are the network. `draw`, `beam` and `log_probability` write whole rules with
+    it, so a subclass with its own `start` and `step` has those three as well.
     """
 
     def __init__(self, config: GeneratorConfig, rngs: nnx.Rngs) -> None:
@@ -112,7 +114,79 @@ class Generator(nnx.Module):
         return (self.memory.start(jnp.tanh(hidden)), context), jnp.zeros_like(hidden)
 
     def step(self, state: PyTree, previous: Vector) -> tuple[PyTree, Vector]:
-        """Reads the last atom's embedding, and returns the next state and `h`."""
+        """Reads the last atom's embedding, and returns the next state and the query `h`."""
         memory, context = state
         memory, hidden = self.memory(memory, previous + context)
         return (memory, context), self.query(hidden)
+
+    def _decoder(self, z: ArrayLike, belief: ArrayLike, allowed: ArrayLike) -> RuleDecoder:
+        config = self.config
+        for name, given, size in (
+            ("z", z, config.inputs),
+            ("belief", belief, config.outputs),
+            ("allowed", allowed, config.atoms),
+        ):
+            if jnp.asarray(given).shape != (size,):
+                raise ValueError(
+                    f"{name} must have the shape ({size},), not {jnp.asarray(given).shape}. The "
+                    "generator takes one row at a time, so use jax.vmap for a batch."
+                )
+        is_real = jnp.arange(config.atoms) > 0
+        return RuleDecoder(
+            generator=self,
+            length=config.length,
+            allow_empty=config.allow_empty,
+            z=jnp.asarray(z),
+            belief=jnp.asarray(belief),
+            embeddings=self.embed(),
+            allowed=jnp.asarray(allowed, bool) & is_real,
+            sizes=is_real.astype(jnp.int32),
+            bias=jnp.zeros(config.atoms),
+        )
+
+    def draw(
+        self,
+        key: PRNGKeyArray,
+        z: ArrayLike,
+        belief: ArrayLike,
+        allowed: ArrayLike,
+        *,
+        temperature: ArrayLike = 1.0,
+    ) -> Draw:
+        """Draws a rule for one row, atom by atom, through `functional.sample_atom`.
+
+        Args:
+            key: Used once.
+            z: The backbone's vector of the row.
+            belief: The backbone's prediction for it.
+            allowed: One Boolean for each atom: whether it holds on the row and may be used.
+            temperature: Shapes the straight-through gradient, and not the draw.
+
+        Returns:
+            The `rule`, padded with 0; its `one_hots`, which carry the gradient; and the `logits`
+            of each step, as log probabilities.
+        """
+        return self._decoder(z, belief, allowed).draw(key, jnp.asarray(temperature))
+
+    def beam(
+        self, z: ArrayLike, belief: ArrayLike, allowed: ArrayLike, *, width: int = 4
+    ) -> tuple[Int[Array, "width length"], Float[Array, " width"]]:
+        """The likeliest rules that a beam search finds for one row, and their log probabilities.
+
+        Where fewer than `width` rules are allowed, the spare ones are empty and have -inf.
+        """
+        rules, scores = self._decoder(z, belief, allowed).beam(width)
+        return rules, jnp.where(scores > RULED_OUT / 2, scores, -jnp.inf)
+
+    def log_probability(
+        self, rule: ArrayLike, z: ArrayLike, belief: ArrayLike, allowed: ArrayLike
+    ) -> Float[Array, ""]:
+        """The log probability that `draw` gives these atoms in this order; -inf if it never would."""
+        atoms = jnp.asarray(rule, jnp.int32)
+        if atoms.ndim != 1 or len(atoms) > self.config.length:
+            raise ValueError(
+                f"rule must be a vector of at most {self.config.length} atoms, but has the shape "
+                f"{atoms.shape}."
+            )
+        padded = jnp.pad(atoms, (0, self.config.length - len(atoms)))
+        return self._decoder(z, belief, allowed).log_probability(padded)

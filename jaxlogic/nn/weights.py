@@ -2,16 +2,21 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
+import jax
 import numpy as np
 from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 
+from jaxlogic.errors import InputError
+
 Weights = dict[str, Any]  # NumPy or JAX arrays, under paths such as "layers/0/kernel".
+Value = TypeVar("Value")
 Path = tuple[str | int, ...]
 # Parameters that an optimiser treats alike. A module names its own in the attribute `param_group`.
 ParamGroup = Literal["dense", "pretrained", "terms"]
+_DENSE: ParamGroup = "dense"
 
 
 class NetworkConfig(Protocol):
@@ -19,7 +24,7 @@ class NetworkConfig(Protocol):
 
     def __hash__(self) -> int: ...
 
-    def build(self, rngs: nnx.Rngs) -> Any:
+    def build(self, rngs: nnx.Rngs) -> nnx.Module:
         """Makes the module."""
 
 
@@ -51,7 +56,7 @@ class Layout(NamedTuple):
     specs: dict[str, WeightSpec]
 
 
-def _flat(state: nnx.State) -> dict[Path, Any]:
+def _flat(state: nnx.State) -> dict[Path, jax.Array]:
     return flatten_dict(nnx.to_pure_dict(state))
 
 
@@ -60,9 +65,12 @@ def _name(path: Path) -> str:
 
 
 def _spec(path: Path, shape: tuple[int, ...], owners: list[nnx.Module], learns: bool) -> WeightSpec:
-    """Flax's own first values, by its naming: LeCun kernels, small embeddings, unit scales, zeros."""
+    """A weight's role and first values, which follow from the name that Flax gives it.
 
-    def declared(attribute: str, default: Any) -> Any:
+    Kernels are LeCun normal, embeddings are small, scales are one, and all else is zero.
+    """
+
+    def declared(attribute: str, default: Value) -> Value:
         return next((getattr(m, attribute) for m in owners if hasattr(m, attribute)), default)
 
     spread = 0.0
@@ -70,7 +78,7 @@ def _spec(path: Path, shape: tuple[int, ...], owners: list[nnx.Module], learns: 
         spread = float(np.prod(shape[declared("stacked_axes", 0) : -1])) ** -0.5
     elif path[-1] == "embedding":
         spread = declared("embedding_spread", 0.02)
-    group = declared("param_group", "dense") if learns else None
+    group = declared("param_group", _DENSE) if learns else None
     return WeightSpec(shape, group, float(path[-1] == "scale"), spread)
 
 
@@ -96,10 +104,19 @@ def fits(config: NetworkConfig, weights: Weights) -> bool:
 
 def weights_of(module: nnx.Module) -> Weights:
     """A module's own values, under the names that `assemble` expects."""
-    return {_name(path): np.asarray(value) for path, value in _flat(nnx.state(module)).items()}
+    return {_name(path): value for path, value in _flat(nnx.state(module)).items()}
 
 
-def assemble(config: NetworkConfig, weights: Mapping[str, Any]) -> Any:
+def check_stateless(module: nnx.Module, owner: str) -> None:
+    """Raises if a user's module keeps state that changes from call to call."""
+    if jax.tree.leaves(nnx.state(module, (nnx.RngState, nnx.BatchStat))):
+        raise InputError(
+            f"{owner} keeps random keys or batch statistics, which training does not update. Use "
+            "LayerNorm or GroupNorm, and no nnx.Dropout: a backbone draws dropout from its `key`."
+        )
+
+
+def assemble(config: NetworkConfig, weights: Weights) -> Any:
     """The module with these weights."""
     graph, paths, _ = layout(config)
     return nnx.merge(graph, unflatten_dict({path: weights[name] for name, path in paths.items()}))
@@ -115,12 +132,12 @@ def draw_weights(specs: Mapping[str, WeightSpec], rng: np.random.Generator) -> W
     return weights
 
 
-def prefixed(prefix: str, weights: Mapping[str, Any]) -> dict[str, Any]:
+def prefixed(prefix: str, weights: Mapping[str, Value]) -> dict[str, Value]:
     """The weights as part of a larger set."""
     return {f"{prefix}/{name}": value for name, value in weights.items()}
 
 
-def under(prefix: str, weights: Mapping[str, Any]) -> dict[str, Any]:
+def under(prefix: str, weights: Mapping[str, Value]) -> dict[str, Value]:
     """Undoes `prefixed`."""
     start = f"{prefix}/"
     return {name.removeprefix(start): v for name, v in weights.items() if name.startswith(start)}

@@ -89,7 +89,7 @@ run_steps = Program(_run_steps, static=3)
 
 
 def map_rows(
-    function: Callable[..., Arrays],
+    function: Callable[..., PyTree],
     static: tuple[Hashable, ...],
     shared: tuple[PyTree, ...],
     rows: PyTree,
@@ -98,7 +98,7 @@ def map_rows(
     large: bool = False,
     in_order: bool = False,
     threads: bool = True,
-) -> Arrays:
+) -> PyTree:
     """Compiles `function(*static, *shared, some_rows)` for `step` rows, and applies it to all `rows`.
 
     Args:
@@ -111,6 +111,9 @@ def map_rows(
         in_order: Whether to fill the steps in order, without lanes. That wastes no slot, and suits
             work whose result cannot depend on rounding, such as counting.
         threads: Whether several blocks may run at once.
+
+    Returns:
+        The function's results for all rows, as NumPy arrays.
     """
     leaves, structure = jax.tree.flatten(rows)
     count = len(leaves[0])
@@ -124,7 +127,7 @@ def map_rows(
     program = run_steps.large if large else run_steps
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
 
-    def run(start: int) -> Arrays:
+    def run(start: int) -> PyTree:
         wanted = row_in_slot[start : start + size]
         block = [np.zeros((size, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
         for padded, leaf in zip(block, leaves, strict=True):
@@ -132,7 +135,9 @@ def map_rows(
         steps = np.int32(math.ceil(min(used - start, size) / step))
         # Both settings belong to a thread, so each worker sets them again.
         with jax.default_matmul_precision("highest"), jax.default_device(device):
-            results = program(function, static, step, shared, structure.unflatten(block), steps)
+            results = program(
+                function, static, step, shared, jax.tree.unflatten(structure, block), steps
+            )
         return jax.tree.map(np.asarray, results)
 
     first = run(0)  # Alone, so that only one thread compiles.
@@ -145,3 +150,20 @@ def map_rows(
         return take(concatenate([first, *pool.map(run, range(size, used, size))]), slots)
     finally:
         pool.shutdown(cancel_futures=True)
+
+
+def map_traced_rows(function: Callable[[PyTree], Arrays], rows: PyTree) -> Arrays:
+    """Applies `function` to steps of rows inside `jit`, where their number may be symbolic.
+
+    A CPU takes one row at a time, so there too a row's result does not depend on its batch.
+    """
+    count = jax.tree.leaves(rows)[0].shape[0]
+    step = 1 if on_cpu() else block_rows()
+    if isinstance(count, int):
+        step = min(step, count)
+    steps = (count + step - 1) // step
+    positions = jnp.minimum(jnp.arange(steps * step), count - 1).reshape(steps, step)
+    rows = jax.tree.map(jnp.asarray, rows)
+    results = jax.lax.map(lambda at: function(jax.tree.map(lambda leaf: leaf[at], rows)), positions)
+    wanted = jnp.divmod(jnp.arange(count), step)
+    return jax.tree.map(lambda leaf: leaf[wanted], results)

@@ -2,21 +2,28 @@
 
 `start_draft` encodes the rows. Each stage of the method is a function from a `Draft` to a `Stage`,
 which `build_trainer` turns into a pure `init` and `step`; `stage.finish(params)` gives the next
-draft. `RuleClassifier.from_draft` wraps the last one as a model.
+draft. `build_predictor` predicts with any `params` meanwhile, and `RuleClassifier.from_draft` wraps
+the last draft as a model.
 """
 
 from jaxlogic.training.backbone_stage import backbone_stage
 from jaxlogic.training.calibration import calibrate
-from jaxlogic.training.draft import Draft, index_rows, start_draft
+from jaxlogic.training.draft import Draft
 from jaxlogic.training.estimator_stage import estimator_stage
+from jaxlogic.training.generator_losses import DrawnRule
 from jaxlogic.training.generator_stages import gumbel_stage, imitation_stage
+from jaxlogic.training.indexing import index_rows
+from jaxlogic.training.pure_predictor import build_predictor
+from jaxlogic.training.starting import start_draft
 from jaxlogic.training.trainer import Stage, TrainState, build_trainer
 
 __all__ = [
     "Draft",
+    "DrawnRule",
     "Stage",
     "TrainState",
     "backbone_stage",
+    "build_predictor",
     "build_trainer",
     "calibrate",
     "estimator_stage",

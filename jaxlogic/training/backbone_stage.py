@@ -1,16 +1,19 @@
 """The first stage: fitting the backbone on the labels."""
 
-import dataclasses
-
 import numpy as np
 
+from jaxlogic.backbones.blending import Blend, fit_blend
 from jaxlogic.backbones.encoder import trimmed
 from jaxlogic.backbones.neural import NeuralBackbone
+from jaxlogic.backbones.protocol import Backbone
+from jaxlogic.backbones.row_arrays import LabelledRows
 from jaxlogic.errors import InputError
+from jaxlogic.functional.losses import prediction_loss
 from jaxlogic.nn.weights import Weights
 from jaxlogic.runtime.blocks import take
-from jaxlogic.training.draft import Draft, LabelledRows
-from jaxlogic.training.objectives import LabelLoss, prediction_loss
+from jaxlogic.training.draft import Draft, TrainedDraft, advance
+from jaxlogic.training.grouping import with_word_groups
+from jaxlogic.training.objectives import LabelLoss
 from jaxlogic.training.trainer import Stage
 
 
@@ -24,29 +27,45 @@ def network_of(draft: Draft) -> NeuralBackbone:
     return draft.backbone
 
 
-def labelled_batch(draft: Draft, rows: np.ndarray) -> LabelledRows:
+def labelled_batch(draft: Draft, positions: np.ndarray) -> LabelledRows:
     """The training rows at these positions, with token ids cut to the length that they need."""
-    batch = take(draft.rows, rows)
+    batch = take(draft.rows, positions)
     return batch._replace(inputs=trimmed(batch.inputs)) if network_of(draft).fine_tunes else batch
 
 
-def backbone_stage(draft: Draft) -> Stage[Draft]:
-    """The backbone learns the labels of the rows that are not held out for validation."""
-    backbone, held = network_of(draft), draft.validation
+def with_trained_backbone(draft: Draft, backbone: Backbone) -> TrainedDraft:
+    """Completes a trained backbone with its second model, and finds the word groups that it suggests."""
+    blend = Blend()
+    if isinstance(backbone, NeuralBackbone):
+        blend = fit_blend(
+            backbone, draft.data, draft.pool, draft.settings, draft.rows, draft.validation
+        )
+    # A generator that was trained on the earlier backbone's vectors does not suit the new ones.
+    selector = draft.selector.unfitted(draft.settings).with_code(draft.selector.code)
+    trained = advance(
+        draft, TrainedDraft, backbone=backbone, blend=blend, selector=selector, unseen=None
+    )
+    return with_word_groups(trained)
 
-    def finish(params: Weights) -> Draft:
-        trained = backbone.with_weights({name: np.asarray(w) for name, w in params.items()})
-        return dataclasses.replace(draft, backbone=trained, predictor=None, encoded=None)
+
+def backbone_stage(draft: Draft) -> Stage[Draft]:
+    """The backbone learns the labels of the rows that are not held out for validation.
+
+    Its `finish` also does the rest of the backbone's fitting, which needs no gradient: it blends
+    the network with boosted trees or a linear model, and for texts it finds the word groups.
+    """
+    network, validation = network_of(draft), draft.validation
 
     def validate(params: Weights) -> float:
-        return prediction_loss(finish(params).backbone.run(held.inputs)[1], held.targets)
+        _, beliefs = network.with_weights(params).run(validation.inputs)
+        return prediction_loss(beliefs, validation.targets)
 
     return Stage(
         name="backbone",
-        objective=LabelLoss(backbone.config),
-        weights=backbone.weights,
-        rows=np.flatnonzero(~draft.held),
-        batch=lambda rows: labelled_batch(draft, rows)[1:],
-        finish=finish,
-        validate=validate if len(held.targets) else None,
+        objective=LabelLoss(network.config),
+        weights=network.weights,
+        rows=np.flatnonzero(~draft.data.held),
+        batch=lambda positions: labelled_batch(draft, positions)[1:],
+        finish=lambda params: with_trained_backbone(draft, network.with_weights(params)),
+        validate=validate if len(validation.targets) else None,
     )

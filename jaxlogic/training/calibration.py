@@ -1,41 +1,41 @@
-"""Fitting a few numbers on the validation rows, so that stated probabilities hold."""
+"""Fitting the smoothing on the validation rows, so that stated probabilities hold on new rows."""
 
 import dataclasses
 
 import numpy as np
 
+from jaxlogic.backbones.row_arrays import EncodedRows, LabelledRows
 from jaxlogic.config import PriorSettings
+from jaxlogic.counting.context import make_context
+from jaxlogic.counting.counter import distinct_rules
+from jaxlogic.counting.index import RowIndex, make_count_table
 from jaxlogic.errors import InputError, warn_all
 from jaxlogic.functional import RuleStats
-from jaxlogic.functional.priors import consequent, pseudo_counts
-from jaxlogic.inference.candidates import SelectionContext
-from jaxlogic.inference.context import make_context
-from jaxlogic.inference.counter import distinct_rules
-from jaxlogic.inference.held_out import Verdicts
-from jaxlogic.inference.index import Rows, make_count_table
-from jaxlogic.inference.predictor import make_search
-from jaxlogic.inference.selectors import EncodedRows, Selector, count_rules
+from jaxlogic.functional.losses import prediction_loss
+from jaxlogic.functional.priors import pseudo_counts, stated
+from jaxlogic.functional.ties import decide
+from jaxlogic.inference.held_out import confidence_figures
+from jaxlogic.inference.predictor import Choices
 from jaxlogic.runtime.blocks import take
-from jaxlogic.training.blending import blend
-from jaxlogic.training.draft import Draft, LabelledRows
-from jaxlogic.training.grouping import with_word_groups
-from jaxlogic.training.objectives import prediction_loss
-from jaxlogic.training.trailing import trailing_notes
+from jaxlogic.selectors.search_selector import SearchChooser
+from jaxlogic.training.draft import Draft, IndexedDraft, as_trained
+from jaxlogic.training.shortfall import shortfall_notes
 
-PSEUDO_ROWS = (0.0, 30.0, 100.0, 300.0)
+PSEUDO_ROWS = (0.0, 30.0, 100.0, 300.0)  # The values that are tried, in this order.
 MAX_OVERCONFIDENCE = 0.01
 _BETAS = np.geomspace(1 / 16, 32, 19)
 _MOST_BETA_WITH_GROUPS = 64
 _SEARCHED_ROWS = 2048
 
 
-def empty_rule(context: SelectionContext, length: int) -> RuleStats:
-    """The statistics of all rows of the context's table."""
-    return take(count_rules(context, np.zeros((1, length), np.int32)), np.array(0))
+def _stated(stats: RuleStats, beta: float, base_rates: np.ndarray | None) -> np.ndarray:
+    return stated(
+        np.asarray(stats.outcome), np.asarray(stats.rows), pseudo_counts(beta, base_rates)
+    )
 
 
 def _usual_beta(outcomes: np.ndarray) -> float:
-    """The Dirichlet prior that would give these rules' shares: the less they differ, the more rows."""
+    """The `beta` of the Dirichlet distribution that has the spread of these rules' class shares."""
     if outcomes.shape[1] == 1:
         return 1.0
     within = (outcomes * (1 - outcomes)).sum(axis=1).mean()
@@ -46,135 +46,119 @@ def _usual_beta(outcomes: np.ndarray) -> float:
 def fit_beta(
     stats: RuleStats, targets: np.ndarray, base_rates: np.ndarray | None = None, copies: float = 1
 ) -> float:
-    """The smoothing with the least loss on rows given these rules.
+    """The smoothing with the least loss on some rows, given the statistics of each row's rule.
 
     A log-normal prior around `_usual_beta` decides where the rows say little.
     """
-    stated = (consequent(stats, pseudo_counts(copies * beta, base_rates)) for beta in _BETAS)
     losses = [
-        len(targets) / copies * prediction_loss(predictions, targets) for predictions in stated
+        prediction_loss(_stated(stats, copies * beta, base_rates), targets) for beta in _BETAS
     ]
-    return float(
-        np.float32(
-            copies
-            * _BETAS[
-                np.argmin(losses + np.log(_BETAS / _usual_beta(np.asarray(stats.outcome))) ** 2 / 2)
-            ]
-        )
-    )
+    prior = np.log(_BETAS / _usual_beta(np.asarray(stats.outcome))) ** 2 / 2
+    best = _BETAS[np.argmin(len(targets) / copies * np.array(losses) + prior)]
+    return float(np.float32(copies * best))
 
 
-def _overconfidence(
-    held: LabelledRows, rules: np.ndarray, given: np.ndarray, stated: np.ndarray
-) -> tuple[float, float]:
-    """The overconfidence of these rules on these rows, and its standard error."""
-    truth, _, targets = held
-    if stated.shape[1] == 1:
-        return 0.0, 0.0
-    verdicts = Verdicts(truth, rules, given, stated, stated.argmax(axis=1))
-    confidence = stated.max(axis=1)[given].mean()
-    return verdicts.calibration(targets)["overconfidence"] or 0.0, np.sqrt(
-        max(confidence * (1 - confidence), 0) / len(targets)
+def _is_overconfident(
+    choices: Choices, rows: LabelledRows, probabilities: np.ndarray, allow_for_chance: bool
+) -> bool:
+    """Whether the rules state clearly more than these rows show. It is never so in regression."""
+    if probabilities.shape[1] == 1:
+        return False
+    figures = confidence_figures(
+        choices, rows.truth, rows.targets, probabilities, decide(probabilities)
     )
+    confidence = probabilities.max(axis=1)[choices.given].mean()
+    error = np.sqrt(max(confidence * (1 - confidence), 0) / len(rows.targets))
+    return (figures["overconfidence"] or 0) > MAX_OVERCONFIDENCE + allow_for_chance * error / 2
 
 
 def fit_smoothing(
-    context: SelectionContext,
-    search: Selector,
-    rows: EncodedRows,
-    held: LabelledRows,
+    search: SearchChooser,
+    encoded: EncodedRows,
+    rows: LabelledRows,
     settings: PriorSettings,
     copies: float = 1,
     has_groups: bool = False,
-) -> tuple[float, float, RuleStats]:
-    """`beta`, and the fewest pseudo-rows with which these rows show little overconfidence.
+) -> tuple[float, float, np.ndarray]:
+    """Finds `beta`, and the fewest pseudo-rows with which some rows show little overconfidence.
 
-    Also returns the statistics of each row's rule. The context's table must not hold the rows.
-    A word group is made of the words that did best on that table, so even a large rule flatters.
-    With groups, it is therefore `beta` that rises, and not the pseudo-rows.
+    Pseudo-rows only discourage small rules. A word group is made of the words that did best on the
+    counted rows, so even its large rules look too pure. With groups, `beta` is raised instead.
+
+    Args:
+        search: Its table must not hold the validation rows.
+        encoded: The validation rows, as the search reads them.
+        rows: The same rows with their targets.
+        settings: A `beta` or pseudo-rows that are set there are kept.
+        copies: How often the typical row was copied.
+        has_groups: Whether the atoms include word groups.
+
+    Returns:
+        `beta`, the pseudo-rows, and the figure that each row's rule then states.
     """
-    # Pseudo-rows that rival the data would leave the leak no say.
-    most = min(
-        float(empty_rule(context, search.max_length).support) / 10,
-        PSEUDO_ROWS[1 if has_groups else -1] * copies,
-    )
+    context = search.context
+    # With more pseudo-rows than a tenth of the table, all rules' leaks would look alike.
+    table_rows = float(context.empty_rule_stats(search.max_length).support)
+    most = min(table_rows / 10, PSEUDO_ROWS[1 if has_groups else -1] * copies)
+    options = [copies * m for m in PSEUDO_ROWS if copies * m <= most]
     rates = None if context.priors.base_rates is None else np.asarray(context.priors.base_rates)
-    options = (
-        [copies * m for m in PSEUDO_ROWS if copies * m <= most]
-        if settings.pseudo_rows == "auto"
-        else [settings.pseudo_rows]
-    )
 
-    def holds_up() -> bool:
-        excess, error = _overconfidence(
-            held, rules, given, consequent(stats, pseudo_counts(beta, rates))
-        )
-        return excess <= MAX_OVERCONFIDENCE + (0 if has_groups else error / 2)
+    def is_overconfident() -> bool:
+        return _is_overconfident(choices, rows, _stated(stats, beta, rates), not has_groups)
 
-    for pseudo_rows in options:
-        chosen, _ = search.choose(context.with_priors(pseudo_rows=pseudo_rows), {}, rows)
-        rules, given = distinct_rules(chosen)
-        stats = count_rules(context, rules)
+    for pseudo_rows in options if settings.pseudo_rows == "auto" else [settings.pseudo_rows]:
+        trial = dataclasses.replace(search, context=context.with_priors(pseudo_rows=pseudo_rows))
+        choices = Choices(*distinct_rules(trial.run(encoded)[0]), encoded.beliefs, encoded.truth)
+        stats = context.stats(choices.rules)
         beta = (
-            fit_beta(take(stats, given), held[2], rates, copies)
+            fit_beta(take(stats, choices.given), rows.targets, rates, copies)
             if settings.beta == "auto"
             else settings.beta
         )
-        if holds_up():
+        if not is_overconfident():
             break
-    # Log loss judges the rows that get a rule, which are purer than all the rows under it.
-    while (
-        settings.beta == "auto"
-        and beta < (_MOST_BETA_WITH_GROUPS if has_groups else 1) * copies
-        and not holds_up()
-    ):
+    # Log loss judges the rows that get a rule, and those are purer than all the rows that satisfy it.
+    # So it can leave `beta` too low.
+    most_beta = (_MOST_BETA_WITH_GROUPS if has_groups else 1) * copies
+    while settings.beta == "auto" and beta < most_beta and is_overconfident():
         beta *= 2
-    return beta, pseudo_rows, take(stats, given)
+    return beta, pseudo_rows, _stated(stats, beta, rates)[choices.given]
 
 
 def calibrate(draft: Draft) -> Draft:
-    """Fits the backbone's blend, `beta` and the pseudo-rows on the validation rows.
-
-    Rules are counted on the other rows meanwhile. Word groups are found here too.
+    """Fits `beta` and the pseudo-rows on the validation rows, with rules that are counted on the others.
 
     Args:
         draft: One whose backbone is trained, and has not seen the validation rows.
     """
-    draft.trained_backbone()
-    if draft.predictor is not None:
+    draft = as_trained(draft)
+    if isinstance(draft, IndexedDraft):
         raise InputError("The draft's rows are indexed already. Call calibrate before index_rows.")
-    if not len(draft.validation.targets):
-        return with_word_groups(draft)
-    draft, companion = blend(draft)
-    draft = with_word_groups(draft)
-    settings = draft.settings
-    if settings.selector != "generator" or settings.generator.prune:  # The cost picks the rules.
-        draft = _smoothed(draft)
-    return dataclasses.replace(draft, companion=companion)
+    if not (len(draft.validation.targets) and draft.selector.is_lean):
+        return draft
+    data, backbone = draft.data, draft.blend.apply(draft.backbone, final=False)
+    validation = take(draft.validation, slice(_SEARCHED_ROWS))
+    citable = draft.citable(validation.truth, draft.validation_texts.take(slice(_SEARCHED_ROWS)))
+    unseen = EncodedRows(citable, *backbone.run(validation.inputs))
 
-
-def _smoothed(draft: Draft) -> Draft:
-    backbone = draft.calibrated_backbone()
-    settings = draft.settings
-    held = take(draft.validation, slice(_SEARCHED_ROWS))
-    searched = EncodedRows(
-        draft.citable(held.truth, draft.validation_texts.take(slice(_SEARCHED_ROWS))),
-        *backbone.run(held.inputs),
+    truth, inputs, targets = take(draft.rows, data.unheld_sample)
+    counted, strata = EncodedRows(truth, *backbone.run(inputs)), data.strata[data.unheld_sample]
+    space = draft.rule_space(RowIndex.of(counted, targets, strata), counted)
+    table = make_count_table(
+        counted,
+        targets,
+        strata,
+        totals=np.bincount(data.strata[~data.held], minlength=data.strata.max() + 1),
+        capacity=len(data.sample),
+        class_weights=data.target.class_weights,
     )
-    kept = draft.sample[~draft.held[draft.sample]]
-    truth, inputs, targets = take(draft.rows, kept)
-    z, beliefs = backbone.run(inputs)
-    counted = Rows(truth, targets, draft.strata[kept], beliefs)
-    totals = np.bincount(draft.strata[~draft.held], minlength=draft.strata.max() + 1)
-    table = make_count_table(counted, totals, len(draft.sample), draft.target.class_weights)
-    trial = draft.model_of(counted, counted, z)
+    search = SearchChooser.of(space, draft.selector.adjusted(space, make_context(space, table)))
+
     has_groups = any(atom.words for atom in draft.pool)
-    context, search = make_context(trial, table), make_search(trial, 1)
-    beta, pseudo_rows, stats = fit_smoothing(
-        context, search, searched, held, settings.prior, draft.tuning.copies, has_groups
+    beta, pseudo_rows, figures = fit_smoothing(
+        search, unseen, validation, draft.settings.prior, data.copies, has_groups
     )
-    stated = consequent(stats, pseudo_counts(beta, trial.base_rates))
-    if not settings.max_rules:  # A book is judged once it stands.
-        warn_all(trailing_notes(trial, stated, searched.beliefs, held.targets))
+    if draft.selector.book is None:  # A closed set of rules is judged once it has been picked.
+        warn_all(shortfall_notes(space, figures, unseen.beliefs, validation.targets))
     tuning = dataclasses.replace(draft.tuning, beta=beta, pseudo_rows=pseudo_rows)
-    return dataclasses.replace(draft, tuning=tuning, judged=searched)
+    return dataclasses.replace(draft, tuning=tuning, unseen=unseen)

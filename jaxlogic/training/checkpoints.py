@@ -4,13 +4,17 @@ import shutil
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from jaxlogic.errors import InputError, warn_all
 from jaxlogic.files.atomic import not_written, replacing_file
+from jaxlogic.inference.fitted import Epoch
 from jaxlogic.runtime.orbax_calls import quietly, this_host_alone, writing
+
+if TYPE_CHECKING:
+    from orbax.checkpoint import CheckpointManager
 
 INTERVAL = 5.0  # The fewest seconds between two checkpoints.
 _STAMP = "jaxlogic-checkpoint"
@@ -19,7 +23,7 @@ _STAMP = "jaxlogic-checkpoint"
 class Snapshot(NamedTuple):
     """A stage after some epochs: the figures of each, and the leaves of its state."""
 
-    history: list[dict[str, Any]]
+    history: list[Epoch]
     arrays: list[np.ndarray]
 
 
@@ -65,7 +69,7 @@ class Checkpoints:
     def _path(self, stage: str) -> Path:
         return self.folder.resolve() / f"stage-{stage}"
 
-    def _manager(self, stage: str) -> Any:
+    def _manager(self, stage: str) -> "CheckpointManager":
         import orbax.checkpoint as ocp
 
         options = ocp.CheckpointManagerOptions(

@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +10,15 @@ from flax import nnx
 
 from jaxlogic.backbones.neural import NeuralBackbone
 from jaxlogic.backbones.own_network import CustomFeaturizer
+from jaxlogic.counting.soft_prior import BoundPrior
 from jaxlogic.functional import RuleStats
-from jaxlogic.inference.soft_prior import BoundPrior
+from jaxlogic.nn.own_generator import CustomGeneratorConfig
+from jaxlogic.selectors.generator_selector import generator_config
 from jaxlogic.training.draft import Draft
 from jaxlogic.version import __version__
 
 
-def _program(function: Callable[..., Any], *arguments: Any) -> str:
+def _program(function: Callable[..., object], *arguments: object) -> str:
     """What a function computes, whatever its name and wherever it is defined."""
     return jax.jit(lambda *given: function(*given)).lower(*arguments).as_text()
 
@@ -25,10 +26,19 @@ def _program(function: Callable[..., Any], *arguments: Any) -> str:
 def _network_program(part: CustomFeaturizer, inputs: np.ndarray) -> str:
     graph, state = nnx.split(part.build(nnx.Rngs(0)))
 
-    def run(state: Any, rows: jax.Array, key: jax.Array) -> jax.Array:
+    def run(state: nnx.State, rows: jax.Array, key: jax.Array) -> jax.Array:
         return nnx.merge(graph, state)(rows, key)
 
     return _program(run, state, inputs[:2], jax.random.key(0))
+
+
+def _generator_program(draft: Draft) -> str:
+    """The user's generator, both as it is initialised and as it runs."""
+    assert draft.selector.code is not None
+    backbone = draft.backbone
+    sizes = generator_config(draft.settings, draft.pool.width, backbone.width, backbone.outputs)
+    network = CustomGeneratorConfig(draft.selector.code, sizes)
+    return _program(lambda key: network.trial_step(nnx.Rngs(key)), jax.random.key(0))
 
 
 def _prior_program(prior: BoundPrior, outputs: int) -> str:
@@ -46,13 +56,15 @@ def _own_programs(draft: Draft) -> Iterator[str]:
         for part, inputs in zip(draft.backbone.featurizers, draft.rows.inputs, strict=True):
             if isinstance(part, CustomFeaturizer):
                 yield _network_program(part, inputs)
+    if draft.selector.code is not None:
+        yield _generator_program(draft)
     if draft.soft_prior is not None:
-        yield _prior_program(BoundPrior(draft.soft_prior, draft.pool), draft.target.outputs)
+        yield _prior_program(BoundPrior(draft.soft_prior, draft.pool), draft.data.target.outputs)
 
 
 def fingerprint(draft: Draft) -> str:
     """A digest of the version, the settings, the user's code and the rows."""
-    facts = __version__, draft.settings, draft.target.class_weights, *_own_programs(draft)
+    facts = __version__, draft.settings, draft.data.target.class_weights, *_own_programs(draft)
     digest = hashlib.sha256(repr(facts).encode())
     for array in jax.tree.leaves((draft.rows, draft.validation)):
         for chunk in np.array_split(array, 1 + array.size // 2**24):

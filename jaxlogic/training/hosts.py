@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -27,7 +27,7 @@ def host_notes() -> list[str]:
     ]
 
 
-def gather(value: Any) -> list[Any]:
+def gather(value: Result) -> list[Result]:
     """Each host's value. All must call this. The pickles pass between one job's own processes."""
     own = np.frombuffer(pickle.dumps(value, protocol=5), np.uint8)
     written = process_allgather(np.array([len(own)], np.int64).view(np.uint8))
@@ -39,16 +39,17 @@ def gather(value: Any) -> list[Any]:
 
 def on_first_host(work: Callable[[], Result]) -> Result:
     """Runs `work` on the first host alone. Every host gets its result, or raises its error."""
-    result, failure = None, None
+    results: list[Result] = []
+    failure = None
     if jax.process_index() == 0:
         try:
-            result = work()
+            results.append(work())
         except (InputError, OSError) as error:
             failure = error
-    result, failure = gather((result, failure))[0]
+    results, failure = gather((results, failure))[0]
     if failure:
         raise failure
-    return result
+    return results[0]
 
 
 class SharedCorpus:

@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import jax
 import numpy as np
@@ -13,6 +12,7 @@ from jaxtyping import PyTree
 from jaxlogic.config import Settings
 from jaxlogic.data.training_set import named_rng
 from jaxlogic.errors import InputError
+from jaxlogic.inference.fitted import Epoch
 from jaxlogic.nn.weights import Weights
 from jaxlogic.runtime.meshes import AXIS, make_mesh, place
 from jaxlogic.training.checkpoints import Checkpoints, Snapshot
@@ -23,11 +23,11 @@ from jaxlogic.training.progress_bars import progress_bar
 from jaxlogic.training.schedule import Schedule
 from jaxlogic.training.trainer import Result, Stage, build_trainer
 
-Callback = Callable[[dict[str, Any]], object]
+Callback = Callable[[Epoch], object]
 
 
 @dataclass(frozen=True)
-class _Standing:
+class _StageState:
     """A stage after some epochs.
 
     Attributes:
@@ -36,23 +36,24 @@ class _Standing:
         progress: Where training goes on from; None once the stage is over.
     """
 
-    history: list[dict[str, Any]]
+    history: list[Epoch]
     best: Weights
     progress: Progress | None
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self.history, jax.tree.leaves((self.best, self.progress)))
 
-    def restored(self, saved: Snapshot) -> "_Standing":
+    def restored(self, saved: Snapshot) -> "_StageState":
         is_over = len(saved.arrays) == len(self.best)
         structure = jax.tree.structure((self.best, None if is_over else self.progress))
         best, progress = jax.tree.unflatten(structure, saved.arrays)
-        return _Standing(saved.history, best, progress)
+        return _StageState(saved.history, best, progress)
 
 
-def best_epoch(history: list[dict[str, Any]]) -> int:
+def best_epoch(history: list[Epoch]) -> int:
     """Of one stage's epochs, the first with the least validation loss; without any, the last."""
-    return min(history, key=lambda line: line.get("validation_loss", -line["epoch"]))["epoch"]
+    best = min(history, key=lambda line: line.get("validation_loss", -int(line["epoch"])))
+    return int(best["epoch"])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +64,7 @@ class Runner:
     verbose: bool = False
     checkpoints: Checkpoints | None = None
     callbacks: tuple[Callback, ...] = ()
-    history: list[dict[str, Any]] = field(default_factory=list)
+    history: list[Epoch] = field(default_factory=list)
 
     @functools.cached_property
     def mesh(self) -> Mesh | None:
@@ -102,7 +103,7 @@ class Runner:
             impl="threefry2x32",
         )
         state = build_trainer(stage, optimizer).init(key)
-        average = state.params if self._numbers(schedule, 1).memory else None
+        average = state.params if self._optimizer_config(schedule, 1).memory else None
         return Progress(state.params, state.opt_state, state.step, average), self.put(
             state.constants
         )
@@ -110,10 +111,11 @@ class Runner:
     def train(self, stage: Stage[Result], schedule: Schedule) -> Result:
         """Trains a stage, and finishes it with the weights that validated best."""
         first, constants = self.start(stage, schedule)
-        now, checkpoints = _Standing([], first.params, first), self.checkpoints
+        now, checkpoints = _StageState([], first.params, first), self.checkpoints
         if checkpoints and (saved := self.agreed(lambda: checkpoints.read(stage.name))):
             now = now.restored(saved)
-        # Copies, as an epoch takes over these buffers, and a CPU array may share NumPy's memory.
+        # An epoch overwrites these buffers, and on a CPU they may share memory with NumPy arrays that
+        # are still needed. So they are copied.
         now = replace(now, progress=self.put(jax.tree.map(np.array, now.progress)))
         with progress_bar(stage.name, schedule.epochs, self.verbose, len(now.history)) as advance:
             while now.progress is not None:
@@ -130,10 +132,10 @@ class Runner:
 
     def _chunks(
         self, stage: Stage[Result], schedule: Schedule, epoch: int
-    ) -> Iterator[tuple[Any, ...]]:
+    ) -> Iterator[tuple[OptimizerConfig, np.int32, PyTree]]:
         """The last three arguments of `run_epoch`, for each chunk of an epoch."""
         seed = np.int32(self._rng(stage).integers(2**31))
-        numbers = self._numbers(schedule, epoch)
+        numbers = self._optimizer_config(schedule, epoch)
         for rows in schedule.draw(self._rng(stage, epoch), stage.rows):
             yield numbers, seed, self.put(stage.batch(rows), None, AXIS)
 
@@ -169,28 +171,30 @@ class Runner:
         }
 
     def _epoch(
-        self, stage: Stage[Result], schedule: Schedule, now: _Standing, constants: PyTree
-    ) -> _Standing:
+        self, stage: Stage[Result], schedule: Schedule, now: _StageState, constants: PyTree
+    ) -> _StageState:
         assert now.progress is not None
         epoch, validate = len(now.history) + 1, stage.validate
         progress, figures = self.run(stage, schedule, epoch, now.progress, constants)
         _check_finite(figures["loss"], stage.name, epoch)
         weights = jax.tree.map(np.array, progress.average or progress.params)
         if validate:
-            # Hosts that rounded this otherwise would stop in different epochs, and wait for ever.
+            # One host decides. Hosts that rounded differently could stop in different epochs, and then
+            # wait for each other for ever.
             figures["validation_loss"] = self.agreed(lambda: validate(weights))
             _check_finite(figures["validation_loss"], stage.name, epoch)
-        history = [*now.history, {"stage": stage.name, "epoch": epoch, **figures}]
+        line: Epoch = {"stage": stage.name, "epoch": epoch, **figures}
+        history = [*now.history, line]
         waited = epoch - best_epoch(history)
         is_over = epoch == schedule.epochs or waited >= (schedule.patience or schedule.epochs)
-        return _Standing(history, now.best if waited else weights, None if is_over else progress)
+        return _StageState(history, now.best if waited else weights, None if is_over else progress)
 
     def _rng(self, stage: Stage[Result], epoch: int = 0) -> np.random.Generator:
-        """The random numbers of an epoch's batches; for epoch 0, of first weights and dropout."""
+        """The random numbers of an epoch's batches. Epoch 0 stands for the first weights and dropout."""
         seed = self.settings.split_seed if epoch else self.settings.random_state
         return named_rng(seed, stage.name, epoch)
 
-    def _numbers(self, schedule: Schedule, epoch: int) -> OptimizerConfig:
+    def _optimizer_config(self, schedule: Schedule, epoch: int) -> OptimizerConfig:
         numbers = schedule.optimizer
         if decay := self.settings.epoch_decay:
             rate = numbers.learning_rate * decay ** (epoch - 1)

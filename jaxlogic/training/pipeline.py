@@ -7,14 +7,12 @@ import numpy as np
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.discovery import discover_atoms
 from jaxlogic.backbones.building import checked_backbone
-from jaxlogic.backbones.neural import NeuralBackbone
-from jaxlogic.data.corpus import Corpus
 from jaxlogic.data.training_set import TrainingSet
 from jaxlogic.errors import InputError
 from jaxlogic.inference.fitted import Code, Fitted
 from jaxlogic.training.backbone_stage import backbone_stage, network_of
 from jaxlogic.training.calibration import calibrate
-from jaxlogic.training.draft import Draft, index_rows, new_draft
+from jaxlogic.training.draft import Draft, TrainedDraft, as_indexed
 from jaxlogic.training.estimator_stage import estimator_stage
 from jaxlogic.training.fingerprint import fingerprint
 from jaxlogic.training.generator_stages import (
@@ -22,117 +20,117 @@ from jaxlogic.training.generator_stages import (
     imitation_stage,
     with_untrained_generator,
 )
+from jaxlogic.training.indexing import finish_draft, index_rows
 from jaxlogic.training.loop import Runner, best_epoch
+from jaxlogic.training.precompile import precompiling
 from jaxlogic.training.progress_bars import progress_bar
-from jaxlogic.training.rehearsal import compiling_ahead
 from jaxlogic.training.schedule import backbone_schedule, estimator_epochs, generator_schedule
+from jaxlogic.training.starting import new_draft
 from jaxlogic.training.trainer import Stage
 
 EPOCHS_WITHOUT_VALIDATION = 8
-EPOCHS_OF_A_BAG = 3  # More would add nothing to the linear model beside it.
+EPOCHS_OF_A_BAG = 3  # More would add nothing to the linear model beside a bag of words.
 
 
 def fit(
-    runner: Runner,
-    data: TrainingSet,
-    code: Code,
-    validation: tuple[Corpus, np.ndarray] | None = None,
-    donor: Fitted | None = None,
+    runner: Runner, data: TrainingSet, code: Code, reused_model: Fitted | None = None
 ) -> Fitted:
-    """Runs every stage. Validation rows stay out of cuts, counts and leak until tuning is over.
+    """Runs every stage. The validation rows guide no cut, and are counted only after calibration.
 
-    A `donor` lends its atoms and its estimator.
+    The atoms and the estimator of a `reused_model` are taken over as they are.
     """
-    settings = runner.settings
-    backbone = checked_backbone(code.backbone, data, settings)
-    with progress_bar("atoms", 2, runner.verbose) as advance:
-        pool = (
-            replace(donor.pool, schema=data.schema)
-            if donor
-            else discover_atoms(data, settings, code.atoms)
-        )
-        advance(found := f"{len(pool) - 1:,} found")
-        draft = new_draft(
-            data,
-            pool,
-            settings,
-            backbone=backbone,
-            soft_prior=code.soft_prior,
-            validation=validation,
-        )
-        advance(found)
-    if donor:
-        _check_donor(donor, draft)
-        draft = replace(draft, wants_groups=False)
+    draft = _start(runner, data, code, reused_model)
     if checkpoints := runner.checkpoints:
         runner.agreed(lambda: checkpoints.open(fingerprint(draft)))
-
-    learns = isinstance(draft.backbone, NeuralBackbone) and not draft.backbone.is_given
-    with compiling_ahead(runner, draft):
-        if learns:
+    backbone_learns = not isinstance(draft, TrainedDraft)
+    with precompiling(runner, draft):
+        if backbone_learns:
             draft = _train_backbone(runner, draft)
         with progress_bar("calibration", 1, runner.verbose):
             draft = calibrate(draft)
-        if learns:
+        if backbone_learns:
             draft = _refit_backbone(runner, draft)
         draft = index_rows(draft)
-        if settings.selector == "generator" and not settings.max_rules:
-            draft = _train_generator(runner, draft, donor)
-    return replace(draft.finished(), history=tuple(runner.history))
+        if draft.selector.learns:
+            draft = _train_generator(runner, draft, reused_model)
+    return replace(finish_draft(draft), history=tuple(runner.history))
+
+
+def _start(runner: Runner, data: TrainingSet, code: Code, reused_model: Fitted | None) -> Draft:
+    """Finds the atoms, and evaluates them on all rows."""
+    settings = runner.settings
+    if reused_model:
+        names = {column.name for column in data.schema.columns}
+        if any(column.name not in names for column in reused_model.pool.schema.columns):
+            raise InputError(
+                "The estimator of estimator.reuse was fitted on other columns. Pass the same."
+            )
+    code = replace(code, backbone=checked_backbone(code.backbone, data, settings))
+    with progress_bar("atoms", 2, runner.verbose) as advance:
+        if reused_model:
+            pool = replace(reused_model.pool, schema=data.schema)
+        else:
+            pool = discover_atoms(data, settings, code.atoms)
+        advance(found := f"{len(pool) - 1:,} found")
+        draft = new_draft(data, pool, settings, code, finds_groups=reused_model is None)
+        advance(found)
+    if reused_model:
+        keys = bits.row_keys(draft.rows.truth)
+        if reused_model.index.find_rows(keys, draft.rows.targets) is None:
+            raise InputError(
+                "The estimator of estimator.reuse was fitted on other rows. Pass the same rows (with "
+                "`jaxlogic train`, use --test or the same seed), or fit a new estimator."
+            )
+    return draft
 
 
 def _train_backbone(runner: Runner, draft: Draft) -> Draft:
-    settings, stage = draft.settings, backbone_stage(draft)
+    settings, stage, network = draft.settings, backbone_stage(draft), network_of(draft)
     schedule = backbone_schedule(draft, settings.backbone, settings.text, runner.devices)
     if stage.validate is None:
         schedule = replace(schedule, epochs=min(schedule.epochs, EPOCHS_WITHOUT_VALIDATION))
-    elif len((backbone := network_of(draft)).linear_bags) == len(backbone.featurizers):
+    elif len(network.linear_bags) == len(network.featurizers):
         schedule = replace(schedule, epochs=min(schedule.epochs, EPOCHS_OF_A_BAG))
     return runner.train(stage, schedule)
 
 
 def _refit_backbone(runner: Runner, draft: Draft) -> Draft:
-    """A few more epochs, now that tuning is over, on all rows."""
-    settings = draft.settings
+    """Trains the network for a few more epochs on all rows, now that calibration is over."""
+    settings, network = draft.settings, network_of(draft)
     best = best_epoch(runner.history)
     # Where the first epoch was the best, one more would learn noise that calibration has not seen.
     epochs = min(settings.backbone.final_epochs, max(best // 3, 1) if best != 1 else 0)
-    # A fine-tuned encoder has come to the end of its schedule.
-    if not (epochs and draft.held.any()) or network_of(draft).fine_tunes:
+    # A fine-tuned encoder's learning rate has already fallen to zero.
+    if not (epochs and draft.data.held.any()) or network.fine_tunes:
         return draft
     stage = replace(
-        backbone_stage(draft), name="refit", rows=np.arange(len(draft.held)), validate=None
+        backbone_stage(draft),
+        name="refit",
+        rows=np.arange(len(draft.rows.truth)),
+        validate=None,
+        finish=lambda params: replace(draft, backbone=network.with_weights(params)),
     )
     schedule = backbone_schedule(draft, settings.backbone, settings.text, runner.devices)
     return runner.train(stage, replace(schedule, epochs=min(epochs, schedule.epochs)))
 
 
-def _train_generator(runner: Runner, draft: Draft, donor: Fitted | None) -> Draft:
-    settings, own = draft.settings, draft.settings.generator
+def _train_generator(runner: Runner, draft: Draft, reused_model: Fitted | None) -> Draft:
+    settings = draft.settings.generator
 
     def train(stage: Stage[Draft]) -> Draft:
-        return runner.train(
-            stage, generator_schedule(draft, stage.name, len(stage.rows), runner.devices)
-        )
+        schedule = generator_schedule(draft, stage.name, len(stage.rows), runner.devices)
+        return runner.train(stage, schedule)
 
-    if donor:
-        draft = draft.with_networks(estimator=donor.estimator)
-    if own.teacher_epochs:
+    if reused_model:
+        draft = replace(as_indexed(draft), estimator=reused_model.estimator)
+    if settings.teacher_epochs:
         with progress_bar("search as teacher", 1, runner.verbose):
             stage = imitation_stage(draft)
         draft = train(stage)
-    if own.epochs and estimator_epochs(settings) and not donor:
+    if not settings.epochs:
+        return draft if settings.teacher_epochs else with_untrained_generator(as_indexed(draft))
+    if estimator_epochs(draft.settings) and not reused_model:
         draft = train(estimator_stage(draft))
-    if own.epochs:
-        stage = gumbel_stage(draft)
-        has_choice = own.epochs > 1  # Of a single epoch there is no best one to find.
-        return train(stage if has_choice else replace(stage, validate=None))
-    return draft if own.teacher_epochs else with_untrained_generator(draft)
-
-
-def _check_donor(donor: Fitted, draft: Draft) -> None:
-    if donor.index.find_rows(bits.row_keys(draft.rows.truth), draft.rows.targets) is None:
-        raise InputError(
-            "The estimator of estimator.reuse was fitted on other rows. Pass the same rows (with "
-            "`jaxlogic train`, use --test or the same seed), or fit a new estimator."
-        )
+    stage = gumbel_stage(draft)
+    # Validation only picks the best epoch, so a single epoch needs none.
+    return train(stage if settings.epochs > 1 else replace(stage, validate=None))

@@ -12,7 +12,9 @@ from jaxlogic.training.draft import Draft
 from jaxlogic.training.optimizer import OptimizerConfig
 
 CHUNK_STEPS = 16
-SCAN_STEPS = 2  # Updates on texts of one length in a row, when an encoder is fine-tuned.
+SCAN_STEPS = (
+    2  # When an encoder is fine-tuned, this many updates in a row have texts of one length.
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,34 +79,41 @@ def cosine_schedule(
 
 
 def backbone_schedule(
-    draft: Draft, own: BackboneSettings, text: TextSettings, devices: int
+    draft: Draft, network: BackboneSettings, text: TextSettings, devices: int
 ) -> Schedule:
-    """The schedule of a backbone: by `text` if it fine-tunes an encoder, and otherwise by `own`."""
+    """The schedule of a backbone: by `text` if it fine-tunes an encoder, and otherwise by `network`."""
     if isinstance(draft.backbone, NeuralBackbone) and draft.backbone.fine_tunes:
-        return _fine_tuning_schedule(draft, draft.backbone, own, text, devices)
-    rows = int(len(draft.held) / draft.tuning.copies)
-    shape = epoch_shape(rows, batch_rows(rows, own.batch_size, devices), draft.settings.max_steps)
+        return _fine_tuning_schedule(draft, draft.backbone, network, text, devices)
+    rows = int(len(draft.data.held) / draft.tuning.copies)
+    shape = epoch_shape(
+        rows, batch_rows(rows, network.batch_size, devices), draft.settings.max_steps
+    )
     return Schedule(
         draw=passes(shape),
         optimizer=OptimizerConfig(
-            learning_rate=own.learning_rate,
-            weight_decay=own.weight_decay,
-            # Averaging the weights does the work of a decaying rate, without knowing when to end.
+            learning_rate=network.learning_rate,
+            weight_decay=network.weight_decay,
+            # A running average of the weights has the effect of a decaying rate, but does not need
+            # to know in advance when training will stop.
             memory=1 - 0.5 / (shape[0] * shape[1]),
             term_decay=text.bag_weight_decay,
         ),
-        epochs=own.epochs,
-        patience=own.patience,
+        epochs=network.epochs,
+        patience=network.patience,
     )
 
 
 def _fine_tuning_schedule(
-    draft: Draft, backbone: NeuralBackbone, own: BackboneSettings, text: TextSettings, devices: int
+    draft: Draft,
+    backbone: NeuralBackbone,
+    network: BackboneSettings,
+    text: TextSettings,
+    devices: int,
 ) -> Schedule:
     """Whole passes over the rows, in batches of texts of about one length."""
     lengths = length_buckets(draft.rows.inputs[0])
     size = text.batch_size + -text.batch_size % devices
-    steps = -(-int((~draft.held).sum()) // (size * text.accumulate))
+    steps = -(-int((~draft.data.held).sum()) // (size * text.accumulate))
     chunks = -(-min(steps, text.max_steps or steps) // SCAN_STEPS)
 
     def draw(rng: np.random.Generator, rows: np.ndarray) -> list[np.ndarray]:
@@ -114,44 +123,51 @@ def _fine_tuning_schedule(
             rng.permutation(picked[np.argsort(lengths[picked], kind="stable")].reshape(shape))
         )
 
-    # 3e-5 suits BERT-base; narrower encoders bear, and need, a higher rate.
+    # 3e-5 suits BERT-base; narrower encoders need a higher rate.
     usual = 3e-5 * (768 / backbone.featurizers[0].config.width) ** 1.5
     rate = usual if text.learning_rate == "auto" else text.learning_rate
     return Schedule(
         draw=draw,
         optimizer=OptimizerConfig(
-            learning_rate=own.learning_rate,
+            learning_rate=network.learning_rate,
             weight_decay=0.01,
             decay_steps=text.epochs * chunks * SCAN_STEPS,
-            pretrained_share=rate / own.learning_rate,
+            pretrained_share=rate / network.learning_rate,
         ),
         epochs=text.epochs,
-        patience=own.patience,
+        patience=network.patience,
         accumulate=text.accumulate,
     )
 
 
 def generator_schedule(draft: Draft, name: str, rows: int, devices: int) -> Schedule:
     """The schedule of the imitation, estimator or Gumbel stage on so many examples."""
-    settings, own, fitting = draft.settings, draft.settings.generator, draft.settings.estimator
+    settings = draft.settings
+    generator, estimator = settings.generator, settings.estimator
     if name == "estimator":
-        shape = epoch_shape(rows, batch_rows(rows, fitting.batch_size, devices), settings.max_steps)
-        return cosine_schedule(shape, estimator_epochs(settings), fitting.learning_rate)
+        shape = epoch_shape(
+            rows, batch_rows(rows, estimator.batch_size, devices), settings.max_steps
+        )
+        return cosine_schedule(shape, estimator_epochs(settings), estimator.learning_rate)
     # Both stages have batches of one size, so that they share their program.
     shape = epoch_shape(
-        rows, batch_rows(len(draft.sample), own.batch_size, devices), settings.max_steps
+        rows, batch_rows(len(draft.data.sample), generator.batch_size, devices), settings.max_steps
     )
     if name == "imitation":
-        return cosine_schedule(shape, own.teacher_epochs, own.teacher_learning_rate, 0.05)
-    if own.objective == "cost":
-        return cosine_schedule(shape, own.epochs, own.learning_rate)
+        return cosine_schedule(
+            shape, generator.teacher_epochs, generator.teacher_learning_rate, 0.05
+        )
+    if generator.objective == "cost":
+        return cosine_schedule(shape, generator.epochs, generator.learning_rate)
     paced = replace(
         settings.backbone,
-        learning_rate=own.learning_rate,
-        batch_size=own.batch_size,
-        epochs=own.epochs,
+        learning_rate=generator.learning_rate,
+        batch_size=generator.batch_size,
+        epochs=generator.epochs,
     )
-    schedule = backbone_schedule(draft, paced, replace(settings.text, epochs=own.epochs), devices)
+    schedule = backbone_schedule(
+        draft, paced, replace(settings.text, epochs=generator.epochs), devices
+    )
     return replace(schedule, patience=None)
 
 
@@ -159,8 +175,10 @@ def estimator_epochs(settings: Settings) -> int:
     """The epochs of the estimator's own stage. By default it learns beside the generator instead."""
     if settings.estimator.epochs != "auto":
         return settings.estimator.epochs
-    own = settings.generator
+    generator = settings.generator
     learns_beside = (
-        own.objective == "cost" and own.teacher_epochs and settings.probabilities == "counted"
+        generator.objective == "cost"
+        and generator.teacher_epochs
+        and settings.probabilities == "counted"
     )
     return 0 if learns_beside else 4

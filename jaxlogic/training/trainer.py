@@ -12,6 +12,7 @@ from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxlogic.functional.sharding import with_automatic_axes
 from jaxlogic.nn.weights import Weights, WeightSpec, draw_weights
+from jaxlogic.training.draft import Draft
 
 Result = TypeVar("Result")
 StepMetrics = dict[str, Float[Array, ""]]
@@ -39,11 +40,14 @@ class Stage(Generic[Result]):
         objective: The loss.
         weights: Those that are known already. `init` draws the others.
         context: The arrays that every step reads, such as the table that rules are counted on.
-        rows: The positions of the examples to train on.
+        rows: The examples to train on, as positions in the `X` of `start_draft`. The examples of
+            the estimator's stage are rules, which are simply numbered.
         batch: Maps positions of any shape to the batch of those examples, as NumPy arrays.
         finish: Maps trained `params` to the next draft.
         validate: Maps `params` to their loss on rows that the stage does not train on; None if
             there are no such rows.
+        initialise: Maps a key to first weights, where a module of the user's own draws them.
+        draft: For a stage of the generator, the draft that it starts from.
     """
 
     name: str
@@ -54,6 +58,8 @@ class Stage(Generic[Result]):
     finish: Callable[[Weights], Result]
     context: PyTree = None
     validate: Callable[[Weights], float] | None = None
+    initialise: Callable[[PRNGKeyArray], Weights] | None = None
+    draft: Draft | None = None
 
     def __repr__(self) -> str:
         return f"<Stage {self.name!r} with {len(self.rows):,} examples>"
@@ -120,10 +126,8 @@ def train_step(
         (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
         updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
         params = optax.apply_updates(state.params, updates)
-        return TrainState(params, opt_state, state.step + 1, state.constants), {
-            "loss": value,
-            **metrics,
-        }
+        after = TrainState(params, opt_state, state.step + 1, state.constants)
+        return after, {"loss": value, **metrics}
 
     return with_automatic_axes(update, key, state, batch)
 
@@ -131,7 +135,7 @@ def train_step(
 def build_trainer(stage: Stage[Result], optimizer: optax.GradientTransformation) -> Trainer:
     """Returns `init(key) -> state` and `step(key, state, batch) -> state, metrics`.
 
-    Both are pure, and work under `jit` and `scan`. On a mesh, replicate the state and shard each
+    Both are pure, and work under `jit`, `scan` and `vmap`. On a mesh, replicate the state and shard each
     batch by its rows.
 
     Args:
@@ -141,8 +145,10 @@ def build_trainer(stage: Stage[Result], optimizer: optax.GradientTransformation)
 
     def init(key: PRNGKeyArray) -> TrainState:
         specs = stage.objective.specs
-        unknown = {name: spec for name, spec in specs.items() if name not in stage.weights}
-        weights = stage.weights | _draw(unknown, key)
+        known = (stage.initialise(key) if stage.initialise else {}) | stage.weights
+        weights = known | _draw(
+            {name: spec for name, spec in specs.items() if name not in known}, key
+        )
         params = {name: weights[name] for name, spec in specs.items() if spec.group}
         constants = stage.constants(weights), stage.context
         return TrainState(params, optimizer.init(params), jax.device_put(np.int32(0)), constants)

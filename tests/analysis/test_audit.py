@@ -7,8 +7,8 @@ from scipy.stats.contingency import association
 
 from jaxlogic import InputError, RuleClassifier, analysis
 from jaxlogic.analysis.auditing.drift import drift
+from jaxlogic.counting.counter import RuleCounter
 from jaxlogic.data.adult import TARGET, load_adult
-from jaxlogic.inference.counter import RuleCounter
 from jaxlogic.models.base import predictions_of
 from tests.tables import bills, customers, reviews
 

@@ -24,7 +24,7 @@ from jaxlogic.files import streams
 from jaxlogic.files import table_file as files
 from jaxlogic.files.table_file import TableFile
 from tests.command_line import jaxlogic
-from tests.data.test_files import CLEAN, values
+from tests.files.test_files import CLEAN, values
 
 SALES = "shop,sales,open\nA,10,yes\nB,20.5,no\nC,30,yes\n"
 YEAR = datetime.date.today().year

@@ -69,7 +69,7 @@ def test_the_other_counters_read_such_an_index_alike():
 
 
 def test_the_default_priors_are_a_models(model):
-    theirs, ours = model._predictor.context.priors, F.Priors()
+    theirs, ours = model._predictor.fitted.context.priors, F.Priors()
     for name in ("gamma", "length_cost", "support_bonus", "dissent_cost"):
         assert getattr(ours, name) == getattr(PriorSettings(), name)
         assert getattr(ours, name) == pytest.approx(getattr(theirs, name))

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import threading
 import weakref
 
 import jax
@@ -11,8 +12,8 @@ from sklearn.model_selection import StratifiedKFold
 
 from jaxlogic import RuleClassifier
 from jaxlogic.cli import CACHE_BYTES
-from jaxlogic.runtime import programs
-from jaxlogic.training import rehearsal
+from jaxlogic.runtime import forks, programs
+from jaxlogic.training import precompile
 
 
 def test_later_folds_compile_nothing(train):
@@ -34,13 +35,34 @@ def test_later_folds_compile_nothing(train):
     assert 0 < counts[0] == counts[-1]
 
 
-def test_compiling_ahead_changes_no_result(model, train, test, monkeypatch):
-    other = 1 if rehearsal.cores() > 1 else 2  # A fit compiles ahead if it has a core to spare.
-    monkeypatch.setattr(rehearsal, "cores", lambda: other)
-    assert (
-        RuleClassifier().fit(*train).explain(test[0]).to_records()
-        == model.explain(test[0]).to_records()
-    )
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_compiling_ahead_changes_no_result(train, test, monkeypatch):
+    compiled = []
+
+    def listen(event, duration, **more):
+        if event.endswith("jaxpr_to_mlir_module_duration"):
+            compiled.append((more["fun_name"], threading.current_thread().name))
+
+    def records(cores):
+        monkeypatch.setattr(precompile, "cores", lambda: cores)
+        model = RuleClassifier(settings={"generator.width": 24}).fit(*train)  # A shape of its own.
+        return model.explain(test[0]).to_records()
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        ahead = records(cores=2)
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    in_thread = {name for name, thread in compiled if thread.startswith("jaxlogic-compile")}
+    assert in_thread >= {"jit(_run_epoch)", "jit(_run_steps)"}
+    assert records(cores=1) == ahead
+
+
+def test_a_failure_to_compile_ahead_is_told_and_costs_no_fit(train, monkeypatch):
+    monkeypatch.setattr(precompile, "cores", lambda: 2)
+    monkeypatch.setattr(precompile, "stand_in", lambda draft: 1 / 0)
+    with pytest.warns(RuntimeWarning, match="Compiling ahead failed.*ZeroDivisionError"):
+        assert RuleClassifier(selector="search").fit(*train).score(*train) > 0.7
 
 
 def test_xla_knows_the_options_for_a_gpu():
@@ -78,3 +100,16 @@ def test_programs_are_let_go_before_the_mappings_run_out(monkeypatch):
         assert program(np.ones(size, np.float32)) == size + 1
         used.append(len(jax.extend.backend.get_backend().live_executables()))
     assert used[-1] <= max(used) - programs.FEWEST_TO_RELEASE + 4
+
+
+def test_the_package_imports_and_guards_forks_without_jaxs_private_function(monkeypatch):
+    code = "import jax._src.xla_bridge as b; del b.backends_are_initialized; import jaxlogic.runtime.forks"
+    subprocess.run([sys.executable, "-c", code], check=True)
+    monkeypatch.delattr("jax._src.xla_bridge.backends_are_initialized")
+    for name in ("_was_used", "_had_started", "_is_forked"):
+        monkeypatch.setattr(forks, name, False)
+    forks.check_process()
+    forks._before()
+    forks._in_child()
+    with pytest.raises(RuntimeError, match="forked after JAX had started"):
+        forks.check_process()

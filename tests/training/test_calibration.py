@@ -3,10 +3,11 @@ import pytest
 from scipy.special import softmax
 
 from jaxlogic import functional as F
+from jaxlogic.backbones.blending import blend_factors
+from jaxlogic.backbones.row_arrays import EncodedRows, LabelledRows
 from jaxlogic.config import PriorSettings
-from jaxlogic.inference.candidates import SelectionContext
-from jaxlogic.inference.selectors import EncodedRows, Selector
-from jaxlogic.training.blending import fit_blend
+from jaxlogic.counting.context import SelectionContext
+from jaxlogic.selectors.search_selector import SearchChooser
 from jaxlogic.training.calibration import fit_beta, fit_smoothing
 
 
@@ -15,20 +16,20 @@ def test_the_sharpness_undoes_a_known_scaling(factor):
     rng = np.random.default_rng(0)
     logits = rng.normal(size=(20_000, 3))
     targets = (logits + rng.gumbel(size=logits.shape)).argmax(axis=1)
-    assert fit_blend(softmax(logits / factor, axis=1), None, targets)[0] == pytest.approx(
+    assert blend_factors(softmax(logits / factor, axis=1), None, targets)[0] == pytest.approx(
         factor, rel=0.1
     )
 
 
 def test_a_single_row_leaves_the_sharpness_cautious():
-    assert 0.5 < fit_blend(np.array([[0.4, 0.6]]), None, np.array([1]))[0] < 0.7
+    assert 0.5 < blend_factors(np.array([[0.4, 0.6]]), None, np.array([1]))[0] < 0.7
 
 
 def test_the_blend_leans_to_the_belief_that_knows():
     rng = np.random.default_rng(0)
     known, guessed = rng.normal(size=(2, 5000, 1))
-    assert fit_blend(guessed, known, known[:, 0] + rng.normal(size=5000)) == (0, 1)
-    assert fit_blend(known, known, known[:, 0]) == (0.5, 0.5)
+    assert blend_factors(guessed, known, known[:, 0] + rng.normal(size=5000)) == (0, 1)
+    assert blend_factors(known, known, known[:, 0]) == (0.5, 0.5)
 
 
 @pytest.mark.parametrize("beta", [0.25, 4.0])
@@ -55,8 +56,8 @@ def test_smoothing_rises_only_where_pure_rules_fail_on_other_rows(holds_up):
     )
     rows = EncodedRows(np.packbits(truth, axis=1, bitorder="little"), beliefs, beliefs)
     targets = labels if holds_up else labels ^ (rng.random(640) < 0.2)
-    search = Selector(max_length=2, beam_width=1, max_candidates=None)
+    search = SearchChooser(context=context, max_length=2, beam_width=1, max_candidates=None)
     beta, pseudo_rows, _ = fit_smoothing(
-        context, search, rows, (rows.truth, (), targets), PriorSettings()
+        search, rows, LabelledRows(rows.truth, (), targets), PriorSettings()
     )
     assert (beta < 1, pseudo_rows) == ((True, 0) if holds_up else (False, 30))

@@ -55,7 +55,7 @@ def test_sampled_rules_are_balanced_and_within_the_coverage_bounds(paper, train)
     state = paper._predictor
     truth = state.fitted.pool.evaluate(state.fitted.pool.read(train[0]))
     rules = balanced_rules(
-        np.random.default_rng(0), truth, state.context, state.fitted.settings.estimator, 4
+        np.random.default_rng(0), truth, state.fitted.context, state.fitted.settings.estimator, 4
     )
     counts = state.counter.counts(rules)
     assert 60 <= counts.sum(axis=1).min() <= counts.sum(axis=1).max() <= 0.95 * 1200

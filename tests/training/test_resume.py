@@ -29,7 +29,7 @@ def weights(model):
     state = model._predictor.fitted
     return (
         state.backbone.weights,
-        state.generator,
+        state.selector.weights,
         state.estimator,
         state.index.beliefs,
         model.beta_,

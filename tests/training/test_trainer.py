@@ -13,6 +13,7 @@ from jax.sharding import PartitionSpec as P
 from jaxlogic import InputError, RuleClassifier, RuleRegressor, load, training
 from jaxlogic import functional as F
 from jaxlogic.atoms import find_atoms
+from jaxlogic.inference.predictor import Predictor
 from jaxlogic.nn.weights import WeightSpec
 from jaxlogic.training.generator_stages import with_untrained_generator
 from jaxlogic.training.objectives import label_loss
@@ -85,11 +86,8 @@ def test_a_draft_without_a_generator_is_a_model_that_searches(indexed, train, te
 def test_imitation_teaches_the_generator_the_searchs_rules(indexed):
     draft, metrics = trained(training.imitation_stage(indexed), 1e-2, 300)
     assert metrics["loss"][0] > 8 and metrics["loss"][-20:].mean() < 2.5
-    predictor, encoded = draft.indexed()
     search = RuleClassifier.from_draft(indexed)._predictor
-    ours, theirs = (
-        p.selector.choose(p.context, p.generator, encoded)[1] for p in (predictor, search)
-    )
+    ours, theirs = (p.chooser.run(draft.encoded)[1] for p in (Predictor(draft.model), search))
     assert ours.mean() < theirs.mean() + 0.02
 
 
@@ -97,7 +95,7 @@ def test_the_estimator_learns_the_counts_and_its_sigmas_follow_its_errors(indexe
     stage = training.estimator_stage(indexed)
     draft, metrics = trained(stage, 2e-2, 400)
     rules, exact = stage.batch(stage.rows[:500])
-    shares, _ = draft.indexed()[0].estimate(rules)
+    shares, _ = Predictor(draft.model).estimate(rules)
     error = np.sqrt(np.square(shares - exact.outcome).mean())
     assert error < exact.outcome[:, 0].std() / 2
     assert metrics["sigma_outcome"][0] == 1
@@ -105,7 +103,7 @@ def test_the_estimator_learns_the_counts_and_its_sigmas_follow_its_errors(indexe
 
 
 def test_the_gumbel_loss_is_the_exact_cost_and_never_trains_the_estimator_to_flatter(indexed):
-    stage, (predictor, encoded) = training.gumbel_stage(indexed), indexed.indexed()
+    stage, encoded = training.gumbel_stage(indexed), indexed.encoded
     state = training.build_trainer(stage, optax.sgd(0.1)).init(KEY)
     fixed, context = state.constants
     # A bias this large makes the generator draw one atom, and then end the rule.
@@ -117,10 +115,12 @@ def test_the_gumbel_loss_is_the_exact_cost_and_never_trains_the_estimator_to_fla
     @jax.jit
     def cost(params, context):
         return jax.value_and_grad(
-            lambda p: stage.objective(fixed | p, KEY, stage.batch(rows), context)[1]["cost"]
+            lambda p: stage.objective(fixed | p, KEY, stage.batch(stage.rows[rows]), context)[1][
+                "cost"
+            ]
         )(params)
 
-    table, priors = predictor.context.table, predictor.context.priors
+    table, priors = indexed.space.context.table, indexed.space.context.priors
     rule, empty = jnp.array([atom, 0, 0, 0]), jnp.zeros(4, int)
     stats, base = F.rule_stats(table, rule), F.rule_stats(table, empty)
     exact = [F.rule_cost(priors, belief, rule, stats, base) for belief in encoded.beliefs[rows]]

@@ -11,6 +11,7 @@ from jaxlogic.analysis.auditing import groups
 from jaxlogic.analysis.auditing.drift import drift
 from jaxlogic.analysis.auditing.recount import Recount, typed_frame
 from jaxlogic.analysis.rows import rows_to_analyse
+from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.data.table import Name
 from jaxlogic.errors import InputError
 from jaxlogic.explain.counted import CountedRule
@@ -100,23 +101,23 @@ def _recount(predictions: Predictions, targets: np.ndarray) -> tuple[int, pd.Dat
     )
 
 
-def _group_values(predictions: Predictions, group: Any) -> pd.Series:
+def _group_values(predictions: Predictions, group: Name | ColumnLike) -> pd.Series:
     if isinstance(group, Name):
         name = find_column(group, list(predictions.table.frame.columns))
         typed = typed_frame(predictions.table, predictions.fitted.pool.schema)
         return (typed if name in typed else predictions.table.frame)[name]
-    if np.shape(group) != (len(predictions.table),):
+    if np.asarray(group, object).shape != (len(predictions.table),):
         raise InputError("group must be a column of X, or hold one value for each of its rows.")
     return pd.Series(group)
 
 
 def audit(
     model: RuleModel,
-    X: Any,
-    y: Any = None,
+    X: TableLike,
+    y: ColumnLike | None = None,
     *,
     training: bool = False,
-    group: Any = None,
+    group: Name | ColumnLike | None = None,
     alpha: float = 0.05,
 ) -> Audit:
     """Checks a model's rules against data.

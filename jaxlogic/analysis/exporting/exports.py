@@ -20,6 +20,8 @@ from jaxlogic.analysis.exporting.sql import (
     spaced_words,
     words_column,
 )
+from jaxlogic.counting.book import rule_key
+from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.errors import InputError, printable, unknown_name
 from jaxlogic.explain.book_tables import book_records
 from jaxlogic.explain.counted import CountedRule
@@ -27,9 +29,7 @@ from jaxlogic.explain.explanations import flat_frame
 from jaxlogic.explain.outcomes import outcomes_of
 from jaxlogic.files.atomic import replacing_file
 from jaxlogic.files.writers import write_frames
-from jaxlogic.inference.book import rule_key
 from jaxlogic.inference.predictor import CHUNK_ROWS
-from jaxlogic.inference.selectors import EncodedRows
 from jaxlogic.models.base import Folder, RuleModel, predictions_of, predictor_of, table_of
 from jaxlogic.version import __version__
 
@@ -43,20 +43,18 @@ def _ending(path: Path, known: tuple[str, ...]) -> str:
     return path.suffix.lower()
 
 
-def _rules_in_use(model: RuleModel, X: Any) -> list[tuple[CountedRule, int]]:
+def _rules_in_use(model: RuleModel, X: TableLike) -> list[tuple[CountedRule, int]]:
     predictor = predictor_of(model)
     if predictor.book is not None:
         if X is not None:
             whole = predictions_of(model, X).with_whole_book()
             return list(zip(whole.records, whole.used.tolist(), strict=True))
         # The stored truths and beliefs are all that a book needs of a row.
-        index, records = predictor.index, book_records(predictor)
+        index, records = predictor.fitted.steered_index, book_records(predictor)
         stored = (
             index.rows(slots) for slots in np.array_split(index.slots, 1 + index.size // CHUNK_ROWS)
         )
-        choices = predictor.choose(
-            EncodedRows(rows.truth, rows.beliefs, rows.beliefs) for rows in stored
-        )
+        choices = predictor.choose(stored)
         used = dict(
             zip(map(rule_key, choices.rules), np.bincount(choices.given).tolist(), strict=True)
         )
@@ -110,7 +108,7 @@ def _script(rules: list[tuple[CountedRule, int]], writer: SqlWriter, table: str)
 def export_rules(
     model: RuleModel,
     path: Folder,
-    X: Any = None,
+    X: TableLike | None = None,
     *,
     dialect: str = "sqlite",
     table: str = "training",
@@ -161,7 +159,12 @@ def export_rules(
 
 
 def export_table(
-    model: RuleModel, path: Folder, X: Any, y: Any = None, *, table: str = "training"
+    model: RuleModel,
+    path: Folder,
+    X: TableLike,
+    y: ColumnLike | None = None,
+    *,
+    table: str = "training",
 ) -> None:
     """Writes rows as the model reads them, so that its SQL conditions run on them.
 

@@ -1,29 +1,63 @@
 """A model as one serialised `jax.export` function, which runs where jaxlogic is not installed."""
 
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+from jaxtyping import Array, PyTree
 
+from jaxlogic.atoms import bits
 from jaxlogic.backbones.external import ExternalBackbone
+from jaxlogic.backbones.row_arrays import EncodedRows
+from jaxlogic.data.frames import TableLike
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Table
 from jaxlogic.files.atomic import replacing_file
-from jaxlogic.inference.serving import served_function, served_inputs
+from jaxlogic.inference.predictor import Predictor
+from jaxlogic.inference.step import PredictionStep
 from jaxlogic.models.base import Folder, RuleModel, predictor_of, table_of
+from jaxlogic.runtime.blocks import map_traced_rows
+from jaxlogic.runtime.programs import for_each_platform
 
 PLATFORMS = ("cpu", "cuda", "tpu")
 
 
-def function_inputs(model: RuleModel, X: Any) -> tuple[np.ndarray, ...]:
+def function_inputs(model: RuleModel, X: TableLike) -> tuple[np.ndarray, ...]:
     """The arguments of an exported function for these rows.
 
     The first is `[rows, atoms]`, the truth of each of the `atoms` in the exported JSON. A backbone
     that reads more than those, such as text, takes one more array for each of its parts.
     """
-    return served_inputs(predictor_of(model), table_of(model, X))
+    return _inputs(predictor_of(model), table_of(model, X))
+
+
+def _inputs(predictor: Predictor, table: Table) -> tuple[np.ndarray, ...]:
+    table, truth = predictor.read(table)
+    holds = bits.unpack(truth)[:, : len(predictor.fitted.pool)]
+    return holds, *predictor.backbone.served_inputs(table, truth)
+
+
+def _served_function(predictor: Predictor) -> Callable[..., dict[str, Array]]:
+    """The backbone and the `PredictionStep`, as a function of `function_inputs` for any number of rows."""
+    backbone, width = predictor.backbone, predictor.fitted.pool.width
+    constants = backbone.served_weights(), PredictionStep.of(predictor)
+
+    def predict(weights: PyTree, step: PredictionStep, *inputs: Array) -> dict[str, Array]:
+        def of_some(rows: tuple[Array, ...]) -> dict[str, Array]:
+            holds = jnp.pad(rows[0], [(0, 0), (0, width - rows[0].shape[1])])
+            truth = jnp.packbits(holds, axis=1, bitorder="little")
+            return step(EncodedRows._make((truth, *backbone.serve(weights, truth, rows[1:]))))
+
+        return map_traced_rows(of_some, inputs)
+
+    def serve(*inputs: Array) -> dict[str, Array]:
+        # Without the barrier, the compiler would fold the weights into other constants, and round them.
+        return for_each_platform(predict, *jax.lax.optimization_barrier(constants), *inputs)
+
+    return serve
 
 
 def _blank_row(schema: Schema) -> Table:
@@ -50,10 +84,10 @@ def export_function(model: RuleModel, path: Folder | None = None) -> bytes:
     (rows,) = jax.export.symbolic_shape("rows")
     shapes = [
         jax.ShapeDtypeStruct((rows, *array.shape[1:]), jax.dtypes.canonicalize_dtype(array.dtype))
-        for array in served_inputs(predictor, blank)
+        for array in _inputs(predictor, blank)
     ]
     with jax.default_matmul_precision("highest"):
-        exported = jax.export.export(jax.jit(served_function(predictor)), platforms=PLATFORMS)(
+        exported = jax.export.export(jax.jit(_served_function(predictor)), platforms=PLATFORMS)(
             *shapes
         )
     data = bytes(exported.serialize())

@@ -49,7 +49,7 @@ def export_scorer(
     """
     predictor = predictor_of(model)
     fitted, kept = predictor.fitted, [keep] if isinstance(keep, str) else list(keep)
-    if not fitted.is_list:
+    if fitted.selector.weighs_costs:
         raise InputError(
             "Only a list predicts without its network. Fit with selector='list', or call "
             "condense(N, selector='list')."

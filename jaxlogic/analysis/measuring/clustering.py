@@ -2,13 +2,13 @@
 
 import itertools
 import numbers
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.cluster import KMeans
 
 from jaxlogic.analysis.rows import rows_to_analyse
+from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.data.tokens import is_word, tokenise
 from jaxlogic.errors import InputError
 from jaxlogic.explain.predictions import Predictions
@@ -61,7 +61,9 @@ def find_clusters(predictions: Predictions, count: int) -> pd.DataFrame:
     return pd.DataFrame(lines)
 
 
-def clusters(model: RuleModel, X: Any, y: Any = None, *, count: int = 10) -> pd.DataFrame:
+def clusters(
+    model: RuleModel, X: TableLike, y: ColumnLike | None = None, *, count: int = 10
+) -> pd.DataFrame:
     """Groups rows whose rules are alike, the largest cluster first.
 
     Each line has the cluster's `rows`, its predicted mix, `mean_words` for text, its most frequent

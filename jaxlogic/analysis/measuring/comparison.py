@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from jaxlogic.analysis.rows import rows_to_analyse
+from jaxlogic.counting.steering import Steering
+from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.errors import InputError
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.files.writers import json_rows
 from jaxlogic.inference.predictor import Predictor
-from jaxlogic.inference.steering import Steering
 from jaxlogic.models.base import RuleModel
 
 
@@ -81,7 +82,9 @@ def compare_predictions(before: Predictions, after: Predictions) -> Comparison:
     )
 
 
-def compare(before: RuleModel, after: RuleModel, X: Any, y: Any = None) -> Comparison:
+def compare(
+    before: RuleModel, after: RuleModel, X: TableLike, y: ColumnLike | None = None
+) -> Comparison:
     """Shows the effect of steering, or of any other change, on these rows."""
     old, new = (rows_to_analyse(model, X, y) for model in (before, after))
     if old.classes != new.classes:

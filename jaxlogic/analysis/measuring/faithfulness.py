@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxlogic.analysis.rows import rows_to_analyse
+from jaxlogic.data.frames import TableLike
 from jaxlogic.data.table import Cells, Name, Table
 from jaxlogic.data.tokens import is_word, tokenise
 from jaxlogic.errors import InputError
@@ -32,7 +33,7 @@ def _beliefs(rows: Predictions, texts: dict[Name, np.ndarray]) -> np.ndarray:
     return np.concatenate([chunk.beliefs for chunk in rows.predictor.encode(Table(columns, frame))])
 
 
-def faithfulness(model: RuleModel, X: Any, *, random_state: int = 0) -> dict[str, float]:
+def faithfulness(model: RuleModel, X: TableLike, *, random_state: int = 0) -> dict[str, float]:
     """The mean fall of the backbone's belief in each prediction when the texts are cut.
 
     Args:

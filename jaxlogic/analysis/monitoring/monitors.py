@@ -9,6 +9,7 @@ from jaxlogic.analysis.monitoring.column_watch import ColumnWatch, training_trut
 from jaxlogic.analysis.monitoring.prediction_watch import PredictionWatch, usual_choices
 from jaxlogic.analysis.monitoring.shifts import Shift
 from jaxlogic.analysis.reporting import pages
+from jaxlogic.data.frames import TableLike
 from jaxlogic.errors import InputError, printable
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.inference.predictor import CHUNK_ROWS
@@ -65,7 +66,7 @@ def _worst_of_each(shifts: list[Shift]) -> list[Shift]:
     return list(worst.values())
 
 
-def monitor(model: RuleModel, X: Any, *, alpha: float = 0.01) -> Monitoring:
+def monitor(model: RuleModel, X: TableLike, *, alpha: float = 0.01) -> Monitoring:
     """Compares a batch with the training rows. It needs no labels, and no training file.
 
     Args:
@@ -93,7 +94,7 @@ def monitor(model: RuleModel, X: Any, *, alpha: float = 0.01) -> Monitoring:
             for watch in columns:
                 watch.add(table, truth)
             if predictions:
-                predictions.add(Predictions(predictor, table, believes=not fitted.is_list).choices)
+                predictions.add(Predictions(predictor, table, wants_beliefs=False).choices)
     if not rows:
         raise InputError("X has no rows. Pass at least one.")
     findings = [

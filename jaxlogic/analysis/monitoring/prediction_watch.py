@@ -14,13 +14,11 @@ from jaxlogic.analysis.monitoring.shifts import (
     compare_shares,
     from_to,
 )
+from jaxlogic.counting.book import rule_key
 from jaxlogic.data.splits import sample_rows
-from jaxlogic.data.table import Table
 from jaxlogic.explain.counted import figure
 from jaxlogic.explain.outcomes import Classes, outcomes_of
-from jaxlogic.inference.book import rule_key
 from jaxlogic.inference.predictor import Choices, Predictor
-from jaxlogic.inference.selectors import EncodedRows
 
 _LEAST_RULE_CHANGE = 0.03  # Smaller ones come of rules that fit a few training rows closely.
 _KEPT_RULES, _STORED_ROWS = 20_000, 16_384
@@ -31,20 +29,18 @@ def usual_choices(predictor: Predictor) -> Choices | None:
 
     A backbone is surer of the rows that it has learned from, so unseen ones are taken where there are any.
     """
-    fitted, index = predictor.fitted, predictor.index
-    if fitted.unseen is not None and not (fitted.steering.bans or fitted.is_list):
+    fitted, selector = predictor.fitted, predictor.fitted.selector
+    if fitted.unseen is not None and selector.weighs_costs and not fitted.steering.bans:
         return predictor.choose([fitted.unseen])
+    index = fitted.steered_index
     slots = index.slots[sample_rows(np.zeros(index.size, int), _STORED_ROWS, 0)]
-    rows, backbone = index.rows(slots), predictor.backbone
-    if backbone.reads_truth_alone:
-        return predictor.choose(
-            [EncodedRows(rows.truth, *backbone.run(backbone.featurize(Table.empty(), rows.truth)))]
-        )
-    is_recounted = fitted.book is not None and fitted.book.earlier is not None
-    if fitted.is_list or (
-        not predictor.selector.generator and (is_recounted or not fitted.pool.schema.texts)
-    ):
-        return predictor.choose([EncodedRows(rows.truth, rows.beliefs, rows.beliefs)])
+    if predictor.backbone.reads_truth_alone:
+        return predictor.choose(predictor.encode_stored(slots))
+    # The index has no `z`. Its beliefs about texts are too sure, unless they come from a recount.
+    is_recounted = selector.book is not None and selector.book.earlier is not None
+    beliefs_will_do = not selector.learns and (is_recounted or not fitted.pool.schema.texts)
+    if beliefs_will_do or not selector.weighs_costs:
+        return predictor.choose([index.rows(slots)])
     return None
 
 

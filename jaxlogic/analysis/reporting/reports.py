@@ -12,6 +12,7 @@ from jaxlogic.analysis.measuring.comparison import compare_predictions, unsteere
 from jaxlogic.analysis.reporting import pages, report_data
 from jaxlogic.analysis.reporting.plots import calibration_figure
 from jaxlogic.analysis.rows import rows_to_analyse
+from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.data.splits import sample_rows
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.models.base import Folder, RuleModel
@@ -62,7 +63,7 @@ def _contents(predictions: Predictions, clusters: int) -> dict[str, Any]:
     fitted, earlier = predictions.fitted, unsteered(predictions)
     groups, numbers = report_data.cluster_lines(predictions, clusters)
     rules, conditions = report_data.rule_lines(predictions, numbers)
-    form = "list" if fitted.is_list else "book" if fitted.book else "open"
+    form = "open" if fitted.selector.book is None else fitted.selector.name
     used_groups = {
         atom.name: atom.words
         for record in predictions.records
@@ -84,7 +85,7 @@ def _contents(predictions: Predictions, clusters: int) -> dict[str, Any]:
         "target": fitted.target.name,
         "clusters": groups,
         "printed": rules
-        if fitted.book
+        if fitted.selector.book
         else sorted(rules, key=lambda rule: rule["id"])[:PRINTED_RULES],
         "training_rows": fitted.index.size,
         "estimated": predictions.outcomes.estimated,
@@ -99,8 +100,8 @@ def _contents(predictions: Predictions, clusters: int) -> dict[str, Any]:
 
 def report(
     model: RuleModel,
-    X: Any,
-    y: Any = None,
+    X: TableLike,
+    y: ColumnLike | None = None,
     path: Folder | None = None,
     *,
     title: str = "Model report",

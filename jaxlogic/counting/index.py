@@ -7,47 +7,29 @@ import jax
 import numpy as np
 
 from jaxlogic.atoms import bits
+from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.data.splits import sample_rows
 from jaxlogic.functional import CountTable, count_table
 from jaxlogic.functional.kernels import WORD
 from jaxlogic.runtime.programs import Program
 
-_GROUPS = 16  # A count table has a multiple of so many.
-_MOST_VALUES = 1 << 21
+_GROUPS = 16  # A count table's groups are a multiple of this number.
+_MOST_VALUES = 1 << 21  # A table of more slots times outputs is built in parts, to bound memory.
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Training rows in the order given.
-
-    Attributes:
-        truth: `[rows, atoms / 8]`, packed.
-        targets: Class indices, or standardised float64 targets.
-        strata: The classes, or bins of the target.
-        beliefs: `[rows, outputs]`, the backbone's predictions.
-    """
-
-    truth: np.ndarray
-    targets: np.ndarray
-    strata: np.ndarray
-    beliefs: np.ndarray
-
-    def take(self, rows: np.ndarray) -> "Rows":
-        """The rows at these positions."""
-        return Rows(self.truth[rows], self.targets[rows], self.strata[rows], self.beliefs[rows])
-
-
-def _slots(rows: Rows, group_words: int, words: int) -> tuple[np.ndarray, np.ndarray]:
+def _slots(
+    beliefs: np.ndarray, strata: np.ndarray, group_words: int, words: int
+) -> tuple[np.ndarray, np.ndarray]:
     """Sorts by stratum, then belief, and pads each stratum to whole groups and all to `words`.
 
     Returns:
         The row in each slot, -1 for padding; and each word's stratum.
     """
-    beliefs = rows.beliefs
     top = beliefs.argmax(axis=1)
-    # The sign makes a binary belief one rising line, so no group holds both of its ends.
-    order = np.lexsort((beliefs.max(axis=1) * np.where(top % 2, 1, -1), top, rows.strata))
-    sizes = np.bincount(rows.strata)
+    # The sign sorts a binary belief by the later class's probability, so that rows with opposite
+    # confident beliefs are never neighbours.
+    order = np.lexsort((beliefs.max(axis=1) * np.where(top % 2, 1, -1), top, strata))
+    sizes = np.bincount(strata)
     spans = -(-sizes // (group_words * WORD)) * group_words
     slots = np.full(max(words, spans.sum()) * WORD, -1, np.int32)
     shifts = (spans.cumsum() - spans) * WORD - (sizes.cumsum() - sizes)
@@ -81,11 +63,11 @@ class RowIndex:
     beliefs: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows) -> "RowIndex":
-        """Sorts and packs the rows."""
-        slots, word_strata = _slots(rows, 1, index_words(rows.strata))
+    def of(cls, rows: EncodedRows, targets: np.ndarray, strata: np.ndarray) -> "RowIndex":
+        """Sorts and packs the rows. `strata` are their classes, or bins of a numeric target."""
+        slots, word_strata = _slots(rows.beliefs, strata, 1, index_words(strata))
         atom_bits = bits.to_atom_bits(rows.truth, slots)
-        return cls(atom_bits, word_strata, slots, rows.targets[slots], rows.beliefs[slots])
+        return cls(atom_bits, word_strata, slots, targets[slots], rows.beliefs[slots])
 
     @cached_property
     def size(self) -> int:
@@ -110,12 +92,9 @@ class RowIndex:
         slots[self.positions[filled]] = filled
         return slots
 
-    def rows(self, slots: np.ndarray) -> Rows:
-        """Unpacks the rows in these slots."""
-        truth = bits.to_row_bits(self.atom_bits, slots)
-        return Rows(
-            truth, self.targets[slots], self.word_strata[slots // WORD], self.beliefs[slots]
-        )
+    def rows(self, slots: np.ndarray) -> EncodedRows:
+        """Unpacks the rows in these slots. The index does not store their `z`."""
+        return EncodedRows.of(bits.to_row_bits(self.atom_bits, slots), self.beliefs[slots])
 
     def find_rows(self, keys: np.ndarray, targets: np.ndarray | None = None) -> np.ndarray | None:
         """Each training row's position among some rows; None unless they are the training rows.
@@ -144,8 +123,15 @@ class RowIndex:
         """The table that selectors count on: a seeded sample that keeps rare classes."""
         slots = self.slots
         strata = self.word_strata[slots // WORD]
-        sample = self.rows(slots[sample_rows(strata, size, seed)])
-        return make_count_table(sample, np.bincount(strata), len(sample.strata), class_weights)
+        kept = sample_rows(strata, size, seed)
+        return make_count_table(
+            self.rows(slots[kept]),
+            self.targets[slots[kept]],
+            strata[kept],
+            totals=np.bincount(strata),
+            capacity=int(kept.sum()),
+            class_weights=class_weights,
+        )
 
 
 _count_table = Program(
@@ -157,11 +143,17 @@ _count_table = Program(
 
 
 def make_count_table(
-    sample: Rows, totals: np.ndarray, capacity: int, class_weights: tuple[float, ...] | None
+    sample: EncodedRows,
+    targets: np.ndarray,
+    strata: np.ndarray,
+    *,
+    totals: np.ndarray,
+    capacity: int,
+    class_weights: tuple[float, ...] | None,
 ) -> CountTable:
     """Packs a sample, weighting each stratum up to its `totals`.
 
-    The shape follows from `capacity` rows alone, so that the table for tuning and the final one
+    The shape follows from `capacity` rows alone, so that the table for calibration and the final one
     share their compiled programs.
     """
     outputs = sample.beliefs.shape[1]
@@ -169,23 +161,23 @@ def make_count_table(
     # Beliefs over more classes, or for more bins, vary in more ways and need more groups.
     depth = int(np.clip(words // (64 * min(len(totals), 8)), 1, 16))
     groups = bits.bucket(words // depth + len(totals) + 1, _GROUPS)
-    slots, _ = _slots(sample, depth, groups * depth)
-    weights = totals / np.maximum(np.bincount(sample.strata, minlength=len(totals)), 1)
+    slots, _ = _slots(sample.beliefs, strata, depth, groups * depth)
+    weights = totals / np.maximum(np.bincount(strata, minlength=len(totals)), 1)
 
     def table_of(slots: np.ndarray) -> CountTable:
-        targets = sample.targets[slots, None]
+        column = targets[slots, None]
         return _count_table(
             depth,
             bits.to_atom_bits(sample.truth, slots).astype(np.uint32),
-            (targets if outputs == 1 else targets == np.arange(outputs)).astype(np.float32),
+            (column if outputs == 1 else column == np.arange(outputs)).astype(np.float32),
             sample.beliefs[slots],
-            np.where(slots >= 0, weights[sample.strata[slots]], 0).astype(np.float32),
+            np.where(slots >= 0, weights[strata[slots]], 0).astype(np.float32),
             None if class_weights is None else np.array(class_weights, np.float32),
         )
 
     if len(slots) * outputs <= _MOST_VALUES:
         return table_of(slots)
-    # Each class has a group of its own, so with many classes the slots' values are too many at once.
+    # Each class is padded to a whole group, so a table of many classes has very many slots.
     parts = [jax.device_get(table_of(part)) for part in slots.reshape(-1, _GROUPS * depth * WORD)]
     atom_bits, values = zip(*parts, strict=True)
     return CountTable(*jax.device_put((np.concatenate(atom_bits, axis=2), np.concatenate(values))))

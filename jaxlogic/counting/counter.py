@@ -6,22 +6,26 @@ from collections.abc import Callable
 
 import numpy as np
 from jax.sharding import Mesh
+from jax.typing import ArrayLike
 from jaxtyping import Array, Int
 from scipy.special import entr
 
 from jaxlogic.atoms import bits
-from jaxlogic.functional import count_by_class, make_lean
-from jaxlogic.inference.index import RowIndex
+from jaxlogic.counting.index import RowIndex
+from jaxlogic.functional import count_by_class, make_lean, shrink_mean, smooth_counts
+from jaxlogic.functional.ties import AnyArray
 from jaxlogic.runtime.blocks import block_rows, map_rows
 from jaxlogic.runtime.meshes import AXIS, place
 from jaxlogic.runtime.programs import on_cpu
 
-_REMEMBERED = 200_000  # Rules for each kind of result, which bounds the memory of a long stream.
+_REMEMBERED = 200_000  # The most rules whose results are kept, which bounds a long stream's memory.
 
 
 def distinct_rules(rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct rules, whatever the order of their atoms, and each row's position among them."""
-    if len(rules) == 1:  # NumPy's sorting is slow to start, which a single row would notice.
+    if (
+        len(rules) == 1
+    ):  # For a single row, NumPy's overhead would be a large part of the prediction.
         return np.array(
             [sorted(rules[0].tolist(), key=lambda atom: (not atom, atom))], rules.dtype
         ), np.zeros(1, np.intp)
@@ -56,6 +60,22 @@ def count_block(
     """The rules, made lean if they are to be pruned, and their rows in each class."""
     counts = count_by_class(atom_bits, rules, word_classes, classes)
     return make_lean(atom_bits, rules) if prune else rules, counts
+
+
+def stated_from_counts(
+    counts: AnyArray, means: AnyArray | None, smoothing: ArrayLike, overall: ArrayLike
+) -> AnyArray:
+    """The figure that rules state, from their exact records, in NumPy or in JAX.
+
+    Args:
+        counts: `[rules, outputs]`, each rule's rows in each class, or all of them in regression.
+        means: In regression, `[rules, 1]`, the mean target of those rows.
+        smoothing: The rows that are added to each class, or at the overall mean.
+        overall: The mean target of all rows.
+    """
+    if means is None:
+        return smooth_counts(counts, smoothing)
+    return shrink_mean(means, counts, smoothing, overall)
 
 
 class PackedRows:
@@ -126,6 +146,12 @@ class RuleCounter:
             return lean
 
         return self._once("lean", compute, rules)
+
+    def distinct_lean(self, rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The rules that are distinct once they are lean, and each given rule's position among them."""
+        distinct, given = distinct_rules(rules)
+        lean, merged = distinct_rules(self.lean(distinct))
+        return lean, merged[given]
 
     def counts(self, rules: np.ndarray) -> np.ndarray:
         """Each rule's rows in each class, `[rules, classes]`; for regression, `[rules, 1]`."""

@@ -3,8 +3,8 @@ import numpy as np
 import pytest
 
 from jaxlogic.atoms import bits
+from jaxlogic.counting.counter import PackedRows
 from jaxlogic.functional import kernels
-from jaxlogic.inference.counter import PackedRows
 from jaxlogic.runtime.meshes import make_mesh
 
 

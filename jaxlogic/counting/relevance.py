@@ -9,26 +9,32 @@ from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import AT_LEAST, CONTAINS, LACKS, NOT, WORD_OPS, Atom
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.atoms.word_groups import parts_of
-from jaxlogic.inference.index import Rows
+from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.nn.layers import standardiser
 
-_AGAINST = 0.6  # The idleness of a group's atom that argues for another class.
+_AGAINST = 0.6  # The word cost of a group's atom that argues for another class.
+_RANKING_ROWS = 50  # An atom with this many rows ranks by half its shift of the belief.
 
 
 class Relevance(NamedTuple):
     """What the backbone makes of each atom.
 
     Attributes:
-        ranking: `[atoms]`, the atoms from the most telling to the least.
-        idleness: `[atoms, outputs]`, from 0 for a word that moves the belief strongly towards a
+        ranking: `[atoms]`, the atoms by how far their rows' mean belief is from the overall one.
+        word_costs: `[atoms, outputs]`, from 0 for a word that moves the belief strongly towards a
             class, to 1 for one that does not move it; a little more for a rare word. 0 for atoms
             that read no text.
         vectors: `[atoms, features]`, the mean `z` and belief of each atom's rows, and their number.
     """
 
     ranking: np.ndarray
-    idleness: np.ndarray
+    word_costs: np.ndarray
     vectors: np.ndarray
+
+    @property
+    def z_width(self) -> int:
+        """How many of the features are the backbone's `z`."""
+        return self.vectors.shape[1] - self.word_costs.shape[1] - 1
 
 
 def atom_means(truth: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -58,17 +64,21 @@ def _word_atoms(pool: AtomPool) -> np.ndarray:
     )
 
 
-def _group_idleness(pool: AtomPool, group: Atom, effects: np.ndarray) -> np.ndarray:
-    """For each output: a small reward for words that argue for it, and a cost for any absence."""
+def _group_costs(pool: AtomPool, group: Atom, effects: np.ndarray) -> np.ndarray:
+    """A group atom's word cost for each output.
+
+    Having the words earns a small reward where they argue for the output. Lacking them always costs
+    something, and more words allowed cost more.
+    """
     members = [pool.places[Atom(CONTAINS, group.column, word)] for word in group.words]
-    lean = effects[members].sum(axis=0)
-    is_own = lean == lean.max()
+    total_effect = effects[members].sum(axis=0)
+    argues_for = total_effect == total_effect.max()
     if group.op == AT_LEAST:
-        return np.where(is_own, -0.05, _AGAINST)
-    return np.where(is_own & (len(lean) > 1), _AGAINST, 0.1 * (1 + group.value))
+        return np.where(argues_for, -0.05, _AGAINST)
+    return np.where(argues_for & (len(total_effect) > 1), _AGAINST, 0.1 * (1 + group.value))
 
 
-def word_effects(pool: AtomPool, sample: Rows, shrinkage: float = 10.0) -> np.ndarray:
+def word_effects(pool: AtomPool, sample: EncodedRows, shrinkage: float = 10.0) -> np.ndarray:
     """How far each word atom moves each logit, by a ridge fit to the backbone's own logits.
 
     This stands in for deleting each word from each text, which would cost a pass of the backbone
@@ -94,23 +104,23 @@ def word_effects(pool: AtomPool, sample: Rows, shrinkage: float = 10.0) -> np.nd
     return whole
 
 
-def find_relevance(pool: AtomPool, sample: Rows, z: np.ndarray) -> Relevance:
+def find_relevance(pool: AtomPool, sample: EncodedRows) -> Relevance:
     """Measures the atoms against the beliefs of a sample of training rows."""
-    features, rows = atom_means(sample.truth, np.hstack([z, sample.beliefs]))
-    means = features[:, z.shape[1] :]
-    shift = np.abs(means - means[0]).sum(axis=1) * rows / (rows + 50)
+    features, rows = atom_means(sample.truth, np.hstack([sample.z, sample.beliefs]))
+    means = features[:, sample.z.shape[1] :]
+    shift = np.abs(means - means[0]).sum(axis=1) * rows / (rows + _RANKING_ROWS)
     shift[[at for pair in pool.openers for at in pair]] = np.inf
     ranking = np.argsort(-shift, kind="stable").astype(np.int32)
     words = _word_atoms(pool)
-    idleness = np.zeros(means.shape, np.float32)
+    word_costs = np.zeros(means.shape, np.float32)
     if words.any():
         effects = word_effects(pool, sample)
         strongest = np.abs(effects).max(axis=1, keepdims=True)
         scale = np.quantile(strongest[words], 0.9) + 1e-9
         # A strong word for another class is still a reason: it says why the belief is no firmer.
         strength = strongest if effects.shape[1] == 1 else np.maximum(effects, strongest / 10)
-        idleness[words] = np.clip(1 - strength[words] / scale, 0, 1) ** 2
-        idleness[words] += 1 / np.sqrt(np.maximum(rows[words, None], 1))
+        word_costs[words] = np.clip(1 - strength[words] / scale, 0, 1) ** 2
+        word_costs[words] += 1 / np.sqrt(np.maximum(rows[words, None], 1))
         for at in (at for at, atom in enumerate(pool) if atom.words):
-            idleness[at] = _group_idleness(pool, pool[at], effects)
-    return Relevance(ranking, idleness, _vectors(features, rows))
+            word_costs[at] = _group_costs(pool, pool[at], effects)
+    return Relevance(ranking, word_costs, _vectors(features, rows))

@@ -10,9 +10,11 @@ import pytest
 from flax import nnx
 
 from jaxlogic import functional as F
-from jaxlogic.inference.candidates import SelectionContext, find_candidates, open_choices
-from jaxlogic.inference.decoding import RuleDecoder
+from jaxlogic.counting.candidates import find_candidates
+from jaxlogic.counting.context import SelectionContext
 from jaxlogic.nn import Generator, GeneratorConfig
+from jaxlogic.nn.decoding import next_choices
+from jaxlogic.selectors.generator_selector import GeneratorShape
 
 # Atom 3 is false of the row, atom 4 is banned, and atom 5 fills a whole rule.
 TRUTH = np.packbits([1, 1, 1, 0, 1, 1, 1, 0], bitorder="little")
@@ -29,18 +31,18 @@ RULES = [(0, 0), (5, 0), (1, 0), (2, 0), (6, 0), *itertools.permutations([1, 2, 
 @pytest.fixture(scope="module")
 def decoder():
     config = GeneratorConfig(atoms=8, features=3, inputs=2, outputs=2, length=2, width=8)
-    generator, candidates = Generator(config, nnx.Rngs(0)), find_candidates(CONTEXT, TRUTH, None)
-    embeddings, belief = 10 * generator.embed(), jnp.array([0.3, 0.7])
-    return RuleDecoder.begin(generator, embeddings, CONTEXT, candidates, jnp.ones(2), belief)
+    generator, row = Generator(config, nnx.Rngs(0)), (TRUTH, jnp.ones(2), jnp.array([0.3, 0.7]))
+    shape = GeneratorShape(sizes=config, code=None, max_candidates=None)
+    return shape.decoder(generator, 10 * generator.embed(), CONTEXT, row)[0]
 
 
 @pytest.fixture(scope="module")
 def probabilities(decoder):
-    draws = jax.jit(jax.vmap(lambda rule: decoder.sample(jax.random.key(0), 1.0, rule)))(
+    draws = jax.jit(jax.vmap(lambda rule: decoder.draw(jax.random.key(0), 1.0, rule)))(
         jnp.array(RULES)
     )
-    assert [*map(tuple, draws.picks.tolist())] == RULES
-    logs = (draws.one_hots * draws.log_p).sum(axis=(1, 2))
+    assert [*map(tuple, draws.rule.tolist())] == RULES
+    logs = (draws.one_hots * draws.logits).sum(axis=(1, 2))
     return dict(zip(RULES, np.exp(logs).tolist(), strict=True))
 
 
@@ -58,7 +60,7 @@ def test_a_wide_beam_lists_every_rule_from_the_likeliest_down(decoder, probabili
 
 def test_draws_follow_those_probabilities(decoder, probabilities):
     keys = jax.random.split(jax.random.key(0), 20_000)
-    picks, one_hots, _, _ = jax.jit(jax.vmap(lambda key: decoder.sample(key, 1.0)))(keys)
+    picks, one_hots, _, _ = jax.jit(jax.vmap(lambda key: decoder.draw(key, 1.0)))(keys)
     np.testing.assert_array_equal(one_hots, np.eye(8)[picks])
     drawn = collections.Counter(map(tuple, picks.tolist()))
     assert drawn.keys() <= set(RULES)
@@ -67,11 +69,11 @@ def test_draws_follow_those_probabilities(decoder, probabilities):
 
 
 def test_the_contenders_are_the_winner_and_other_lawful_choices(decoder):
-    draw = decoder.sample(jax.random.key(3), 1.0)
+    draw = decoder.draw(jax.random.key(3), 1.0)
     picks, is_open = draw.contenders(7)
-    assert picks[:, 0].tolist() == draw.picks.tolist()
+    assert picks[:, 0].tolist() == draw.rule.tolist()
     assert sorted(picks[0][is_open[0]].tolist()) == [0, 1, 2, 5, 6]
-    assert {(draw.picks[0].item(), pick) for pick in picks[1][is_open[1]].tolist()} <= set(RULES)
+    assert {(draw.rule[0].item(), pick) for pick in picks[1][is_open[1]].tolist()} <= set(RULES)
 
 
 @pytest.mark.parametrize(("limit", "atoms"), [(3, [0, 2, 6]), (7, [0, 1, 2, 5, 6, 0, 0])])
@@ -79,7 +81,7 @@ def test_a_limit_keeps_the_most_telling_atoms_that_hold(limit, atoms):
     candidates = find_candidates(CONTEXT, TRUTH, limit)
     assert candidates.atoms.tolist() == atoms
     assert candidates.allowed.tolist() == [atom > 0 for atom in atoms]
-    assert candidates.to_atoms(candidates.to_picks(jnp.array([6, 0]))).tolist() == [6, 0]
+    assert candidates.to_atoms(candidates.to_positions(jnp.array([6, 0]))).tolist() == [6, 0]
 
 
 @pytest.mark.parametrize(
@@ -87,4 +89,4 @@ def test_a_limit_keeps_the_most_telling_atoms_that_hold(limit, atoms):
 )
 def test_a_rule_that_may_not_be_empty_is_so_only_without_any_atom(allowed, expected):
     picks, sizes = jnp.zeros(2, int), jnp.array([0, 1])
-    assert open_choices(jnp.array(allowed, bool), sizes, picks, 0, False).tolist() == expected
+    assert next_choices(jnp.array(allowed, bool), sizes, picks, 0, False).tolist() == expected

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from scipy.stats import rankdata
 
-from jaxlogic.inference.fitted import Fitted
+from jaxlogic.counting.rule_space import RuleSpace
 
 MOST_BEHIND = 0.02
 _RESAMPLES = 30
@@ -19,30 +19,28 @@ def _roc_auc(stated: np.ndarray, targets: np.ndarray) -> float:
     )
 
 
-def _scores(fitted: Fitted) -> dict[str, Score]:
-    if not fitted.target.classes:
+def _scores(space: RuleSpace) -> dict[str, Score]:
+    if not space.target.classes:
         return {
             "R squared": lambda stated, y: (
                 1 - np.square(stated[:, 0] - y).mean() / max(y.var(), 1e-12)
             )
         }
     scores: dict[str, Score] = {"accuracy": lambda stated, y: np.mean(stated.argmax(axis=1) == y)}
-    # With texts, a rule is to give the decision: few rules can rank them as finely as a network.
-    ranks = fitted.target.outputs == 2 and not fitted.pool.schema.texts
-    return ({} if fitted.target.class_weights else scores) | (
-        {"ROC AUC": _roc_auc} if ranks else {}
-    )
+    # Texts are judged by their decisions alone, as a few rules cannot rank them as finely as a network.
+    ranks = space.target.outputs == 2 and not space.pool.schema.texts
+    return ({} if space.target.class_weights else scores) | ({"ROC AUC": _roc_auc} if ranks else {})
 
 
-def _cure(fitted: Fitted) -> str:
-    settings, atoms = fitted.settings, fitted.settings.atoms
+def _cure(space: RuleSpace) -> str:
+    settings, atoms = space.settings, space.settings.atoms
     if atoms.rules or atoms.allowed or atoms.banned or not atoms.discover:
         return "The backbone reads more than the rules may use: allow more atoms or rules"
     if settings.max_rules:
         return "Raise max_rules"
     if settings.prior.rising or settings.prior.falling:
         return "Rules may only argue for their decision: if one class is rare, use class_weight='balanced'"
-    if fitted.pool.schema.texts:
+    if space.pool.schema.texts:
         return (
             "Too few words are common enough to carry what it knows: add texts, raise text.groups, "
             "or lower min_support"
@@ -50,12 +48,12 @@ def _cure(fitted: Fitted) -> str:
     return "Raise max_length, or lower min_support or prior.gamma"
 
 
-def trailing_notes(
-    fitted: Fitted, stated: np.ndarray, beliefs: np.ndarray, targets: np.ndarray
+def shortfall_notes(
+    space: RuleSpace, stated: np.ndarray, beliefs: np.ndarray, targets: np.ndarray
 ) -> Iterator[str]:
     """A note if the rules are over two points behind on these validation rows, and not by chance."""
     draws = np.random.default_rng(0).integers(len(targets), size=(_RESAMPLES, len(targets)))
-    for name, score in _scores(fitted).items():
+    for name, score in _scores(space).items():
         ours, theirs = score(stated, targets), score(beliefs, targets)
         if theirs - ours <= MOST_BEHIND:
             continue
@@ -64,6 +62,6 @@ def trailing_notes(
         ):
             yield (
                 f"The rules trail their backbone: {name} {ours:.3f} against {theirs:.3f} on "
-                f"{len(targets):,} validation rows. {_cure(fitted)}."
+                f"{len(targets):,} validation rows. {_cure(space)}."
             )
             return

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from jaxlogic.atoms.atom import Atom
 from jaxlogic.atoms.matching import select
@@ -46,11 +46,14 @@ class RuleView:
         return self._total(jnp.asarray(self._bound.pool.per_atom([0, *values], np.float32)))
 
 
+SoftPrior = Callable[[RuleView], ArrayLike]
+
+
 @dataclass(frozen=True)
 class BoundPrior:
     """A user's function of a `RuleView`, in the form that `Priors.soft_prior` takes."""
 
-    function: Callable[[RuleView], Any]
+    function: SoftPrior
     pool: AtomPool
 
     # Contexts of one model are equal, and so share their compiled programs.

@@ -1,7 +1,6 @@
 """What `steer` takes from a fitted model, and how that changes its inputs and its atoms."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Cells, Name, Table
 from jaxlogic.data.tokens import delete_phrases, tokenise
 
-_CONSTANTS: dict[str, Any] = {"text": "", "date": pd.Timestamp(0), "boolean": False}
+_CONSTANTS: dict[str, object] = {"text": "", "date": pd.Timestamp(0), "boolean": False}
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class Steering:
                 reads = pool.code[atom.value].columns
                 return reads is None or not touched.isdisjoint(reads)
             if atom.op in WORD_OPS and self.words:
-                # A word put between its halves would break any phrase.
+                # A banned word between the words of a phrase decides whether the phrase holds.
                 first, *more = tokenise(atom.value)
                 return bool(more) or first in tokens or atom.column in self.columns
             return atom.column in self.columns or (atom.op in GROUP_OPS and not atom.words)

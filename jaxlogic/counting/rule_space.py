@@ -1,0 +1,131 @@
+"""What every selector works on: the atoms, the training rows, and the cost of a rule."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import jax
+import numpy as np
+from jax.typing import ArrayLike
+
+from jaxlogic.atoms.matching import select
+from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.config import Settings
+from jaxlogic.counting.context import SelectionContext, make_context, usable_atoms
+from jaxlogic.counting.counter import RuleCounter, stated_from_counts
+from jaxlogic.counting.index import RowIndex
+from jaxlogic.counting.relevance import Relevance
+from jaxlogic.counting.soft_prior import SoftPrior
+from jaxlogic.counting.steering import Steering
+from jaxlogic.data.targets import Target
+from jaxlogic.functional.priors import pseudo_counts
+from jaxlogic.runtime.meshes import make_mesh
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tuning:
+    """The numbers that a fit chooses to suit its data.
+
+    Attributes:
+        min_support: The fewest rows under a rule.
+        beta: The smoothing of a rule's counts.
+        pseudo_rows: The rows of the empty rule's leak that are added to each rule's own.
+        max_candidates: The most atoms that a selector considers for one input.
+        copies: How often the typical training row was copied. Intervals count it once.
+        search_above_cost: Where the generator's rule costs more than this, the search is run too.
+    """
+
+    min_support: int
+    beta: float
+    pseudo_rows: float
+    max_candidates: int
+    copies: float = 1.0
+    search_above_cost: float | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class RuleSpace:
+    """All the rules that a model could give, with the rows on which they are counted and costed.
+
+    The fields are plain data. What lives on a device is made from them on first use.
+
+    Attributes:
+        settings: What the model was fitted with.
+        target: What it predicts.
+        pool: The atoms, and the columns that they read.
+        relevance: What the backbone makes of each atom.
+        tuning: The numbers that the fit chose.
+        index: The training rows.
+        soft_prior: The user's own cost of a rule.
+        steering: What was changed after training.
+    """
+
+    settings: Settings
+    target: Target
+    pool: AtomPool
+    relevance: Relevance
+    tuning: Tuning
+    index: RowIndex
+    soft_prior: SoftPrior | None = None
+    steering: Steering = field(default_factory=Steering)
+
+    @cached_property
+    def base_rates(self) -> np.ndarray | None:
+        """The class shares towards which counts are smoothed; None for equal ones, and in regression."""
+        if not self.target.classes or self.settings.prior.smoothing == "even":
+            return None
+        classes = self.index.targets[self.index.positions >= 0]
+        return np.bincount(classes, minlength=self.target.outputs) / len(classes)
+
+    @cached_property
+    def overall(self) -> float:
+        """The mean standardised target, which is 0 until the rules are recounted on other rows."""
+        return float(self.index.targets.mean(where=self.index.positions >= 0))
+
+    @property
+    def smoothing(self) -> ArrayLike:
+        """The rows that are added to each class of a rule's record, or at the overall mean."""
+        return pseudo_counts(self.tuning.beta, self.base_rates)
+
+    @property
+    def class_weights(self) -> np.ndarray | None:
+        """The factors on the probabilities by which a decision is reached."""
+        return np.array(self.target.class_weights) if self.target.class_weights else None
+
+    @cached_property
+    def usable_atoms(self) -> np.ndarray:
+        """Marks the atoms that the settings and the steering leave to rules."""
+        pool, steering = self.pool, self.steering
+        removed = steering.banned_atoms(pool) | select(steering.hidden, pool)
+        return usable_atoms(pool, self.settings) & ~removed
+
+    @cached_property
+    def steered_index(self) -> RowIndex:
+        """The training rows, with their beliefs after any ban."""
+        beliefs = self.steering.beliefs
+        return self.index if beliefs is None else dataclasses.replace(self.index, beliefs=beliefs)
+
+    @cached_property
+    def context(self) -> SelectionContext:
+        """The sample of the rows and the priors by which selectors compute costs."""
+        table = self.steered_index.sample_table(
+            self.settings.sample_rows, self.settings.split_seed, self.target.class_weights
+        )
+        return make_context(self, table)
+
+    def counter_on(self, atom_bits: np.ndarray) -> RuleCounter:
+        """Counts on these truths of the training rows, on as many of the fit's devices as there are."""
+        index = dataclasses.replace(self.steered_index, atom_bits=atom_bits)
+        return RuleCounter(index, make_mesh(jax.local_devices(), self.settings.devices))
+
+    @cached_property
+    def counter(self) -> RuleCounter:
+        """Counts rules of the pool's atoms on all training rows."""
+        return self.counter_on(self.index.atom_bits)
+
+    def stated(self, rules: np.ndarray, counter: RuleCounter) -> np.ndarray:
+        """Each rule's class probabilities, or its standardised prediction as `[rules, 1]`, in float64."""
+        if self.target.classes:
+            return stated_from_counts(counter.counts(rules), None, self.smoothing, 0.0)
+        moments = counter.moments(rules)
+        return stated_from_counts(moments[:, :1], moments[:, 1:2], self.smoothing, self.overall)

@@ -1,0 +1,110 @@
+"""What a book and a list share: a numbered set of rules, and the candidates that it is picked from."""
+
+import dataclasses
+import functools
+import operator
+from dataclasses import dataclass
+from typing import Self
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Bool, Int
+
+from jaxlogic.backbones.row_arrays import EncodedRows
+from jaxlogic.config import Settings
+from jaxlogic.counting.book import Book, rule_key
+from jaxlogic.counting.context import SelectionContext
+from jaxlogic.counting.counter import distinct_rules
+from jaxlogic.counting.rule_space import RuleSpace
+from jaxlogic.data.training_set import named_rng
+from jaxlogic.functional.search import subset_masks
+from jaxlogic.nn.layers import unpack_bytes
+from jaxlogic.runtime.blocks import take
+from jaxlogic.selectors.interface import Selector, SelectorRecord
+from jaxlogic.selectors.search_selector import SearchChooser
+
+_SEARCHED_ROWS = 4096
+_MOST_CANDIDATES = 4095  # With the empty rule, they fill whole blocks.
+_RULES_PER_BLOCK = 32
+
+
+@dataclass(frozen=True)
+class ClosedSelector(Selector):
+    """A `Selector` that gives only the rules of its `book`. Before `fit`, that is the empty rule."""
+
+    rules: Book
+
+    @classmethod
+    def unfitted(cls, settings: Settings) -> Self:
+        return cls(Book.of(np.zeros((0, settings.max_length), np.int32)))
+
+    @property
+    def book(self) -> Book:
+        return self.rules
+
+    def with_book(self, book: Book) -> Self:
+        return dataclasses.replace(self, rules=book)
+
+    def rules_in_force(self, space: RuleSpace) -> Book:
+        rules = self.book.rules
+        is_usable = (space.usable_atoms[rules] | (rules == 0)).all(axis=1)
+        is_struck = np.array([rule_key(rule) in space.steering.struck for rule in rules])
+        return self.book.where(is_usable & ~is_struck)
+
+    def padded_rules(self, space: RuleSpace) -> np.ndarray:
+        """The rules in force, with the last one repeated so that sets of about one size share programs."""
+        rules = self.rules_in_force(space).rules
+        return np.pad(rules, [(0, -len(rules) % _RULES_PER_BLOCK), (0, 0)], mode="edge")
+
+    def to_record(self) -> SelectorRecord:
+        book = self.book
+        earlier = None if book.earlier is None else book.earlier.tolist()
+        facts = {"rules": book.rules.tolist(), "ids": book.ids.tolist(), "earlier": earlier}
+        return SelectorRecord({"book": facts}, {})
+
+    def restored(self, space: RuleSpace, record: SelectorRecord) -> Self:
+        facts = record.facts["book"]
+        earlier = facts["earlier"] and np.array(facts["earlier"])
+        return self.with_book(
+            Book(np.array(facts["rules"], np.int32), np.array(facts["ids"]), earlier)
+        )
+
+
+def rules_holding(
+    rows: EncodedRows, rules: Int[Array, "rules length"]
+) -> Bool[Array, "rows rules"]:
+    """Which rules are true of each row. Atoms that lie past the rows' truths are left out."""
+    holds = unpack_bytes(jnp.asarray(rows.truth))
+    atoms = jnp.where(rules < holds.shape[1], rules, 0)
+    return functools.reduce(operator.and_, (holds[:, column] for column in atoms.T))
+
+
+def random_slots(space: RuleSpace, most: int) -> np.ndarray:
+    """The slots of some training rows, in a random order that no seed changes."""
+    return named_rng(0, "book").permutation(space.index.slots)[:most]
+
+
+def candidate_rules(
+    space: RuleSpace,
+    context: SelectionContext,
+    rows: EncodedRows,
+    further: np.ndarray | None = None,
+) -> np.ndarray:
+    """The commonest subsets of the rules that the search gives these rows, and any `further` rules.
+
+    All are lean and distinct. None is empty, or has been struck.
+    """
+    length = space.settings.max_length
+    found, _ = SearchChooser.of(space, context).run(take(rows, slice(_SEARCHED_ROWS)))
+    distinct, given = distinct_rules(found)
+    masks = subset_masks(length)
+    subsets, origins = distinct_rules(
+        (distinct[:, None] * masks).reshape(-1, length).astype(np.int32)
+    )
+    # Each row votes for every subset of its rule.
+    votes = np.bincount(origins, np.repeat(np.bincount(given), len(masks)))
+    common = subsets[np.argsort(-votes, kind="stable")[:_MOST_CANDIDATES]]
+    common = common if further is None else np.vstack([common, further])
+    rules, _ = space.counter.distinct_lean(common)
+    is_kept = [rule.any() and rule_key(rule) not in space.steering.struck for rule in rules]
+    return rules[np.array(is_kept, bool)]

@@ -1,0 +1,172 @@
+"""What the rest of the library asks of a selector.
+
+A `Selector` is the part of a model that is fitted and saved. To run, it makes a `Chooser`, which holds
+its arrays on the device and is called inside `jit`.
+"""
+
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+from jaxtyping import Array, Float, Int
+
+from jaxlogic.backbones.row_arrays import EncodedRows
+from jaxlogic.config import Settings
+from jaxlogic.counting.book import Book
+from jaxlogic.counting.context import SelectionContext
+from jaxlogic.counting.counter import RuleCounter
+from jaxlogic.counting.rule_space import RuleSpace, Tuning
+from jaxlogic.errors import InputError
+from jaxlogic.nn.own_generator import CustomGenerator
+from jaxlogic.nn.weights import Weights
+from jaxlogic.runtime.blocks import block_rows, map_rows
+from jaxlogic.runtime.programs import on_cpu
+
+Chosen = tuple[Int[Array, "rows length"], Float[Array, " rows"]]  # Each row's rule, and its cost.
+
+
+def _call(chooser: "Chooser", rows: EncodedRows) -> Chosen:
+    return chooser(rows)
+
+
+@dataclass(frozen=True)
+class Chooser:
+    """Gives rows their rules. Each kind is a registered pytree, whose sizes are static fields."""
+
+    @abstractmethod
+    def __call__(self, rows: EncodedRows) -> Chosen:
+        """The traced choice, in which each row is treated on its own."""
+
+    @property
+    def step_rows(self) -> int:
+        """The rows that `run` computes together. A single row pays for all of them."""
+        return 1 if on_cpu() else block_rows()
+
+    def inputs(self, rows: EncodedRows) -> EncodedRows:
+        """The parts of the rows that it reads. Without the others, more calls share one program."""
+        return EncodedRows.of(rows.truth, rows.beliefs)
+
+    def run(self, rows: EncodedRows) -> tuple[np.ndarray, np.ndarray]:
+        """Compiles the choice, and applies it to any number of rows in NumPy arrays."""
+        return map_rows(_call, (), (self,), self.inputs(rows), self.step_rows)
+
+    def with_weights(self, weights: Weights, sample: EncodedRows) -> Self:
+        """Inside `jit`, the chooser that `Selector.fit` would give for other weights of its network."""
+        return self
+
+    def alternatives(self, rows: EncodedRows, top: int) -> tuple[np.ndarray, np.ndarray]:
+        """At least `top` rules for each row, `[rows, rules, length]`, and their log weights."""
+        raise InputError(
+            "top needs the generator's probabilities. Fit with selector='generator', and no max_rules."
+        )
+
+
+class SelectorRecord(NamedTuple):
+    """A selector as the saved format holds it.
+
+    Attributes:
+        facts: JSON values, under their keys in the manifest.
+        weights: Arrays, under their names among all the model's weights.
+    """
+
+    facts: Mapping[str, Any]
+    weights: Weights
+
+
+class Selector(Protocol):
+    """A way to choose rules. The defaults suit one that has no state, and may give any rule.
+
+    Attributes:
+        name: What users call it.
+        learns: Whether it has a network, which reads `z` and is trained by gradients.
+        weighs_costs: Whether the cost of a rule decides each prediction. If not, a prediction needs
+            no belief, and nothing enforces the priors or the minimum support after the fit.
+        minds_negations: Whether a negated word is kept out of its rules.
+    """
+
+    name: ClassVar[str]
+    learns: ClassVar[bool] = False
+    weighs_costs: ClassVar[bool] = True
+    minds_negations: ClassVar[bool] = True
+
+    @classmethod
+    def unfitted(cls, settings: Settings) -> Self:
+        """The selector before `fit`."""
+        return cls()
+
+    def with_code(self, code: CustomGenerator | None) -> Self:
+        """The selector with the user's own network."""
+        if code is not None:
+            raise InputError(
+                f"A {self.name} has no generator, so {code.name!r} would never run. Leave `selector` "
+                "and `max_rules` at their defaults, or leave the generator out."
+            )
+        return self
+
+    def fit(self, space: RuleSpace, sample: EncodedRows | None) -> tuple["Selector", Tuning]:
+        """Does all its fitting that needs no gradient, and returns the model's tuning as well.
+
+        `sample` holds training rows with their `z`. Only a selector that `learns` needs it.
+        """
+        return self, space.tuning
+
+    def to_record(self) -> SelectorRecord:
+        """What a saved model must hold of it."""
+        return SelectorRecord({}, {})
+
+    def restored(self, space: RuleSpace, record: SelectorRecord) -> Self:
+        """The unfitted selector with what `to_record` gave. Raises ValueError if that does not fit."""
+        return self
+
+    @abstractmethod
+    def chooser(self, space: RuleSpace) -> Chooser:
+        """What gives rows their rules."""
+
+    @abstractmethod
+    def rival_chooser(self, space: RuleSpace, context: SelectionContext) -> Chooser:
+        """What finds the best rule for another belief than the row's own, under another cost."""
+
+    def shown_rivals(self, space: RuleSpace, rules: np.ndarray) -> np.ndarray:
+        """The `rival_chooser`'s rules, in the form that its own rules have when they are chosen."""
+        return rules
+
+    def adjusted(self, space: RuleSpace, context: SelectionContext) -> SelectionContext:
+        """The context with any change that this selector makes to the cost."""
+        return context
+
+    @property
+    def code(self) -> CustomGenerator | None:
+        """The user's own network, which a saved model asks for again."""
+        return None
+
+    @property
+    def is_lean(self) -> bool:
+        """Whether its rules are chosen by their counts, and have no atom that removes no row."""
+        return True
+
+    @property
+    def book(self) -> Book | None:
+        """The only rules that it may give, if they are a closed set."""
+        return None
+
+    def with_book(self, book: Book) -> Self:
+        """The selector with another closed set of rules."""
+        raise TypeError(f"A {self.name} has no closed set of rules.")
+
+    def rules_in_force(self, space: RuleSpace) -> Book | None:
+        """Those rules of any `book` that steering leaves, in the form in which they are counted."""
+        return None
+
+    def counter(self, space: RuleSpace) -> RuleCounter:
+        """Counts its rules on the training rows."""
+        return space.counter
+
+    def countable(self, space: RuleSpace, truth: np.ndarray) -> np.ndarray:
+        """Rows' packed truths, followed by those of any atoms that it adds to rules to count them."""
+        return truth
+
+    def direction_notes(self, space: RuleSpace) -> Iterator[str]:
+        """Warnings about rules that have come to contradict the columns' directions."""
+        return iter(())

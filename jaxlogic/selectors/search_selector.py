@@ -1,0 +1,101 @@
+"""The search: it grows each row's rule atom by atom, and counts every candidate. Nothing is learned."""
+
+import functools
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array
+
+from jaxlogic.backbones.row_arrays import EncodedRows
+from jaxlogic.counting.candidates import find_candidates
+from jaxlogic.counting.context import SelectionContext
+from jaxlogic.counting.rule_space import RuleSpace
+from jaxlogic.functional import search_rule
+from jaxlogic.functional.ties import cheapest
+from jaxlogic.nn.layers import unpack_bytes
+from jaxlogic.runtime.programs import on_cpu
+from jaxlogic.selectors.interface import Chooser, Chosen, Selector
+
+_RIVAL_BEAM_WIDTH = 2
+_ACCELERATOR_ROWS = 256  # An accelerator searches for this many rows at once.
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, kw_only=True)
+class SearchChooser(Chooser):
+    """The search on one table. Other selectors use it too, as a teacher and for their candidates.
+
+    Attributes:
+        context: What it counts on.
+        max_length: The most atoms in a rule.
+        beam_width: The partial rules that are kept at each step.
+        max_candidates: The most atoms considered for one input; None for all.
+        openers: As in `AtomPool`.
+    """
+
+    context: SelectionContext
+    max_length: int = field(metadata={"static": True})
+    beam_width: int = field(metadata={"static": True})
+    max_candidates: int | None = field(metadata={"static": True})
+    openers: tuple[tuple[int, ...], ...] = field(default=(), metadata={"static": True})
+
+    @classmethod
+    def of(
+        cls, space: RuleSpace, context: SelectionContext, beam_width: int = 1
+    ) -> "SearchChooser":
+        """The search over a model's atoms. By default it is greedy."""
+        return cls(
+            context=context,
+            max_length=space.settings.max_length,
+            beam_width=beam_width,
+            max_candidates=space.tuning.max_candidates,
+            openers=space.pool.openers,
+        )
+
+    def _search(self, row: tuple[Array, Array]) -> tuple[Array, Array]:
+        truth, belief = row
+        candidates = find_candidates(self.context, truth, self.max_candidates, belief)
+        grow = functools.partial(
+            search_rule,
+            self.context.table,
+            self.context.priors,
+            belief,
+            allowed=candidates.allowed,
+            candidates=candidates.atoms,
+            max_length=self.max_length,
+            beam_width=self.beam_width,
+        )
+        if not self.openers:
+            return grow()
+        # One search starts freely, and one more from the side of each opener that holds on the row.
+        sides = np.array([(0, 0), *self.openers], np.int32)
+        firsts = jnp.where(unpack_bytes(truth)[sides[:, 0]], sides[:, 0], sides[:, 1])
+        rules, costs = jax.lax.map(lambda first: grow(first=first), firsts)
+        best = cheapest(costs)
+        return rules[best], costs[best]
+
+    def __call__(self, rows: EncodedRows) -> Chosen:
+        # A CPU counts fastest one row at a time, within its cache.
+        at_once = None if on_cpu() else _ACCELERATOR_ROWS
+        return jax.lax.map(self._search, (rows.truth, rows.beliefs), batch_size=at_once)
+
+
+def rival_search(space: RuleSpace, context: SelectionContext) -> SearchChooser:
+    """The search as the `rival_chooser` of any selector."""
+    return SearchChooser.of(space, context, _RIVAL_BEAM_WIDTH)
+
+
+@dataclass(frozen=True)
+class SearchSelector(Selector):
+    """A `Selector` without any state."""
+
+    name: ClassVar[str] = "search"
+
+    def chooser(self, space: RuleSpace) -> Chooser:
+        return SearchChooser.of(space, space.context, space.settings.search_beam_width)
+
+    def rival_chooser(self, space: RuleSpace, context: SelectionContext) -> Chooser:
+        return rival_search(space, context)

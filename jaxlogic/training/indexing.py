@@ -1,0 +1,73 @@
+"""Freezing the backbone and indexing the rows; and at the end, turning a draft into a model."""
+
+import dataclasses
+
+import numpy as np
+
+from jaxlogic.backbones.row_arrays import EncodedRows
+from jaxlogic.counting.index import RowIndex
+from jaxlogic.errors import InputError, warn_all
+from jaxlogic.inference.fitted import Fitted
+from jaxlogic.inference.predictor import Predictor
+from jaxlogic.runtime.blocks import take
+from jaxlogic.training.draft import Draft, IndexedDraft, advance, as_indexed, as_trained
+from jaxlogic.training.shortfall import shortfall_notes
+
+_CHUNK_ROWS = 65_536
+
+
+def has_trained_selector(draft: IndexedDraft) -> bool:
+    """Whether the selector has a network, and that has weights."""
+    return bool(draft.selector.to_record().weights)
+
+
+def index_rows(draft: Draft) -> Draft:
+    """Freezes the backbone, and sorts and packs all rows by its beliefs, so that rules can be counted.
+
+    Args:
+        draft: One whose backbone is trained.
+    """
+    if isinstance(draft, IndexedDraft) and (has_trained_selector(draft) or draft.estimator):
+        raise InputError(
+            "Indexing again would discard the draft's generator and estimator. Call index_rows "
+            "once, before their stages."
+        )
+    trained, data = as_trained(draft), draft.data
+    backbone, (truth, inputs, targets) = trained.blend.apply(draft.backbone, final=True), draft.rows
+    # Only the sample's vectors are kept, since those of all rows might not fit in memory.
+    beliefs = np.empty((len(truth), backbone.outputs), np.float32)
+    z, beliefs[data.sample] = backbone.run(take(inputs, data.sample))
+    rest = np.delete(np.arange(len(truth)), data.sample)
+    for start in range(0, len(rest), _CHUNK_ROWS):
+        some = rest[start : start + _CHUNK_ROWS]
+        beliefs[some] = backbone.run(take(inputs, some))[1]
+    index = RowIndex.of(EncodedRows.of(truth, beliefs), targets, data.strata)
+    sample = EncodedRows(truth[data.sample], z, beliefs[data.sample])
+    return advance(
+        trained,
+        IndexedDraft,
+        space=draft.rule_space(index, sample),
+        encoded=sample._replace(truth=draft.citable(sample.truth, data.sampled)),
+        teacher_rules=None,
+    )
+
+
+def finish_draft(draft: Draft) -> Fitted:
+    """The model, with its selector fitted. Without a trained generator, it chooses its rules by search."""
+    draft = as_indexed(draft)
+    settings = draft.settings
+    if settings.probabilities == "estimated" and not (
+        has_trained_selector(draft) and draft.estimator
+    ):
+        raise InputError("Estimated probabilities need a generator and an estimator. Train both.")
+    selector, tuning = draft.selector.fit(draft.space, draft.encoded)
+    if selector.name != draft.selector.name:
+        settings = dataclasses.replace(settings, selector=selector.name)  # type: ignore[arg-type]
+    fitted = dataclasses.replace(draft.model, settings=settings, selector=selector, tuning=tuning)
+    # `calibrate` could judge the search's rules, but not those of a set that did not exist yet.
+    if selector.book is not None and draft.unseen is not None:
+        predictor = Predictor(fitted)
+        rules, given, beliefs, _ = predictor.choose([draft.unseen])
+        targets = draft.validation.targets[: len(given)]
+        warn_all(shortfall_notes(fitted, predictor.stated(rules)[given], beliefs, targets))
+    return fitted

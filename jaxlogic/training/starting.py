@@ -1,0 +1,206 @@
+"""The first draft: the atoms evaluated on all rows, and a backbone that is ready to train."""
+
+import dataclasses
+from collections.abc import Mapping
+
+import numpy as np
+
+from jaxlogic.atoms import bits
+from jaxlogic.atoms.atom import CUSTOM
+from jaxlogic.atoms.discovery import find_min_support
+from jaxlogic.atoms.inspection import direction_notes, inspect_atoms
+from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.backbones import building, external
+from jaxlogic.backbones.building import BackboneArgument, GivenBackbone
+from jaxlogic.backbones.neural import NeuralBackbone
+from jaxlogic.backbones.own_network import CustomBackbone
+from jaxlogic.backbones.protocol import Backbone
+from jaxlogic.backbones.row_arrays import LabelledRows, encode_corpus
+from jaxlogic.backbones.truths import TruthFeaturizer
+from jaxlogic.config import Settings, flatten, make_settings
+from jaxlogic.counting.context import preference_costs, usable_atoms
+from jaxlogic.counting.rule_space import Tuning
+from jaxlogic.counting.soft_prior import SoftPrior
+from jaxlogic.data.corpus import InMemory
+from jaxlogic.data.frames import ColumnLike, TableLike
+from jaxlogic.data.schema import left_out_notes
+from jaxlogic.data.table import Table
+from jaxlogic.data.targets import ClassWeight, Task
+from jaxlogic.data.training_set import FEWEST_TO_VALIDATE, TrainingSet, named_rng, prepare_rows
+from jaxlogic.errors import InputError, warn_all
+from jaxlogic.inference.fitted import Code
+from jaxlogic.nn import PretrainedEncoder
+from jaxlogic.nn.own_generator import CustomGenerator, CustomGeneratorConfig
+from jaxlogic.runtime.blocks import take
+from jaxlogic.selectors import selector_class
+from jaxlogic.selectors.generator_selector import generator_config
+from jaxlogic.training.backbone_stage import with_trained_backbone
+from jaxlogic.training.draft import Draft
+from jaxlogic.training.grouping import most_group_atoms
+
+_HOLDING_QUANTILE = (
+    0.99  # A selector has room for all the atoms that hold on this share of the rows.
+)
+
+
+def _without_unused_columns(pool: AtomPool, settings: Settings, reads_frame: bool) -> AtomPool:
+    """Drops the columns that nothing reads from the schema, and warns of all that are left out."""
+    schema = pool.schema
+    reads_frame = reads_frame or any(atom.op == CUSTOM for atom in pool)
+    used = {*schema.texts, *(atom.column for atom in pool)}
+    if reads_frame or settings.backbone.reads == "columns":
+        used = set(schema.names)
+    reason = "none of its values is common or telling enough"
+    unused = tuple((column.name, reason) for column in schema.columns if column.name not in used)
+    left_out = () if reads_frame else schema.left_out + unused
+    no_atom = (
+        ["No column gives an atom, so every row gets the base rate."] if len(pool) == 1 else []
+    )
+    warn_all([*left_out_notes(left_out), *no_atom])
+    columns = tuple(column for column in schema.columns if column.name in used)
+    return dataclasses.replace(
+        pool, schema=dataclasses.replace(schema, columns=columns, left_out=left_out)
+    )
+
+
+def _backbone_and_rows(
+    data: TrainingSet, pool: AtomPool, settings: Settings, given: GivenBackbone | None
+) -> tuple[Backbone, LabelledRows]:
+    """A new backbone or the user's own, and all training rows as it reads them."""
+    if given is not None and not isinstance(given, CustomBackbone | PretrainedEncoder):
+        model, beliefs = external.adopt_model(given, data, settings.random_state)
+        (truth,) = encode_corpus(data.corpus, pool, [])
+        return model, LabelledRows(truth, (beliefs,), data.targets)
+    network = building.new_backbone(data, pool, settings, given)
+    # The part that reads the truths comes last. It gets a view of them, and no array of its own.
+    views = [part for part in network.featurizers if isinstance(part, TruthFeaturizer)]
+    others = [part for part in network.featurizers if part not in views]
+    truth, *inputs = encode_corpus(data.corpus, pool, others)
+    rows = LabelledRows(truth, (*inputs, *(part.select(truth) for part in views)), data.targets)
+    return building.standardised(network, take(rows.inputs, data.sample)), rows
+
+
+def _validation_rows(
+    data: TrainingSet, pool: AtomPool, backbone: Backbone, rows: LabelledRows, seed: int
+) -> tuple[LabelledRows, Table]:
+    """The shuffled validation rows, and the same rows as a table if they have texts."""
+    corpus, order = data.corpus, np.flatnonzero(data.held)
+    if data.validation is not None:
+        corpus, targets = data.validation
+        order = np.arange(len(corpus))
+        table = pool.schema.read(corpus.take(order))
+        truth = pool.evaluate(table)
+        rows = LabelledRows(truth, backbone.featurize(table, truth), targets)
+    order = named_rng(seed, "order").permutation(order)
+    if not pool.schema.texts:
+        return take(rows, order), Table.empty()
+    frame = corpus.take(order) if len(order) else data.sampled.frame[:0]
+    return take(rows, order), pool.schema.read(frame)
+
+
+def _first_tuning(
+    data: TrainingSet, settings: Settings, sample_truth: np.ndarray, group_atoms: int
+) -> Tuning:
+    """The numbers that a fit has before `calibrate`."""
+    prior = settings.prior
+    # On very few rows, a `beta` of a half lets a rule of a single row keep that row's class.
+    usual_beta = 1.0 if len(data.targets) >= FEWEST_TO_VALIDATE else 0.5
+    holding = np.quantile(np.bitwise_count(sample_truth).sum(axis=1), _HOLDING_QUANTILE)
+    room = bits.bucket(int(holding + group_atoms) + 1, 32)
+    return Tuning(
+        min_support=find_min_support(data, settings),
+        beta=usual_beta if prior.beta == "auto" else prior.beta,
+        pseudo_rows=0.0 if prior.pseudo_rows == "auto" else prior.pseudo_rows,
+        copies=data.copies,
+        max_candidates=min(settings.atoms.max_candidates, room),
+    )
+
+
+def new_draft(
+    data: TrainingSet, pool: AtomPool, settings: Settings, code: Code, finds_groups: bool = True
+) -> Draft:
+    """Evaluates the atoms on all rows, and gives them to a new backbone or to the user's own.
+
+    A backbone that needs no training, such as LightGBM, gives a `TrainedDraft` at once.
+    """
+    selector = selector_class(settings).unfitted(settings).with_code(code.generator)
+    # These raise for a wrong name in a prior, which should not cost the training of a backbone.
+    usable_atoms(pool, settings), preference_costs(pool, settings)
+    reads_frame = code.backbone is not None and not isinstance(code.backbone, PretrainedEncoder)
+    pool = _without_unused_columns(pool, settings, reads_frame)
+    backbone, rows = _backbone_and_rows(data, pool, settings, code.backbone)
+    validation, texts = _validation_rows(data, pool, backbone, rows, settings.split_seed)
+    if code.generator is not None:
+        sizes = generator_config(settings, pool.width, backbone.width, backbone.outputs)
+        CustomGeneratorConfig(code.generator, sizes).check()
+    truth, targets = rows.truth[data.sample], data.targets[data.sample]
+    group_atoms = most_group_atoms(pool, settings, data.target.outputs)
+    tuning = _first_tuning(data, settings, truth, group_atoms)
+    warn_all(inspect_atoms(pool, data.sampled, truth, targets, tuning.min_support))
+    outcome = f"the chance of {data.target.classes[-1]!r}" if data.target.classes else "the target"
+    warn_all(direction_notes(pool, truth, targets, outcome))
+    draft = Draft(
+        settings=settings,
+        data=data,
+        pool=pool,
+        rows=rows,
+        validation=validation,
+        validation_texts=texts,
+        backbone=backbone,
+        selector=selector,
+        tuning=tuning,
+        soft_prior=code.soft_prior,
+        wants_groups=finds_groups and group_atoms > 0,
+    )
+    learns = isinstance(backbone, NeuralBackbone) and not backbone.is_given
+    return draft if learns else with_trained_backbone(draft, backbone)
+
+
+def start_draft(
+    atoms: AtomPool,
+    X: TableLike,
+    y: ColumnLike,
+    *,
+    backbone: BackboneArgument = None,
+    task: Task | None = None,
+    settings: Mapping[str, object] | None = None,
+    generator: CustomGenerator | None = None,
+    soft_prior: SoftPrior | None = None,
+    class_weight: ClassWeight = None,
+    validation: tuple[TableLike, ColumnLike] | None = None,
+) -> Draft:
+    """Evaluates the atoms on the training rows, holds some out, and sets up an untrained backbone.
+
+    Args:
+        atoms: From `find_atoms`. Give that the same rows and settings, and its cuts will not have
+            seen the targets of the validation rows.
+        X: The training rows, with the columns that the atoms were found on.
+        y: One target for each row.
+        backbone: Whatever a model takes as its `backbone`, such as the result of `load_encoder`.
+        task: `"classification"` or `"regression"`. By default, fractions in `y` mean regression.
+        settings: By name, as in docs/settings.md. Those of epochs and rates have no effect here.
+        generator: Your own generator, in place of the built-in one.
+        soft_prior: A JAX function from a rule to its further cost, as for a model.
+        class_weight: `"balanced"` or `{label: weight}`, as for a model.
+        validation: `(X, y)` of other rows, as for `fit`. No training row is then held out.
+    """
+    if not isinstance(atoms, AtomPool):
+        raise InputError(f"atoms must be the result of find_atoms, not a {type(atoms).__name__}.")
+    given, name = building.split_backbone(backbone)
+    code = Code(atoms=atoms.code, generator=generator, soft_prior=soft_prior)
+    changes = flatten(settings or {}) | dict(atoms.given_settings)
+    resolved = make_settings(changes | ({"backbone.name": name} if name else {}))
+    if resolved.estimator.reuse:
+        raise InputError("estimator.reuse works only in a model's fit. Leave it out of a draft.")
+    data = prepare_rows(
+        InMemory(atoms.schema.frame(X, "the pool of atoms")),
+        y,
+        resolved,
+        owner="start_draft",
+        task=task,
+        schema=atoms.schema,
+        class_weight=class_weight,
+        validation=validation,
+    )
+    code = dataclasses.replace(code, backbone=building.checked_backbone(given, data, resolved))
+    return new_draft(data, atoms, resolved, code)
