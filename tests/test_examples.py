@@ -47,6 +47,20 @@ def test_the_adult_loop_reaches_its_figure(tmp_path):
     )
 
 
+def test_the_own_method_example_changes_the_rules_with_public_names_alone(tmp_path):
+    printed = run_example("own_method", "model", folder=tmp_path)
+    lines = re.findall(
+        r"(imitation|further loss), seed \d: accuracy (\S+), age cited for (\S+)%", printed
+    )
+    cited = {name: [float(line[2]) for line in lines if line[0] == name] for name, _, _ in lines}
+    assert len(lines) == 6 and min(float(line[1]) for line in lines) > 0.82
+    assert len(set(cited["imitation"])) > 1, "the seeds differ"
+    assert max(cited["further loss"]) < min(cited["imitation"]) / 2
+    assert "training rows that match" in printed
+    imported = re.findall(r"from (jaxlogic\S*)", (ROOT / "examples/own_method.py").read_text())
+    assert set(imported) <= {"jaxlogic", "jaxlogic.atoms", "jaxlogic.data.adult"}
+
+
 def test_the_text_loop_fine_tunes_bert_and_explains_it(tmp_path):
     X, y = reviews(800, 0)
     X.assign(label=y).to_csv(tmp_path / "reviews.csv")
