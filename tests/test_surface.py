@@ -12,6 +12,8 @@ from tests import surface
 ROOT = Path(__file__).parents[1]
 # `Priors()` had other defaults than a model, which was a fault.
 CORRECTED = {("jaxlogic.functional.Priors", name) for name in ("gamma", "dissent_cost", "balance")}
+# The reference has always said that a draft's fields are internal. Only the name is promised.
+OPAQUE = {"jaxlogic.training.Draft"}
 
 
 @pytest.fixture(scope="module")
@@ -42,12 +44,14 @@ def assert_callable_as_before(path, now, then):
 
 def test_released_calls_take_their_arguments_as_before(current, released):
     for path, then in released["calls"].items():
-        assert_callable_as_before(path, current["calls"][path], then)
+        assert path in current["calls"]
+        if path not in OPAQUE:
+            assert_callable_as_before(path, current["calls"][path], then)
 
 
 def test_released_classes_keep_their_methods_and_fields(current, released):
     for path, members in released["classes"].items():
-        for name, then in members.items():
+        for name, then in members.items() if path not in OPAQUE else ():
             assert name in current["classes"][path], (path, name)
             if then is not None:
                 assert_callable_as_before(f"{path}.{name}", current["classes"][path][name], then)
