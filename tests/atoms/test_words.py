@@ -10,7 +10,7 @@ from jaxlogic import DataWarning, InputError, RuleClassifier, load
 from jaxlogic.data import tokens
 from tests.command_line import jaxlogic
 from tests.recount import check_promises
-from tests.tables import reviews
+from tests.tables import FILLER, reviews
 
 
 def fit(X, y, **arguments):
@@ -46,7 +46,16 @@ def test_rules_use_the_words_that_move_the_belief(fitted):
     telling = {"great", "tasty", "good", "not", "rude", "refund"}
     cited = [set(span["value"].split()) for reason in reasons for span in reason.spans]
     assert np.mean([bool(telling & words) for words in cited]) > 0.9
+    # Each of these texts has one telling phrase, so "none of the bad words" implies "one of the good
+    # words". A rule that was chosen with both loses the second as it is made lean, and cites no word.
     assert np.mean([bool(reason.spans) for reason in reasons]) > 0.8
+
+
+def test_rules_cite_a_word_where_absent_words_do_not_imply_it():
+    (X, y), rng = reviews(1350, 0), np.random.default_rng(0)
+    neutral = [" ".join(rng.choice(FILLER, 10)) + "." for _ in range(150)]
+    model = RuleClassifier().fit([*X.text, *neutral], [*y, *np.arange(150) % 2])
+    assert np.mean([bool(reason.spans) for reason in model.explain(reviews(300, 1)[0].text)]) > 0.95
 
 
 @pytest.mark.parametrize("lacks", [0, 20])
