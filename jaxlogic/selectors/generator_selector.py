@@ -28,11 +28,12 @@ from jaxlogic.nn.layers import standardiser
 from jaxlogic.nn.own_generator import CustomGenerator, CustomGeneratorConfig
 from jaxlogic.nn.weights import Weights, assemble, fits, layout, prefixed, under
 from jaxlogic.runtime.blocks import map_rows, map_traced_rows, take
-from jaxlogic.runtime.programs import Program
+from jaxlogic.runtime.programs import Program, on_cpu
 from jaxlogic.selectors.interface import Chooser, Chosen, Selector, SelectorRecord
 from jaxlogic.selectors.search_selector import SearchChooser, SearchSelector, rival_search
 
 Beams = tuple[Int[Array, "rows beam length"], Float[Array, "rows beam"]]
+_CPU_STEP_ROWS = 2  # A batch takes a third less time than with one, and a single row little more.
 _THRESHOLD_ROWS = 512  # The training rows whose costs set `Tuning.search_above_cost`.
 
 
@@ -133,6 +134,10 @@ class GeneratorChooser(Chooser):
     prunes: bool = field(metadata={"static": True})
     searched_share: float = field(metadata={"static": True})
 
+    @property
+    def step_rows(self) -> int:
+        return _CPU_STEP_ROWS if on_cpu() else super().step_rows
+
     def inputs(self, rows: EncodedRows) -> EncodedRows:
         return rows
 
@@ -174,10 +179,14 @@ class GeneratorChooser(Chooser):
         rules, costs = self.without_search(rows)
         if (search := self.search) is None:
             return rules, costs
-        is_searched = is_cheaper(self.search_above_cost, costs)
-        found, found_costs = jax.lax.cond(
-            is_searched.any(), lambda: search(rows), lambda: (rules, costs)
-        )
+        # Atom 0 holds on every real row, so a first byte of zero marks the padding of a step.
+        is_searched = is_cheaper(self.search_above_cost, costs) & (rows.truth[:, 0] > 0)
+
+        def search_some(some: tuple[EncodedRows, Array, Chosen]) -> Chosen:
+            rows, is_searched, otherwise = some
+            return jax.lax.cond(is_searched.any(), lambda: search(rows), lambda: otherwise)
+
+        found, found_costs = map_traced_rows(search_some, (rows, is_searched, (rules, costs)))
         is_better = is_searched & is_cheaper(found_costs, costs)
         return jnp.where(is_better[:, None], found, rules), jnp.where(is_better, found_costs, costs)
 
