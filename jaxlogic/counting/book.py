@@ -20,7 +20,8 @@ class Book:
     Attributes:
         rules: `[rules, length]`; in a list, from the top down.
         ids: Each rule's number, which it keeps through steering and recounts.
-        earlier: After a recount, `[rules, 1 + outputs]`: each rule's support before, and what it stated.
+        earlier: After a recount, each rule's previous support and prediction, as `[rules, 1 +
+            outputs]`.
     """
 
     rules: np.ndarray
@@ -42,5 +43,5 @@ class Book:
 
     @cached_property
     def by_rule(self) -> dict[tuple[int, ...], int]:
-        """The id under each `rule_key`."""
+        """Maps each rule's `rule_key` to its id."""
         return dict(zip(map(rule_key, self.rules), self.ids.tolist(), strict=True))

@@ -15,21 +15,23 @@ class Candidates(NamedTuple):
 
     Attributes:
         allowed: Which of them hold and may be used.
-        atoms: Their atom indices, rising; None stands for all atoms, which rows can then share.
+        atoms: Their atom indices in ascending order. None means that every atom is a candidate, so
+            that all rows can share the same per-atom arrays.
     """
 
     allowed: Bool[Array, " candidates"]
     atoms: Int[Array, " candidates"] | None
 
     def gather(self, per_atom: Array) -> Array:
-        """The candidates' entries of an array with atoms first."""
+        """Selects the candidates' entries from an array whose first axis is the atoms."""
         return per_atom if self.atoms is None else per_atom[self.atoms]
 
     def scatter(self, values: Array, atoms: int, others: float) -> Array:
         """`[steps, candidates]` values as `[steps, atoms]`, with `others` for all other atoms."""
         if self.atoms is None:
             return values[:, :atoms]
-        # The spare places, which also hold atom 0, are sent out of range and so dropped.
+        # Padding entries also hold atom 0. They get an out-of-range index, so the scatter drops
+        # them.
         places = jnp.where(self.allowed.at[0].set(True), self.atoms, atoms)
         return jnp.full((len(values), atoms), others).at[:, places].set(values, mode="drop")
 

@@ -20,11 +20,10 @@ if TYPE_CHECKING:
 # The generator was trained before any atom was discouraged, and would go on proposing such atoms.
 # So their logits are lowered too, by this much for each unit of cost.
 _LOGITS_PER_COST = 40.0
-_EVIDENCE_BELOW = (
-    0.4  # A word counts as evidence for a class if its word cost for it is below this.
-)
-# A group earns less than a word. Its atom may follow from another group's absence, and is then
-# dropped to make the rule lean.
+# A word counts as evidence for a class if its word cost for that class is below this value.
+_EVIDENCE_BELOW = 0.4
+# A word group earns this share of a word's reward. It is less because the group's atom may be
+# implied by the absence of another group, and is then dropped when the rule is made lean.
 _GROUP_EVIDENCE = 0.75
 # A set takes longer to read than one value. Each further member costs this share of an atom.
 _SET_MEMBER_LENGTH = 0.25
@@ -65,12 +64,11 @@ class SelectionContext(NamedTuple):
 
 def usable_atoms(pool: AtomPool, settings: Settings) -> np.ndarray:
     """Marks the atoms that the hard priors leave to rules."""
-    own = settings.atoms
-    usable = pool.where(lambda atom: atom.op == FIXED or not own.rules)
-    if own.allowed:
-        allowed = select(own.allowed, pool)
+    usable = pool.where(lambda atom: atom.op == FIXED or not settings.atoms.rules)
+    if settings.atoms.allowed:
+        allowed = select(settings.atoms.allowed, pool)
         usable &= ~pool.where(lambda atom: not atom.terms and not allowed[pool.places[atom]])
-    return usable & ~select(own.banned, pool)
+    return usable & ~select(settings.atoms.banned, pool)
 
 
 def preference_costs(pool: AtomPool, settings: Settings) -> np.ndarray:
@@ -85,7 +83,10 @@ def preference_costs(pool: AtomPool, settings: Settings) -> np.ndarray:
 
 
 def _evidence(space: "RuleSpace") -> np.ndarray | None:
-    """The reward for citing a word of the text. Without it, the cheapest rule often cites only absences."""
+    """Each atom's reward for citing a word that is present; None if there are no word groups.
+
+    Without this reward, the cheapest rule often cites only words that the text lacks.
+    """
     pool = space.pool
     if not any(atom.words for atom in pool):
         return None

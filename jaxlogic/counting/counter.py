@@ -18,14 +18,15 @@ from jaxlogic.runtime.blocks import block_rows, map_rows
 from jaxlogic.runtime.meshes import AXIS, place
 from jaxlogic.runtime.programs import on_cpu
 
-_REMEMBERED = 200_000  # The most rules whose results are kept, which bounds a long stream's memory.
+_MOST_CACHED_RULES = (
+    200_000  # The most rules whose results are kept, which bounds a long stream's memory.
+)
 
 
 def distinct_rules(rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct rules, whatever the order of their atoms, and each row's position among them."""
-    if (
-        len(rules) == 1
-    ):  # For a single row, NumPy's overhead would be a large part of the prediction.
+    # For a single row, NumPy's overhead would be a large part of the prediction.
+    if len(rules) == 1:
         return np.array(
             [sorted(rules[0].tolist(), key=lambda atom: (not atom, atom))], rules.dtype
         ), np.zeros(1, np.intp)
@@ -57,7 +58,7 @@ def count_block(
     word_classes: Array,
     rules: Int[Array, "rules length"],
 ) -> tuple[Int[Array, "rules length"], Int[Array, "rules classes"]]:
-    """The rules, made lean if they are to be pruned, and their rows in each class."""
+    """Returns the rules, made lean if `prune` is set, and their row counts by class."""
     counts = count_by_class(atom_bits, rules, word_classes, classes)
     return make_lean(atom_bits, rules) if prune else rules, counts
 
@@ -99,7 +100,8 @@ class PackedRows:
         """`count_block` of any number of rules."""
         static, arrays = (self._classes, prune), self._arrays
         if self._mesh is None:
-            # On a CPU a single rule pays for its whole step, which is costly on a long table.
+            # Even a single rule is padded to a whole step, so on a CPU a long table gets small
+            # steps.
             step = int(np.clip(2**12 // len(arrays[1]), 1, 4)) if on_cpu() else block_rows()
             return map_rows(count_block, static, arrays, rules, step, in_order=True)
         # Collectives that two threads start at once can wait for each other for ever.
@@ -110,42 +112,46 @@ class PackedRows:
 
 
 class RuleCounter:
-    """Exact figures of rules on the rows of an index, each computed once. Threads may share one."""
+    """Computes exact statistics of rules on an index, and caches them. It is thread-safe."""
 
     def __init__(self, index: RowIndex, mesh: Mesh | None = None) -> None:
         self.index = index
         self._rows = PackedRows(index.atom_bits, index.word_classes, index.beliefs.shape[1], mesh)
-        self._memory: dict[str, dict[bytes, np.ndarray]] = {}
+        self._caches: dict[str, dict[bytes, np.ndarray]] = {}
 
     def forget(self) -> None:
-        """Drops the remembered results."""
-        self._memory = {}
+        """Clears the cached results."""
+        self._caches = {}
 
-    def _recall(self, name: str) -> dict[bytes, np.ndarray]:
-        if len(self._memory.get(name, ())) > _REMEMBERED:
-            self._memory[name] = {}  # Not cleared: another thread may still be reading it.
-        return self._memory.setdefault(name, {})
+    def _cache_for(self, name: str) -> dict[bytes, np.ndarray]:
+        if len(self._caches.get(name, ())) > _MOST_CACHED_RULES:
+            # Replace the dictionary instead of clearing it, because another thread may be reading
+            # it.
+            self._caches[name] = {}
+        return self._caches.setdefault(name, {})
 
-    def _once(
+    def _cached(
         self, name: str, compute: Callable[[np.ndarray], np.ndarray], rules: np.ndarray
     ) -> np.ndarray:
-        """Computes a result for the rules that are new, and recalls it for the others."""
+        """Applies `compute` to the rules that are not cached yet, and returns all the results."""
         if not len(rules):
             return compute(rules)
-        memory, keys = self._recall(name), [rule.tobytes() for rule in rules]
-        if new := [at for at, key in enumerate(keys) if key not in memory]:
-            memory.update(zip([keys[at] for at in new], compute(rules[new]), strict=True))
-        return np.array([memory[key] for key in keys])
+        cache, keys = self._cache_for(name), [rule.tobytes() for rule in rules]
+        if new := [at for at, key in enumerate(keys) if key not in cache]:
+            cache.update(zip([keys[at] for at in new], compute(rules[new]), strict=True))
+        return np.array([cache[key] for key in keys])
 
     def lean(self, rules: np.ndarray) -> np.ndarray:
         """The rules without the atoms that remove no training row."""
 
         def compute(new: np.ndarray) -> np.ndarray:
             lean, counts = self._rows.count(new, prune=True)
-            self._recall("counts").update(zip(map(np.ndarray.tobytes, lean), counts, strict=True))
+            self._cache_for("counts").update(
+                zip(map(np.ndarray.tobytes, lean), counts, strict=True)
+            )
             return lean
 
-        return self._once("lean", compute, rules)
+        return self._cached("lean", compute, rules)
 
     def distinct_lean(self, rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The rules that are distinct once they are lean, and each given rule's position among them."""
@@ -155,13 +161,13 @@ class RuleCounter:
 
     def counts(self, rules: np.ndarray) -> np.ndarray:
         """Each rule's rows in each class, `[rules, classes]`; for regression, `[rules, 1]`."""
-        counts = self._once("counts", lambda new: self._rows.count(new, prune=False)[1], rules)
+        counts = self._cached("counts", lambda new: self._rows.count(new, prune=False)[1], rules)
         return counts.astype(np.int64)
 
     def moments(self, rules: np.ndarray) -> np.ndarray:
         """The number, mean and variance of each rule's targets, `[rules, 3]`, in float64."""
         compute = functools.partial(moments_under, self.index.atom_bits, self.index.targets)
-        return self._once("moments", compute, rules)
+        return self._cached("moments", compute, rules)
 
     @functools.cached_property
     def _impurities(self) -> np.ndarray:
@@ -182,5 +188,5 @@ class RuleCounter:
     def sufficiency(self, rules: np.ndarray) -> np.ndarray:
         """Each rule's sufficiency, from the covered rows' own beliefs in float64."""
         with_empty = np.vstack([np.zeros((1, rules.shape[1]), rules.dtype), rules])
-        leaks = self._once("leak", self._leaks, with_empty)
+        leaks = self._cached("leak", self._leaks, with_empty)
         return 1 - leaks[1:] / leaks[0] if leaks[0] > 1e-12 else np.ones(len(rules))

@@ -39,7 +39,7 @@ def _slots(
 
 
 def index_words(strata: np.ndarray) -> int:
-    """The words of an index, rounded up so that tables of about one length share their programs."""
+    """The number of 32-row words in an index, rounded up so that similar sizes share programs."""
     needed = len(strata) // WORD + int(strata.max()) + 1
     return bits.bucket(needed, 32) if needed < 4096 else -(-needed // 256) * 256
 
@@ -81,7 +81,7 @@ class RowIndex:
 
     @property
     def word_classes(self) -> np.ndarray:
-        """The class of each word's rows; in regression, all are of one."""
+        """The class of each word's rows. In regression, every word has class 0."""
         return self.word_strata if self.beliefs.shape[1] > 1 else np.zeros_like(self.word_strata)
 
     @property
@@ -106,16 +106,16 @@ class RowIndex:
             return None
         slots = self.slots
         chunks = np.array_split(slots, 1 + len(slots) // 65_536)
-        own = np.concatenate([bits.row_keys(self.rows(chunk).truth) for chunk in chunks])
+        stored_keys = np.concatenate([bits.row_keys(self.rows(chunk).truth) for chunk in chunks])
         if targets is None:
-            ours = np.argsort(own, kind="stable")
+            ours = np.argsort(stored_keys, kind="stable")
             theirs = np.argsort(keys, kind="stable")
         else:
-            ours = np.lexsort((self.targets[slots], own))
+            ours = np.lexsort((self.targets[slots], stored_keys))
             theirs = np.lexsort((targets, keys))
             if not np.allclose(self.targets[slots][ours], targets[theirs]):
                 return None
-        return theirs[np.argsort(ours)] if np.array_equal(own[ours], keys[theirs]) else None
+        return theirs[np.argsort(ours)] if np.array_equal(stored_keys[ours], keys[theirs]) else None
 
     def sample_table(
         self, size: int, seed: int, class_weights: tuple[float, ...] | None
@@ -151,14 +151,14 @@ def make_count_table(
     capacity: int,
     class_weights: tuple[float, ...] | None,
 ) -> CountTable:
-    """Packs a sample, weighting each stratum up to its `totals`.
+    """Packs a sample of rows, weighted so that each stratum's weights sum to its `totals`.
 
     The shape follows from `capacity` rows alone, so that the table for calibration and the final one
     share their compiled programs.
     """
     outputs = sample.beliefs.shape[1]
     words = -(-capacity // WORD)
-    # Beliefs over more classes, or for more bins, vary in more ways and need more groups.
+    # With more strata the beliefs are more varied, so the table needs more and smaller groups.
     depth = int(np.clip(words // (64 * min(len(totals), 8)), 1, 16))
     groups = bits.bucket(words // depth + len(totals) + 1, _GROUPS)
     slots, _ = _slots(sample.beliefs, strata, depth, groups * depth)

@@ -12,12 +12,16 @@ from jaxlogic.atoms.word_groups import parts_of
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.nn.layers import standardiser
 
-_AGAINST = 0.6  # The word cost of a group's atom that argues for another class.
-_RANKING_ROWS = 50  # An atom with this many rows ranks by half its shift of the belief.
+_SUPPORTING_GROUP_COST = -0.05  # The reward for a group's atom that supports the class.
+_ABSENT_GROUP_COST = 0.1  # The cost of an "at most n words" atom is this times n + 1.
+_OPPOSING_GROUP_COST = 0.6  # The word cost of a group's atom that argues for another class.
+# Shrinks the ranking score of rare atoms: an atom that covers this many rows keeps half of its
+# score.
+_RANKING_ROWS = 50
 
 
 class Relevance(NamedTuple):
-    """What the backbone makes of each atom.
+    """How much each atom matters to the backbone's predictions.
 
     Attributes:
         ranking: `[atoms]`, the atoms by how far their rows' mean belief is from the overall one.
@@ -67,15 +71,20 @@ def _word_atoms(pool: AtomPool) -> np.ndarray:
 def _group_costs(pool: AtomPool, group: Atom, effects: np.ndarray) -> np.ndarray:
     """A group atom's word cost for each output.
 
-    Having the words earns a small reward where they argue for the output. Lacking them always costs
-    something, and more words allowed cost more.
+    An "at least" atom earns a small reward for the output that its words support, and is expensive
+    for the others. An "at most" atom always has a cost: a high one for the class that its words
+    support, and otherwise one that grows with the number of words that it allows.
     """
     members = [pool.places[Atom(CONTAINS, group.column, word)] for word in group.words]
     total_effect = effects[members].sum(axis=0)
     argues_for = total_effect == total_effect.max()
     if group.op == AT_LEAST:
-        return np.where(argues_for, -0.05, _AGAINST)
-    return np.where(argues_for & (len(total_effect) > 1), _AGAINST, 0.1 * (1 + group.value))
+        return np.where(argues_for, _SUPPORTING_GROUP_COST, _OPPOSING_GROUP_COST)
+    return np.where(
+        argues_for & (len(total_effect) > 1),
+        _OPPOSING_GROUP_COST,
+        _ABSENT_GROUP_COST * (1 + group.value),
+    )
 
 
 def word_effects(pool: AtomPool, sample: EncodedRows, shrinkage: float = 10.0) -> np.ndarray:
@@ -96,7 +105,7 @@ def word_effects(pool: AtomPool, sample: EncodedRows, shrinkage: float = 10.0) -
         .coef_.reshape(logits.shape[1], -1)
         .T
     )
-    # Deleting a phrase, or a word that stands twice, also deletes the words and phrases in it.
+    # Deleting a phrase or a repeated word also deletes its parts, so add their effects to its own.
     whole = effects.copy()
     for at in np.flatnonzero(words).tolist():
         if pool[at].op not in (LACKS, NOT):
@@ -117,7 +126,8 @@ def find_relevance(pool: AtomPool, sample: EncodedRows) -> Relevance:
         effects = word_effects(pool, sample)
         strongest = np.abs(effects).max(axis=1, keepdims=True)
         scale = np.quantile(strongest[words], 0.9) + 1e-9
-        # A strong word for another class is still a reason: it says why the belief is no firmer.
+        # A word that strongly supports another class keeps some relevance, because it explains why
+        # the belief is not more confident.
         strength = strongest if effects.shape[1] == 1 else np.maximum(effects, strongest / 10)
         word_costs[words] = np.clip(1 - strength[words] / scale, 0, 1) ** 2
         word_costs[words] += 1 / np.sqrt(np.maximum(rows[words, None], 1))

@@ -29,9 +29,11 @@ class Tuning:
     Attributes:
         min_support: The fewest rows under a rule.
         beta: The smoothing of a rule's counts.
-        pseudo_rows: The rows of the empty rule's leak that are added to each rule's own.
+        pseudo_rows: How strongly a rule's leak is shrunk towards the empty rule's, as a number of
+            pseudo-rows.
         max_candidates: The most atoms that a selector considers for one input.
-        copies: How often the typical training row was copied. Intervals count it once.
+        copies: How often the typical training row was copied. Confidence intervals divide the
+            counts by this number.
         search_above_cost: Where the generator's rule costs more than this, the search is run too.
     """
 
@@ -47,13 +49,13 @@ class Tuning:
 class RuleSpace:
     """All the rules that a model could give, with the rows on which they are counted and costed.
 
-    The fields are plain data. What lives on a device is made from them on first use.
+    The fields are plain data. Device arrays are built from them on first use.
 
     Attributes:
         settings: What the model was fitted with.
         target: What it predicts.
         pool: The atoms, and the columns that they read.
-        relevance: What the backbone makes of each atom.
+        relevance: How much each atom matters to the backbone.
         tuning: The numbers that the fit chose.
         index: The training rows.
         soft_prior: The user's own cost of a rule.
@@ -84,12 +86,12 @@ class RuleSpace:
 
     @property
     def smoothing(self) -> ArrayLike:
-        """The rows that are added to each class of a rule's record, or at the overall mean."""
+        """The pseudo-counts that smooth a rule's class counts, or its mean target in regression."""
         return pseudo_counts(self.tuning.beta, self.base_rates)
 
     @property
     def class_weights(self) -> np.ndarray | None:
-        """The factors on the probabilities by which a decision is reached."""
+        """The weights that multiply the class probabilities before the largest is picked."""
         return np.array(self.target.class_weights) if self.target.class_weights else None
 
     @cached_property
@@ -114,7 +116,7 @@ class RuleSpace:
         return make_context(self, table)
 
     def counter_on(self, atom_bits: np.ndarray) -> RuleCounter:
-        """Counts on these truths of the training rows, on as many of the fit's devices as there are."""
+        """A counter for this truth table, on up to `settings.devices` of the local devices."""
         index = dataclasses.replace(self.steered_index, atom_bits=atom_bits)
         return RuleCounter(index, make_mesh(jax.local_devices(), self.settings.devices))
 

@@ -1,4 +1,4 @@
-"""What `steer` takes from a fitted model, and how that changes its inputs and its atoms."""
+"""The changes that `steer` makes to a fitted model, and their effect on inputs and atoms."""
 
 from dataclasses import dataclass
 
@@ -24,7 +24,8 @@ class Steering:
         hidden: Names of what rules may not use, though the backbone still reads it.
         discouraged: Names, each with the cost of using it.
         struck: Rules that a book may not give, each as its `rule_key`.
-        beliefs: The banned backbone's beliefs by slot, where they could be computed.
+        beliefs: The backbone's beliefs after the bans, for each slot of the index; None if there is
+            no ban or they could not be recomputed.
     """
 
     columns: tuple[Name, ...] = ()

@@ -22,14 +22,14 @@ _DTYPES = {
 }
 
 
-def as_array(value: Any) -> Any:
+def as_array(value: object) -> Any:
     """An array as it is, and a number or a nested list as a NumPy array."""
     if isinstance(value, jax.Array | np.ndarray | jax.ShapeDtypeStruct):
         return value
     return np.asarray(value)
 
 
-def _array_hint(annotation: Any) -> Any:
+def _array_hint(annotation: object) -> type[AbstractArray] | None:
     """The jaxtyping type in an annotation, which may be optional; None if there is none."""
     options = (annotation, *typing.get_args(annotation))
     arrays = [o for o in options if inspect.isclass(o) and issubclass(o, AbstractArray)]

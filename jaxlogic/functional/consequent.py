@@ -22,10 +22,10 @@ class HasArray(Protocol):
     def __array__(self) -> np.ndarray: ...
 
 
-Numbers = ArrayLike | Sequence[Any] | HasArray
+Numbers = ArrayLike | Sequence[object] | HasArray
 
 
-def _operand(value: Any) -> Any:
+def _operand(value: object) -> Any:
     """Numbers and lists become arrays. An array of any library, or a Series, is kept."""
     return value if hasattr(value, "clip") else np.asarray(value)
 

@@ -12,7 +12,8 @@ from jaxlogic.functional.checks import kernel
 from jaxlogic.functional.kernels import WORD
 from jaxlogic.functional.sharding import Axes, over_shards, with_automatic_axes
 
-# The matrix form's work grows with the atoms, and the packed form's does not.
+# The most atoms for which a TPU uses the matmul kernel. Its work grows with the number of atoms,
+# while the packed kernel's does not.
 _MATMUL_ATOMS = 512
 
 
@@ -145,7 +146,7 @@ def make_lean(
 ) -> Integer[Array, "rules length"]:
     """Drops atoms, the last first, until none can go without changing a rule's rows.
 
-    One pass is enough: an atom that a rule needs is still needed once idle atoms are gone.
+    One pass is enough: an atom that a rule needs is still needed after redundant atoms are dropped.
 
     Args:
         atom_bits: Truth of each atom, from `pack_truth`.
@@ -160,7 +161,8 @@ def make_lean(
     def lean(atom_bits: Array, rules: Array, word_classes: Array, axes: Axes) -> Array:
         axes = (*axes, axis_name) if axis_name else axes
 
-        # The first turn drops no atom, and so finds the support. That way one count is compiled.
+        # The first iteration drops no atom, and so computes the full rule's support. Doing that
+        # inside the scan means that the counting kernel is compiled only once.
         def try_without(kept: tuple[Array, Array], at: Array) -> tuple[tuple[Array, Array], None]:
             rules, support = kept
             shorter = jnp.where(jnp.arange(length)[None, :] == at, 0, rules)

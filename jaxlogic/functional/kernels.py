@@ -1,4 +1,4 @@
-"""Ways to the same exact counts, each shaped for one kind of hardware.
+"""Kernels that compute the same exact counts, each suited to one kind of hardware.
 
 Every kernel returns `[rules, classes]` counts, given the class of each word's rows.
 """
@@ -15,10 +15,12 @@ from jaxtyping import Array, Int32, Integer, UInt32
 WORD = 32
 # The words that a CPU holds at once. Past its cache, XLA's kernels become several times slower.
 CPU_CHUNK_WORDS = 1 << 20
-TILE_WORDS = 1280  # Of each atom, so that a tile of a few hundred atoms stays near the cache.
+# Words per atom in a tile, so that a tile of a few hundred atoms roughly fits in the cache.
+TILE_WORDS = 1280
 MATMUL_WORDS = 128
 PALLAS_WORDS = 1024
-_FUSED_CLASSES = 8  # Up to here, an accelerator sums each class without storing the words.
+# With up to this many classes, an accelerator sums each class without storing per-word counts.
+_FUSED_CLASSES = 8
 _EXACT_WORDS = 1 << 19  # These hold 2**24 rows, the most that float32 counts exactly.
 
 AtomBits = UInt32[Array, "atoms words"]
@@ -37,7 +39,8 @@ def accelerator_chunk_words() -> int:
 
 def cover(atom_bits: Array, rule: Integer[Array, " length"]) -> Array:
     """The packed rows on which every atom of one rule holds."""
-    # One gather per atom: XLA fuses this chain, but stores the operand of a reduction.
+    # Use one gather per atom. XLA fuses a chain of ANDs, but would materialise the input of a
+    # reduction.
     return functools.reduce(operator.and_, (atom_bits[atom] for atom in rule))
 
 

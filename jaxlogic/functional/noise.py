@@ -9,7 +9,7 @@ from jaxtyping import Array, Float32, PRNGKeyArray
 
 
 def _scramble(words: Array) -> Array:
-    """MurmurHash3's finaliser, in which every bit of the input turns half of the output's."""
+    """MurmurHash3's finaliser, in which each input bit flips about half of the output bits."""
     words = (words ^ (words >> 16)) * np.uint32(0x85EBCA6B)
     words = (words ^ (words >> 13)) * np.uint32(0xC2B2AE35)
     return words ^ (words >> 16)

@@ -13,10 +13,10 @@ from jaxlogic.functional.consequent import shrink_mean, smooth_counts
 from jaxlogic.functional.statistics import TINY, RuleStats
 from jaxlogic.functional.ties import AnyArray, decide, is_top_class
 
-# A rule that decides otherwise than the belief pays this many times `dissent_cost`.
+# A rule that predicts a different class from the backbone pays this many times `dissent_cost`.
 _OTHER_DECISION = 4.0
 # The cost of a rule whose smoothing changes its decision. It is far above any ordinary cost.
-_OVERTURNED = 10.0
+_SMOOTHING_FLIP_COST = 10.0
 # These rows are added to each class before balancing, so that the rarest do not dominate the cost.
 _DAMPING_ROWS = 30
 # The default `balance` with two classes, and with more, where a rare class is easier to overlook.
@@ -33,12 +33,13 @@ class Priors(NamedTuple):
         gamma: Weight of the leak.
         length_cost: Cost of each atom.
         support_bonus: Reward for the logarithm of the share of rows covered.
-        pseudo_rows: Rows of the empty rule's leak added to each rule's own, against rules that
-            are pure by chance.
+        pseudo_rows: Shrinks each rule's leak towards the empty rule's by this many pseudo-rows,
+            which penalises small rules that are pure by chance.
         beta: Smoothing of the consequent.
         min_support: The fewest rows that a rule may cover.
-        dissent_cost: Weight of the share of a rule's rows that the network decides otherwise than
-            this input. A rule whose own decision differs pays four times this weight more.
+        dissent_cost: Weight of the share of a rule's rows for which the backbone predicts a
+            different class than for this input. A rule that itself predicts a different class pays
+            an extra four times this weight.
         balance: From 0 to 1, the share of the divergence that is taken as if all classes were
             equally common, so that rules also follow the belief in a rare class. None
             stands for 0.3 with two classes, and 0.7 with more.
@@ -177,11 +178,13 @@ def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats
     distance = divergence(belief, prediction)
     if belief.size > 1:
         evened = divergence(_balanced(belief, base), _balanced(prediction, base))
-        usual = _MULTICLASS_BALANCE if belief.size > 2 else _BINARY_BALANCE
-        distance += (usual if priors.balance is None else priors.balance) * (evened - distance)
+        default_balance = _MULTICLASS_BALANCE if belief.size > 2 else _BINARY_BALANCE
+        distance += (default_balance if priors.balance is None else priors.balance) * (
+            evened - distance
+        )
     if priors.base_rates is not None:
         counted_winners = is_top_class(stats.outcome, priors.class_weights)
-        distance += jnp.where(counted_winners[stated_decision], 0, _OVERTURNED)
+        distance += jnp.where(counted_winners[stated_decision], 0, _SMOOTHING_FLIP_COST)
     return (
         distance
         + priors.gamma * leak

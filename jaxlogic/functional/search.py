@@ -88,7 +88,8 @@ def search_rule(
             Ties go to the earlier one.
         max_length: The most atoms in the rule.
         beam_width: Partial rules kept at each step. 1 is greedy.
-        first: An atom to start from, whatever it says alone; 0 leaves the choice free.
+        first: An atom that the search must start from, even if it is uninformative by itself; 0
+            leaves the choice free.
     """
     check_belief("search_rule", belief, table.outputs)
     if candidates is None and len(allowed) != len(table.atom_bits):
@@ -99,7 +100,8 @@ def search_rule(
     bits = table.atom_bits if candidates is None else table.atom_bits[candidates]
     atoms = jnp.arange(len(bits), dtype=jnp.int32) if candidates is None else candidates
     base = empty_rule_stats(table)
-    # A rule that is still growing has no decision of its own yet, so the input's stands for it.
+    # A partial rule's prediction may still change, so the atoms' directions are checked against the
+    # backbone's prediction for the input.
     allowed = allowed & ~points_wrong(priors, belief, atoms)
     growing = priors._replace(atom_directions=None)
 
@@ -111,7 +113,7 @@ def search_rule(
         stats = summarise(total_values(table, layers))
         longer = jnp.where(jnp.arange(max_length)[None, :] == position, atoms[:, None], rule[None])
         fits = atom_sizes(priors, longer).sum(axis=1) <= max_length
-        # An atom that removes no row is NULL, a repeat or idle.
+        # Skip atoms that remove no row: atom 0, repeated atoms, and those that the rule implies.
         useful = allowed & fits & (stats.support < support)
         if first is not None:
             useful &= (position > 0) | (first == 0) | (atoms == first)
@@ -126,7 +128,8 @@ def search_rule(
         rules = jnp.where(grew[:, None], longer.reshape(-1, max_length)[picks], rules)
         return (rules, jnp.where(grew, narrowed.ravel()[picks], 0)), None
 
-    # Only the first slot starts alive (a support of 0 ends a slot), or the beam would hold copies.
+    # A beam entry with a support of 0 is inactive. Only the first starts active, because otherwise
+    # all entries would grow into the same rule.
     supports = jnp.zeros(beam_width).at[0].set(base.support)
     start = jnp.zeros((beam_width, max_length), atoms.dtype), supports
     (rules, _), _ = jax.lax.scan(step, start, jnp.arange(max_length))

@@ -20,8 +20,9 @@ TINY = 1e-12
 class CountTable(NamedTuple):
     """Packed rows in groups of `depth` words, with the mean values of each group's rows.
 
-    Support is exact. The outcome is exact where each group holds one class, and the leak is as
-    good as the beliefs within a group are alike, so sort the rows by class and belief first.
+    Support is exact. The outcome is exact if each group holds a single class. The leak is an
+    estimate, which is better the more similar the beliefs within a group are. So sort the rows by
+    class and belief first.
 
     Attributes:
         atom_bits: `[atoms, depth, groups]`. Groups lie last, so that sums over a group's words
@@ -46,7 +47,8 @@ class RuleStats(NamedTuple):
         support: Covered rows of the table.
         rows: Their total weight: the training rows that they stand for.
         outcome: `[..., outputs]`, class shares or the mean target.
-        leak: What the network still knows once the rule is given.
+        leak: How much the backbone's beliefs vary among the covered rows: the entropy of their mean
+            minus their mean entropy, or their variance in regression.
         votes: `[..., outputs]`, the share of the rows that the network puts in each class.
     """
 

@@ -1,4 +1,4 @@
-"""Comparisons in which rounding has no say.
+"""Comparisons whose result does not depend on floating-point rounding.
 
 Two rules often cover the very same rows, and a probability can lie exactly on a threshold. Such
 values are equal on paper, but floating point makes one of them slightly larger, and which one

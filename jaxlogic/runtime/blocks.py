@@ -22,11 +22,11 @@ from jaxtyping import Array, Int, PyTree
 from jaxlogic.runtime.programs import Program, on_cpu
 
 Arrays = TypeVar("Arrays")  # A pytree of arrays with rows first.
-_CPU_STEPS_PER_CALL = 32  # Enough that Python's part in a call is small.
+_CPU_STEPS_PER_CALL = 32  # Large enough to make Python's overhead per call negligible.
 
 
 def block_rows() -> int:
-    """The rows of a usual step: few on a CPU, so that one row is quick, and many on an accelerator."""
+    """The default rows per step: few on a CPU, for low latency, and many on an accelerator."""
     return 32 if on_cpu() else 1024
 
 
@@ -70,7 +70,7 @@ def _run_steps(
     if step == size:
         return function(*static, *shared, block)
 
-    @jax.jit  # So that it is traced once, for its shapes and for the loop.
+    @jax.jit  # With `jit`, `eval_shape` and the loop share a single trace.
     def run(start: Array) -> PyTree:
         part = jax.tree.map(lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, start, step), block)
         return function(*static, *shared, part)
@@ -106,7 +106,8 @@ def map_rows(
         static: Its hashable arguments, which are compiled in.
         shared: The arrays that all rows need, such as weights.
         rows: A pytree of NumPy arrays with rows first.
-        step: The rows that are computed together. A single row pays for all of them.
+        step: The number of rows that are computed together. Fewer rows are padded to this size, and
+            take just as long.
         large: Whether the function multiplies large matrices, as a pretrained encoder does.
         in_order: Whether to fill the steps in order, without lanes. That wastes no slot, and suits
             work whose result cannot depend on rounding, such as counting.
@@ -133,14 +134,14 @@ def map_rows(
         for padded, leaf in zip(block, leaves, strict=True):
             padded[wanted >= 0] = leaf[wanted[wanted >= 0]]
         steps = np.int32(math.ceil(min(used - start, size) / step))
-        # Both settings belong to a thread, so each worker sets them again.
+        # Both settings are thread-local, so each worker sets them again.
         with jax.default_matmul_precision("highest"), jax.default_device(device):
             results = program(
                 function, static, step, shared, jax.tree.unflatten(structure, block), steps
             )
         return jax.tree.map(np.asarray, results)
 
-    first = run(0)  # Alone, so that only one thread compiles.
+    first = run(0)  # Run the first block by itself, so that only one thread compiles.
     if used <= size:
         return take(first, slots)
     # A block is too small for XLA to spread over cores, but it releases the interpreter lock. On

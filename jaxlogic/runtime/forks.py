@@ -1,4 +1,4 @@
-"""A prompt error in a forked process, where JAX would wait for ever for threads that were not copied."""
+"""Raises an error in a forked process, where JAX would hang because its threads are gone."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ _was_used = _had_started = _is_forked = False
 
 
 def _jax_has_started() -> bool:
-    """JAX tells this only in private. Without that function, we know of our own use alone."""
+    """Asks JAX's private API. If that is missing, reports whether this library has used JAX."""
     ask = getattr(sys.modules.get("jax._src.xla_bridge"), "backends_are_initialized", None)
     return _was_used if ask is None else ask()
 

@@ -6,20 +6,25 @@ import weakref
 from collections.abc import Callable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import ClassVar, Generic, TypeVar
 
 import jax
 
 from jaxlogic.runtime.forks import check_process
 
-GPU_OPTIONS = {
-    # The gradient of an embedding is a scatter. Unless that is ordered, no resumed run repeats.
+Result = TypeVar("Result")
+
+GPU_OPTIONS: dict[str, bool | int | str] = {
+    # An embedding's gradient is a scatter, which must be deterministic for a resumed run to be
+    # reproducible.
     "xla_gpu_deterministic_ops": True,
-    # Hosts that share out the tuning wait for ever for one that found the program in its cache.
+    # With sharded autotuning, the hosts deadlock if one of them finds the program in its cache.
     "xla_gpu_shard_autotuning": False,
 }
 _CROWDED = 0.5
-# Where the caller's own mappings crowd the process, ours must not be compiled again at every call.
+# Programs are released when the process uses more than `_CROWDED` of its memory mappings, but only
+# after this many traces. Otherwise, if the caller's code held most of the mappings, every call
+# would recompile.
 FEWEST_TO_RELEASE = 32
 
 _TRACED_FOR: ContextVar[str | None] = ContextVar("platform", default=None)
@@ -30,10 +35,10 @@ def on_cpu() -> bool:
     return (_TRACED_FOR.get() or jax.default_backend()) == "cpu"
 
 
-def for_each_platform(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Traces a function for a CPU and for an accelerator, of which the one that runs it takes its own."""
+def for_each_platform(function: Callable[..., Result], *arguments: object) -> Result:
+    """Traces a function for both a CPU and an accelerator. Each platform runs its own version."""
 
-    def trace(platform: str, *arguments: Any) -> Any:
+    def trace(platform: str, *arguments: object) -> Result:
         token = _TRACED_FOR.set(platform)
         try:
             return function(*arguments)
@@ -44,16 +49,18 @@ def for_each_platform(function: Callable[..., Any], *arguments: Any) -> Any:
     return jax.lax.platform_dependent(*arguments, cpu=cpu, default=other)
 
 
-def compiler_options(large: bool) -> dict[str, Any]:
-    """On a CPU, compiling takes longer than most fits, and threads cost more than small arrays do.
+def compiler_options(large: bool) -> dict[str, bool | int | str]:
+    """The XLA options for the current platform.
 
-    A `large` program, such as a pretrained encoder's, keeps XLA's threads and its matrix library.
+    On a CPU they favour quick compilation and a single thread, because compiling dominates most
+    fits and threads do not pay off on small arrays. A `large` program, such as a pretrained
+    encoder's, keeps XLA's threads and its matrix library.
     """
     if jax.default_backend() == "gpu":
         return GPU_OPTIONS
     if not on_cpu():
         return {}
-    options: dict[str, Any] = {"xla_llvm_disable_expensive_passes": True}
+    options: dict[str, bool | int | str] = {"xla_llvm_disable_expensive_passes": True}
     if jax.__version_info__ < (0, 11):  # Later versions have only the new emitters.
         options["xla_cpu_use_fusion_emitters"] = False
     if not large:
@@ -64,7 +71,7 @@ def compiler_options(large: bool) -> dict[str, Any]:
 
 
 def mappings_in_use() -> float:
-    """The share that this process has of the memory mappings that Linux allows it; elsewhere 0."""
+    """The fraction of Linux's limit on memory mappings that this process uses; 0 elsewhere."""
     try:
         allowed = int(Path("/proc/sys/vm/max_map_count").read_bytes())
         return Path("/proc/self/maps").read_bytes().count(b"\n") / allowed
@@ -72,23 +79,23 @@ def mappings_in_use() -> float:
         return 0.0
 
 
-class Program:
+class Program(Generic[Result]):
     """`jax.jit` with our compiler options, which change nothing else in the caller's process.
 
-    XLA takes options on an outermost `jit` alone. So public kernels, and whatever an export traces, are
-    plain functions, of which the callers in this library make programs.
+    Compiler options are accepted only on the outermost `jit`. So public kernels and exported
+    functions carry no options, and the library wraps them in a `Program` where it calls them.
 
-    On a CPU, a compiled program takes hundreds of memory mappings, and XLA crashes when none is left:
-    after some 80 fits of unlike shapes. So all programs are let go before that, and compiled anew as
-    they are needed.
+    On a CPU, a compiled program takes hundreds of memory mappings, and XLA crashes when none is
+    left, which happens after about 80 fits with different shapes. So all programs are released
+    before that point, and recompiled when they are next needed.
     """
 
     _all: ClassVar[weakref.WeakSet["Program"]] = weakref.WeakSet()
-    _traces: ClassVar[int] = 0  # Since they were last let go.
+    _traces: ClassVar[int] = 0  # The number of traces since the programs were last released.
 
     def __init__(
         self,
-        function: Callable[..., Any],
+        function: Callable[..., Result],
         static: int = 0,
         donate: tuple[int, ...] = (),
         large: bool = False,
@@ -98,7 +105,7 @@ class Program:
         self._all.add(self)
 
     @classmethod
-    def _make_room(cls) -> None:
+    def _release_if_low_on_mappings(cls) -> None:
         cls._traces += 1
         if cls._traces >= FEWEST_TO_RELEASE and mappings_in_use() > _CROWDED:
             cls._traces = 0
@@ -107,17 +114,17 @@ class Program:
             gc.collect()
 
     @functools.cached_property
-    def large(self) -> "Program":
+    def large(self) -> "Program[Result]":
         """The same function, compiled for large matrices."""
         return Program(self.function, self._static, self._donate, large=True)
 
     @functools.cached_property
-    def jitted(self) -> Any:
-        """Made on first use, as asking for the platform starts JAX's backend."""
+    def jitted(self) -> jax.stages.Wrapped:
+        """The jitted function. It is built lazily, because asking for the platform starts JAX."""
 
         @functools.wraps(self.function)
-        def traced(*arguments: Any) -> Any:
-            self._make_room()
+        def traced(*arguments: object) -> Result:
+            self._release_if_low_on_mappings()
             return self.function(*arguments)
 
         return jax.jit(
@@ -127,9 +134,9 @@ class Program:
             compiler_options=compiler_options(self._large),
         )
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: object) -> Result:
         check_process()
         if jax.sharding.get_abstract_mesh().empty:
             return self.jitted(*arguments)
-        with jax.set_mesh(None):  # The caller's mesh is for the caller's own arrays.
+        with jax.set_mesh(None):  # The library's arrays are not on the caller's mesh.
             return self.jitted(*arguments)
