@@ -32,7 +32,8 @@ class BagFeaturizer:
         slots: The most terms read of one text.
         width: The size of the vector.
         dropout: The share of terms hidden in training.
-        outputs: Those of the linear model beside the network; 0 for none.
+        outputs: The number of outputs of the linear model that is blended with the network; 0 if
+            there is none.
     """
 
     columns: tuple[Name, ...]
@@ -46,7 +47,7 @@ class BagFeaturizer:
     def fit(
         cls, columns: tuple[Name, ...], table: Table, settings: TextSettings, outputs: int
     ) -> tuple["BagFeaturizer", Weights]:
-        """The featurizer of these training texts, and the rarity of each of its terms."""
+        """The featurizer of these training texts, and each term's inverse document frequency."""
         stream = _stream(table, columns)
         tokens, singles = stream.vocabulary, stream.token_counts()
         pairs, doubles = stream.pair_counts(np.ones(len(tokens), bool))
@@ -90,7 +91,7 @@ class BagFeaturizer:
         numbers = np.zeros((len(table), self.slots), np.uint16)
         for start in range(0, len(table), _CHUNK_ROWS):
             stream = _stream(table.take(slice(start, start + _CHUNK_ROWS)), self.columns)
-            terms = self._finder.counts(stream)  # Each row's come in rising order.
+            terms = self._finder.counts(stream)  # Each row's terms are in ascending order.
             rows = np.repeat(np.arange(stream.texts), np.diff(terms.indptr))
             slots = np.arange(len(rows)) - terms.indptr[rows]
             kept = slots < self.slots

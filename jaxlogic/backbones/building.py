@@ -1,4 +1,4 @@
-"""A new network for a table's columns, with those of its first weights that are not random."""
+"""Builds a backbone network for the data, and the initial weights that are not random."""
 
 import os
 from typing import TypeAlias
@@ -37,7 +37,7 @@ BackboneArgument: TypeAlias = GivenBackbone | str | os.PathLike[str] | None
 def _pretrained(
     encoder: PretrainedEncoder, columns: tuple[Name, ...], settings: Settings, has_head: bool
 ) -> Part:
-    text, own, config = settings.text, settings.backbone, encoder.config
+    text, network, config = settings.text, settings.backbone, encoder.config
     limit = min(text.max_tokens, config.positions - config.first_position)
     if limit <= 2 * len(columns):
         raise InputError(
@@ -45,7 +45,7 @@ def _pretrained(
         )
     tokeniser = Tokeniser(columns, encoder.tokenizer_json, limit)
     if text.fine_tune is False or (text.fine_tune == "auto" and (on_cpu() or has_head)):
-        head = VectorConfig(inputs=config.layer.width, width=own.width, dropout=own.dropout)
+        head = VectorConfig(inputs=config.layer.width, width=network.width, dropout=network.dropout)
         weights: Weights = {}
         if has_head:
             head = VectorConfig(inputs=head.inputs, width=head.inputs, dropout=0.0, depth=0)
@@ -78,7 +78,8 @@ def _text_parts(
         and data.target.outputs <= linear.MOST_CLASSES
     )
     outputs = data.target.outputs if is_blended else 0
-    # A word may mean the same in all columns, or not, as under "pros" and "cons": read both ways.
+    # A word's meaning may depend on its column, as with "pros" and "cons". So each column gets a
+    # bag of words, and one more bag reads all the columns together.
     groups = [(column,) for column in columns] + ([columns] if len(columns) > 1 else [])
     return [BagFeaturizer.fit(group, data.sampled, settings.text, outputs) for group in groups]
 
@@ -86,7 +87,7 @@ def _text_parts(
 def split_backbone(
     given: BackboneArgument,
 ) -> tuple[GivenBackbone | None, str | os.PathLike[str] | None]:
-    """Parts a `backbone` argument into the user's own object, and the name of an encoder."""
+    """Splits a `backbone` argument into the user's own object, and the name of an encoder."""
     if isinstance(given, PretrainedEncoder):
         return given, given.name
     if isinstance(given, CustomBackbone) or is_model(given):
@@ -137,11 +138,13 @@ def _parts_without_atoms(
 
 def _truth_part(pool: AtomPool, settings: Settings, numeric: bool) -> Part:
     """The network over the simple atoms that are not words."""
-    own, reads = settings.backbone, pool.tabular
+    network, reads = settings.backbone, pool.tabular
     atoms = bits.bucket(np.flatnonzero(reads).max(initial=0) + 1, 64)
-    if own.ramps:
-        return ramp_part(pool, atoms, own, sharp=numeric)
-    body = PerceptronConfig(inputs=atoms, width=own.width, depth=own.depth, dropout=own.dropout)
+    if network.ramps:
+        return ramp_part(pool, atoms, network, sharp=numeric)
+    body = PerceptronConfig(
+        inputs=atoms, width=network.width, depth=network.depth, dropout=network.dropout
+    )
     return TruthFeaturizer(TruthConfig(body=body)), {"reads": reads[:atoms].astype(np.float32)}
 
 
@@ -162,7 +165,7 @@ def new_backbone(
     settings: Settings,
     given: CustomBackbone | PretrainedEncoder | None,
 ) -> NeuralBackbone:
-    """A part for each kind of input, under a head that starts at the base rate."""
+    """Builds a network with one part per kind of input, and a head that starts at the base rate."""
     head = kept_head(given, data.target) if isinstance(given, PretrainedEncoder) else {}
     parts = _parts_without_atoms(data, settings, given, bool(head))
     is_custom = isinstance(given, CustomBackbone)
@@ -178,9 +181,8 @@ def new_backbone(
     if data.target.classes:
         counts = np.bincount(data.targets, minlength=data.target.outputs)
         known["head/bias"] = np.log((counts + 1) / counts.sum()).astype(np.float32)
-    if (
-        head
-    ):  # The other parts start with zero weights, so the logits start as the classifier's own.
+    if head:
+        # The other parts start with zero weights, so the logits start as the classifier's own.
         others = sum(featurizer.config.width for featurizer, _ in parts[1:])
         known |= {
             "head/kernel": np.pad(head["kernel"], [(0, others), (0, 0)]),

@@ -1,16 +1,16 @@
 """The paper's table backbone: a perceptron on standardised numbers and one-hot categories."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from jaxlogic.config import BackboneSettings
 from jaxlogic.data.schema import Schema
-from jaxlogic.data.table import Cells, Name, Table
+from jaxlogic.data.table import Cells, Label, Name, Table
 from jaxlogic.nn.backbone_network import PerceptronConfig
 
 MAX_CATEGORIES = 256
+_MOST_DEVIATIONS = 20  # Standardised numbers are clipped to this size, to limit outliers.
 
 
 def _numbers(cells: Cells) -> np.ndarray:
@@ -20,7 +20,7 @@ def _numbers(cells: Cells) -> np.ndarray:
 
 @dataclass(frozen=True)
 class ColumnFeaturizer:
-    """Encodes the columns that are not text. A gap is a number's mean, and no category.
+    """Encodes the non-text columns. A missing number becomes the mean, a missing category zeros.
 
     Attributes:
         numbers: Each number or date column, with its mean and spread.
@@ -29,7 +29,7 @@ class ColumnFeaturizer:
     """
 
     numbers: tuple[tuple[Name, float, float], ...]
-    categories: tuple[tuple[Name, tuple[Any, ...]], ...]
+    categories: tuple[tuple[Name, tuple[Label, ...]], ...]
     config: PerceptronConfig
 
     @classmethod
@@ -54,7 +54,7 @@ class ColumnFeaturizer:
         encoded = np.zeros((len(table), self.config.inputs), np.float32)
         for at, (name, mean, spread) in enumerate(self.numbers):
             scaled = (_numbers(table.columns[name]) - mean) / spread
-            encoded[:, at] = np.nan_to_num(scaled).clip(-20, 20)
+            encoded[:, at] = np.nan_to_num(scaled).clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS)
         at = len(self.numbers)
         for name, labels in self.categories:
             cells = table.columns[name]

@@ -22,7 +22,7 @@ from jaxlogic.nn.weights import Weights, assemble
 from jaxlogic.runtime.blocks import concatenate, map_rows, take
 from jaxlogic.runtime.programs import on_cpu
 
-# Frozen encoders' vectors of recent texts, up to so many bytes, so that several fits encode them once.
+# A cache of frozen encoders' vectors, limited in bytes, so that repeated fits encode a text once.
 _VECTORS = cachetools.LRUCache[bytes, np.ndarray](
     1 << 28, getsizeof=lambda vector: vector.nbytes + 300
 )
@@ -69,7 +69,7 @@ def length_buckets(ids: np.ndarray) -> np.ndarray:
 
 
 def trimmed(inputs: Inputs) -> Inputs:
-    """The inputs, with the token ids that come first cut to the longest bucket among them."""
+    """Trims the token ids, which are the first input, to the longest length bucket in the batch."""
     ids, *others = inputs
     return ids[..., : length_buckets(ids).max(initial=min(16, ids.shape[-1]))], *others
 

@@ -201,7 +201,8 @@ def adopt_model(
     folds = deal_folds(data.strata[firsts], FOLDS, seed)[data.originals]
     beliefs = np.empty((len(y), target.outputs), np.float32)
     for fold in np.unique(folds):
-        # The only row of a class is in no fold, as no copy that lacks it could know the class.
+        # A class's only row has the fold -1, and is predicted by the model fitted on all rows,
+        # because a model fitted without it would not know the class.
         unseen = folds == fold
         fold_model = whole if fold < 0 else backbone.fitted_on(frame[~unseen], y[~unseen])
         beliefs[unseen] = fold_model.beliefs(frame[unseen])

@@ -10,20 +10,24 @@ from jaxlogic.nn.weights import Weights
 
 
 def _order(labels: tuple[str, ...], classes: tuple[object, ...]) -> list[int] | None:
-    """For each class, its logit: by name, or by the start of one, or by its number."""
+    """Matches each class to a logit by name, by name prefix or by number; None if that fails."""
     names = [fold(label) for label in labels]
     starts = [
         [
             at
             for at, name in enumerate(names)
-            if name.startswith(fold(own)) or fold(own).startswith(name)
+            if name.startswith(fold(value)) or fold(value).startswith(name)
         ]
-        for own in classes
+        for value in classes
     ]
     for order in (
-        [names.index(fold(own)) for own in classes if fold(own) in names],
+        [names.index(fold(value)) for value in classes if fold(value) in names],
         [found[0] for found in starts if len(found) == 1],
-        [int(own) for own in classes if isinstance(own, int | float) and own in range(len(labels))],
+        [
+            int(value)
+            for value in classes
+            if isinstance(value, int | float) and value in range(len(labels))
+        ],
     ):
         if len(set(order)) == len(classes):
             return order
@@ -40,7 +44,8 @@ def kept_head(encoder: PretrainedEncoder, target: Target) -> Weights:
             "kernel": kernel / np.float32(target.scale),
             "bias": ((bias - target.mean) / target.scale).astype(np.float32),
         }
-    if len(labels) == 1 and target.outputs == 2:  # A single logit speaks of the second class.
+    # A single logit is the log-odds of the second class.
+    if len(labels) == 1 and target.outputs == 2:
         return {"kernel": np.pad(kernel, [(0, 0), (1, 0)]), "bias": np.pad(bias, (1, 0))}
     if target.classes and (order := _order(labels, target.classes)):
         return {"kernel": kernel[:, order], "bias": bias[order]}

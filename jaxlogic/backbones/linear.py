@@ -12,7 +12,7 @@ MOST_CLASSES = 64
 
 
 def _features(terms: np.ndarray, rarity: np.ndarray) -> sparse.csr_array:
-    """What a `BagNetwork` weighs each term of each text with."""
+    """The normalised TF-IDF weight of each term in each text, as a `BagNetwork` computes it."""
     is_term, sizes = terms > 0, np.count_nonzero(terms, axis=1)
     starts = np.append(0, sizes.cumsum()).astype(np.int32)
     weights = sparse.csr_array(
@@ -22,21 +22,24 @@ def _features(terms: np.ndarray, rarity: np.ndarray) -> sparse.csr_array:
     return weights
 
 
-def _leanings(features: sparse.csr_array, targets: np.ndarray, outputs: int) -> np.ndarray:
-    """Each term's largest naive Bayes log ratio. Scaled by it, a telling term is shrunk less.
+def _log_count_ratios(features: sparse.csr_array, targets: np.ndarray, outputs: int) -> np.ndarray:
+    """Each term's largest absolute naive Bayes log-count ratio over the classes.
 
-    This follows Wang and Manning (2012).
+    Scaling the features by it regularises informative terms less. This follows Wang and Manning
+    (2012).
     """
     counts = (features > 0).T @ np.eye(outputs)[targets]
-    own, others = counts + 1, counts.sum(axis=1, keepdims=True) - counts + 1
-    return np.abs(np.log(own / own.sum(axis=0)) - np.log(others / others.sum(axis=0))).max(axis=1)
+    in_class, others = counts + 1, counts.sum(axis=1, keepdims=True) - counts + 1
+    return np.abs(
+        np.log(in_class / in_class.sum(axis=0)) - np.log(others / others.sum(axis=0))
+    ).max(axis=1)
 
 
 def _logistic(penalty: float) -> LogisticRegression:
     """From version 1.10 on, scikit-learn takes the penalty as `alpha`, and warns of its inverse `C`."""
     model = LogisticRegression(max_iter=200)
-    own = {"alpha": penalty} if "alpha" in model.get_params() else {"C": 1 / penalty}
-    return model.set_params(**own)
+    params = {"alpha": penalty} if "alpha" in model.get_params() else {"C": 1 / penalty}
+    return model.set_params(**params)
 
 
 def fit_slopes(
@@ -45,7 +48,7 @@ def fit_slopes(
     """The `[terms, outputs]` slopes of each bag, which is given as its rows' terms and their rarity."""
     features = sparse.hstack([_features(*bag) for bag in bags], format="csr")
     scales = (
-        np.sqrt(_leanings(features, targets, outputs) + 0.1)
+        np.sqrt(_log_count_ratios(features, targets, outputs) + 0.1)
         if outputs > 1
         else np.ones(features.shape[1])
     )

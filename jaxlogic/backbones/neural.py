@@ -29,10 +29,10 @@ class Featurizer(Protocol):
     def __call__(self, table: Table, truth: np.ndarray) -> np.ndarray: ...
 
 
-def believe(
+def forward_pass(
     config: BackboneConfig, weights: Weights, inputs: tuple[Array, ...]
 ) -> tuple[Array, Array]:
-    """`z` and the belief of a block of rows, without dropout."""
+    """Returns `z` and the belief for a block of rows, without dropout."""
     z, logits = assemble(config, weights)(inputs, None)
     return z, to_belief(logits)
 
@@ -71,7 +71,7 @@ class NeuralBackbone:
 
     @property
     def is_given(self) -> bool:
-        """Whether it is the user's own classifier, which is explained as it is."""
+        """Whether it is a pretrained classifier with its original head, which is not trained."""
         first, *others = self.featurizers
         return isinstance(first, FrozenFeaturizer) and not first.config.depth and not others
 
@@ -102,9 +102,13 @@ class NeuralBackbone:
 
     def run(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         if self.fine_tunes:
-            return map_by_length(believe, (self.config,), (self._on_device,), inputs)
+            return map_by_length(forward_pass, (self.config,), (self._on_device,), inputs)
         return map_rows(
-            believe, (self.config,), (self._on_device,), inputs, 16 if on_cpu() else block_rows()
+            forward_pass,
+            (self.config,),
+            (self._on_device,),
+            inputs,
+            16 if on_cpu() else block_rows(),
         )
 
     def without(self, atoms: np.ndarray) -> Self:
@@ -134,4 +138,4 @@ class NeuralBackbone:
                 features[at] = encode(part.encoder, part.precision, frozen[at], (inputs[at],))
             elif isinstance(part, TruthFeaturizer):
                 features.append(part.select(truth))
-        return believe(self.config, network, tuple(features))
+        return forward_pass(self.config, network, tuple(features))

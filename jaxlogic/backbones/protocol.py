@@ -15,18 +15,18 @@ class Backbone(Protocol):
 
     @property
     def outputs(self) -> int:
-        """The entries of a belief."""
+        """The length of a belief: the number of classes, or 1 in regression."""
 
     @property
     def width(self) -> int:
-        """The entries of `z`."""
+        """The length of `z`."""
 
     @property
     def reads_truth_alone(self) -> bool:
         """Whether the atoms' truths are all that it needs, so that it can run on stored rows."""
 
     def featurize(self, table: Table, truth: np.ndarray) -> Inputs:
-        """What it reads of these rows, given their packed truths."""
+        """The backbone's input arrays for these rows, given their packed truths."""
 
     def run(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         """`z` and the belief of each row. A row's result never depends on the others."""

@@ -66,7 +66,8 @@ def fit_trees(
         if validation is None
         else {"X_val": chain_ranks(validation.truth, chains), "y_val": validation.targets}
     )
-    # On so few rows threads gain little, and on a busy machine they wait for each other at every node.
+    # Use one thread. More gain little on a sample this small, and on a busy machine they stall
+    # while they synchronise at every tree node.
     with threadpool_limits(1, "openmp"):
         return model.fit(chain_ranks(rows.truth, chains), rows.targets, **given)
 
@@ -86,7 +87,7 @@ def as_forest(
     for line, chain in zip(atoms, chains, strict=True):
         line[: len(chain)] = chain
     # scikit-learn has no public view of these trees. A test compares ours with its predictions.
-    trees = [tree.nodes for own in model._predictors[:rounds] for tree in own]  # noqa: SLF001
+    trees = [tree.nodes for stage in model._predictors[:rounds] for tree in stage]  # noqa: SLF001
     nodes, sizes = np.concatenate(trees), np.array([*map(len, trees)])
     roots = (sizes.cumsum() - sizes)[:, None]
     level = roots

@@ -1,7 +1,7 @@
 """The default table backbone, which reads the truths of the atoms."""
 
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import numpy as np
@@ -17,8 +17,9 @@ from jaxlogic.nn.table_network import RampConfig
 from jaxlogic.nn.weights import Weights
 
 Truth = TypeVar("Truth", np.ndarray, jax.Array)
-_SHORT_CHAIN = 4  # Fewer thresholds than this are inputs of their own as well.
-_MIRRORS = {"<": ">=", "!=": "=", NOT_IN: IN, PRESENT: MISSING}
+# In a chain of fewer thresholds than this, each is also a separate input of the network.
+_SHORT_CHAIN = 4
+_OPPOSITE_OPS = {"<": ">=", "!=": "=", NOT_IN: IN, PRESENT: MISSING}
 
 
 def input_chains(pool: AtomPool) -> list[list[int]]:
@@ -35,14 +36,14 @@ def input_chains(pool: AtomPool) -> list[list[int]]:
         if op == ">=":
             thresholds.setdefault(atom.column, []).append(at)
         elif not atom.bound and (
-            op not in _MIRRORS or replace(atom, op=_MIRRORS[op]) not in pool.places
+            op not in _OPPOSITE_OPS or replace(atom, op=_OPPOSITE_OPS[op]) not in pool.places
         ):
             singles.append([at])
 
-    def height(at: int) -> Any:
+    def threshold_order(at: int) -> float | str:
         return -len(pool[at].value) if pool[at].bound else pool[at].value
 
-    return [sorted(chain, key=height) for chain in thresholds.values()] + singles
+    return [sorted(chain, key=threshold_order) for chain in thresholds.values()] + singles
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,8 @@ def ramp_part(
 ) -> tuple[TruthFeaturizer, Weights]:
     """A `RampNetwork` on the first atoms, and its constants. `steps` still needs `quantile_steps`.
 
-    If `sharp`, every threshold is an input of its own too. That is slower, and pays on numeric targets.
+    If `sharp`, every threshold is also a separate input. That is slower, but helps with numeric
+    targets.
     """
     free: list[list[int]] = []
     signs = np.zeros(atoms, np.float32)
@@ -83,7 +85,8 @@ def ramp_part(
     for column, chain in enumerate(chain for chain in free if len(chain) > 1):
         steps[chain, column] = 1
     listed = [at for chain in free if sharp or len(chain) < _SHORT_CHAIN for at in chain]
-    singles = np.zeros(bits.bucket(len(listed), 32), np.int32)  # Atom 0 is not read, and so pads.
+    # The padding is atom 0, which the network ignores.
+    singles = np.zeros(bits.bucket(len(listed), 32), np.int32)
     singles[: len(listed)] = listed
     config = RampConfig(
         atoms=atoms,

@@ -1,4 +1,4 @@
-"""Comparing the gaps and unseen values of new rows with those that the stored truths show."""
+"""Warnings about columns that have far more missing or unseen values than in training."""
 
 from collections.abc import Iterator
 
@@ -11,12 +11,14 @@ from jaxlogic.errors import listing
 from jaxlogic.inference.fitted import Fitted
 
 _FEWEST_ROWS = 20
-_CHANCE = 1e-6  # The accepted chance of a note on rows that are like the training ones.
+# The accepted probability of a warning about rows that are distributed like the training rows.
+_FALSE_ALARM_RATE = 1e-6
 _LEAST_UNSEEN_SHARE = 0.05
+_MOSTLY_BLANK = 0.9  # A column that was this often blank in training is never reported as lost.
 
 
 def is_unseen(column: Column, cells: Cells) -> np.ndarray:
-    """Marks the cells whose category is none that the model knows."""
+    """Marks the cells whose category did not occur in training."""
     if column.kind != "category":
         return np.zeros(len(cells.values), bool)
     known = set(column.categories)
@@ -30,14 +32,16 @@ def _rows_without(fitted: Fitted, atoms: list[int]) -> int:
 
 
 def most_gaps(fitted: Fitted, column: Column) -> int:
-    """The most training rows that can have had a gap in the column."""
-    own = {at: atom for at, atom in enumerate(fitted.pool) if atom.column == column.name}
-    present = [at for at, atom in own.items() if atom.op == PRESENT]
-    return _rows_without(fitted, present or [at for at, atom in own.items() if atom.op != MISSING])
+    """An upper bound on the number of training rows in which the column was missing."""
+    column_atoms = {at: atom for at, atom in enumerate(fitted.pool) if atom.column == column.name}
+    present = [at for at, atom in column_atoms.items() if atom.op == PRESENT]
+    return _rows_without(
+        fitted, present or [at for at, atom in column_atoms.items() if atom.op != MISSING]
+    )
 
 
 def most_rare(fitted: Fitted, column: Column) -> int:
-    """The training rows whose category has no atom. New rows like them may have unseen ones."""
+    """Counts the training rows whose category has no atom, as a baseline for unseen values."""
     named = ("=", IN, MISSING)
     return _rows_without(
         fitted,
@@ -50,22 +54,29 @@ def most_rare(fitted: Fitted, column: Column) -> int:
 
 
 def _is_lost(fitted: Fitted, column: Column, cells: Cells, unseen: np.ndarray) -> bool:
-    """Whether the column says nothing about any of these rows, though it did in training."""
+    """Whether every cell is missing or unseen, although that was unlikely in training."""
     if not (cells.missing | unseen).all():
         return False
-    usual = (most_gaps if cells.missing.all() else most_rare)(fitted, column) / fitted.index.size
-    return usual ** len(cells.values) < _CHANCE and usual < 0.9
+    training_share = (most_gaps if cells.missing.all() else most_rare)(
+        fitted, column
+    ) / fitted.index.size
+    return (
+        training_share ** len(cells.values) < _FALSE_ALARM_RATE and training_share < _MOSTLY_BLANK
+    )
 
 
 def _unseen_notes(
     fitted: Fitted, column: Column, cells: Cells, unseen: np.ndarray
 ) -> Iterator[str]:
-    """A note if far more cells are unseen than were rare in training, as when a value is renamed."""
+    """Yields a warning if unseen categories are far more common than rare ones were in training.
+
+    This happens, for example, when a category has been renamed.
+    """
     codes, rows = cells.values[unseen], len(cells.values)
     if len(codes) < _LEAST_UNSEEN_SHARE * rows:
         return
-    usual = min((most_rare(fitted, column) + 1) / fitted.index.size, 1)
-    if bdtrc(len(codes) - 1, rows, usual) < _CHANCE:
+    training_share = min((most_rare(fitted, column) + 1) / fitted.index.size, 1)
+    if bdtrc(len(codes) - 1, rows, training_share) < _FALSE_ALARM_RATE:
         yield (
             f"In {len(codes):,} of {rows:,} rows, {column.name!r} holds values that training never "
             f"saw, such as {cells.labels[np.bincount(codes).argmax()]!r}. They satisfy every != and "

@@ -1,4 +1,4 @@
-"""What a fit leaves behind, as plain data."""
+"""The result of a fit, as plain data."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -50,7 +50,7 @@ class Code:
             raise InputError(f"soft_prior must be a function of a rule, not {self.soft_prior!r}.")
 
     def items(self) -> list[object]:
-        """All of it, as `load` takes it."""
+        """All these objects as a flat list, as the `code` argument of `load` takes them."""
         items = *self.atoms.values(), self.backbone, self.generator, self.soft_prior
         return [item for item in items if item is not None]
 
@@ -60,7 +60,7 @@ class Provenance:
     """Where `jaxlogic train` took a model's rows from.
 
     Attributes:
-        data: What it was told about the source.
+        data: The data settings of the run.
         length: The rows in the source, with or without a label.
         held_out: How many of them it kept from the fit.
         rows: Each training row's position in the source.

@@ -1,4 +1,4 @@
-"""Counting rules on other rows than the training ones, to see whether what they state holds."""
+"""Counts rules on held-out rows, to check whether their predicted probabilities hold there."""
 
 import numpy as np
 
@@ -11,14 +11,14 @@ FEWEST_FOR_GAP = 30
 
 
 def mean(values: np.ndarray) -> float | None:
-    """The mean, or None of nothing."""
+    """The mean, or None for an empty array."""
     return float(np.mean(values)) if len(values) else None
 
 
 def count_under(
     truth: np.ndarray, labels: np.ndarray, classes: int, rules: np.ndarray
 ) -> np.ndarray:
-    """For each rule, the rows of each label that it is true of: `[rules, classes]`."""
+    """Counts the rows of each label that satisfy each rule, as `[rules, classes]`."""
     members = [np.flatnonzero(labels == label) for label in range(classes)]
     padded = [np.pad(rows, (0, -len(rows) % WORD), constant_values=-1) for rows in members]
     word_labels = np.repeat(
@@ -33,13 +33,16 @@ def count_under(
 def _rows_under_own_rule(
     choices: Choices, truth: np.ndarray, labels: np.ndarray, decisions: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """For each row, how many rows satisfy its rule: those whose label is its decision, and all."""
+    """For each row's rule, counts the covered rows with the predicted label, and all of them."""
     counts = count_under(truth, labels, choices.beliefs.shape[1], choices.rules)
     return counts[choices.given, decisions[choices.given]], counts.sum(axis=1)[choices.given]
 
 
 def agreement(choices: Choices, truth: np.ndarray, decisions: np.ndarray) -> float | None:
-    """How far the rows that satisfy a rule also get its decision. `decisions` has one for each rule."""
+    """The share of the rows covered by a row's rule that get the same decision, on average.
+
+    `decisions` holds the predicted class of each rule.
+    """
     alike, rows = _rows_under_own_rule(choices, truth, decisions[choices.given], decisions)
     return mean(alike / rows)
 
@@ -51,7 +54,7 @@ def confidence_figures(
     probabilities: np.ndarray,
     decisions: np.ndarray,
 ) -> dict[str, float | None]:
-    """How far each rule's probability of its decision holds on the rows that satisfy it.
+    """Compares the probability that each rule gives its class with its precision on these rows.
 
     Args:
         choices: The rules that some rows get.

@@ -29,9 +29,10 @@ class Choices(NamedTuple):
 
     Attributes:
         rules: `[rules, length]`, the distinct rules.
-        given: Each row's position among them.
+        given: For each row, the index of its rule in `rules`.
         beliefs: Each row's belief.
-        truth: Each row's packed truths, after any ban, and without those that rest on negated words.
+        truth: Each row's packed truths after any ban. Atoms that rely on a negated word are false,
+            unless the selector ignores negations.
     """
 
     rules: np.ndarray
@@ -54,8 +55,8 @@ def estimate_block(config: EstimatorConfig, weights: Weights, rules: Array) -> E
 class Predictor:
     """Runs a fitted model: `encode`, then `choose`, then `stated`.
 
-    The last two run the parts of the `PredictionStep`. What lives on the device is made on first
-    use. Threads may share one predictor.
+    `choose` and `stated` run the parts of `PredictionStep` one at a time. Arrays are copied to the
+    device on first use. Threads may share one predictor.
     """
 
     def __init__(self, fitted: Fitted) -> None:
@@ -76,7 +77,7 @@ class Predictor:
 
     @functools.cached_property
     def book(self) -> Book | None:
-        """If the rules are a closed set: those that steering leaves, as they are counted."""
+        """The rules of a book or a list that remain after steering; None for other selectors."""
         return self.fitted.selector.rules_in_force(self.fitted)
 
     @functools.cached_property
@@ -102,7 +103,10 @@ class Predictor:
             yield self._encode(chunk, truth) if with_beliefs else EncodedRows.of(truth)
 
     def encode_stored(self, slots: np.ndarray | None = None) -> Iterator[EncodedRows]:
-        """`encode` of all training rows, or of these slots, if the backbone `reads_truth_alone`."""
+        """Encodes the stored training rows, or only those in `slots`.
+
+        This needs a backbone that `reads_truth_alone`, because the raw rows are not stored.
+        """
         index = self.fitted.index
         slots = index.slots if slots is None else slots
         for some in np.array_split(slots, 1 + len(slots) // CHUNK_ROWS):
@@ -152,7 +156,11 @@ class Predictor:
         return stated(guess.outcome.astype(np.float64), rows, self.fitted.smoothing), rows
 
     def sufficiency(self, rules: np.ndarray) -> np.ndarray:
-        """Each rule's sufficiency. It is NaN without rows, or where a ban has outdated the beliefs."""
+        """Each rule's sufficiency.
+
+        It is NaN for a rule that covers no rows, and for all rules if the beliefs could not be
+        recomputed after a ban.
+        """
         if self.fitted.steering.bans and self.fitted.steering.beliefs is None:
             return np.full(len(rules), np.nan)
         return self.counter.sufficiency(rules)

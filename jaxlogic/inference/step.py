@@ -35,9 +35,10 @@ class _Form:
         atoms: The width of the pool. A selector may add atoms past it, which are not shown.
         max_length: The most atoms in a rule.
         makes_lean: As in `Fitted`.
-        estimator: The consequent estimator's shape, if the figure is its guess and not a count.
-        training_rows: Their number.
-        overall: Their mean standardised target.
+        estimator: The consequent estimator's configuration if predictions are estimated; None if
+            they are counted.
+        training_rows: The number of training rows.
+        overall: The mean standardised target of the training rows.
         mean: With `scale`, it turns a standardised target into the user's units.
         scale: See `mean`.
     """

@@ -1,7 +1,7 @@
 """The built-in backbone: one part for each kind of input, and a head on their joined vectors."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import jax.numpy as jnp
 from flax import nnx
@@ -13,7 +13,8 @@ from jaxlogic.nn.transformer import BertConfig
 from jaxlogic.nn.weights import Constant
 
 Vectors = Float[Array, "rows width"]
-# Adam moves every weight at about one speed, and a term is seen too seldom to get far at it.
+# Scales up the term embeddings. Adam moves all weights at about the same rate, and a single term
+# occurs too rarely to learn much at that rate.
 BAG_GAIN = 10.0
 
 
@@ -23,7 +24,7 @@ class PartConfig(Protocol):
     @property
     def width(self) -> int: ...
 
-    def build(self, rngs: nnx.Rngs) -> Any: ...
+    def build(self, rngs: nnx.Rngs) -> nnx.Module: ...
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +36,7 @@ class PerceptronConfig:
     depth: int
     dropout: float
 
-    def build(self, rngs: nnx.Rngs) -> nnx.Module:
+    def build(self, rngs: nnx.Rngs) -> Perceptron:
         return Perceptron(
             inputs=self.inputs, width=self.width, depth=self.depth, dropout=self.dropout, rngs=rngs
         )
@@ -65,7 +66,7 @@ class TruthNetwork(nnx.Module):
     def __init__(self, config: TruthConfig, rngs: nnx.Rngs) -> None:
         self.centre = Constant(jnp.zeros(config.body.inputs))
         self.reads = Constant(jnp.zeros(config.body.inputs))
-        self.body: Any = config.body.build(rngs)
+        self.body = config.body.build(rngs)
 
     def __call__(self, truth: UInt8[Array, "rows bytes"], key: PRNGKeyArray | None) -> Vectors:
         centred = (unpack_bytes(truth) - self.centre[...][None]) * self.reads[...][None]
@@ -74,7 +75,7 @@ class TruthNetwork(nnx.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class BagConfig:
-    """The shape of a `BagNetwork`, with a linear model of so many `outputs` beside it, or none."""
+    """The shape of a `BagNetwork`, with a linear model beside it unless `outputs` is 0."""
 
     terms: int
     width: int
@@ -104,7 +105,7 @@ class BagNetwork(nnx.Module):
         return weights / jnp.sqrt(jnp.square(weights).sum(axis=1, keepdims=True) + 1e-6)
 
     def linear(self, terms: Integer[Array, "rows slots"]) -> Float[Array, "rows outputs"]:
-        """The linear model's logits. Term 0 pads a text, so its slopes can be the intercepts."""
+        """The linear model's logits. The slopes of the padding term 0 hold the intercepts."""
         assert self.slopes is not None
         terms, slopes = terms.astype(jnp.int32), self.slopes[...]
         return slopes[:1] + jnp.einsum("rt,rto->ro", self._weights(terms), slopes[terms])
@@ -175,7 +176,7 @@ class VectorNetwork(nnx.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class BackboneConfig:
-    """The shape of a `BackboneNetwork`, with room for so many blocks of trees beside its head."""
+    """The shape of a `BackboneNetwork`, whose forest has room for `tree_blocks` blocks."""
 
     parts: tuple[PartConfig, ...]
     outputs: int
@@ -206,10 +207,11 @@ class BackboneNetwork(nnx.Module):
         logits, table = self.head(z), self.parts[-1]
         if isinstance(table, RampNetwork) and table.config.has_trend:
             logits = logits.at[:, -1].add(table.trend(inputs[-1]))
-        if key is not None:  # The network learns on its own.
+        if key is not None:  # In training, the trees and the linear model are left out.
             return z, logits
         if self.forest is not None:
-            logits += self.forest(table.usual(inputs[-1]))
+            assert isinstance(table, RampNetwork)
+            logits += self.forest(table.imputed_truths(inputs[-1]))
         for part, terms in zip(self.parts, inputs, strict=True):
             if isinstance(part, BagNetwork) and part.slopes is not None:
                 logits += part.linear(terms)

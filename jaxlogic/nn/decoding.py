@@ -12,7 +12,8 @@ from jaxlogic.functional import sample_atom
 from jaxlogic.functional.sampler import with_gumbel_noise
 from jaxlogic.functional.ties import cheapest_few
 
-RULED_OUT = -1e9  # The logit of a forbidden atom. It is finite, so that sums and gradients stay so.
+# The logit of a forbidden atom. It is finite, so that sums and gradients stay finite too.
+RULED_OUT = -1e9
 Rule = Int[Array, " length"]
 Vector = Float[Array, " width"]
 
@@ -41,7 +42,8 @@ class Draw(NamedTuple):
         rule: Its atoms, padded with 0.
         one_hots: The same atoms, one-hot, with the straight-through gradient.
         logits: At each step, every atom's log probability.
-        scores: Those plus the Gumbel noise, of which the largest won.
+        scores: The logits plus Gumbel noise. At each step, the atom with the highest score was
+            drawn.
     """
 
     rule: Rule
@@ -74,8 +76,8 @@ def next_choices(
         allow_empty: Whether atom 0, which ends a rule, may come first while there is another choice.
     """
     atoms, length = jnp.arange(len(allowed)), len(rule)
-    # Atom 0 ends a rule by taking all its room. With one sum here and a plain chain of comparisons
-    # below, XLA vectorises the mask, which is otherwise a third of a prediction.
+    # Once atom 0 has ended a rule, the rule has no room left. Written as one sum and a chain of
+    # comparisons, the mask is vectorised by XLA; otherwise it takes a third of the prediction time.
     has_ended = (rule == 0) & (jnp.arange(length) < position)
     room = length - jnp.where(has_ended, length, sizes[rule]).sum()
     is_new = functools.reduce(operator.and_, (atoms != picked for picked in rule))
@@ -144,7 +146,8 @@ class RuleDecoder(NamedTuple):
         states, first = jax.tree.map(
             lambda leaf: jnp.broadcast_to(leaf, (width, *jnp.shape(leaf))), self._start()
         )
-        # Only the first rule of the beam is possible at the start, or it would hold copies.
+        # Only the beam's first entry starts with a nonzero probability. Otherwise all entries would
+        # grow into the same rule.
         scores = jnp.where(jnp.arange(width) == 0, 0, RULED_OUT).astype(first.dtype)
         start = states, first, jnp.zeros((width, self.length), jnp.int32), scores
         (_, _, rules, scores), _ = jax.lax.scan(step, start, jnp.arange(self.length))

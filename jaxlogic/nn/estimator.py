@@ -26,7 +26,7 @@ class EstimatorConfig:
         features: The size of each atom's fixed vector.
         outputs: The classes; 1 in regression.
         width: The size of the atoms' embeddings.
-        kind: What reads them.
+        kind: The kind of network that reads the embeddings.
         depth: The Transformer's layers.
         heads: Its attention heads.
         learns_leak: Whether the leak is a third task, beside the outcome and the coverage.
@@ -61,7 +61,7 @@ class Estimate(NamedTuple):
             rows=share * base.rows,
             outcome=self.outcome,
             leak=self.leak_share * base.leak,
-            votes=self.outcome,  # They are not estimated, but rise and fall with the class shares.
+            votes=self.outcome,  # Votes are not estimated. The class shares are a proxy for them.
         )
 
 

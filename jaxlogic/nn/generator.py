@@ -26,7 +26,7 @@ class GeneratorConfig:
         outputs: The classes; 1 in regression.
         length: The most atoms in a rule.
         width: The size of the hidden state and of the atoms' embeddings.
-        kind: What remembers the rule so far.
+        kind: The kind of network that encodes the atoms chosen so far.
         depth: The Transformer's layers.
         heads: Its attention heads.
         hints: Whether the generator also reads the belief, and the atoms that hold.

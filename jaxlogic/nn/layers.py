@@ -32,7 +32,10 @@ def to_belief(logits: Float[Array, "*rows outputs"]) -> Float[Array, "*rows outp
 
 
 def standardiser(values: np.ndarray) -> dict[str, np.ndarray]:
-    """Each column's `centre`, and a `stretch` to about unit spread that does not blow up noise."""
+    """Each column's mean (`centre`) and inverse standard deviation (`stretch`).
+
+    The inverse is damped, so that the noise in a nearly constant column is not amplified.
+    """
     spread = values.std(axis=0)
     return {"centre": values.mean(axis=0), "stretch": 1 / (spread + 0.1 * spread.mean() + 1e-6)}
 

@@ -18,13 +18,13 @@ class RampConfig:
     """The shape of a `RampNetwork`.
 
     Attributes:
-        atoms: The truths that it is given.
-        singles: Those that are inputs as they are.
+        atoms: The number of atoms in its input.
+        singles: The number of atoms that are fed directly to the perceptron.
         chains: The columns with thresholds.
         ramps: The linear pieces of each such column.
-        width: Of each layer.
+        width: The width of each layer.
         depth: The layers.
-        dropout: After each.
+        dropout: The dropout rate after each layer.
         has_trend: Whether some atoms have a direction.
     """
 
@@ -44,9 +44,9 @@ class RampConfig:
 class RampNetwork(nnx.Module):
     """A perceptron that sees each number as its quantile, in linear pieces (Gorishniy et al., 2022).
 
-    The thresholds that hold give the quantile, so the network needs nothing but the truths. An
-    atom that `reads` does not mark stands at its mean. One that has a direction is no input
-    of the layers. It adds to the `trend` instead, with a weight that cannot change its sign.
+    A number's quantile is computed from the threshold atoms that hold, so the network needs only
+    the atoms' truths. An atom that `reads` does not mark is replaced by its mean. An atom of a
+    monotone column bypasses the perceptron, and adds to `trend` with a weight of fixed sign.
     """
 
     def __init__(self, config: RampConfig, rngs: nnx.Rngs) -> None:
@@ -63,8 +63,8 @@ class RampNetwork(nnx.Module):
             inputs=inputs, width=config.width, depth=config.depth, dropout=config.dropout, rngs=rngs
         )
 
-    def usual(self, truth: UInt8[Array, "rows bytes"]) -> Bool[Array, "rows atoms"]:
-        """The truths, with each atom that is not read at its commoner value."""
+    def imputed_truths(self, truth: UInt8[Array, "rows bytes"]) -> Bool[Array, "rows atoms"]:
+        """The truths, with each atom that `reads` does not mark set to its most common value."""
         return jnp.where(
             self.reads[...][None] > 0, unpack_bytes(truth), self.centre[...][None] > 0.5
         )
@@ -93,7 +93,8 @@ class Forest(nnx.Module):
     """Boosted trees whose splits are atoms. Each is stored as a full tree, in breadth-first order.
 
     There is room for `blocks * TREES_AT_ONCE` trees for each output, so that fits share programs.
-    Only the first `used` blocks are run. With two classes, the trees speak of the second.
+    Only the first `used` blocks are run. With two classes, the trees predict the logit of the
+    second class.
     """
 
     def __init__(self, blocks: int, outputs: int) -> None:

@@ -37,9 +37,9 @@ class WeightSpec(NamedTuple):
 
     Attributes:
         shape: Its shape.
-        group: How it learns; None if it does not.
-        mean: Of its first values.
-        spread: Their standard deviation.
+        group: Its optimiser group; None if it is not trainable.
+        mean: The mean of its initial values.
+        spread: The standard deviation of its initial values.
     """
 
     shape: tuple[int, ...]
@@ -65,7 +65,7 @@ def _name(path: Path) -> str:
 
 
 def _spec(path: Path, shape: tuple[int, ...], owners: list[nnx.Module], learns: bool) -> WeightSpec:
-    """A weight's role and first values, which follow from the name that Flax gives it.
+    """A weight's optimiser group and initial distribution, inferred from its name in Flax.
 
     Kernels are LeCun normal, embeddings are small, scales are one, and all else is zero.
     """
@@ -123,7 +123,7 @@ def assemble(config: NetworkConfig, weights: Weights) -> Any:
 
 
 def draw_weights(specs: Mapping[str, WeightSpec], rng: np.random.Generator) -> Weights:
-    """First weights, drawn in NumPy, as compiling JAX's initialisers outlasts a small fit."""
+    """Draws initial weights in NumPy. Compiling JAX's initialisers takes longer than a small fit."""
     weights = {}
     for name, spec in specs.items():
         weights[name] = np.full(spec.shape, spec.mean, np.float32)
@@ -133,7 +133,7 @@ def draw_weights(specs: Mapping[str, WeightSpec], rng: np.random.Generator) -> W
 
 
 def prefixed(prefix: str, weights: Mapping[str, Value]) -> dict[str, Value]:
-    """The weights as part of a larger set."""
+    """The weights with `prefix/` added to each name."""
     return {f"{prefix}/{name}": value for name, value in weights.items()}
 
 

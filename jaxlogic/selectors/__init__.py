@@ -15,7 +15,7 @@ _CLOSED: dict[str, type[Selector]] = {"list": ListSelector}
 
 
 def selector_class(settings: Settings) -> type[Selector]:
-    """The kind of selector that the settings ask for. `max_rules` turns an open one into a book."""
+    """The kind of selector that the settings ask for. With `max_rules`, it is a book or a list."""
     if settings.max_rules:
         return _CLOSED.get(settings.selector, BookSelector)
     return _OPEN[settings.selector]

@@ -22,11 +22,11 @@ from jaxlogic.runtime.programs import on_cpu
 from jaxlogic.selectors.closed import ClosedSelector, candidate_rules, random_slots, rules_holding
 from jaxlogic.selectors.interface import Chooser, Chosen, Selector
 
-_JUDGING_ROWS = 8192  # The training rows whose costs decide which rules enter the book.
+_SCORING_ROWS = 8192  # The training rows whose costs decide which rules enter the book.
 _CHUNK = 1024
 _CPU_STEP_ROWS = 16
-# On few rows, much of an atom's gain is chance, and would differ from fit to fit. So in a book each
-# atom costs a further `_BOOK_ROWS / rows`, up to a limit.
+# On small data, much of an atom's apparent gain is noise, and the book would vary from fit to fit.
+# So each atom in a book costs an extra `_BOOK_ROWS / rows`, up to `_MOST_FURTHER_COST`.
 _BOOK_ROWS = 70
 _MOST_FURTHER_COST = 0.01
 
@@ -66,8 +66,9 @@ class BookChooser(Chooser):
 def cheapest_cover(savings: np.ndarray, most: int) -> list[int]:
     """Picks rules one by one, each time the one that adds most to the total saving.
 
-    `savings` is `[rules, rows]`, and each row takes its largest among the picked rules. What a rule
-    would add can only fall as others are picked, so most rules need not be looked at again.
+    `savings` is `[rules, rows]`, and each row counts its largest saving among the picked rules.
+    This is the lazy greedy algorithm: a rule's marginal gain can only fall as others are picked, so
+    most gains need not be recomputed.
     """
     saved, chosen = np.zeros(savings.shape[1], savings.dtype), list[int]()
     waiting = sorted(zip((-savings.sum(axis=1)).tolist(), range(len(savings)), strict=True))
@@ -84,9 +85,8 @@ def cheapest_cover(savings: np.ndarray, most: int) -> list[int]:
 
 def _savings(context: SelectionContext, rules: np.ndarray, rows: EncodedRows) -> np.ndarray:
     """`[rules, rows]`: how much cheaper than the empty rule each rule is for each row, or 0."""
-    padded = np.pad(
-        rules, [(0, _CHUNK - len(rules) % _CHUNK), (0, 0)]
-    )  # It ends with the empty rule.
+    # The padding adds at least one empty rule at the end, which `BookChooser` needs.
+    padded = np.pad(rules, [(0, _CHUNK - len(rules) % _CHUNK), (0, 0)])
     chooser = BookChooser.of(context, padded)
     savings = np.empty((len(rules), len(rows.truth)), np.float32)
     for start in range(0, len(rows.truth), _CHUNK):
@@ -109,7 +109,7 @@ class BookSelector(ClosedSelector):
     def fit(self, space: RuleSpace, sample: EncodedRows | None) -> tuple[Selector, Tuning]:
         """Picks the rules that together lower the training rows' costs most."""
         context = self.adjusted(space, space.context)
-        rows = space.steered_index.rows(random_slots(space, _JUDGING_ROWS))
+        rows = space.steered_index.rows(random_slots(space, _SCORING_ROWS))
         rules = candidate_rules(space, context, rows)
         picked = cheapest_cover(_savings(context, rules, rows), (space.settings.max_rules or 1) - 1)
         return self.with_book(Book.of(rules[picked])), space.tuning

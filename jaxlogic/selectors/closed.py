@@ -52,7 +52,7 @@ class ClosedSelector(Selector):
         return self.book.where(is_usable & ~is_struck)
 
     def padded_rules(self, space: RuleSpace) -> np.ndarray:
-        """The rules in force, with the last one repeated so that sets of about one size share programs."""
+        """The rules in force, padded with copies of the last so that similar sizes share a program."""
         rules = self.rules_in_force(space).rules
         return np.pad(rules, [(0, -len(rules) % _RULES_PER_BLOCK), (0, 0)], mode="edge")
 
@@ -73,14 +73,14 @@ class ClosedSelector(Selector):
 def rules_holding(
     rows: EncodedRows, rules: Int[Array, "rules length"]
 ) -> Bool[Array, "rows rules"]:
-    """Which rules are true of each row. Atoms that lie past the rows' truths are left out."""
+    """Which rules are true of each row. A list's reach atoms are ignored."""
     holds = unpack_bytes(jnp.asarray(rows.truth))
     atoms = jnp.where(rules < holds.shape[1], rules, 0)
     return functools.reduce(operator.and_, (holds[:, column] for column in atoms.T))
 
 
 def random_slots(space: RuleSpace, most: int) -> np.ndarray:
-    """The slots of some training rows, in a random order that no seed changes."""
+    """The slots of a random sample of the training rows, which is the same for every seed."""
     return named_rng(0, "book").permutation(space.index.slots)[:most]
 
 

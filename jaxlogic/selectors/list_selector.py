@@ -78,19 +78,23 @@ class ListSelector(ClosedSelector):
 
     name: ClassVar[str] = "list"
     weighs_costs: ClassVar[bool] = False
-    minds_negations: ClassVar[bool] = (
-        False  # A row must get the first rule that is true as printed.
-    )
+    # A row must get the first rule that is true as printed, even if it cites a negated word.
+    minds_negations: ClassVar[bool] = False
 
     def fit(self, space: RuleSpace, sample: EncodedRows | None) -> tuple[Selector, Tuning]:
-        """Grows the list. With directions, all its atoms point up, and its figures fall from the top."""
+        """Grows the list.
+
+        With monotone columns, every atom must support the higher outcome, and the predictions must
+        decrease down the list.
+        """
         slots, ranking = random_slots(space, _GROWING_ROWS), space.relevance.ranking
         rows = space.steered_index.rows(slots)
         atoms = ranking[space.usable_atoms[ranking]][:MOST_ATOMS]
         singles = np.pad(atoms[:, None], [(0, 0), (0, space.settings.max_length - 1)])
         candidates = candidate_rules(space, space.context, rows, singles)
         rules = grow_list(space, candidates, rows, space.index.targets[slots])
-        # The figures fall on the rows that the list was grown on, and must do so on all rows too.
+        # The predictions decrease on the sample that the list was grown on. Delete rules until they
+        # also decrease when counted on all rows.
         while space.pool.directions.any():
             if (at := self.with_book(Book.of(rules)).first_rise(space)) is None:
                 break
@@ -116,15 +120,15 @@ class ListSelector(ClosedSelector):
         return ListChooser(jax.device_put(self.padded_rules(space)))
 
     def rival_chooser(self, space: RuleSpace, context: SelectionContext) -> Chooser:
-        """The search, because the list's later rules are counted on rows that are unlike this one."""
+        """Uses the search, because the list's later rules are counted without rows like this one."""
         return rival_search(space, context)
 
     def shown_rivals(self, space: RuleSpace, rules: np.ndarray) -> np.ndarray:
-        """Made lean, as the list's own rules are from the start."""
+        """Makes the rivals lean, as `fit` has already done for the list's rules."""
         return space.counter.lean(rules)
 
     def first_rise(self, space: RuleSpace) -> int | None:
-        """The position of the first rule that states less than the next one, if any does."""
+        """The position of the first rule that predicts less than the next one, if any does."""
         stated = space.stated(self.rules_in_force(space).rules, self.counter(space))
         (rises,) = np.nonzero(np.diff(stated[:, -1]) > 0)
         return int(rises[0]) if len(rises) else None

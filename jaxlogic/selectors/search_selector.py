@@ -29,7 +29,7 @@ class SearchChooser(Chooser):
     """The search on one table. Other selectors use it too, as a teacher and for their candidates.
 
     Attributes:
-        context: What it counts on.
+        context: The count table and the priors.
         max_length: The most atoms in a rule.
         beam_width: The partial rules that are kept at each step.
         max_candidates: The most atoms considered for one input; None for all.
@@ -70,7 +70,8 @@ class SearchChooser(Chooser):
         )
         if not self.openers:
             return grow()
-        # One search starts freely, and one more from the side of each opener that holds on the row.
+        # Run one unconstrained search. Then, for each pair of openers, run another that starts from
+        # whichever of the two atoms holds on the row.
         sides = np.array([(0, 0), *self.openers], np.int32)
         firsts = jnp.where(unpack_bytes(truth)[sides[:, 0]], sides[:, 0], sides[:, 1])
         rules, costs = jax.lax.map(lambda first: grow(first=first), firsts)

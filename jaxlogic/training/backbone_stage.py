@@ -34,7 +34,7 @@ def labelled_batch(draft: Draft, positions: np.ndarray) -> LabelledRows:
 
 
 def with_trained_backbone(draft: Draft, backbone: Backbone) -> TrainedDraft:
-    """Completes a trained backbone with its second model, and finds the word groups that it suggests."""
+    """Blends a trained backbone with its second model, and then finds the word groups."""
     blend = Blend()
     if isinstance(backbone, NeuralBackbone):
         blend = fit_blend(

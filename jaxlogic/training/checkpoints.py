@@ -1,4 +1,7 @@
-"""Checkpoints of a fit. All else is a function of the data and the seed, and is computed again."""
+"""Checkpoints of a fit's training stages.
+
+Everything else follows from the data and the seed, and is recomputed when a fit resumes.
+"""
 
 import shutil
 import time
@@ -21,18 +24,19 @@ _STAMP = "jaxlogic-checkpoint"
 
 
 class Snapshot(NamedTuple):
-    """A stage after some epochs: the figures of each, and the leaves of its state."""
+    """A stage's progress: the metrics of each finished epoch, and the arrays of its state."""
 
     history: list[Epoch]
     arrays: list[np.ndarray]
 
 
 class Checkpoints:
-    """A folder with the latest state of each stage. Of several hosts, the first alone uses it.
+    """A folder with the latest state of each stage. In a multi-host fit, only host 0 uses it.
 
     Args:
-        folder: It must be new, empty, or hold checkpoints alone.
-        replace: Whether another fit's checkpoints may give way. If not, they are an error.
+        folder: It must be new or empty, or contain only checkpoints.
+        replace: Whether to overwrite the checkpoints of a different fit. If false, finding them
+            raises an error.
     """
 
     def __init__(self, folder: Path, replace: bool = False) -> None:
@@ -94,13 +98,13 @@ class Checkpoints:
                     return None
                 saved = manager.restore(epoch, args=wanted)
             return Snapshot(saved.history, [np.asarray(array) for array in saved.arrays["leaves"]])
-        except Exception:  # Orbax raises another kind for each of its files.
+        except Exception:  # Orbax raises a different exception type for each damaged file.
             warn_all([f"The checkpoint {self._path(stage)} is damaged, so that stage starts anew."])
             shutil.rmtree(self._path(stage))
             return None
 
     def offer(self, stage: str, snapshot: Callable[[], Snapshot]) -> None:
-        """Notes a stage's latest state, and writes what is waiting if enough time has passed."""
+        """Queues a stage's latest state, and writes the queue if `INTERVAL` seconds have passed."""
         self._waiting[stage] = snapshot
         if time.monotonic() - self._written < INTERVAL:
             return

@@ -39,9 +39,10 @@ class Draft:
         data: The training rows as they were given, and which of them are sampled and held out.
         pool: The atoms.
         rows: All training rows, in the order given.
-        validation: The held-out rows, or else the user's own, which are never counted. Shuffled.
+        validation: The shuffled validation rows. They are held-out training rows, or rows that the
+            user passed separately; the latter never enter a rule's counts.
         validation_texts: The same rows as a table, if they have texts.
-        backbone: Before its stage, it has only those weights that are not random.
+        backbone: Until it is trained, it holds only the weights that are not initialised at random.
         selector: What will choose the rules.
         tuning: The numbers that the fit has chosen so far.
         soft_prior: The user's own cost of a rule.
@@ -65,7 +66,7 @@ class Draft:
         return f"<{type(self).__name__} of {rows:,} rows and {atoms:,} atoms>"
 
     def citable(self, truth: np.ndarray, texts: Table) -> np.ndarray:
-        """The packed truths of some rows, without those that rest on negated words."""
+        """The packed truths of some rows, with atoms that rely on a negated word set to false."""
         return self.pool.evaluate(texts, citable=True) if self.pool.negations else truth
 
     def rule_space(self, index: RowIndex, sample: EncodedRows) -> RuleSpace:
@@ -87,7 +88,8 @@ class TrainedDraft(Draft):
 
     Attributes:
         blend: How the backbone's network is blended with its second model.
-        unseen: After `calibrate`, validation rows as the backbone read them before learning from them.
+        unseen: Set by `calibrate`: the validation rows as the backbone encoded them before it was
+            refitted on all rows.
     """
 
     blend: Blend

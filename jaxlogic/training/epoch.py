@@ -18,7 +18,7 @@ _LARGE_WEIGHTS = 1 << 18
 
 
 class Progress(NamedTuple):
-    """What an epoch changes. `average` is None where the last weights count, and no average."""
+    """The state that an epoch updates. `average` is None if the weights are not averaged."""
 
     params: Weights
     opt_state: optax.OptState
@@ -46,9 +46,10 @@ def _run_epoch(
             state, metrics = train_step(
                 objective, optimizer, jax.random.fold_in(key, now.step), state, batch
             )
-            # The average starts with a short memory, or the first weights would linger in it.
-            kept = jnp.minimum(config.memory, now.step / (now.step + 4.0))
-            average = now.average and optax.incremental_update(state.params, now.average, 1 - kept)
+            # The moving average uses a low decay at first, so that it soon forgets the initial
+            # weights.
+            decay = jnp.minimum(config.memory, now.step / (now.step + 4.0))
+            average = now.average and optax.incremental_update(state.params, now.average, 1 - decay)
             return Progress(state.params, state.opt_state, state.step, average), metrics
 
         progress, metrics = jax.lax.scan(step, progress, batches)
@@ -60,7 +61,7 @@ def _run_epoch(
 run_epoch = Program(_run_epoch, static=2, donate=(2,))
 
 
-def epoch_program(objective: Objective) -> Program:
+def epoch_program(objective: Objective) -> Program[tuple[Progress, StepMetrics]]:
     """`run_epoch`, compiled to suit the size of the matrices that the objective multiplies."""
     sizes = (
         math.prod(spec.shape) for name, spec in objective.specs.items() if name.endswith("kernel")

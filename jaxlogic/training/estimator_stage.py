@@ -28,7 +28,8 @@ def draw_rules(
 ) -> np.ndarray:
     """Draws a rule of each given length from the atoms that hold on a random row.
 
-    Such a rule covers at least that row. It comes out shorter where too few atoms hold or fit.
+    Such a rule covers at least that row. A rule comes out shorter than asked if too few atoms hold
+    on the row, or if its atoms would exceed `max_length`.
     """
     usable = np.asarray(context.usable)
     sizes = np.asarray(context.priors.atom_sizes)
@@ -55,7 +56,7 @@ def balanced_rules(
     settings: EstimatorSettings,
     max_length: int,
 ) -> np.ndarray:
-    """The paper's sample: for each length, rules within the coverage bounds, as many for each class.
+    """Samples rules as the paper does: within the coverage bounds, and balanced by class.
 
     A rule belongs to its commonest class, or to its side of the mean target. Where a class has
     too few rules of a length, they repeat.
@@ -96,7 +97,7 @@ def estimator_weights(draft: IndexedDraft) -> Weights:
 def estimator_stage(draft: Draft) -> Stage[Draft]:
     """The consequent estimator learns the counts of sampled rules, and of any that the search found.
 
-    The examples of this stage are rules, and not rows. So its `rows` number those rules.
+    This stage trains on rules instead of rows, so its `rows` are indices into the sampled rules.
     """
     draft = as_indexed(draft)
     settings, length, context = (

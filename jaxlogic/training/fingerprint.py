@@ -1,4 +1,4 @@
-"""What tells one fit from another, so that no fit resumes from the checkpoints of another."""
+"""A fingerprint of a fit, which prevents it from resuming from another fit's checkpoints."""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -19,7 +19,7 @@ from jaxlogic.version import __version__
 
 
 def _program(function: Callable[..., object], *arguments: object) -> str:
-    """What a function computes, whatever its name and wherever it is defined."""
+    """The function's lowered program as text, which does not depend on its name or module."""
     return jax.jit(lambda *given: function(*given)).lower(*arguments).as_text()
 
 
@@ -50,8 +50,12 @@ def _prior_program(prior: BoundPrior, outputs: int) -> str:
     return _program(cost, np.zeros(prior.pool.width, np.float32), stats)
 
 
-def _own_programs(draft: Draft) -> Iterator[str]:
-    """The user's code that training runs. Their atoms and models show in the rows instead."""
+def _custom_programs(draft: Draft) -> Iterator[str]:
+    """The lowered programs of the user's JAX code.
+
+    Custom atoms and scikit-learn style backbones are not included, because their outputs are hashed
+    as part of the rows.
+    """
     if isinstance(draft.backbone, NeuralBackbone):
         for part, inputs in zip(draft.backbone.featurizers, draft.rows.inputs, strict=True):
             if isinstance(part, CustomFeaturizer):
@@ -64,7 +68,7 @@ def _own_programs(draft: Draft) -> Iterator[str]:
 
 def fingerprint(draft: Draft) -> str:
     """A digest of the version, the settings, the user's code and the rows."""
-    facts = __version__, draft.settings, draft.data.target.class_weights, *_own_programs(draft)
+    facts = __version__, draft.settings, draft.data.target.class_weights, *_custom_programs(draft)
     digest = hashlib.sha256(repr(facts).encode())
     for array in jax.tree.leaves((draft.rows, draft.validation)):
         for chunk in np.array_split(array, 1 + array.size // 2**24):

@@ -60,8 +60,8 @@ def _with_generator(draft: IndexedDraft, weights: Weights) -> IndexedDraft:
     return dataclasses.replace(draft, selector=selector)
 
 
-def _own_initialiser(shape: GeneratorShape) -> Callable[[PRNGKeyArray], Weights] | None:
-    """For a `CustomGenerator`, what draws the first weights with its module's own initialisers."""
+def _custom_initialiser(shape: GeneratorShape) -> Callable[[PRNGKeyArray], Weights] | None:
+    """A function that initialises a `CustomGenerator`'s weights; None for the built-in one."""
     if shape.code is None:
         return None
     return lambda key: prefixed("generator", weights_of(shape.network.build(nnx.Rngs(key))))
@@ -70,7 +70,7 @@ def _own_initialiser(shape: GeneratorShape) -> Callable[[PRNGKeyArray], Weights]
 def with_untrained_generator(draft: IndexedDraft) -> IndexedDraft:
     """The draft with a generator whose weights are drawn from the seed."""
     shape, seed = _shape(draft), draft.settings.random_state
-    if initialise := _own_initialiser(shape):
+    if initialise := _custom_initialiser(shape):
         drawn = under("generator", initialise(jax.random.key(seed)))
     else:
         drawn = draw_weights(layout(shape.network).specs, named_rng(seed, "generator"))
@@ -151,7 +151,7 @@ def cost_stage(
             extra_loss=extra_loss,
         ),
         weights=weights,
-        initialise=_own_initialiser(shape),
+        initialise=_custom_initialiser(shape),
         context=_context(draft),
         rows=draft.data.sample[:count],
         batch=_sample_batches(draft),
@@ -192,7 +192,8 @@ def gumbel_stage(
         return _likelihood_stage(draft, extra)
     count = _training_count(draft)
     if draft.teacher_rules is not None:
-        # On a small table the search has labelled every row, and none would be left to draw.
+        # At most a quarter of the rows keep their teacher's rule. On a small table the search has
+        # labelled every row, so otherwise no row would draw a rule of its own.
         draft = dataclasses.replace(draft, teacher_rules=draft.teacher_rules[: count // 4])
     stage = cost_stage(draft, "gumbel", count, extra)
     validation = take(draft.encoded, slice(-_validation_count(draft), None))
@@ -240,8 +241,8 @@ def _likelihood_stage(draft: IndexedDraft, extra_loss: ExtraLoss | None) -> Stag
 
     def finish(params: Weights) -> Draft:
         trained, network = learned(params)
-        # The rows are indexed again, since their beliefs have moved with the backbone. The atoms keep
-        # the relevance with which the generator was trained.
+        # The backbone has changed, and so have its beliefs, so the rows are indexed again. The
+        # atoms' relevance is kept, because the generator was trained with it.
         moved = as_indexed(
             index_rows(advance(trained, TrainedDraft, backbone=network, blend=Blend()))
         )
@@ -259,7 +260,7 @@ def _likelihood_stage(draft: IndexedDraft, extra_loss: ExtraLoss | None) -> Stag
             extra_loss=extra_loss,
         ),
         weights=weights,
-        initialise=_own_initialiser(shape),
+        initialise=_custom_initialiser(shape),
         context=_context(draft),
         rows=np.flatnonzero(~draft.data.held),
         batch=batch,

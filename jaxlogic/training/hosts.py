@@ -1,4 +1,4 @@
-"""Several hosts, each with its own part of the rows. They exchange samples and packed rows."""
+"""Multi-host fits, in which each host holds a part of the rows and shares them as needed."""
 
 import pickle
 from collections.abc import Callable, Iterator
@@ -14,11 +14,11 @@ from jaxlogic.errors import InputError, listing
 from jaxlogic.runtime.programs import on_cpu
 
 Result = TypeVar("Result")
-_PIECE = 1 << 26  # Bytes that a host sends at once.
+_MESSAGE_BYTES = 1 << 26  # Bytes that a host sends at once.
 
 
 def host_notes() -> list[str]:
-    """What to know before a fit over several hosts."""
+    """Warnings to show before a multi-host fit."""
     if not on_cpu() or jax.__version_info__ < (0, 12):
         return []
     return [
@@ -28,12 +28,18 @@ def host_notes() -> list[str]:
 
 
 def gather(value: Result) -> list[Result]:
-    """Each host's value. All must call this. The pickles pass between one job's own processes."""
-    own = np.frombuffer(pickle.dumps(value, protocol=5), np.uint8)
-    written = process_allgather(np.array([len(own)], np.int64).view(np.uint8))
+    """Returns the value of every host. All hosts must call this together.
+
+    The values travel as pickles, which are exchanged only between the processes of one job.
+    """
+    payload = np.frombuffer(pickle.dumps(value, protocol=5), np.uint8)
+    written = process_allgather(np.array([len(payload)], np.int64).view(np.uint8))
     sizes = np.ascontiguousarray(written).view(np.int64).ravel()
-    padded = np.pad(own, (0, sizes.max() - len(own)))
-    pieces = [process_allgather(padded[at : at + _PIECE]) for at in range(0, len(padded), _PIECE)]
+    padded = np.pad(payload, (0, sizes.max() - len(payload)))
+    pieces = [
+        process_allgather(padded[at : at + _MESSAGE_BYTES])
+        for at in range(0, len(padded), _MESSAGE_BYTES)
+    ]
     return [pickle.loads(data[:size]) for data, size in zip(np.hstack(pieces), sizes, strict=True)]
 
 
@@ -55,9 +61,9 @@ def on_first_host(work: Callable[[], Result]) -> Result:
 class SharedCorpus:
     """A `Corpus` of all hosts' rows, in the order of the hosts."""
 
-    def __init__(self, own: Corpus) -> None:
-        self._own = own
-        sizes, names = zip(*gather((len(own), list(own.take(np.arange(1))))), strict=True)
+    def __init__(self, local: Corpus) -> None:
+        self._local = local
+        sizes, names = zip(*gather((len(local), list(local.take(np.arange(1))))), strict=True)
         if any(other != names[0] for other in names):
             raise InputError(f"The hosts have different columns: {listing(names)}. Pass the same.")
         self._size, self._start = sum(sizes), sum(sizes[: jax.process_index()])
@@ -70,12 +76,12 @@ class SharedCorpus:
 
     def take(self, rows: np.ndarray) -> pd.DataFrame:
         wanted, order = np.unique(rows, return_inverse=True)
-        first, last = np.searchsorted(wanted, [self._start, self._start + len(self._own)])
-        part = self._own.take(wanted[first:last] - self._start) if last > first else None
+        first, last = np.searchsorted(wanted, [self._start, self._start + len(self._local)])
+        part = self._local.take(wanted[first:last] - self._start) if last > first else None
         return concat_frames([frame for frame in gather(part) if frame is not None]).iloc[order]
 
     def frames(self) -> Iterator[pd.DataFrame]:
-        return self._own.frames()
+        return self._local.frames()
 
     def join(self, array: np.ndarray) -> np.ndarray:
         return np.concatenate(gather(array))

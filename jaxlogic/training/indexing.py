@@ -17,7 +17,7 @@ _CHUNK_ROWS = 65_536
 
 
 def has_trained_selector(draft: IndexedDraft) -> bool:
-    """Whether the selector has a network, and that has weights."""
+    """Whether the selector has a network whose weights have been set."""
     return bool(draft.selector.to_record().weights)
 
 
@@ -64,7 +64,8 @@ def finish_draft(draft: Draft) -> Fitted:
     if selector.name != draft.selector.name:
         settings = dataclasses.replace(settings, selector=selector.name)  # type: ignore[arg-type]
     fitted = dataclasses.replace(draft.model, settings=settings, selector=selector, tuning=tuning)
-    # `calibrate` could judge the search's rules, but not those of a set that did not exist yet.
+    # A book or a list did not exist yet when `calibrate` ran, so its rules are compared with the
+    # backbone here.
     if selector.book is not None and draft.unseen is not None:
         predictor = Predictor(fitted)
         rules, given, beliefs, _ = predictor.choose([draft.unseen])

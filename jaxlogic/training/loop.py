@@ -31,9 +31,9 @@ class _StageState:
     """A stage after some epochs.
 
     Attributes:
-        history: The figures of each.
-        best: The weights of the best one.
-        progress: Where training goes on from; None once the stage is over.
+        history: The metrics of each finished epoch.
+        best: The weights of the best epoch so far.
+        progress: The state from which training continues; None once the stage is over.
     """
 
     history: list[Epoch]
@@ -51,7 +51,7 @@ class _StageState:
 
 
 def best_epoch(history: list[Epoch]) -> int:
-    """Of one stage's epochs, the first with the least validation loss; without any, the last."""
+    """The first epoch with the lowest validation loss, or the last if there is no validation."""
     best = min(history, key=lambda line: line.get("validation_loss", -int(line["epoch"])))
     return int(best["epoch"])
 
@@ -88,7 +88,7 @@ class Runner:
         return self.mesh is not None and self.mesh.is_multi_process
 
     def agreed(self, decide: Callable[[], Result]) -> Result:
-        """The result of `decide`. Among several hosts the first alone calls it, and tells the rest."""
+        """Calls `decide`. In a multi-host fit, only host 0 calls it, and broadcasts the result."""
         return on_first_host(decide) if self.spans_hosts else decide()
 
     def put(self, tree: PyTree, *axes: str | None) -> PyTree:
@@ -96,7 +96,7 @@ class Runner:
         return jax.tree.map(lambda leaf: place(leaf, self.mesh, *axes), tree)
 
     def start(self, stage: Stage[Result], schedule: Schedule) -> tuple[Progress, PyTree]:
-        """A stage before its first step, and its constants."""
+        """Returns a stage's initial training state, and its constants on the fit's devices."""
         optimizer = make_optimizer(schedule.optimizer, stage.objective.specs, schedule.accumulate)
         key = jax.random.wrap_key_data(
             jax.device_put(self._rng(stage).integers(2**32, size=2, dtype=np.uint32)),
@@ -155,14 +155,15 @@ class Runner:
         progress: Progress,
         constants: PyTree,
     ) -> tuple[Progress, dict[str, float]]:
-        """The steps of one epoch, and the means of their metrics."""
+        """Runs one epoch, and returns the new state and the mean of each metric."""
         metrics = []
         for chunk in self._chunks(stage, schedule, epoch):
             progress, figures = epoch_program(stage.objective)(
                 stage.objective, schedule.accumulate, progress, constants, *chunk
             )
             metrics.append(figures)
-            # One chunk is prepared while another runs, and no more, or all would be in memory.
+            # Wait for the previous chunk, so that only one is prepared ahead. Otherwise
+            # asynchronous dispatch would put the batches of the whole epoch in memory.
             jax.block_until_ready(metrics[-2:-1])
         metrics = jax.device_get(metrics)
         names = sorted(metrics[0], key=lambda name: name != "loss")
@@ -190,7 +191,7 @@ class Runner:
         return _StageState(history, now.best if waited else weights, None if is_over else progress)
 
     def _rng(self, stage: Stage[Result], epoch: int = 0) -> np.random.Generator:
-        """The random numbers of an epoch's batches. Epoch 0 stands for the first weights and dropout."""
+        """The RNG that draws an epoch's batches. Epoch 0 seeds the initial weights and dropout."""
         seed = self.settings.split_seed if epoch else self.settings.random_state
         return named_rng(seed, stage.name, epoch)
 

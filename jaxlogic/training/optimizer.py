@@ -15,14 +15,14 @@ WARMUP_STEPS = 10
 
 
 class OptimizerConfig(NamedTuple):
-    """The optimiser's numbers. They are traced, so changing one compiles nothing.
+    """The optimiser's hyperparameters. They are traced, so changing one does not recompile.
 
     Attributes:
-        learning_rate: At the start.
-        weight_decay: AdamW's, for matrices only.
+        learning_rate: The peak learning rate, before any decay.
+        weight_decay: AdamW's weight decay. It applies only to matrices.
         decay_steps: The steps over which the rate falls to zero along a cosine.
-        memory: How much of the running average of the weights each step keeps.
-        pretrained_share: The share of the rate at which a pretrained encoder learns.
+        memory: The decay of the exponential moving average of the weights; 0 turns averaging off.
+        pretrained_share: A pretrained encoder's learning rate, as a fraction of `learning_rate`.
         term_decay: Further weight decay for a bag of words, which overfits far sooner.
     """
 
@@ -50,7 +50,7 @@ def make_optimizer(
 
         return optax.adamw(rate, weight_decay=decay)
 
-    # Small arrays are updated as one vector, which compiles several times sooner.
+    # Small arrays are updated as one vector, which compiles several times faster.
     kinds = {
         "dense matrix": optax.flatten(adamw(1.0, config.weight_decay)),
         "dense vector": optax.flatten(adamw(1.0, 0.0)),
@@ -68,7 +68,8 @@ def make_optimizer(
         optimizer = optax.MultiSteps(optimizer, accumulate).gradient_transformation()
 
     def init(params: Weights) -> optax.OptState:
-        # The state starts at zero, and making it in NumPy spares a compilation for every array.
+        # The initial state is all zeros. Creating it in NumPy avoids one compilation for each
+        # array.
         shapes = jax.eval_shape(optimizer.init, params)
         return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 

@@ -1,7 +1,8 @@
 """Compiles the later stages' programs on another core, while the backbone trains.
 
-Compiling is most of a small fit. A program depends on shapes alone, and those are known once the
-atoms are, so the later steps can be compiled for stand-in rows. Nothing here changes a result.
+Compilation takes most of the time of a small fit. A program depends only on array shapes, which are
+known as soon as the atoms are found, so the later steps can be compiled with placeholder rows.
+Nothing here changes a result.
 """
 
 import contextlib
@@ -24,12 +25,12 @@ from jaxlogic.training.loop import Runner
 from jaxlogic.training.schedule import generator_schedule
 
 _ROWS = 32
-# A larger stand-in for the index would cost more memory than it saves time.
+# Above this size, a placeholder index takes too much memory to be worth the time that it saves.
 _MOST_INDEX_WORDS = 1 << 22
 
 
 def stand_in(draft: Draft) -> IndexedDraft:
-    """An indexed draft of a few rows with even beliefs, whose arrays have the real draft's shapes."""
+    """A placeholder draft of a few rows with uniform beliefs, and a full-size count table."""
     data, outputs = draft.data, draft.data.target.outputs
     some = data.sample[:_ROWS]
     beliefs = np.full((len(some), outputs), 1 / outputs, np.float32)
@@ -45,9 +46,8 @@ def stand_in(draft: Draft) -> IndexedDraft:
         capacity=len(data.sample),
         class_weights=data.target.class_weights,
     )
-    vars(space)["context"] = make_context(
-        space, table
-    )  # In place of the few rows' own small table.
+    # Fill the cached property, which would otherwise build a small table from the placeholder rows.
+    vars(space)["context"] = make_context(space, table)
     return advance(draft, IndexedDraft, blend=Blend(), unseen=None, space=space, encoded=rows)
 
 

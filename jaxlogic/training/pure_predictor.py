@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
-from jaxlogic.backbones.neural import NeuralBackbone, believe
+from jaxlogic.backbones.neural import NeuralBackbone, forward_pass
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.data.frames import TableLike
 from jaxlogic.errors import InputError, listing
@@ -108,7 +108,7 @@ class PurePredictor:
                 return step(rows.encoded)
             assert isinstance(backbone, NeuralBackbone)
             weights = jax.tree.map(jnp.asarray, backbone.weights | under("backbone", params))
-            z, beliefs = believe(backbone.config, weights, rows.inputs)  # type: ignore[arg-type]
+            z, beliefs = forward_pass(backbone.config, weights, rows.inputs)  # type: ignore[arg-type]
             return step(EncodedRows(rows.truth, z, beliefs))  # type: ignore[arg-type]
 
         return map_traced_rows(predict, batch)

@@ -12,9 +12,12 @@ from jaxlogic.training.draft import Draft
 from jaxlogic.training.optimizer import OptimizerConfig
 
 CHUNK_STEPS = 16
-SCAN_STEPS = (
-    2  # When an encoder is fine-tuned, this many updates in a row have texts of one length.
-)
+# When an encoder is fine-tuned, this many consecutive updates use texts of one length.
+SCAN_STEPS = 2
+_BERT_BASE_RATE, _BERT_BASE_WIDTH = 3e-5, 768
+_FINE_TUNING_WEIGHT_DECAY = 0.01
+_IMITATION_WEIGHT_DECAY = 0.05
+_ESTIMATOR_EPOCHS = 4  # The default length of the estimator's separate stage, when there is one.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,10 +26,10 @@ class Schedule:
 
     Attributes:
         draw: Gives one epoch of the stage's rows, as chunks of `[steps, batch]` positions.
-        optimizer: The optimiser's numbers.
-        epochs: The most epochs.
+        optimizer: The optimiser's hyperparameters.
+        epochs: The maximum number of epochs.
         patience: The epochs without a better validation loss after which to stop.
-        accumulate: The batches whose gradients make one update.
+        accumulate: The number of batches whose gradients are accumulated for one update.
     """
 
     draw: Callable[[np.random.Generator, np.ndarray], list[np.ndarray]]
@@ -52,9 +55,9 @@ def batch_rows(rows: int, most: int, devices: int) -> int:
 
 
 def epoch_shape(rows: int, batch_size: int, max_steps: int | None) -> tuple[int, int, int]:
-    """The chunks, their steps and the batch size of about one pass; less on large data.
+    """The shape `(chunks, steps, batch_size)` of an epoch: about one pass, up to `max_steps`.
 
-    One chunk is compiled, so that data of any length shares a program.
+    The compiled program runs a single chunk, so it can be reused for any number of rows.
     """
     steps = min(CHUNK_STEPS, max_steps or CHUNK_STEPS)
     chunks = max(round(rows / batch_size / steps), 1)
@@ -123,14 +126,16 @@ def _fine_tuning_schedule(
             rng.permutation(picked[np.argsort(lengths[picked], kind="stable")].reshape(shape))
         )
 
-    # 3e-5 suits BERT-base; narrower encoders need a higher rate.
-    usual = 3e-5 * (768 / backbone.featurizers[0].config.width) ** 1.5
-    rate = usual if text.learning_rate == "auto" else text.learning_rate
+    # Encoders that are narrower than BERT-base need a higher learning rate.
+    default_rate = (
+        _BERT_BASE_RATE * (_BERT_BASE_WIDTH / backbone.featurizers[0].config.width) ** 1.5
+    )
+    rate = default_rate if text.learning_rate == "auto" else text.learning_rate
     return Schedule(
         draw=draw,
         optimizer=OptimizerConfig(
             learning_rate=network.learning_rate,
-            weight_decay=0.01,
+            weight_decay=_FINE_TUNING_WEIGHT_DECAY,
             decay_steps=text.epochs * chunks * SCAN_STEPS,
             pretrained_share=rate / network.learning_rate,
         ),
@@ -141,7 +146,7 @@ def _fine_tuning_schedule(
 
 
 def generator_schedule(draft: Draft, name: str, rows: int, devices: int) -> Schedule:
-    """The schedule of the imitation, estimator or Gumbel stage on so many examples."""
+    """The schedule of the imitation, estimator or Gumbel stage, for `rows` training examples."""
     settings = draft.settings
     generator, estimator = settings.generator, settings.estimator
     if name == "estimator":
@@ -155,24 +160,27 @@ def generator_schedule(draft: Draft, name: str, rows: int, devices: int) -> Sche
     )
     if name == "imitation":
         return cosine_schedule(
-            shape, generator.teacher_epochs, generator.teacher_learning_rate, 0.05
+            shape,
+            generator.teacher_epochs,
+            generator.teacher_learning_rate,
+            _IMITATION_WEIGHT_DECAY,
         )
     if generator.objective == "cost":
         return cosine_schedule(shape, generator.epochs, generator.learning_rate)
-    paced = replace(
+    backbone_settings = replace(
         settings.backbone,
         learning_rate=generator.learning_rate,
         batch_size=generator.batch_size,
         epochs=generator.epochs,
     )
     schedule = backbone_schedule(
-        draft, paced, replace(settings.text, epochs=generator.epochs), devices
+        draft, backbone_settings, replace(settings.text, epochs=generator.epochs), devices
     )
     return replace(schedule, patience=None)
 
 
 def estimator_epochs(settings: Settings) -> int:
-    """The epochs of the estimator's own stage. By default it learns beside the generator instead."""
+    """The epochs of the estimator's separate stage; 0 if it is trained with the generator."""
     if settings.estimator.epochs != "auto":
         return settings.estimator.epochs
     generator = settings.generator
@@ -181,4 +189,4 @@ def estimator_epochs(settings: Settings) -> int:
         and generator.teacher_epochs
         and settings.probabilities == "counted"
     )
-    return 0 if learns_beside else 4
+    return 0 if learns_beside else _ESTIMATOR_EPOCHS

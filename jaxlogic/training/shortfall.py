@@ -27,12 +27,13 @@ def _scores(space: RuleSpace) -> dict[str, Score]:
             )
         }
     scores: dict[str, Score] = {"accuracy": lambda stated, y: np.mean(stated.argmax(axis=1) == y)}
-    # Texts are judged by their decisions alone, as a few rules cannot rank them as finely as a network.
+    # ROC AUC is not compared for texts, because a few rules cannot rank texts as finely as a
+    # network does.
     ranks = space.target.outputs == 2 and not space.pool.schema.texts
     return ({} if space.target.class_weights else scores) | ({"ROC AUC": _roc_auc} if ranks else {})
 
 
-def _cure(space: RuleSpace) -> str:
+def _advice(space: RuleSpace) -> str:
     settings, atoms = space.settings, space.settings.atoms
     if atoms.rules or atoms.allowed or atoms.banned or not atoms.discover:
         return "The backbone reads more than the rules may use: allow more atoms or rules"
@@ -51,17 +52,20 @@ def _cure(space: RuleSpace) -> str:
 def shortfall_notes(
     space: RuleSpace, stated: np.ndarray, beliefs: np.ndarray, targets: np.ndarray
 ) -> Iterator[str]:
-    """A note if the rules are over two points behind on these validation rows, and not by chance."""
+    """Yields a warning if the rules score clearly worse than the backbone on these rows.
+
+    The gap must exceed both `MOST_BEHIND` and two bootstrap standard errors.
+    """
     draws = np.random.default_rng(0).integers(len(targets), size=(_RESAMPLES, len(targets)))
     for name, score in _scores(space).items():
-        ours, theirs = score(stated, targets), score(beliefs, targets)
-        if theirs - ours <= MOST_BEHIND:
+        of_rules, of_backbone = score(stated, targets), score(beliefs, targets)
+        if of_backbone - of_rules <= MOST_BEHIND:
             continue
-        if theirs - ours > 2 * np.std(
+        if of_backbone - of_rules > 2 * np.std(
             [score(beliefs[at], targets[at]) - score(stated[at], targets[at]) for at in draws]
         ):
             yield (
-                f"The rules trail their backbone: {name} {ours:.3f} against {theirs:.3f} on "
-                f"{len(targets):,} validation rows. {_cure(space)}."
+                f"The rules trail their backbone: {name} {of_rules:.3f} against {of_backbone:.3f} on "
+                f"{len(targets):,} validation rows. {_advice(space)}."
             )
             return

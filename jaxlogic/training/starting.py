@@ -38,9 +38,8 @@ from jaxlogic.training.backbone_stage import with_trained_backbone
 from jaxlogic.training.draft import Draft
 from jaxlogic.training.grouping import most_group_atoms
 
-_HOLDING_QUANTILE = (
-    0.99  # A selector has room for all the atoms that hold on this share of the rows.
-)
+# `max_candidates` is made large enough for all the true atoms of this share of the rows.
+_TRUE_ATOMS_QUANTILE = 0.99
 
 
 def _without_unused_columns(pool: AtomPool, settings: Settings, reads_frame: bool) -> AtomPool:
@@ -72,7 +71,8 @@ def _backbone_and_rows(
         (truth,) = encode_corpus(data.corpus, pool, [])
         return model, LabelledRows(truth, (beliefs,), data.targets)
     network = building.new_backbone(data, pool, settings, given)
-    # The part that reads the truths comes last. It gets a view of them, and no array of its own.
+    # The featurizer that reads the atoms' truths comes last. Its input is a view of the truth
+    # table, which avoids a copy.
     views = [part for part in network.featurizers if isinstance(part, TruthFeaturizer)]
     others = [part for part in network.featurizers if part not in views]
     truth, *inputs = encode_corpus(data.corpus, pool, others)
@@ -101,15 +101,16 @@ def _validation_rows(
 def _first_tuning(
     data: TrainingSet, settings: Settings, sample_truth: np.ndarray, group_atoms: int
 ) -> Tuning:
-    """The numbers that a fit has before `calibrate`."""
+    """The initial `Tuning`, before `calibrate` fits `beta` and the pseudo-rows."""
     prior = settings.prior
-    # On very few rows, a `beta` of a half lets a rule of a single row keep that row's class.
-    usual_beta = 1.0 if len(data.targets) >= FEWEST_TO_VALIDATE else 0.5
-    holding = np.quantile(np.bitwise_count(sample_truth).sum(axis=1), _HOLDING_QUANTILE)
-    room = bits.bucket(int(holding + group_atoms) + 1, 32)
+    # Very small data gets less smoothing, so that a rule that covers a single row still predicts
+    # that row's class.
+    default_beta = 1.0 if len(data.targets) >= FEWEST_TO_VALIDATE else 0.5
+    true_atoms = np.quantile(np.bitwise_count(sample_truth).sum(axis=1), _TRUE_ATOMS_QUANTILE)
+    room = bits.bucket(int(true_atoms + group_atoms) + 1, 32)
     return Tuning(
         min_support=find_min_support(data, settings),
-        beta=usual_beta if prior.beta == "auto" else prior.beta,
+        beta=default_beta if prior.beta == "auto" else prior.beta,
         pseudo_rows=0.0 if prior.pseudo_rows == "auto" else prior.pseudo_rows,
         copies=data.copies,
         max_candidates=min(settings.atoms.max_candidates, room),
@@ -124,7 +125,8 @@ def new_draft(
     A backbone that needs no training, such as LightGBM, gives a `TrainedDraft` at once.
     """
     selector = selector_class(settings).unfitted(settings).with_code(code.generator)
-    # These raise for a wrong name in a prior, which should not cost the training of a backbone.
+    # These calls raise an error for an unknown name in a prior, before any time is spent on
+    # training the backbone.
     usable_atoms(pool, settings), preference_costs(pool, settings)
     reads_frame = code.backbone is not None and not isinstance(code.backbone, PretrainedEncoder)
     pool = _without_unused_columns(pool, settings, reads_frame)
@@ -172,13 +174,14 @@ def start_draft(
     """Evaluates the atoms on the training rows, holds some out, and sets up an untrained backbone.
 
     Args:
-        atoms: From `find_atoms`. Give that the same rows and settings, and its cuts will not have
-            seen the targets of the validation rows.
+        atoms: From `find_atoms`. Call it with the same rows and settings, so that its cuts do not
+            depend on the targets of the validation rows.
         X: The training rows, with the columns that the atoms were found on.
         y: One target for each row.
         backbone: Whatever a model takes as its `backbone`, such as the result of `load_encoder`.
         task: `"classification"` or `"regression"`. By default, fractions in `y` mean regression.
-        settings: By name, as in docs/settings.md. Those of epochs and rates have no effect here.
+        settings: By name, as in docs/settings.md. Settings for epochs and learning rates have no
+            effect, because your script runs the training loop.
         generator: Your own generator, in place of the built-in one.
         soft_prior: A JAX function from a rule to its further cost, as for a model.
         class_weight: `"balanced"` or `{label: weight}`, as for a model.

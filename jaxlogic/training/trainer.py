@@ -23,7 +23,7 @@ class Objective(Protocol):
 
     @property
     def specs(self) -> dict[str, WeightSpec]:
-        """The weights that it reads. Those with a group learn."""
+        """The weights that the loss reads. Those with a parameter group are trainable."""
 
     def __call__(
         self, weights: Weights, key: PRNGKeyArray, batch: PyTree, context: PyTree, /
@@ -38,7 +38,7 @@ class Stage(Generic[Result]):
     Attributes:
         name: As in a model's `history_`.
         objective: The loss.
-        weights: Those that are known already. `init` draws the others.
+        weights: The weights that already have values. `init` initialises the others at random.
         context: The arrays that every step reads, such as the table that rules are counted on.
         rows: The examples to train on, as positions in the `X` of `start_draft`. The examples of
             the estimator's stage are rules, which are simply numbered.
@@ -46,7 +46,8 @@ class Stage(Generic[Result]):
         finish: Maps trained `params` to the next draft.
         validate: Maps `params` to their loss on rows that the stage does not train on; None if
             there are no such rows.
-        initialise: Maps a key to first weights, where a module of the user's own draws them.
+        initialise: Maps a key to the initial weights of a custom module; None if the stage has no
+            such module.
         draft: For a stage of the generator, the draft that it starts from.
     """
 
@@ -65,7 +66,7 @@ class Stage(Generic[Result]):
         return f"<Stage {self.name!r} with {len(self.rows):,} examples>"
 
     def constants(self, weights: Weights) -> Weights:
-        """Those of all the objective's weights that do not learn."""
+        """Selects the objective's weights that are not trainable."""
         return {
             name: weights[name] for name, spec in self.objective.specs.items() if not spec.group
         }
@@ -78,8 +79,8 @@ class TrainState(NamedTuple):
         params: The weights that learn, by path.
         opt_state: The optimiser's state.
         step: The steps taken.
-        constants: The other weights, and the stage's context. They travel here, and not in a
-            closure, so that they are no part of the compiled program.
+        constants: The other weights, and the stage's context. They are part of the state because
+            `jit` would embed arrays from a closure in the compiled program.
     """
 
     params: Weights
