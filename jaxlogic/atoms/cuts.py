@@ -25,7 +25,7 @@ def supervised_cuts(ranks: np.ndarray, targets: np.ndarray, bins: int, min_rows:
 
 
 def quartile_cuts(ranks: np.ndarray) -> list[int]:
-    """The ranks of the quartiles; of the other values, where three in four are the lowest one."""
+    """The ranks of the quartiles. The lowest value is left out if 75% of the rows or more have it."""
     rest = ranks[ranks > 0]
     if not len(rest):
         return []
@@ -34,13 +34,20 @@ def quartile_cuts(ranks: np.ndarray) -> list[int]:
 
 
 def even_cuts(sizes: np.ndarray, bins: int) -> list[int]:
-    """The ranks that part levels of these sizes into about equal ranges. No target has a say."""
+    """The ranks that split the rows into bins of about equal size, without using the targets.
+
+    `sizes` holds the number of rows with each distinct value.
+    """
     starts = np.searchsorted(sizes.cumsum(), sizes.sum() * np.arange(1, bins) / bins) + 1
     return sorted({min(int(start), len(sizes) - 1) for start in starts} - {0, -1})
 
 
 def spaced(groups: Iterable[tuple[Iterable[int], float]], sizes: np.ndarray) -> list[int]:
-    """Takes proposed cuts in turn, each if it is its group's number of rows from all earlier ones."""
+    """Keeps the proposed cuts, in order, that are far enough from those already kept.
+
+    Each group is some cuts, and the fewest rows that must lie between one of them and any kept cut
+    or either end of the range.
+    """
     below, taken = np.append(0, sizes.cumsum()), [0, len(sizes)]
     for starts, apart in groups:
         for start in starts:

@@ -29,6 +29,9 @@ from jaxlogic.data.training_set import TrainingSet, prepare_rows
 from jaxlogic.errors import InputError, unknown_name, warn_all
 
 _FEWEST_ISOLATED = 5
+# The minimum support for a rare class is this share of the rows that its rule isolates. It is
+# below 1 because calibration counts without the validation rows.
+_RARE_SUPPORT_SHARE = 0.7
 
 
 def find_atoms(
@@ -45,7 +48,7 @@ def find_atoms(
 
     Args:
         X: A pandas, Polars or Arrow table as it comes, a 2D array, or a list of texts.
-        y: One target for each row. Those of the validation rows guide no cut.
+        y: One target for each row. The validation rows' targets are not used to choose cuts.
         text_columns: The columns of free text. Undeclared ones are detected, with a warning.
         task: `"classification"` or `"regression"`. By default, fractions in `y` mean regression.
         settings: By name, such as `{"atoms.max_bins": 8, "min_support": 50}`.
@@ -76,7 +79,7 @@ def _rare_class_supports(data: TrainingSet, usual: int, length: int) -> Iterator
     columns = coded_columns(data) if len(rare) else []
     for label in rare if columns else ():
         if (rows := isolated_rows(columns, targets == label, length)) >= fewest:
-            yield int(max(0.7 * rows, fewest))  # Calibration counts without the validation rows.
+            yield int(max(_RARE_SUPPORT_SHARE * rows, fewest))
 
 
 def find_min_support(data: TrainingSet, settings: Settings) -> int:
@@ -84,7 +87,7 @@ def find_min_support(data: TrainingSet, settings: Settings) -> int:
     rows = len(data.sampled)
     if settings.min_support == "auto":
         support = (rows / data.copies) ** 0.5 / 2
-        if data.schema.texts:  # In a small corpus, even the informative words stand in few texts.
+        if data.schema.texts:  # In a small corpus, even the informative words occur in few texts.
             texts = (data.sampled.columns[n].values[:: 1 + rows // 500] for n in data.schema.texts)
             words = sum(np.mean([len(tokenise(text)) for text in column]) for column in texts)
             support = min(support, max(rows * words / 25_000, 5))
@@ -111,9 +114,9 @@ def discover_atoms(
     table = data.sampled
     min_support = find_min_support(data, settings)
     targets, labelled = data.targets[data.sample], ~data.held[data.sample]
-    own = settings.atoms
+    atom_settings = settings.atoms
     known = [AND, *ARITIES, *(name for name, item in code.items() if isinstance(item, Connective))]
-    for name in own.connectives:
+    for name in atom_settings.connectives:
         if name not in known:
             raise unknown_name("connective", name, known)
     given = [
@@ -121,24 +124,36 @@ def discover_atoms(
     ]
     groups = read_groups(settings.text.word_groups)
     given += own_group_atoms(schema.texts, groups)
-    given += [atom for text in own.extra for atom in parse_rule(text, schema, code, groups)]
-    given += [Atom(FIXED, terms=parse_rule(text, schema, code, groups)) for text in own.rules]
+    given += [
+        atom for text in atom_settings.extra for atom in parse_rule(text, schema, code, groups)
+    ]
+    given += [
+        Atom(FIXED, terms=parse_rule(text, schema, code, groups)) for text in atom_settings.rules
+    ]
     atoms, openers = given, []
-    if own.discover:
-        search = TableAtoms(data, own, min_support)
+    if atom_settings.discover:
+        search = TableAtoms(data, atom_settings, min_support)
         atoms, openers = search.atoms() + given, search.openers()
         for column in schema.texts:
             cells, values = table.columns[column], as_columns(targets)
             atoms += find_words(column, cells, values, labelled, settings.text, min_support)
     simple = AtomPool.of(atoms, schema, code)
     guide = np.flatnonzero(labelled)[: compounds.ROWS]
-    for name in dict.fromkeys(own.connectives):
+    for name in dict.fromkeys(atom_settings.connectives):
         if name != AND:
             atoms += compounds.find_compounds(
-                simple, table.take(guide), targets[guide], name, own.max_compounds, min_support
+                simple,
+                table.take(guide),
+                targets[guide],
+                name,
+                atom_settings.max_compounds,
+                min_support,
             )
     pool = AtomPool.of(atoms, schema, code)
     places = (tuple(pool.places.get(atom, 0) for atom in (*pair, *pair)[:2]) for pair in openers)
     return dataclasses.replace(
-        pool, openers=tuple(places), bands=own.bands, negations=cited_negations(schema, settings)
+        pool,
+        openers=tuple(places),
+        bands=atom_settings.bands,
+        negations=cited_negations(schema, settings),
     )

@@ -12,7 +12,7 @@ NOT_WRAPPED = "Wrap your own code in a CustomAtom, Connective or CustomBackbone,
 
 
 class GivenAtoms(NamedTuple):
-    """The arguments `atoms` and `connectives`, parted into settings and code.
+    """The arguments `atoms` and `connectives`, split into settings and code.
 
     Attributes:
         settings: The atoms that were written as text, and the names of all connectives.

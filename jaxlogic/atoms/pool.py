@@ -31,10 +31,11 @@ class AtomPool:
         atoms: NULL first, and each compound after its terms.
         schema: The columns that they read.
         code: The user's own atoms and connectives, by name.
-        openers: Atoms that say little until another is added, as in an XOR. Each pair is the two
-            sides of one cut. The search also tries to start from the side that holds.
+        openers: Pairs of atoms that are uninformative alone but useful with another atom, as in an
+            XOR. Each pair is the two sides of one cut, and the search also tries starting from the
+            side that holds.
         bands: Whether two thresholds on one column print as one.
-        negations: The words that keep those after them from being cited.
+        negations: The negation words. A rule does not cite a word that follows one of them.
         given_settings: The settings that stand for the `atoms` and `connectives` given to
             `find_atoms`. A draft takes them over, so that its model has those arguments.
     """
@@ -156,7 +157,7 @@ class AtomPool:
     def evaluate(self, table: Table, citable: bool = False) -> np.ndarray:
         """The packed truth of every atom on every row, as `[rows, width / 8]` bytes.
 
-        If only what is `citable` is wanted, an atom also fails where it rests on a negated word.
+        If `citable` is true, an atom that relies on a negated word is false.
         """
         packed = np.empty((len(table), self.width // 8), np.uint8)
         step = bits.chunk_rows(self.width)
@@ -184,5 +185,6 @@ class AtomPool:
                 if atom.op == CUSTOM
                 else join(atom, [truth[self.places[term]] for term in atom.terms])
             )
-        # Under NOT, a word that was left out would make a false compound true.
+        # Ignoring a negated word could make a NOT compound true although it is false of the text.
+        # So an atom must also hold when no word is ignored.
         return truth & self._truth(table, frozenset()) if negations else truth

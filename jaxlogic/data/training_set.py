@@ -1,4 +1,4 @@
-"""The rows of a fit: their columns, their targets, and which of them do what."""
+"""The rows of a fit: their columns, their targets, and the sample and validation split."""
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
@@ -22,7 +22,7 @@ MOST_VALIDATION_ROWS = 16_384
 
 
 def named_rng(seed: int, name: str, epoch: int = 0) -> np.random.Generator:
-    """The random numbers of one stage and epoch, whatever ran before."""
+    """An RNG for one named stage and epoch, which does not depend on what ran before."""
     return np.random.default_rng([seed, epoch, *name.encode()])
 
 
@@ -39,8 +39,8 @@ class TrainingSet:
         held: Marks the rows that are held out for validation.
         sample: The shuffled positions of the rows that atoms are found and rules are chosen on.
         sampled: Those rows.
-        copies: How often the typical row stands in the data, if it has been copied; else 1.
-        originals: Each row's number among the rows that are no copies of earlier ones.
+        copies: How many times the typical row occurs in the data; 1 if rows are not duplicated.
+        originals: Each row's index among the distinct rows. Copies of a row share one index.
         validation: The user's own validation rows and their targets. No row is then held out.
     """
 
@@ -132,8 +132,8 @@ def prepare_rows(
         owner: The public function or class that error messages name.
         task: By default, fractions in `y` mean regression.
         schema: The columns' kinds, if they are known already.
-        named: Otherwise, whether the columns' names are the user's.
-        texts: And which columns the user has declared to be text.
+        named: Whether the user named the columns. It is used only if `schema` is None.
+        texts: The columns that the user declared as text. It is used only if `schema` is None.
         class_weight: As for a model.
         validation: As for `fit`.
         across_hosts: Turns this host's rows into those of all hosts.
@@ -186,7 +186,8 @@ def _split_rows(
         target=target,
         targets=targets,
         strata=strata,
-        # Not the sample's seed, or the sample would be made of validation rows.
+        # Use a different seed from the sample's. With the same seed, the sample would consist
+        # mostly of validation rows.
         held=hold_out(strata[firsts], share, seed ^ 0x5EED)[originals],
         sample=sample,
         sampled=sampled,

@@ -32,7 +32,7 @@ def book_frame(predictor: Predictor) -> pd.DataFrame:
 
 
 def moved_frame(predictor: Predictor) -> pd.DataFrame | None:
-    """After a recount, each rule before and after: turned decisions first, then by their shift."""
+    """Each rule before and after a recount: changed decisions first, then the largest shifts."""
     book, outcomes = predictor.book, outcomes_of(predictor)
     if book is None or book.earlier is None:
         return None
@@ -46,9 +46,11 @@ def moved_frame(predictor: Predictor) -> pd.DataFrame | None:
         prediction=now.prediction,
     )
     if isinstance(outcomes, Classes):
-        own = np.arange(len(now)), outcomes.decide(before)
+        earlier_class = np.arange(len(now)), outcomes.decide(before)
         moved = moved.assign(
-            probability_before=before[own], probability=after[own], shift=(after - before)[own]
+            probability_before=before[earlier_class],
+            probability=after[earlier_class],
+            shift=(after - before)[earlier_class],
         )
         turned = moved.prediction != moved.prediction_before
     else:

@@ -26,8 +26,13 @@ from jaxlogic.inference.predictor import Choices, Predictor
 from jaxlogic.runtime.blocks import concatenate, take
 
 _ROWS_AT_ONCE = 512
-_SURE = 0.6
-_UNORDERED_DISTANCE = 0.5  # Of a category or a word; that of a number is the share of cuts passed.
+# An edit may be skipped if the backbone still gives the predicted class more than this
+# probability, provided that `prior.dissent_cost` is at least the second value.
+_CONFIDENT_BELIEF = 0.6
+_LEAST_DISSENT_COST_TO_SKIP = 0.1
+# The distance of changing a category or a word. For a number, the distance is the share of the
+# column's cuts that the change crosses.
+_UNORDERED_DISTANCE = 0.5
 
 
 @dataclass(frozen=True)
@@ -37,12 +42,12 @@ class Change:
     Attributes:
         column: The changed column.
         value: Its new value: for a date in ISO 8601, and for a text the whole new text.
-        atom: The test of the rule whose truth the change turns.
+        atom: The atom of the original rule whose truth the change flips.
         result: The changed row's rule.
     """
 
     column: Name
-    value: Any
+    value: object
     atom: Atom
     result: CountedRule
 
@@ -57,12 +62,12 @@ class Change:
             done = printable(f"with {self.column} = {self.value}")
         return f"{done}: {self.result._brief()}"
 
-    def to_record(self) -> dict[str, Any]:
+    def to_record(self) -> dict[str, object]:
         """The fields as plain JSON values."""
         return vars(self) | {"atom": self.atom.to_record(), "result": self.result.to_record()}
 
 
-def _landings(column: Column, atoms: list[Atom]) -> list[Any]:
+def _candidate_values(column: Column, atoms: list[Atom]) -> list[object]:
     """A value on either side of each of a column's atoms."""
     named = [
         atom
@@ -90,7 +95,7 @@ def _landings(column: Column, atoms: list[Atom]) -> list[Any]:
         step = Decimal(1).scaleb(min([0, *(point.as_tuple().exponent for point in points)]))
     values = set(points)
     for atom, point in zip(named, points, strict=True):
-        # `=` and `!=` single out an end of the range, so the other values lie inwards.
+        # `=` and `!=` test the minimum or the maximum, so step towards the inside of the range.
         lowest = atom.op in ("=", "!=") and point == min(points)
         values.add(point + step if lowest else point - step)
     if column.kind == "date":
@@ -99,7 +104,10 @@ def _landings(column: Column, atoms: list[Atom]) -> list[Any]:
 
 
 def _date_edits(moment: np.datetime64, leaves: list[Atom], zoned: bool) -> list[str]:
-    """The nearest moments, before and after, that leave each tested stretch of a cycle."""
+    """For each date-part atom, the nearest earlier and later times at which its part differs.
+
+    "Differs" means that the hour, weekday, day or month lies outside the atom's set.
+    """
     edits = []
     for leaf, way in itertools.product((leaf for leaf in leaves if leaf.op in CYCLES), (-1, 1)):
         moments = moment + way * np.arange(1, 367).astype("m8[h]" if leaf.op == HOUR else "m8[D]")
@@ -124,29 +132,30 @@ class _Edits(NamedTuple):
     Attributes:
         rows: The edited row of each.
         distances: `[edits, 2]`: the share of the column's cuts that it passes, then its size.
-        ways: 1 if the column's direction says that it raises the prediction, -1 if lowers, else 0.
+        directions: For a monotone column, 1 if the edit should raise the prediction and -1 if it
+            should lower it; otherwise 0.
         changes: The column, the new value and the broken atom of each.
         encoded: The edited rows, as the selector takes them.
     """
 
     rows: np.ndarray
     distances: np.ndarray
-    ways: np.ndarray
+    directions: np.ndarray
     changes: np.ndarray
     encoded: EncodedRows
 
 
 def _new_values(
     column: Column, pool: AtomPool, cells: Cells, tests: list[list[Atom]]
-) -> tuple[np.ndarray, np.ndarray, list[Any]]:
+) -> tuple[np.ndarray, np.ndarray, list[object]]:
     """The rows to edit, and for each the position of its new value in a list of values."""
     if column.kind == "text":
         texts = [
             _text_edits(text, leaves) for text, leaves in zip(cells.values, tests, strict=True)
         ]
         rows = np.repeat(np.arange(len(texts)), [*map(len, texts)])
-        return rows, np.arange(len(rows)), [text for own in texts for text in own]
-    values = _landings(column, [atom for atom in pool if atom.column == column.name])
+        return rows, np.arange(len(rows)), [text for edits in texts for text in edits]
+    values = _candidate_values(column, [atom for atom in pool if atom.column == column.name])
     tested = np.flatnonzero([bool(leaves) for leaves in tests])
     rows = tested.repeat(len(values))
     which = np.tile(np.arange(len(values)), len(tested))
@@ -166,13 +175,17 @@ def _new_values(
 
 
 def _edits_of(
-    predictor: Predictor, table: Table, truth: np.ndarray, own: list[CountedRule], column: Column
+    predictor: Predictor,
+    table: Table,
+    truth: np.ndarray,
+    row_records: list[CountedRule],
+    column: Column,
 ) -> _Edits | None:
     """The edits of one column, for the rows whose rule reads it."""
     pool, name = predictor.fitted.pool, column.name
     tests = [
         [leaf for atom in rule.atoms for leaf in atom.leaves() if leaf.column == name]
-        for rule in own
+        for rule in row_records
     ]
     rows, which, values = _new_values(column, pool, table.columns[name], tests)
     if not len(rows):
@@ -186,7 +199,7 @@ def _edits_of(
     flipped = holds[which] != bits.unpack(truth)[:, places][rows]
 
     # For each row, the places among the column's atoms of its rule's tests; -1 past the last.
-    tested = np.full((len(own), max(map(len, tests))), -1)
+    tested = np.full((len(row_records), max(map(len, tests))), -1)
     for line, leaves in zip(tested, tests, strict=True):
         line[: len(leaves)] = [places.index(pool.places[leaf]) for leaf in leaves]
     breaks = np.take_along_axis(flipped, tested[rows], axis=1) & (tested[rows] >= 0)
@@ -196,10 +209,11 @@ def _edits_of(
         old, new = table.columns[name].values[rows[kept]], cells.values[which[kept]]
         gaps = np.nan_to_num(np.abs(new.astype(np.float64) - old.astype(np.float64)))
         distances = np.column_stack([flipped[kept].mean(axis=1), gaps])
-    # An edit goes the way of the atoms that it makes true, and against those that it makes false.
+    # An edit's direction is the sign of a sum: the directions of the atoms that it makes true,
+    # minus those of the atoms that it makes false.
     turned = flipped[kept] * np.where(holds[which[kept]], 1, -1)
     signs = pool.directions[places]
-    ways = np.sign(turned @ np.where(signs == BOTH_WAYS, 0, signs))
+    directions = np.sign(turned @ np.where(signs == BOTH_WAYS, 0, signs))
     rows, which, broken = rows[kept], which[kept], tested[rows[kept], breaks[kept].argmax(axis=1)]
 
     edited = table.take(rows)
@@ -209,29 +223,29 @@ def _edits_of(
     changes = np.empty((len(rows), 3), object)
     changes[:, 0], changes[:, 1] = name, np.array(values, object)[which]
     changes[:, 2] = np.array([pool[at] for at in places], object)[broken]
-    return _Edits(rows, distances, ways, changes, concatenate(list(chunks)))
+    return _Edits(rows, distances, directions, changes, concatenate(list(chunks)))
 
 
-def _hopeless(outcomes: Outcomes, own: np.ndarray, beliefs: np.ndarray) -> np.ndarray:
-    """Marks edits after which the backbone is still sure of the row's prediction, `own`.
+def _can_be_skipped(outcomes: Outcomes, stated: np.ndarray, beliefs: np.ndarray) -> np.ndarray:
+    """Marks edits after which the backbone is still sure of the row's prediction, `stated`.
 
-    If that is also the empty rule's, a rule for another class would have to beat the empty rule
-    while paying for its dissent. So these need not be tried.
+    This applies only if the empty rule predicts the same class. A rule for another class would then
+    have to beat the empty rule despite its dissent cost, so these edits are not tried.
     """
     predictor = outcomes.predictor
     if not (
         isinstance(outcomes, Classes)
         and predictor.fitted.makes_lean
-        and predictor.fitted.settings.prior.dissent_cost >= 0.1
+        and predictor.fitted.settings.prior.dissent_cost >= _LEAST_DISSENT_COST_TO_SKIP
     ):
         return np.zeros(len(beliefs), bool)
     empty = np.zeros((1, predictor.fitted.settings.max_length), np.int32)
-    decisions = outcomes.decide(own)
-    is_usual = decisions == outcomes.decide(outcomes.stated(empty))
+    decisions = outcomes.decide(stated)
+    is_empty_rule_decision = decisions == outcomes.decide(outcomes.stated(empty))
     return (
-        is_usual
+        is_empty_rule_decision
         & (outcomes.decide(beliefs) == decisions)
-        & (beliefs[np.arange(len(own)), decisions] > _SURE)
+        & (beliefs[np.arange(len(stated)), decisions] > _CONFIDENT_BELIEF)
     )
 
 
@@ -243,22 +257,24 @@ def _nearest(
     fixed: Collection[Name],
 ) -> list[Change | None]:
     """Tries each row's edits from the nearest on, a few at a time, until one alters its prediction."""
-    predictor, own = outcomes.predictor, [records[at] for at in choices.given]
-    found: list[Change | None] = [None] * len(own)
+    predictor, row_records = outcomes.predictor, [records[at] for at in choices.given]
+    found: list[Change | None] = [None] * len(row_records)
     columns = [
         column for column in predictor.fitted.pool.schema.columns if column.name not in fixed
     ]
     parts = [
-        e for column in columns if (e := _edits_of(predictor, table, choices.truth, own, column))
+        e
+        for column in columns
+        if (e := _edits_of(predictor, table, choices.truth, row_records, column))
     ]
     if not parts:
         return found
     edits, stated = concatenate(parts), outcomes.stated(choices.rules)[choices.given]
     waiting = np.lexsort((edits.distances[:, 1], edits.distances[:, 0], edits.rows))
     waiting = waiting[
-        ~_hopeless(outcomes, stated[edits.rows[waiting]], edits.encoded.beliefs[waiting])
+        ~_can_be_skipped(outcomes, stated[edits.rows[waiting]], edits.encoded.beliefs[waiting])
     ]
-    spreads, at_once = np.array([rule.spread or 0.0 for rule in own]), 1
+    spreads, at_once = np.array([rule.spread or 0.0 for rule in row_records]), 1
     while len(waiting):
         rows = edits.rows[waiting]
         is_next = np.arange(len(rows)) - np.searchsorted(rows, rows) < at_once
@@ -270,7 +286,7 @@ def _nearest(
             differs = outcomes.decide(new) != outcomes.decide(stated[rows])
         else:
             differs = np.abs(moved) > spreads[rows]
-        alters = np.flatnonzero(differs & (edits.ways[tried] * moved >= 0))
+        alters = np.flatnonzero(differs & (edits.directions[tried] * moved >= 0))
         done, first = np.unique(rows[alters], return_index=True)
         won = results.take(alters[first])
         counted = outcomes.count(won.rules)
@@ -289,7 +305,7 @@ def nearest_changes(
     choices: Choices,
     records: list[CountedRule],
     fixed: Collection[Name],
-) -> list[Any]:
+) -> list[Change | None]:
     """For each row, the nearest `Change` in a column of its rule; None if there is none."""
     found: list[Change | None] = []
     for start in range(0, len(table), _ROWS_AT_ONCE):

@@ -1,61 +1,75 @@
 """What `explain` adds on request: a rival rule, each atom's part, a change, precedents, reasons."""
 
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from scipy.spatial.distance import cdist
 
 from jaxlogic.atoms import bits
+from jaxlogic.atoms.atom import Atom
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.data.table import Table
 from jaxlogic.errors import unknown_name
 from jaxlogic.explain.counted import CountedRule
 from jaxlogic.explain.counterfactuals import nearest_changes
 from jaxlogic.explain.outcomes import Classes, Outcomes
-from jaxlogic.explain.reasons import Advice, part_rules, rank_reasons
+from jaxlogic.explain.reasons import Advice, Reason, part_rules, rank_reasons
 from jaxlogic.inference.predictor import Choices
 
 PRECEDENTS = 5
-_RIVAL_CLASSES = 3
+_MOST_COMPARED_ROWS = 20_000  # Precedents are picked from at most this many of a rule's rows.
+_RIVAL_CLASSES = 3  # A rival is sought for this many of the next most probable classes.
+# In regression, a rival is sought for a belief this many standard deviations from the mean.
+_RIVAL_DEVIATIONS = 4
+_RIVAL_BETA = 4  # This smoothing makes a large pure rule a better rival than a small pure one.
 
 
-def _rivals(outcomes: Outcomes, choices: Choices, records: list[CountedRule]) -> list[Any]:
-    """The search's best rule for a belief that is sure of another outcome, if it predicts one."""
-    predictor, own = outcomes.predictor, [records[at] for at in choices.given]
+def _rivals(
+    outcomes: Outcomes, choices: Choices, records: list[CountedRule]
+) -> list[CountedRule | None]:
+    """For each row, the strongest true rule that predicts another outcome, or None.
+
+    It is found by choosing a rule as if the backbone were certain of that other outcome.
+    """
+    predictor, row_records = outcomes.predictor, [records[at] for at in choices.given]
     stated = outcomes.stated(choices.rules)[choices.given]
     beliefs = choices.beliefs.copy()
     if isinstance(outcomes, Classes):
         beliefs[np.arange(len(beliefs)), outcomes.decide(stated)] = -1
         others = np.argsort(-beliefs, axis=1, kind="stable")[:, :-1][:, :_RIVAL_CLASSES]
-        wishes = np.eye(beliefs.shape[1], dtype=np.float32)[others.T]
+        rival_beliefs = np.eye(beliefs.shape[1], dtype=np.float32)[others.T]
     else:
-        wishes = np.where(stated > outcomes.target.mean, -4, 4).astype(np.float32)[None]
+        rival_beliefs = np.where(
+            stated > outcomes.target.mean, -_RIVAL_DEVIATIONS, _RIVAL_DEVIATIONS
+        ).astype(np.float32)[None]
 
     def strength(rival: CountedRule, rule: CountedRule) -> float:
-        """How far the near end of the rival's interval lies on its side; 0 for no rival."""
+        """Scores a rival by the cautious end of its interval. Only a positive score counts."""
         low, high = rival.interval or (np.nan, np.nan)
         if isinstance(outcomes, Classes):
             return low if rival.prediction != rule.prediction else 0.0
         centre = outcomes.target.mean
         return centre - high if rule.prediction > centre else low - centre
 
-    # Only the record counts for a rival, and the smoothing makes a large pure rule beat a small one.
+    # A rival is judged by its training counts, so the leak, dissent and balance terms are turned
+    # off.
     fitted = predictor.fitted
-    context = fitted.context.with_priors(gamma=0, dissent_cost=0, balance=0, beta=4)
+    context = fitted.context.with_priors(gamma=0, dissent_cost=0, balance=0, beta=_RIVAL_BETA)
     chooser = fitted.selector.rival_chooser(fitted, context)
-    best: list[tuple[float, CountedRule | None]] = [(0.0, None)] * len(own)
-    for wish in wishes:
-        chosen, _ = chooser.run(EncodedRows.of(choices.truth, wish))
+    best: list[tuple[float, CountedRule | None]] = [(0.0, None)] * len(row_records)
+    for rival_belief in rival_beliefs:
+        chosen, _ = chooser.run(EncodedRows.of(choices.truth, rival_belief))
         rules, given = predictor.distinct(fitted.selector.shown_rivals(fitted, chosen))
         found = outcomes.count(rules)
         for row, at in enumerate(given):
-            if found[at].atoms and (score := strength(found[at], own[row])) > best[row][0]:
+            if found[at].atoms and (score := strength(found[at], row_records[row])) > best[row][0]:
                 best[row] = score, found[at]
     return [rival for _, rival in best]
 
 
-def _without(outcomes: Outcomes, choices: Choices, records: list[CountedRule]) -> list[Any]:
+def _without(
+    outcomes: Outcomes, choices: Choices, records: list[CountedRule]
+) -> list[list[tuple[Atom, CountedRule]]]:
     """For each atom of a row's rule, the record of the rule without it."""
     parts = [
         [[a for a in record.atoms if a != dropped] for dropped in record.atoms]
@@ -66,13 +80,13 @@ def _without(outcomes: Outcomes, choices: Choices, records: list[CountedRule]) -
     return [by_rule[at] for at in choices.given]
 
 
-def _precedents(outcomes: Outcomes, choices: Choices) -> list[Any]:
-    """The covered training rows of which the network believes most nearly the same."""
+def _precedents(outcomes: Outcomes, choices: Choices) -> list[list[int]]:
+    """For each row, the training rows under its rule whose beliefs are closest to its own."""
     index, provenance = outcomes.predictor.counter.index, outcomes.predictor.fitted.provenance
-    found: list[Any] = [None] * len(choices.given)
+    found: list[list[int]] = [[] for _ in choices.given]
     for at, rule in enumerate(choices.rules):
         slots = bits.covered(index.atom_bits, rule)
-        slots = slots[:: 1 + len(slots) // 20_000]
+        slots = slots[:: 1 + len(slots) // _MOST_COMPARED_ROWS]
         beliefs = index.beliefs[slots].astype(np.float64)
         rows = index.positions[slots]
         kept = min(PRECEDENTS, len(rows)) - 1
@@ -109,14 +123,14 @@ def find(
     choices: Choices,
     records: list[CountedRule],
     advice: Advice,
-) -> dict[str, list[Any]]:
+) -> dict[str, Sequence[object]]:
     """Each named detail, for each row."""
 
-    def reasons() -> list[Any]:
+    def reasons() -> list[list[Reason]]:
         by_rule = rank_reasons(outcomes, choices.rules, records, advice)
         return [by_rule[at] for at in choices.given]
 
-    finders: dict[str, Callable[[], list[Any]]] = {
+    finders: dict[str, Callable[[], Sequence[object]]] = {
         "rival": lambda: _rivals(outcomes, choices, records),
         "without": lambda: _without(outcomes, choices, records),
         "change": lambda: nearest_changes(outcomes, table, choices, records, advice.fixed),

@@ -1,7 +1,8 @@
 """Predictions from the top rules of the generator's beam: `sum_a p(a|x) exp(-cost) p(y|a)`."""
 
 import numbers
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
@@ -15,21 +16,30 @@ MOST_RULES = 64
 
 
 class Mixture(NamedTuple):
-    """Distinct rules; each row's `[top]` positions among them, the heaviest first; their weights."""
+    """The top rules of each row, and their weighted prediction in `stated`.
+
+    `rules` holds the distinct rules. `given` is `[rows, top]`, and indexes them in order of
+    decreasing weight. `weights` has the same shape.
+    """
 
     rules: np.ndarray
     given: np.ndarray
     weights: np.ndarray
     stated: np.ndarray
 
-    def explained(self, outcomes: Outcomes) -> tuple[list[CountedRule], np.ndarray, dict[str, Any]]:
-        """The records, each row's heaviest rule, and the fields in which rows differ from it."""
+    def explained(
+        self, outcomes: Outcomes
+    ) -> tuple[list[CountedRule], np.ndarray, dict[str, Sequence[object]]]:
+        """Returns the rules' records, each row's top rule, and the per-row fields of the mixture."""
         records = outcomes.count(self.rules)
         mixtures = [
             [(weight, records[at]) for at, weight in zip(given, weights, strict=True) if weight > 0]
             for given, weights in zip(self.given.tolist(), self.weights.tolist(), strict=True)
         ]
-        extras = {"mixture": mixtures, "prediction": outcomes.predictions(self.stated).tolist()}
+        extras: dict[str, Sequence[object]] = {
+            "mixture": mixtures,
+            "prediction": outcomes.predictions(self.stated).tolist(),
+        }
         if isinstance(outcomes, Classes):
             extras["probabilities"] = outcomes.by_label(self.stated)
         return records, self.given[:, 0], extras

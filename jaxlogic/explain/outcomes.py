@@ -1,4 +1,4 @@
-"""What rules predict, in the user's labels or units: all in which classes and numbers differ."""
+"""Rules' predictions in the user's labels or units, for classification and for regression."""
 
 from dataclasses import dataclass
 from itertools import compress
@@ -87,7 +87,7 @@ class Classes(_Outcomes):
         """The labels that go with stated probabilities."""
         return self.target.labels[self.decide(stated)]
 
-    def by_label(self, values: np.ndarray) -> list[dict[Any, Any]]:
+    def by_label(self, values: np.ndarray) -> list[dict[object, float]]:
         """Each line of `[..., classes]` values as a mapping."""
         return [dict(zip(self.target.classes, line, strict=True)) for line in values.tolist()]
 
@@ -96,23 +96,23 @@ class Classes(_Outcomes):
         counts = self.predictor.counter.counts(rules)
         probabilities = self.stated(rules)
         supports, decisions = counts.sum(axis=1), self.decide(probabilities)
-        own = (np.arange(len(rules)), decisions)
+        predicted = (np.arange(len(rules)), decisions)
         copies = self.predictor.fitted.tuning.copies
         low, high = wilson_interval(counts / copies, supports[:, None] / copies)
         rivals = self._weighted(high)
-        rivals[own] = 0
+        rivals[predicted] = 0
         thresholds = None
         if weights := self.target.class_weights:
             inverse = 1 / np.array([weights])
             (thresholds,) = self.by_label(inverse / inverse.sum())
         return self._records(
             rules,
-            self._weighted(low)[own] < rivals.max(axis=1),
+            self._weighted(low)[predicted] < rivals.max(axis=1),
             prediction=[self.target.classes[decision] for decision in decisions],
             probabilities=self.by_label(probabilities),
             support=supports.tolist(),
             counts=self.by_label(counts),
-            interval=list(zip(low[own].tolist(), high[own].tolist(), strict=True)),
+            interval=list(zip(low[predicted].tolist(), high[predicted].tolist(), strict=True)),
             thresholds=[thresholds] * len(rules),
         )
 

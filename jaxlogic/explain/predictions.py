@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -52,7 +51,7 @@ class Predictions:
         return outcomes_of(self.predictor)
 
     @property
-    def classes(self) -> list[Any] | None:
+    def classes(self) -> list[object] | None:
         """The labels; None in regression."""
         return list(self.fitted.target.classes) or None
 
@@ -127,7 +126,7 @@ class Predictions:
         return usage.assign(**self.outcomes.track_record(self.choices, self.truth, self.targets))
 
     def with_whole_book(self) -> "Predictions":
-        """These predictions, whose distinct rules are all those of any book, in its order."""
+        """These predictions, with every rule of the book listed in order, including unused ones."""
         if (book := self.predictor.book) is None:
             return self
         places = {rule_key(rule): at for at, rule in enumerate(book.rules)}
@@ -194,8 +193,8 @@ class Predictions:
             f"{name}_{label}": s for label, s in zip(self.classes, shares.tolist(), strict=True)
         }
 
-    def summary(self, rows: np.ndarray) -> dict[str, Any]:
-        """Of the rows at these positions: their number, quality, and predicted and actual mix."""
+    def summary(self, rows: np.ndarray) -> dict[str, float]:
+        """Summarises some rows: their number, accuracy or RMSE, and predicted and actual outcomes."""
         predicted = self.predicted[rows]
         if self.targets is None:
             return {"rows": len(rows), **self._mix("predicted", predicted)}

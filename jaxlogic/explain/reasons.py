@@ -4,7 +4,7 @@ import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TypedDict
 
 import numpy as np
 
@@ -22,9 +22,18 @@ _SIDES = {frozenset([">="]): "high", frozenset(["<"]): "low"}
 _MOST_FOR_SHAPLEY = 5
 
 
+class Reason(TypedDict):
+    """One of the `reasons` of an explanation. It is a plain dictionary."""
+
+    column: Name | None
+    condition: str
+    text: str
+    weight: float
+
+
 @dataclass(frozen=True)
 class Advice:
-    """What the user says about the details for a customer.
+    """The user's options for the `reasons` and `change` details of an explanation.
 
     Attributes:
         phrases: The words for a column, or for an atom by its text.
@@ -63,21 +72,25 @@ class Advice:
         """The user's phrase for one reason's atoms, if there is one."""
         side = _SIDES.get(frozenset((a.bound or (a.op,))[0] for a in atoms), "other")
         first = atoms[0]
-        names: list[Any] = [str(first)] * (len(atoms) == 1) + [
-            first.value if first.op in WORD_OPS else first.name or first.column
-        ]
-        phrase = next((self.phrases[name] for name in names if name in self.phrases), None)
+        names: list[Name | None] = [str(first)] if len(atoms) == 1 else []
+        names.append(first.value if first.op in WORD_OPS else first.name or first.column)
+        known = (name for name in names if name is not None and name in self.phrases)
+        phrase = next((self.phrases[name] for name in known), None)
         return phrase.get(side, phrase.get("other")) if isinstance(phrase, Mapping) else phrase
 
 
 def part_rules(
     pool: AtomPool, rules: np.ndarray, parts: Sequence[Sequence[Iterable[Atom]]]
 ) -> np.ndarray:
-    """For each rule, some sets of its atoms as rules, which are counted on the same rows as it is."""
+    """Turns subsets of each rule's atoms into padded rules.
+
+    In a list, each subset keeps its rule's reach atom, so it is counted on the rows that reach that
+    rule.
+    """
     lines = [
         [*map(pool.places.__getitem__, atoms), *rule[rule >= pool.width]]
-        for rule, own in zip(rules, parts, strict=True)
-        for atoms in own
+        for rule, subsets in zip(rules, parts, strict=True)
+        for atoms in subsets
     ]
     padded = np.zeros((len(lines), max([rules.shape[1], *map(len, lines)])), np.int32)
     for line, atoms in zip(padded, lines, strict=True):
@@ -87,7 +100,7 @@ def part_rules(
 
 def _groups(atoms: Sequence[Atom], texts: Sequence[Name]) -> list[list[Atom]]:
     """The atoms of each column; but each word, and each compound, is a reason of its own."""
-    groups: dict[Any, list[Atom]] = {}
+    groups: dict[Atom | Name | None, list[Atom]] = {}
     for atom in atoms:
         groups.setdefault(atom if atom.column in (None, *texts) else atom.column, []).append(atom)
     return list(groups.values())
@@ -111,26 +124,29 @@ def _coalitions(players: int) -> tuple[np.ndarray, np.ndarray]:
 
 def rank_reasons(
     outcomes: Outcomes, rules: np.ndarray, records: list[CountedRule], advice: Advice
-) -> list[list[dict[str, Any]]]:
+) -> list[list[Reason]]:
     """Each rule's reasons, with their Shapley values for its prediction, the largest first."""
     pool = outcomes.predictor.fitted.pool
     groups = [_groups(record.atoms, pool.schema.texts) for record in records]
     games = {players: _coalitions(players) for players in {*map(len, groups)}}
     parts = [
-        [itertools.chain(*itertools.compress(own, kept)) for kept in games[len(own)][0].tolist()]
-        for own in groups
+        [
+            itertools.chain(*itertools.compress(rule_groups, kept))
+            for kept in games[len(rule_groups)][0].tolist()
+        ]
+        for rule_groups in groups
     ]
     distinct, places = distinct_rules(part_rules(pool, rules, parts))
     worths = np.split(
         outcomes.stated(distinct)[places], np.cumsum([*map(len, parts)], dtype=int)[:-1]
     )
     ranked = []
-    for record, own, worth in zip(records, groups, worths, strict=False):
+    for record, rule_groups, worth in zip(records, groups, worths, strict=False):
         if isinstance(outcomes, Classes):
             worth = worth[:, outcomes.target.classes.index(record.prediction)]
         else:
             worth = worth[:, 0] * (1 if record.prediction >= outcomes.target.mean else -1)
-        reasons = [
+        reasons: list[Reason] = [
             {
                 "column": atoms[0].column,
                 "condition": rule_text(atoms, True),
@@ -138,7 +154,9 @@ def rank_reasons(
                 or rule_text((replace(a, excepted=()) for a in atoms), True),
                 "weight": weight,
             }
-            for atoms, weight in zip(own, (worth @ games[len(own)][1]).tolist(), strict=True)
+            for atoms, weight in zip(
+                rule_groups, (worth @ games[len(rule_groups)][1]).tolist(), strict=True
+            )
         ]
         ranked.append(sorted(reasons, key=lambda reason: -reason["weight"]))
     return ranked

@@ -24,7 +24,7 @@ def label(item: object) -> tuple[str, str]:
     return _PRIOR, getattr(item, "__name__", type(item).__name__)
 
 
-def find_code(labels: Sequence[Sequence[str]], given: Iterable[Any]) -> Code:
+def find_code(labels: Sequence[Sequence[str]], given: Iterable[object]) -> Code:
     """Picks the pieces that a manifest names from those that the user gives."""
     is_one = is_model(given) or not isinstance(given, Iterable)
     items = [given] if is_one else given.values() if isinstance(given, Mapping) else given

@@ -10,9 +10,15 @@ import importlib
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-# For each module that is gone: its classes, with their present homes if they still have one.
+if TYPE_CHECKING:
+    import numpy as np
+
+    from jaxlogic.io.manifest import Saved
+
+# Maps each removed module to its classes, and each class to its current module. A class with None
+# no longer exists, and gets a stand-in.
 _RELEASED: dict[str, dict[str, str | None]] = {
     "analysis.comparison": {"Comparison": "analysis.measuring.comparison"},
     "analysis.shifts": {"Shift": "analysis.monitoring.shifts"},
@@ -78,14 +84,14 @@ class ReleaseModules:
                 setattr(module, name, getattr(importlib.import_module(f"jaxlogic.{home}"), name))
 
 
-def _fields(item: Any) -> Any:
+def _fields(item: object) -> Any:
     """A stand-in as nested dictionaries, without what it had cached."""
     if not isinstance(item, _StandIn):
         return item
     return {name: _fields(value) for name, value in vars(item).items() if name[0] != "_"}
 
 
-def _reader(reader: Any) -> tuple[str, dict[str, Any], dict[str, Any]]:
+def _reader(reader: _StandIn) -> tuple[str, dict[str, object], dict[str, "np.ndarray"]]:
     """The kind, facts and arrays of one part of a backbone."""
     import numpy as np
 
@@ -99,20 +105,20 @@ def _reader(reader: Any) -> tuple[str, dict[str, Any], dict[str, Any]]:
     return kind, facts, arrays
 
 
-def pack(saved: Any, code: list[object]) -> dict[str, Any]:
+def pack(saved: "Saved", code: list[object]) -> dict[str, object]:
     """A `Saved` model and the user's code, as a pickle holds them: in built-in types and arrays."""
     return {"manifest": saved.manifest, "weights": saved.weights, "rows": saved.rows, "code": code}
 
 
 def migrated(state: dict[str, Any]) -> dict[str, Any]:
-    """A pickled model's state, with what the release kept of its fit in the form of `pack`."""
+    """Converts a release 0.1.0 model's state to the layout of `pack`. Later states are unchanged."""
     state = dict(state)
     if "_fitted" in state:
         state["_saved"] = _to_format_1(state.pop("_fitted"), state.pop("_target"))
     return state
 
 
-def _to_format_1(fitted: Any, target: dict[str, Any]) -> dict[str, Any]:
+def _to_format_1(fitted: Any, target: dict[str, object]) -> dict[str, object]:
     from jaxlogic.io.own_code import label
 
     readers = [*map(_reader, fitted.backbone.readers)]
@@ -130,8 +136,8 @@ def _to_format_1(fitted: Any, target: dict[str, Any]) -> dict[str, Any]:
         "steered_beliefs": steering.pop("beliefs"),
         "source_rows": fitted.source_rows,
     }
-    own = readers[0][1].get("code"), fitted.soft_prior and fitted.soft_prior.function
-    code = [*fitted.pool.code.values(), *filter(None, own)]
+    backbone_and_prior = readers[0][1].get("code"), fitted.soft_prior and fitted.soft_prior.function
+    code = [*fitted.pool.code.values(), *filter(None, backbone_and_prior)]
     return {
         "manifest": {
             "format": 1,

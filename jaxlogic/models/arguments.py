@@ -14,9 +14,10 @@ from jaxlogic.data.special import read_code
 from jaxlogic.errors import InputError, unknown_name
 from jaxlogic.inference.fitted import Code, Fitted
 
-# The settings that are arguments of the models, and those for which an argument is short.
-_OWN = ("preset", "max_length", "min_support", "selector", "random_state", "max_rules")
-_SHORT = {
+# Constructor arguments that are settings of the same name, and then those that are shorthand for a
+# nested setting.
+_DIRECT_ARGUMENTS = ("preset", "max_length", "min_support", "selector", "random_state", "max_rules")
+_SETTING_OF_ARGUMENT = {
     "backbone": "backbone.name",
     "atoms": "atoms.extra",
     "connectives": "atoms.connectives",
@@ -79,12 +80,12 @@ def _directions(given: object) -> dict[str, list[str]]:
 
 
 def from_arguments(arguments: Mapping[str, Any]) -> tuple[Settings, Code]:
-    """Checks a model's arguments, and parts them into plain settings and the user's code."""
+    """Checks a model's arguments, and splits them into plain settings and the user's code."""
     changes = {} if arguments["settings"] is None else arguments["settings"]
     update(Settings(), changes)
-    if doubled := sorted(set(flatten(changes)) & set(_OWN)):
+    if doubled := sorted(set(flatten(changes)) & set(_DIRECT_ARGUMENTS)):
         raise InputError(f"Pass {doubled[0]} as an argument of its own, not in `settings`.")
-    changes = flatten(changes) | {name: arguments[name] for name in _OWN}
+    changes = flatten(changes) | {name: arguments[name] for name in _DIRECT_ARGUMENTS}
     if (seed := arguments["random_state"]) is None or hasattr(seed, "randint"):
         changes["random_state"] = check_random_state(seed).randint(2**31)
 
@@ -107,7 +108,9 @@ def from_arguments(arguments: Mapping[str, Any]) -> tuple[Settings, Code]:
         "special_values": _written_codes(arguments["special_values"]),
         "word_groups": _written_groups(arguments["word_groups"]),
     }
-    changes |= given.settings | {_SHORT[name]: value for name, value in short.items() if value}
+    changes |= given.settings | {
+        _SETTING_OF_ARGUMENT[name]: value for name, value in short.items() if value
+    }
     return make_settings(changes | _directions(arguments["monotone"])), code
 
 
@@ -115,16 +118,18 @@ def settings_to_arguments(settings: Settings, code: Code) -> dict[str, Any]:
     """Undoes `from_arguments`."""
     flat = flatten(to_dict(settings))
     defaults = flatten(to_dict(make_settings({"preset": settings.preset})))
-    arguments = {name: flat.pop(name) for name in _OWN}
-    name, written, connectives, rules, special, groups = map(flat.pop, _SHORT.values())
-    own = [item for item in code.atoms.values() if isinstance(item, CustomAtom)]
+    arguments = {name: flat.pop(name) for name in _DIRECT_ARGUMENTS}
+    name, written, connectives, rules, special, groups = map(
+        flat.pop, _SETTING_OF_ARGUMENT.values()
+    )
+    custom_atoms = [item for item in code.atoms.values() if isinstance(item, CustomAtom)]
     signs = [(name, sign) for key, sign in _SIGNS.items() for name in flat.pop(key)]
     if both := {name for name, sign in signs if dict(signs)[name] != sign}:
         raise InputError(f"Column {min(both)!r} is both rising and falling. Choose one.")
     return arguments | {
         "monotone": dict(signs) or None,
         "backbone": name if code.backbone is None else code.backbone,
-        "atoms": [*own, *written] or None,
+        "atoms": [*custom_atoms, *written] or None,
         "connectives": [code.atoms.get(name, name) for name in connectives] or None,
         "rule_set": list(rules) or None,
         "special_values": _given_codes(special),
@@ -146,15 +151,15 @@ def to_arguments(fitted: Fitted) -> dict[str, Any]:
     return arguments
 
 
-def nested_settings(settings: object) -> dict[str, Any]:
+def nested_settings(settings: object) -> dict[str, object]:
     """The `settings` argument under scikit-learn's names, such as `settings__prior__gamma`."""
     given = flatten(settings) if isinstance(settings, Mapping) else {}
     return {f"settings__{key.replace('.', '__')}": value for key, value in given.items()}
 
 
 def changed_settings(
-    settings: Mapping[str, Any] | None, nested: Mapping[str, Any]
-) -> dict[str, Any]:
+    settings: Mapping[str, object] | None, nested: Mapping[str, object]
+) -> dict[str, object]:
     """A new `settings` argument, with changes under scikit-learn's names. `fit` checks the values."""
     changes = flatten(
         {key.removeprefix("settings__").replace("__", "."): v for key, v in nested.items()}

@@ -44,7 +44,7 @@ from jaxlogic.training.loop import Callback
 Folder = str | os.PathLike[str]
 
 
-def _attributes(fitted: Fitted) -> dict[str, Any]:
+def _attributes(fitted: Fitted) -> dict[str, object]:
     """The attributes that a fitted model shows."""
     schema, backbone = fitted.pool.schema, fitted.backbone
     shown = {
@@ -207,7 +207,7 @@ class RuleModel(BaseEstimator):
         return np.concatenate([rows.beliefs for rows in self._predictor.encode(table)])
 
     def predict(self, X: TableLike, *, top: int = 1) -> np.ndarray:
-        """Each row's prediction. With `top` above 1, that of a weighted mixture of so many rules."""
+        """Each row's prediction. With `top` above 1, that of a weighted mixture of `top` rules."""
         stated = self._stated(X, top)
         return outcomes_of(self._predictor).predictions(stated)
 
@@ -226,7 +226,8 @@ class RuleModel(BaseEstimator):
             X: Rows like those of `fit`.
             details: True for all of `"rival"`, `"without"`, `"change"`, `"precedents"` and
                 `"reasons"`, or some.
-            top: Above 1, the prediction mixes so many of the generator's rules, each with a weight.
+            top: Above 1, the prediction mixes this many of the generator's rules, each with a
+                weight.
             phrases: Your words for the `reasons`, by column or by an atom's text. A column's may be
                 a mapping, with words for its `"high"`, `"low"` and `"other"` values.
             fixed: The columns that `change` must leave alone.
@@ -260,9 +261,11 @@ class RuleModel(BaseEstimator):
         """A new model that avoids some columns, words or atoms. Nothing is trained again.
 
         Args:
-            ban: Columns or words to take from both the rules and the network.
-            hide: Columns, words or atoms to take from the rules alone. Every output then says so.
-            discourage: The same, at a cost and not outright; as a mapping, with that cost.
+            ban: Columns or words to remove from both the rules and the network.
+            hide: Columns, words or atoms to remove from the rules, though the network still reads
+                them. Every output then says so.
+            discourage: Columns, words or atoms that rules may use only at an extra cost. Pass a
+                mapping to set each cost.
             data: The `X` of `fit`. After a ban, a model that reads more than its atoms needs it
                 to measure sufficiency, which is otherwise None.
             strike: The ids of a book's rules to take out. The other rules keep theirs.
@@ -272,7 +275,7 @@ class RuleModel(BaseEstimator):
         return self.__copy__()._adopt(steer.steer(fitted, ban, hide, discourage, table, strike))
 
     def _revised(self, fitted: Fitted) -> Self:
-        """A model of this state, whose arguments say what has changed."""
+        """A copy with this fitted state, and with its constructor arguments updated to match."""
         now, then = to_arguments(fitted), to_arguments(self._predictor.fitted)
         changed = {
             n: now.get(n)
@@ -282,7 +285,7 @@ class RuleModel(BaseEstimator):
         return self.__copy__().set_params(**changed)._adopt(fitted)
 
     def condense(self, max_rules: int, *, selector: str | None = None) -> Self:
-        """A new model with a closed book of at most so many rules. It needs no data, and no training.
+        """A new model with a closed book of at most `max_rules` rules. It needs no data or training.
 
         Args:
             max_rules: The most rules, the empty one included.
@@ -330,7 +333,7 @@ class RuleModel(BaseEstimator):
         twin.__dict__.update(vars(self))
         return twin
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """The arguments, and the fitted state in the versioned format of a saved model."""
         state = dict(vars(self))
         if predictor := state.pop("_predictor", None):
@@ -344,7 +347,8 @@ class RuleModel(BaseEstimator):
     def __setstate__(self, state: dict[str, Any]) -> None:
         state = pickles.migrated(state)
         saved = state.pop("_saved", None)
-        self.__dict__.update(vars(type(self)()) | state)  # Later arguments take their defaults.
+        # Arguments that an older pickle lacks take their defaults.
+        self.__dict__.update(vars(type(self)()) | state)
         if saved:
             manifest.check_format(saved["manifest"], "The pickled model")
             parts = manifest.Saved(saved["manifest"], saved["weights"], saved["rows"])

@@ -116,7 +116,7 @@ class RuleClassifier(ClassifierMixin, RuleModel):
     def predict_proba(self, X: TableLike, *, top: int = 1) -> np.ndarray:
         """Each row's class probabilities, `[rows, classes]`: its rule's smoothed counts.
 
-        With `top` above 1, the weighted mean over so many of the generator's rules.
+        With `top` above 1, the weighted mean over that many of the generator's rules.
         """
         return self._stated(X, top)
 

@@ -70,7 +70,10 @@ class Source:
         yield from source.batches(columns, [*optional, *unused - {*extra, *asked}], asked)
 
     def _options(self, model: RuleModel) -> FileSettings:
-        """What stood for a gap at training still does. A file's form may well have changed."""
+        """This source's file options, plus the missing-value markers that were used in training.
+
+        The other options from training are not reused, because this file may have another format.
+        """
         return replace(
             self.options, missing=(*self.options.missing, *trained_from(model).file.missing)
         )
@@ -96,9 +99,9 @@ class Source:
         needed: bool = True,
         group: Name | None = None,
     ) -> SourceRows:
-        """All rows that have a target, with the values of any one more column as their `group`.
+        """Reads all rows that have a target, and the column named by `group` if there is one.
 
-        Unless targets are `needed`, a source without any gives all rows.
+        If `needed` is false and the source has no targets, all rows are returned without them.
         """
         fitted, source = predictor_of(model).fitted, self._open(model)
         schema, classes = fitted.pool.schema, fitted.target.classes
@@ -151,11 +154,12 @@ class Source:
 
 
 def training_positions(model: RuleModel, X: pd.DataFrame) -> np.ndarray:
-    """Marks those of a training file's rows, indexed by position, that the model was fitted on."""
+    """Marks the rows that the model was fitted on. `X` is indexed by position in the source."""
     fitted = predictor_of(model).fitted
     if fitted.provenance is None or len(X) == fitted.index.size:
         return np.ones(len(X), bool)
-    # Rows past the end of the file as it was stay in, so that an audit notices them.
+    # Rows that were appended to the file after training are marked too, so that an audit notices
+    # them.
     return np.isin(X.index, fitted.provenance.rows) | (X.index >= fitted.provenance.length)
 
 

@@ -11,17 +11,18 @@ from jaxlogic.errors import InputError
 from jaxlogic.inference.fitted import Fitted
 
 
-def _reaching(lines: np.ndarray, number: int) -> np.ndarray:
-    """The packed rows on which at least so many of the packed lines hold."""
+def _rows_with_at_least(lines: np.ndarray, number: int) -> np.ndarray:
+    """A packed mask of the rows on which at least `number` of the given packed atoms hold."""
     return np.packbits(
         bits.unpack(lines).sum(axis=0, dtype=np.uint8) >= number, bitorder="little"
     ).view(lines.dtype)
 
 
 def without_banned_members(fitted: Fitted) -> Fitted:
-    """The model whose groups have lost each member whose own atom is banned.
+    """Removes the banned words from every word group, and updates the groups' stored truths.
 
-    Every member has such an atom, so the stored truths are enough to count the groups again.
+    Every member of a group has its own word atom, so the stored truths are enough to count the
+    groups again.
     """
     pool = fitted.pool
     banned = dataclasses.replace(fitted.steering, columns=()).banned_atoms(fitted.pool)
@@ -42,12 +43,13 @@ def without_banned_members(fitted: Fitted) -> Fitted:
         kept = members[~banned[members]]
         atoms[at] = without_words(atom, [pool[member].value for member in kept])
         number = atom.value + (atom.op == AT_MOST)
-        reaching = _reaching(atom_bits[kept], number)
-        # The texts that had too many members have words, and so may now have few enough.
+        has_enough = _rows_with_at_least(atom_bits[kept], number)
+        # An "at most" atom becomes true for the texts that exceeded its limit before, and no longer
+        # do. Other false rows stay false, because the atom never holds on a text without words.
         atom_bits[at] = (
-            reaching
+            has_enough
             if atom.op == AT_LEAST
-            else atom_bits[at] | (_reaching(atom_bits[members], number) & ~reaching)
+            else atom_bits[at] | (_rows_with_at_least(atom_bits[members], number) & ~has_enough)
         )
     index = dataclasses.replace(fitted.index, atom_bits=atom_bits)
     return dataclasses.replace(

@@ -55,7 +55,7 @@ def with_threshold(fitted: Fitted, threshold: float) -> Fitted:
 
 
 def recounted(predictor: Predictor, table: Table, y: np.ndarray) -> Fitted:
-    """The model whose rules have their records on these rows."""
+    """The model with its rules counted on these rows instead of the training rows."""
     fitted, book = predictor.fitted, book_of(predictor, "A recount")
     whole_book = fitted.selector.book  # With the rules that steering has taken out.
     assert whole_book is not None

@@ -53,7 +53,8 @@ def train(run: RunSettings, tell: Callable[[str], None]) -> Run:
         tell("There is no checkpoint to resume from, so the fit starts at the beginning.")
     source, settings = resolve(run.data), make_settings(run.model)
     if source.test:
-        open_source(source.test, source.file, [])  # A wrong name should not cost a whole fit.
+        # Fail before the fit if the test source cannot be opened.
+        open_source(source.test, source.file, [])
     data = load_dataset(source, settings.random_state)
     for note in data.notes:
         tell(note)

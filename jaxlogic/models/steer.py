@@ -3,7 +3,6 @@
 import dataclasses
 import numbers
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -50,7 +49,7 @@ def steer(
 ) -> Fitted:
     """Adds to a model's steering. `training` holds the rows of its fit."""
     pool, old = fitted.pool, fitted.steering
-    banned: dict[str, list[Any]] = {"column": list(old.columns), "word": list(old.words)}
+    banned: dict[str, list[Name]] = {"column": list(old.columns), "word": list(old.words)}
     for name in _names(ban):
         kind, meant, atoms = interpret(name, pool)
         if kind == "atom":
@@ -82,7 +81,7 @@ def steer(
         old,
         struck=tuple(dict.fromkeys([*old.struck, *_struck_rules(fitted, strike)])),
         columns=tuple(banned["column"]),
-        words=tuple(banned["word"]),
+        words=tuple(map(str, banned["word"])),
         hidden=tuple(dict.fromkeys([*old.hidden, *map(str, _names(hide))])),
         discouraged=tuple(
             (dict(old.discouraged) | {str(k): float(v) for k, v in costs.items()}).items()
@@ -95,7 +94,7 @@ def steer(
 
 
 def _beliefs(fitted: Fitted, training: Table | None) -> np.ndarray | None:
-    """The steered backbone's beliefs by slot, if they can be had."""
+    """Recomputes the training rows' beliefs after a ban; None if that needs missing raw rows."""
     index, predictor = fitted.index, Predictor(fitted)
     if fitted.backbone.reads_truth_alone:
         chunks, rows = predictor.encode_stored(), np.arange(index.size)

@@ -31,7 +31,7 @@ class Audit:
         mismatches: The stated figures that a recount on the training rows contradicts.
         drifted: The rules whose record on other rows differs by more than chance.
         groups: Outcomes for each group.
-        proxies: The atoms that stand in for the groups.
+        proxies: The atoms that are associated with the groups, and so may act as proxies for them.
         hidden: What the model's rules hide, though its network reads it.
     """
 
@@ -50,7 +50,7 @@ class Audit:
             return None
         return all(found is None or found.empty for found in (self.mismatches, self.drifted))
 
-    def to_record(self) -> dict[str, Any]:
+    def to_record(self) -> dict[str, object]:
         """The fields as plain JSON values."""
         fields = {
             n: json_rows(v) if isinstance(v, pd.DataFrame) else v for n, v in vars(self).items()
@@ -58,9 +58,9 @@ class Audit:
         return fields | {"hidden": list(self.hidden), "passed": self.passed}
 
 
-def _figures(record: CountedRule, targets: np.ndarray) -> list[tuple[str, Any, Any]]:
-    """Each figure's name, as it is stated, and as these covered targets give it."""
-    figures: list[tuple[str, Any, Any]] = [("support", record.support, len(targets))]
+def _figures(record: CountedRule, targets: np.ndarray) -> list[tuple[str, Any, float]]:
+    """For each statistic: its name, its reported value, and its value recounted on `targets`."""
+    figures: list[tuple[str, Any, float]] = [("support", record.support, len(targets))]
     if record.counts is not None:
         found = np.bincount(targets, minlength=len(record.counts)).tolist()
         pairs = zip(record.counts.items(), found, strict=True)

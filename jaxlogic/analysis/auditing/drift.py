@@ -1,4 +1,4 @@
-"""Which rules have another record on new rows than they had in training."""
+"""Finds the rules whose outcomes on new rows differ from their outcomes in training."""
 
 import numpy as np
 import pandas as pd
@@ -30,7 +30,7 @@ def _fisher(rules: pd.DataFrame) -> np.ndarray:
 
 
 def _t_test(rules: pd.DataFrame, spread: pd.Series) -> np.ndarray:
-    """Of the two means. Both get the larger spread, as a small sample's own may be far too low."""
+    """A t-test of the two means. Both use the larger spread, as a small sample's may be too low."""
     gap = (rules.observed - rules.trained).abs().to_numpy()
     error = (spread * np.sqrt(1 / rules.support + 1 / rules.under)).to_numpy()
     rounding = 1e-9 * rules.trained.abs().to_numpy() + 1e-300
@@ -39,7 +39,7 @@ def _t_test(rules: pd.DataFrame, spread: pd.Series) -> np.ndarray:
 
 
 def tested_rules(predictions: Predictions) -> pd.DataFrame:
-    """The rules that are true of enough of the rows, under their positions, with plain p-values."""
+    """The rules that cover enough rows to test, indexed by position, with unadjusted p-values."""
     usage = predictions.usage.assign(trained=[observed(record) for record in predictions.records])
     usage = usage[(usage.under >= FEWEST_FOR_GAP) & (usage.support > 0)]
     fields = ["rule", "prediction", "used", "support", "trained", "under", "observed", "rule_id"]

@@ -16,7 +16,10 @@ _PROXY_FIELDS = ["atom", "strength", "used", "group", "holds_in_group", "holds_e
 
 
 def as_groups(values: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Each row's group, and the groups' names. Many numbers become quartiles; rare values, one."""
+    """Returns each row's group, and the groups' names.
+
+    A numeric column with many values is split into quartiles, and rare values share one group.
+    """
     if values.dtype.kind in "iufM" and values.nunique() > MOST_GROUPS:
         quartiles = pd.Series(np.ceil(4 * values.rank(pct=True).to_numpy(float, na_value=np.nan)))
         ranges = values.groupby(quartiles.to_numpy()).agg(["min", "max"])

@@ -6,7 +6,6 @@ import json
 import sqlite3
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -83,7 +82,7 @@ def _conditions(rules: list[tuple[CountedRule, int]], writer: SqlWriter) -> list
     own = [writer.condition(rule.atoms) for rule, _ in rules]
     if not rules or not rules[0][0].reached:
         return own
-    # Unlike NOT, CASE passes over a condition that is null.
+    # CASE treats a null condition as false, whereas NOT would give null.
     passed = itertools.accumulate((f"WHEN {condition} THEN 0 " for condition in own), initial="")
     return [
         None if None in own[: at + 1] else f"CASE {earlier}WHEN {condition} THEN 1 ELSE 0 END = 1"
@@ -130,7 +129,7 @@ def export_rules(
     fitted = predictor_of(model).fitted
     writers = {name: SqlWriter(fitted.pool.schema, name) for name in DIALECTS}
 
-    def records(sql: Iterable[Any]) -> list[dict[str, Any]]:
+    def records(sql: Iterable[object]) -> list[dict[str, object]]:
         return [
             rule.to_record() | {"used": used, "sql": own}
             for (rule, used), own in zip(rules, sql, strict=True)

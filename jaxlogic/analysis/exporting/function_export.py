@@ -61,7 +61,7 @@ def _served_function(predictor: Predictor) -> Callable[..., dict[str, Array]]:
 
 
 def _blank_row(schema: Schema) -> Table:
-    """Any row, from which the shapes of the arguments follow."""
+    """A placeholder row, which is used only to find the shapes of the arguments."""
     read = {column.name for column in schema.columns if column.kind != "number"}
     return schema.read(pd.DataFrame({name: [None if name in read else 0] for name in schema.names}))
 
@@ -79,7 +79,8 @@ def export_function(model: RuleModel, path: Folder | None = None) -> bytes:
     """
     predictor = predictor_of(model)
     blank = _blank_row(predictor.fitted.pool.schema)
-    # A model of the user's own may refuse a blank row, and its output has a shape for no rows too.
+    # A user's model may reject a blank row, so it gets zero rows, which still give the shape of its
+    # output.
     blank = blank.take(slice(0)) if isinstance(predictor.backbone, ExternalBackbone) else blank
     (rows,) = jax.export.symbolic_shape("rows")
     shapes = [

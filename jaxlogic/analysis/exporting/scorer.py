@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
 
 from jaxlogic.analysis.exporting.sql import DIALECTS, SqlWriter, identifier
 from jaxlogic.errors import InputError, printable, unknown_name
@@ -11,11 +10,11 @@ from jaxlogic.explain.counted import CountedRule
 from jaxlogic.files.atomic import replacing_file
 from jaxlogic.models.base import Folder, RuleModel, predictor_of
 
-_LONGEST_POSTGRESQL_NAME = 63  # In bytes. It cuts longer ones without a word.
+_LONGEST_POSTGRESQL_NAME = 63  # In bytes. PostgreSQL silently truncates longer names.
 
 
 def _by_rule(
-    writer: SqlWriter, records: Sequence[CountedRule], values: Iterable[Any], name: str
+    writer: SqlWriter, records: Sequence[CountedRule], values: Iterable[object], name: str
 ) -> str:
     listed = list(values)
     branches = [
@@ -23,7 +22,7 @@ def _by_rule(
         for r, value in zip(records, listed, strict=True)
     ]
     case = f"CASE rule_id{''.join(branches)}\n  END"
-    if isinstance(listed[0], float):  # Or the database would take these for decimals.
+    if isinstance(listed[0], float):  # Otherwise the database would read these as decimals.
         case = f"CAST({case} AS DOUBLE PRECISION)"
     return f"{case} AS {identifier(name)}"
 

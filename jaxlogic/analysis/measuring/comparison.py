@@ -26,8 +26,8 @@ class Comparison:
         predictions_changed: The rows that get another label or value.
         rules_changed: The rows that get another rule.
         metrics: Each `metric`, `before` and `after`; empty without targets.
-        atoms: Each `atom` whose use changed, with the share of the rules that have it `before`
-            and `after`. Those that took over come first, and those that gave way last.
+        atoms: Each `atom` whose use changed, with the share of the rules that have it `before` and
+            `after`. Atoms whose use grew most come first, and those whose use fell most come last.
         hidden: What the later model's rules hide, though its network reads it.
     """
 
@@ -56,7 +56,7 @@ def unsteered(predictions: Predictions) -> Predictions | None:
 def compare_predictions(before: Predictions, after: Predictions) -> Comparison:
     """`compare`, of two models' predictions."""
     both = before, after
-    numbers: dict[frozenset[Any], int] = {}
+    numbers: dict[frozenset[object], int] = {}
     old, new = (
         np.array([numbers.setdefault(frozenset(r.atoms), len(numbers)) for r in s.records])[
             s.choices.given

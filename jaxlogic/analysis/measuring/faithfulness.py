@@ -34,7 +34,7 @@ def _beliefs(rows: Predictions, texts: dict[Name, np.ndarray]) -> np.ndarray:
 
 
 def faithfulness(model: RuleModel, X: TableLike, *, random_state: int = 0) -> dict[str, float]:
-    """The mean fall of the backbone's belief in each prediction when the texts are cut.
+    """The mean drop in the backbone's belief in each prediction when words are deleted.
 
     Args:
         model: A fitted model of text.

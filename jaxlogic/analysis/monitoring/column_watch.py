@@ -34,7 +34,7 @@ class _Tally:
     """Rows counted by atom and by bin. Rows on which the same atoms hold share a bin."""
 
     def __init__(self, atoms: np.ndarray, marks: np.ndarray | None) -> None:
-        """The sum of the `marks` of a row's atoms names its bin. Without marks there are no bins."""
+        """A row's bin is identified by the sum of its true atoms' `marks`, if any are given."""
         self._atoms, self._marks = atoms, marks
         self.rows = 0
         self.by_atom = np.zeros(len(atoms), np.int64)
@@ -83,12 +83,12 @@ class ColumnWatch:
             self._unseen[label if is_named else "others"] += rows
 
     def _compare(self, old: float, old_rows: int, new: float) -> Difference:
-        """Of a count in training and in the batch. Copies of a row are no further evidence."""
+        """Compares a count in training with one in the batch, discounting duplicated rows."""
         counts = old, old_rows, new, self._new.rows
         return compare_shares(*(count / self._fitted.tuning.copies for count in counts))
 
     def _excess(self, kind: str, rows: int, most: int, what: str) -> Iterator[Finding]:
-        """Training has only an upper bound for these counts, so only more than that is a change."""
+        """Reports a count only if its share exceeds `most`, the upper bound that training gives."""
         size = self._fitted.index.size
         if (share := rows / self._new.rows) > max(most / size, 0.01):
             change = from_to(what, most / size, share, at_most=most > 0)

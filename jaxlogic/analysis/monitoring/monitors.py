@@ -3,7 +3,6 @@
 import dataclasses
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 from jaxlogic.analysis.monitoring.column_watch import ColumnWatch, training_truths
 from jaxlogic.analysis.monitoring.prediction_watch import PredictionWatch, usual_choices
@@ -16,7 +15,9 @@ from jaxlogic.inference.predictor import CHUNK_ROWS
 from jaxlogic.models.base import Folder, RuleModel, predictor_of
 
 _REFERENCE_ROWS = 131_072
-_RULES_AT_STAKE = 30  # Rules that did not move give no finding, but each had its chance to.
+# Rules whose use did not change yield no finding, but were compared too. The Bonferroni correction
+# allows this many comparisons for them.
+_RULE_COMPARISONS = 30
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +51,7 @@ class Monitoring:
             ]
         )
 
-    def to_record(self) -> dict[str, Any]:
+    def to_record(self) -> dict[str, object]:
         """The fields as plain JSON values."""
         return {"passed": self.passed, **dataclasses.asdict(self)}
 
@@ -100,7 +101,7 @@ def monitor(model: RuleModel, X: TableLike, *, alpha: float = 0.01) -> Monitorin
     findings = [
         finding for watch in (*columns, predictions) if watch for finding in watch.findings()
     ]
-    comparisons = len(findings) + 2 * len(columns) + _RULES_AT_STAKE
+    comparisons = len(findings) + 2 * len(columns) + _RULE_COMPARISONS
     findings = [finding.adjusted(comparisons) for finding in findings]
     unchecked = (
         "Predictions and rules were not compared: this model does not store how it treats rows that "

@@ -20,14 +20,15 @@ from jaxlogic.explain.counted import figure
 from jaxlogic.explain.outcomes import Classes, outcomes_of
 from jaxlogic.inference.predictor import Choices, Predictor
 
-_LEAST_RULE_CHANGE = 0.03  # Smaller ones come of rules that fit a few training rows closely.
+_LEAST_RULE_CHANGE = 0.03  # Smaller changes are expected of rules that overfit a few training rows.
 _KEPT_RULES, _STORED_ROWS = 20_000, 16_384
 
 
 def usual_choices(predictor: Predictor) -> Choices | None:
     """The rules of rows like the training ones, if the model stores enough to tell.
 
-    A backbone is surer of the rows that it has learned from, so unseen ones are taken where there are any.
+    A backbone is more confident on the rows that it was trained on, so the stored validation rows
+    are used if there are any.
     """
     fitted, selector = predictor.fitted, predictor.fitted.selector
     if fitted.unseen is not None and selector.weighs_costs and not fitted.steering.bans:
@@ -100,7 +101,7 @@ class PredictionWatch:
         return Finding.of(kind, name, difference, change, least_psi)
 
     def _decisions(self, name: object) -> Iterator[Finding]:
-        """Of each decision; of two, only the one that has grown."""
+        """Compares each decision's share. Of two decisions, only the one that grew is tested."""
         old = self._old.by_side
         new = self._new.by_side
         middle = figure(self._middle)

@@ -14,6 +14,7 @@ from jaxlogic.analysis.reporting.plots import calibration_figure
 from jaxlogic.analysis.rows import rows_to_analyse
 from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.data.splits import sample_rows
+from jaxlogic.data.table import Name
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.models.base import Folder, RuleModel
 
@@ -21,7 +22,7 @@ MOST_ROWS, MOST_ATOMS, PRINTED_RULES = 100_000, 10, 15
 
 
 def _calibration(predictions: Predictions) -> str:
-    """The plot as the address of an image, in which no script can run."""
+    """The calibration plot as a data URL for an image, in which no script can run."""
     import matplotlib
 
     drawn = io.BytesIO()
@@ -32,11 +33,11 @@ def _calibration(predictions: Predictions) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(drawn.getvalue()).decode()
 
 
-def _in_force(predictions: Predictions) -> dict[str, Any]:
-    """What the model was told to keep to."""
+def _in_force(predictions: Predictions) -> dict[str, object]:
+    """The constraints that the user put on the model, for the report to list."""
     fitted, target = predictions.fitted, predictions.fitted.target
     columns, weights = fitted.pool.schema.columns, target.class_weights
-    special: dict[tuple[float, ...], list[Any]] = {}
+    special: dict[tuple[float, ...], list[Name]] = {}
     for column in (column for column in columns if column.special):
         special.setdefault(column.special, []).append(column.name)
     return {
@@ -59,7 +60,7 @@ def _baseline(predictions: Predictions) -> float | None:
     )
 
 
-def _contents(predictions: Predictions, clusters: int) -> dict[str, Any]:
+def _contents(predictions: Predictions, clusters: int) -> dict[str, object]:
     fitted, earlier = predictions.fitted, unsteered(predictions)
     groups, numbers = report_data.cluster_lines(predictions, clusters)
     rules, conditions = report_data.rule_lines(predictions, numbers)
