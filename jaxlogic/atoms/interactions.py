@@ -13,9 +13,10 @@ from jaxlogic.atoms import cuts
 from jaxlogic.atoms.coding import CodedColumn, binned, level_sums
 
 _FOREST_ROWS, _PAIR_ROWS = 16_384, 4096
-_MOST_PAIRS, _MOST_FEATURES, _MOST_CLASSES = 3, 1536, 4
+_MOST_PAIRS, _MOST_FEATURES = 3, 1536
+_SEARCHED_CLASSES = 4  # Pairs are looked for in the largest classes alone.
 _FEWEST_COLUMNS = 5
-_CHANCE_GAIN = 30  # About the most variances of noise that a split explains by chance.
+_CHANCE_GAIN = 30  # A forest's split is kept if it gains this many times the residual variance.
 
 
 class Pair(NamedTuple):
@@ -81,10 +82,10 @@ def _indicators(coded: CodedColumn, rows: np.ndarray, parts: int) -> np.ndarray:
     return (holds - holds.mean(axis=1, keepdims=True)) / holds.std(axis=1, keepdims=True)
 
 
-def telling_columns(
+def informative_columns(
     columns: Sequence[CodedColumn], values: np.ndarray, rows: np.ndarray, copies: float
 ) -> list[int]:
-    """Of a wide table, the columns that say more than the best of as many random ones would."""
+    """The columns that bear on the target more than the best of as many random columns would."""
     centred = values[rows] - values[rows].mean(axis=0)
     scaled = centred / (centred.std(axis=0) + 1e-12) / np.sqrt(len(rows) * copies)
     scores = np.array([np.abs(_indicators(c, rows, 8) @ scaled).max(initial=0) for c in columns])
@@ -95,7 +96,7 @@ def telling_columns(
 
 
 def _effect(coded: CodedColumn, guide: np.ndarray, rows: np.ndarray, min_rows: int) -> np.ndarray:
-    """Each row's mean guide, centred: on its side of the best cut, or in its category."""
+    """For each row, the scaled mean of `guide` on its side of the best cut, or in its category."""
     codes = coded.codes
     if coded.has_order:
         codes = binned(codes, cuts.supervised_cuts(codes[rows], guide[rows], 2, min_rows))
@@ -111,7 +112,7 @@ def find_pairs(
     min_rows: int,
     copies: float,
 ) -> list[Pair]:
-    """The pairs of columns whose product says most of what their sum leaves unsaid."""
+    """The pairs of columns whose product best explains the residuals of an additive model."""
     some = rows[:_PAIR_ROWS]
     parts = [_indicators(coded, some, 4) for coded in columns[: _MOST_FEATURES // 3]]
     owners = np.repeat(np.arange(len(parts)), [*map(len, parts)])[:_MOST_FEATURES]
@@ -120,7 +121,9 @@ def find_pairs(
     features = np.vstack(parts)[:_MOST_FEATURES]
     gram = features @ features.T + (len(features) + 10) * np.eye(len(features), dtype=np.float32)
     found: dict[tuple[int, int], tuple[float, np.ndarray, np.ndarray]] = {}
-    for output in np.argsort(-values.var(axis=0))[: _MOST_CLASSES if values.shape[1] > 2 else 1]:
+    for output in np.argsort(-values.var(axis=0))[
+        : _SEARCHED_CLASSES if values.shape[1] > 2 else 1
+    ]:
         centred = (values[:, output] - values[rows, output].mean()).astype(np.float32)
         rest = centred[some] - np.linalg.solve(gram, features @ centred[some]) @ features
         squares = np.square(features)
@@ -144,7 +147,7 @@ def _refined(
     rows: np.ndarray,
     min_rows: int,
 ) -> Pair:
-    """Fits each column's factor in turn, from the second's values on the first few rows."""
+    """Fits `target` as a product of two factors, one for each column, starting from the second's."""
     (one, other), second = (columns[at] for at in key), np.zeros(len(target))
     some = rows[: len(start)]
     second[some] = start
@@ -160,7 +163,7 @@ def _refined(
 
 
 def isolated_rows(columns: Sequence[CodedColumn], is_rare: np.ndarray, length: int) -> int:
-    """The most rows of a rare class that one short rule holds nearly alone; 0 if it is under half."""
+    """The rare class's rows under the best nearly pure rule; 0 if that is under half of the class."""
     matrix = _matrix(columns, np.arange(len(is_rare)))
     tree = DecisionTreeClassifier(max_depth=length, class_weight="balanced", random_state=0)
     leaves = tree.fit(matrix, is_rare).apply(matrix)

@@ -15,7 +15,7 @@ from jaxlogic.config.settings import AtomSettings
 from jaxlogic.data.training_set import TrainingSet
 from jaxlogic.errors import warn_all
 
-_WIDE = 100  # Columns past which only the telling ones get atoms.
+_WIDE = 100  # In a table with more columns than this, only the informative ones get atoms.
 _EVEN_BINS = 10
 
 
@@ -60,7 +60,9 @@ class TableAtoms:
         if len(columns) <= np.clip(len(rows) / copies / 4, 30, _WIDE):
             return columns, pairs
         paired = {at for pair in pairs for at in pair.columns}
-        kept = sorted({*interactions.telling_columns(columns, self._values, rows, copies), *paired})
+        kept = sorted(
+            {*interactions.informative_columns(columns, self._values, rows, copies), *paired}
+        )
         pairs = [
             p._replace(columns=(kept.index(p.columns[0]), kept.index(p.columns[1]))) for p in pairs
         ]
@@ -81,7 +83,12 @@ class TableAtoms:
             coded.codes[self._rows], targets[self._rows], bins, self.min_support
         )
 
+    def _tree_cuts(self, coded: CodedColumn) -> list[int]:
+        """The cuts of a tree on this column alone."""
+        return self._supervised(coded, self._targets, max(self._bins // 2, 3))
+
     def _guides(self, at: int) -> list[np.ndarray]:
+        """For each pair that a column is in, the target on which the column has an effect by itself."""
         return [
             pair.guides[pair.columns.index(at)]
             for pair in self._columns_and_pairs[1]
@@ -95,7 +102,7 @@ class TableAtoms:
         return found[: self._bins * min(sum(c.has_order for c in columns), 10)]
 
     def _cuts(self, at: int, coded: CodedColumn) -> list[int]:
-        """A column's cuts: its own, its pairs', the forest's, and even ones across what is left."""
+        """A column's cuts: from its own tree, its pairs and the forest, then even ones in the gaps."""
         if self.settings.cuts == "quartiles":
             return cuts.quartile_cuts(coded.codes[coded.codes >= 0])
         sizes, bins = coded.sizes, self._bins
@@ -108,7 +115,7 @@ class TableAtoms:
             start for guide in self._guides(at) for start in self._supervised(coded, guide, 2)
         ]
         groups = [
-            (self._supervised(coded, self._targets, max(bins // 2, 3)), 1),
+            (self._tree_cuts(coded), 1),
             (paired, 1),
             ((start for column, start in self._forest_cuts if column == at), self.min_support),
             (even, max(sizes.sum() / (2 * len(even) + 2), self.min_support)),
@@ -117,16 +124,18 @@ class TableAtoms:
 
     def _of_column(self, at: int, coded: CodedColumn) -> Iterator[Atom]:
         column = coded.column
-        own = self.settings
+        settings = self.settings
         given = (self._rows, self.min_support, self.data.copies)
         guides = [self._values, *(guide[:, None] for guide in self._guides(at))]
-        if column.kind in ("number", "date") or (column.ordered and (own.sets or column.direction)):
+        if column.kind in ("number", "date") or (
+            column.ordered and (settings.sets or column.direction)
+        ):
             yield from proposals.threshold_atoms(coded, self._cuts(at, coded))
-        if column.kind == "date" and own.date_parts and not column.direction:
+        if column.kind == "date" and settings.date_parts and not column.direction:
             yield from proposals.cycle_atoms(coded, self._values, *given)
         if column.kind == "boolean" or (column.kind == "category" and not column.direction):
-            yield from proposals.category_atoms(coded, own.max_categories, self.min_support)
-            for guide in guides if own.sets and not column.ordered else ():
+            yield from proposals.category_atoms(coded, settings.max_categories, self.min_support)
+            for guide in guides if settings.sets and not column.ordered else ():
                 yield from proposals.set_atoms(
                     coded, guide, *given, bins=4 if guide is self._values else 2
                 )
@@ -144,7 +153,7 @@ class TableAtoms:
         return gain(Comparer(self._by_column[at])(cells), targets[self._rows])
 
     def atoms(self) -> list[Atom]:
-        """All atoms, or the most telling if there are too many."""
+        """All atoms, or those with the largest gains if there are too many."""
         atoms = [atom for own in self._by_column for atom in own]
         most = self.settings.max_categories
         for coded, own in zip(self._columns_and_pairs[0], self._by_column, strict=True):

@@ -22,9 +22,9 @@ from jaxlogic.nn.weights import Weights, prefixed
 from jaxlogic.runtime.blocks import take
 
 # A second model that was fitted without the validation rows, and the function that fits it on all
-# rows, or None where that does not pay.
+# rows, or None if that is not worth its time.
 SecondModel = tuple[Weights, Callable[[], Weights] | None]
-# Few validation rows cannot tell the factors, so priors pull their sum towards a cautious value, and
+# Few validation rows give noisy factors, so priors pull their sum towards a cautious value, and
 # their shares towards a half. The priors are weighed against the log loss of all those rows.
 _CAUTIOUS_SCALE = 0.6
 _SCALE_PRIOR = 2
@@ -40,7 +40,7 @@ class Blend:
         network_factor: Multiplies the network's logits.
         for_validation: The weights of the second model, times its factor, as it was fitted without
             the validation rows.
-        final: The same, fitted on all rows where that pays.
+        final: The same, fitted on all rows if that is worth its time.
     """
 
     network_factor: float = 1.0

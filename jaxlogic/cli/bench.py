@@ -15,11 +15,14 @@ from jax.sharding import Mesh
 from jaxtyping import PyTree
 
 from jaxlogic import training
-from jaxlogic.atoms import find_atoms
+from jaxlogic.atoms import bits, find_atoms
+from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.cli import timing
+from jaxlogic.config import Settings
+from jaxlogic.counting.index import make_count_table
 from jaxlogic.data.adult import TARGET, load_adult
 from jaxlogic.errors import InputError, unknown_name
-from jaxlogic.functional import count_coverage, sample_atom
+from jaxlogic.functional import count_coverage, rule_stats, sample_atom
 from jaxlogic.functional.sharding import with_automatic_axes
 from jaxlogic.models.base import predictor_of
 from jaxlogic.models.classifier import RuleClassifier
@@ -77,8 +80,8 @@ class Job(NamedTuple):
         options: The compiler's, where a model would set any.
     """
 
-    function: Callable[..., Any]
-    arguments: tuple[Any, ...]
+    function: Callable[..., object]
+    arguments: tuple[PyTree, ...]
     items: int
     moved: int | None = None
     options: dict[str, Any] | None = None
@@ -102,6 +105,23 @@ def _counting(sizes: Sizes, method: str) -> Job:
     arguments = sizes.put(atom_bits, None, AXIS), sizes.put(chosen)
     count = functools.partial(count_coverage, method=method)
     return Job(count, arguments, rules, chosen.size * atom_bits[0].nbytes)
+
+
+def _statistics(sizes: Sizes) -> Job:
+    """`rule_stats` on a sample of the rows, which the search and the generator's training run."""
+    rows = min(sizes.rows, Settings().sample_rows)
+    atom_bits, rules = random_problem(rows, sizes.rules, sizes.atoms)
+    rng, classes = np.random.default_rng(0), np.arange(rows) % 2
+    truth = bits.to_row_bits(np.pad(atom_bits, [(0, -sizes.atoms % 8), (0, 0)]), np.arange(rows))
+    sample = EncodedRows.of(truth, rng.dirichlet([1, 1], rows).astype(np.float32))
+    totals = np.bincount(classes)
+    table = make_count_table(
+        sample, classes, classes, totals=totals, capacity=rows, class_weights=None
+    )
+    arguments = sizes.put((table, rules))
+    return Job(
+        rule_stats, arguments, len(rules), rules.size * atom_bits[0].nbytes, compiler_options(False)
+    )
 
 
 def _sampling(sizes: Sizes) -> Job:
@@ -158,7 +178,7 @@ def _encoding(sizes: Sizes) -> Job:
     )
 
 
-def _line(job: str, unit: str, **figures: Any) -> Timing:
+def _line(job: str, unit: str, **figures: object) -> Timing:
     return dict.fromkeys(_FIELDS) | {"job": job, "unit": unit, **figures}
 
 
@@ -188,7 +208,7 @@ def _measure(name: str, unit: str, make: Callable[[], Job], bandwidth: float) ->
     )
 
 
-def _whole_job(name: str, rows: int, work: Callable[[], Any], repeat: bool = True) -> Timing:
+def _whole_job(name: str, rows: int, work: Callable[[], object], repeat: bool = True) -> Timing:
     compiling, first = timing.first_run(work)
     # A fit compiles on one core while it trains on another, so the two times do not add up.
     seconds = timing.median_seconds(work) if repeat else first
@@ -231,6 +251,7 @@ def run_bench(sizes: Sizes, parts: Sequence[str], fit: bool) -> dict[str, Any]:
             )
             for method in ("packed", "matmul", "pallas")
         ],
+        "statistics": [("count with outcome and leak", "rules", _statistics)],
         "sampler": [(f"sample among {sizes.atoms:,} atoms", "draws", _sampling)],
         "step": [("train the generator, one step", "rows", _training_step)],
         "encoder": [(f"encode {_TOKENS} tokens, {_encoder()[0]}", "texts", _encoding)],
@@ -242,7 +263,8 @@ def run_bench(sizes: Sizes, parts: Sequence[str], fit: bool) -> dict[str, Any]:
     bandwidth = timing.memory_bandwidth() * (1 if on_cpu() else sizes.devices)
     timings = [
         _measure(name, unit, functools.partial(make, sizes), bandwidth)
-        for part in parts or jobs
+        # The statistics are most of a fit's work, and are left out with it.
+        for part in parts or [part for part in jobs if fit or part != "statistics"]
         for name, unit, make in jobs[part]
     ]
     return {

@@ -182,7 +182,7 @@ def bench(
     ] = "float32",
     devices: Annotated[int, Option(min=1, help="Devices that share each job.")] = 1,
     only: Annotated[
-        list[str] | None, Option(help="counter, sampler, step or encoder. Repeatable.")
+        list[str] | None, Option(help="counter, statistics, sampler, step or encoder. Repeatable.")
     ] = None,
 ) -> None:
     """Time the kernels, a training step, an encoder and whole jobs on this machine."""

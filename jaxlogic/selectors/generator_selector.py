@@ -112,12 +112,12 @@ class GeneratorChooser(Chooser):
     """The generator, and the search behind it.
 
     Attributes:
-        context: What it counts on.
-        weights: The network's.
+        context: The count table and the priors.
+        weights: The generator's weights.
         embeddings: Those of all atoms, which are computed once. None before there are weights.
         search: What is run for the rows whose rule costs more than `search_above_cost`, if anything.
         search_above_cost: Infinite until the generator is fitted.
-        shape: The network's.
+        shape: The generator's static configuration.
         beam_width: The rules that are proposed.
         prunes: Whether the counts pick among the proposals and their subsets. If not, the likeliest
             proposal stands as it is, as in the paper.
@@ -189,6 +189,17 @@ class GeneratorChooser(Chooser):
         found, found_costs = map_traced_rows(search_some, (rows, is_searched, (rules, costs)))
         is_better = is_searched & is_cheaper(found_costs, costs)
         return jnp.where(is_better[:, None], found, rules), jnp.where(is_better, found_costs, costs)
+
+    def run(self, rows: EncodedRows) -> tuple[np.ndarray, np.ndarray]:
+        if self.search is None or on_cpu():
+            return super().run(rows)
+        # An accelerator searches for a whole step if any row needs it. So the step first runs with a
+        # threshold that no row passes, and then again on the costly rows alone.
+        never = dataclasses.replace(self, search_above_cost=jax.device_put(np.float32(np.inf)))
+        rules, costs = Chooser.run(never, rows)
+        costly = np.flatnonzero(is_cheaper(np.asarray(self.search_above_cost), costs))
+        rules[costly], costs[costly] = super().run(take(rows, costly))
+        return rules, costs
 
     def with_weights(self, weights: Weights, sample: EncodedRows) -> Self:
         changed = dataclasses.replace(

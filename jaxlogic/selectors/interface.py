@@ -41,7 +41,7 @@ class Chooser:
 
     @property
     def step_rows(self) -> int:
-        """The rows that `run` computes together. A single row pays for all of them."""
+        """The rows that `run` computes together. Fewer rows take just as long."""
         return 1 if on_cpu() else block_rows()
 
     def inputs(self, rows: EncodedRows) -> EncodedRows:
@@ -126,7 +126,7 @@ class Selector(Protocol):
 
     @abstractmethod
     def rival_chooser(self, space: RuleSpace, context: SelectionContext) -> Chooser:
-        """What finds the best rule for another belief than the row's own, under another cost."""
+        """A chooser for rival rules. It is run with a belief in another outcome, and a changed cost."""
 
     def shown_rivals(self, space: RuleSpace, rules: np.ndarray) -> np.ndarray:
         """The `rival_chooser`'s rules, in the form that its own rules have when they are chosen."""

@@ -21,7 +21,7 @@ _MOST_SUMS = 1 << 23  # The most candidates times rules times classes, which bou
 
 
 def _loss(sums: np.ndarray) -> np.ndarray:
-    """The number of some rows times the impurity of their mean belief.
+    """A cell's number of rows times the impurity of their mean belief.
 
     Along its first axis, `sums` holds their number, the sum of their targets, and that of their beliefs.
     """
@@ -82,8 +82,8 @@ class _Growth:
     def _gains(self, shares: np.ndarray) -> np.ndarray:
         """`[places, candidates]`: what each candidate gains by going in before each cell.
 
-        It is -inf where the new rule or a later one would lack support, or where the figures must
-        fall from the top and would not.
+        It is -inf where the new rule or a later one would lack support, or where a monotone
+        list's predictions would stop falling.
         """
 
         def from_here_on(values: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The first stage: fitting the backbone on the labels."""
 
+import dataclasses
+
 import numpy as np
 
 from jaxlogic.backbones.blending import Blend, fit_blend
@@ -60,12 +62,19 @@ def backbone_stage(draft: Draft) -> Stage[Draft]:
         _, beliefs = network.with_weights(params).run(validation.inputs)
         return prediction_loss(beliefs, validation.targets)
 
+    def finish(params: Weights) -> Draft:
+        trained = network.with_weights(params)
+        # More training after `calibrate` may use the validation rows, so the blend is not fitted again.
+        if type(draft) is TrainedDraft and draft.unseen is not None:
+            return dataclasses.replace(draft, backbone=trained)
+        return with_trained_backbone(draft, trained)
+
     return Stage(
         name="backbone",
         objective=LabelLoss(network.config),
         weights=network.weights,
         rows=np.flatnonzero(~draft.data.held),
         batch=lambda positions: labelled_batch(draft, positions)[1:],
-        finish=lambda params: with_trained_backbone(draft, network.with_weights(params)),
+        finish=finish,
         validate=validate if len(validation.targets) else None,
     )

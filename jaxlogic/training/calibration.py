@@ -34,26 +34,17 @@ def _stated(stats: RuleStats, beta: float, base_rates: np.ndarray | None) -> np.
     )
 
 
-def _usual_beta(outcomes: np.ndarray) -> float:
-    """The `beta` of the Dirichlet distribution that has the spread of these rules' class shares."""
-    if outcomes.shape[1] == 1:
-        return 1.0
-    within = (outcomes * (1 - outcomes)).sum(axis=1).mean()
-    between = outcomes.var(axis=0).sum()
-    return float(np.clip(within / max(between, 1e-9) / outcomes.shape[1], 1, 16))
-
-
 def fit_beta(
     stats: RuleStats, targets: np.ndarray, base_rates: np.ndarray | None = None, copies: float = 1
 ) -> float:
     """The smoothing with the least loss on some rows, given the statistics of each row's rule.
 
-    A log-normal prior around `_usual_beta` decides where the rows say little.
+    A log-normal prior around 1 decides where the rows say little.
     """
     losses = [
         prediction_loss(_stated(stats, copies * beta, base_rates), targets) for beta in _BETAS
     ]
-    prior = np.log(_BETAS / _usual_beta(np.asarray(stats.outcome))) ** 2 / 2
+    prior = np.log(_BETAS) ** 2 / 2
     best = _BETAS[np.argmin(len(targets) / copies * np.array(losses) + prior)]
     return float(np.float32(copies * best))
 
@@ -61,7 +52,7 @@ def fit_beta(
 def _is_overconfident(
     choices: Choices, rows: LabelledRows, probabilities: np.ndarray, allow_for_chance: bool
 ) -> bool:
-    """Whether the rules state clearly more than these rows show. It is never so in regression."""
+    """Whether the rules' probabilities clearly exceed their precision here; in regression, never."""
     if probabilities.shape[1] == 1:
         return False
     figures = confidence_figures(
@@ -117,8 +108,8 @@ def fit_smoothing(
         )
         if not is_overconfident():
             break
-    # Log loss judges the rows that get a rule, and those are purer than all the rows that satisfy it.
-    # So it can leave `beta` too low.
+    # Log loss is measured on the rows that are given each rule. Those are purer than all the rows that
+    # satisfy it, so `beta` can come out too low.
     most_beta = (_MOST_BETA_WITH_GROUPS if has_groups else 1) * copies
     while settings.beta == "auto" and beta < most_beta and is_overconfident():
         beta *= 2

@@ -27,7 +27,7 @@ from jaxlogic.selectors.generator_selector import GeneratorShape
 from jaxlogic.training.objectives import Loss, joint_specs, label_loss
 from jaxlogic.training.trainer import StepMetrics
 
-# The cost of each factor of e by which a draw falls short of the minimum support.
+# A draw with too little support pays this much for each unit of log(min_support / support).
 SUPPORT_PENALTY = 0.1
 # Contenders whose costs differ by less than about this are imitated about equally.
 COST_RESOLUTION = 0.002
@@ -38,7 +38,7 @@ class Examples(NamedTuple):
 
     Attributes:
         truth: The atoms' truths, packed eight to a byte.
-        z: The backbone's vectors. They have no columns where the backbone learns.
+        z: The backbone's vectors. Empty under the likelihood objective, which computes them itself.
         beliefs: Its predictions, likewise.
         inputs: Where the backbone learns, what it reads; otherwise empty.
         targets: Class indices, or standardised values.

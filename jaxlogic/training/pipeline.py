@@ -35,7 +35,7 @@ EPOCHS_OF_A_BAG = 3  # More would add nothing to the linear model beside a bag o
 def fit(
     runner: Runner, data: TrainingSet, code: Code, reused_model: Fitted | None = None
 ) -> Fitted:
-    """Runs every stage. The validation rows guide no cut, and are counted only after calibration.
+    """Runs every stage. Validation rows do not choose cuts, and are counted only after calibration.
 
     The atoms and the estimator of a `reused_model` are taken over as they are.
     """
@@ -98,7 +98,7 @@ def _refit_backbone(runner: Runner, draft: Draft) -> Draft:
     """Trains the network for a few more epochs on all rows, now that calibration is over."""
     settings, network = draft.settings, network_of(draft)
     best = best_epoch(runner.history)
-    # Where the first epoch was the best, one more would learn noise that calibration has not seen.
+    # If the first epoch was the best, more training would overfit after calibration.
     epochs = min(settings.backbone.final_epochs, max(best // 3, 1) if best != 1 else 0)
     # A fine-tuned encoder's learning rate has already fallen to zero.
     if not (epochs and draft.data.held.any()) or network.fine_tunes:

@@ -196,6 +196,8 @@ def test_bench_and_version(monkeypatch):
     assert [line["per_second"] for line in figures["timings"][1:]] == [1024, None, 512, 16, 16]
     assert counted[2].dtype == "bfloat16" and len(counted[2].devices()) == 2
     assert "cannot run" in jaxlogic("bench", *sizes, "--only", "counter").out
+    (line,) = json.loads(jaxlogic("bench", *sizes, "--only", "statistics", "--json").out)["timings"]
+    assert line["per_second"] == 2000 and counted[-1].leak.shape == (500,)
     assert "Did you mean 'step'" in jaxlogic("bench", "--only", "steps", code=2).err
     assert jaxlogic("--version").out == f"jaxlogic {version('jaxlogic')}\n"
 

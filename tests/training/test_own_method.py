@@ -25,6 +25,7 @@ from jaxlogic import (
     training,
 )
 from jaxlogic.atoms import find_atoms
+from jaxlogic.selectors import generator_selector
 from tests.recount import check_promises
 from tests.tables import bills
 from tests.training.test_trainer import KEY, trained
@@ -271,3 +272,14 @@ def test_calibrate_changes_the_smoothing_and_nothing_else(train):
     changed = {name for name, value in vars(before).items() if vars(after)[name] is not value}
     assert changed == {"tuning", "unseen"} and after.tuning.beta != before.tuning.beta
     assert before.blend.final["forest/leaves"].any()
+    refitted = trained(training.backbone_stage(after), 3e-3, 120)[0]
+    assert refitted.blend is after.blend and refitted.unseen is after.unseen
+
+
+def test_an_accelerators_two_passes_give_the_rules_of_one(model, test, monkeypatch):
+    predictor = model._predictor
+    (rows,) = predictor.encode(predictor.fitted.pool.read(test[0]))
+    expected = predictor.chooser.run(rows)
+    monkeypatch.setattr(generator_selector, "on_cpu", lambda: False)
+    monkeypatch.setattr(generator_selector.GeneratorChooser, "step_rows", 2)
+    np.testing.assert_equal(predictor.chooser.run(rows), expected)
