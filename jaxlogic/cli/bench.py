@@ -129,7 +129,7 @@ def _sampling(sizes: Sizes) -> Job:
     logits, allowed = sizes.put(
         (np.zeros(shape, jnp.dtype(sizes.dtype)), np.ones(shape, bool)), AXIS
     )
-    sample = functools.partial(with_automatic_axes, sample_atom)
+    sample = functools.partial(with_automatic_axes, functools.partial(sample_atom, fast_noise=True))
     return Job(sample, (jax.random.key(0), logits, allowed), shape[0])
 
 

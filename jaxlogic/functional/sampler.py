@@ -14,20 +14,26 @@ def straight_through(value: Array, surrogate: Array) -> Array:
     return value + (surrogate - jax.lax.stop_gradient(surrogate))
 
 
-def with_gumbel_noise(key: PRNGKeyArray, logits: Array) -> Array:
+def with_gumbel_noise(key: PRNGKeyArray, logits: Array, fast_noise: bool) -> Array:
     """The scores of which `sample_atom` takes the largest, given the same key."""
     # In half precision, Gumbel noise is too coarse in its tail to draw fairly among many atoms.
     wide = jnp.float64 if logits.dtype == jnp.float64 else jnp.float32
-    return logits.astype(wide) + gumbel_noise(key, logits.shape).astype(wide)
+    noise = (
+        gumbel_noise(key, logits.shape)
+        if fast_noise
+        else jax.random.gumbel(key, logits.shape, wide)
+    )
+    return logits.astype(wide) + noise.astype(wide)
 
 
-@kernel()
+@kernel("fast_noise")
 def sample_atom(
     key: PRNGKeyArray,
     logits: Real[Array, "*#batch #atoms"],
     allowed: Bool[Array, "..."],
     *,
     temperature: Real[Array, "..."] = 1.0,  # type: ignore[assignment]
+    fast_noise: bool = False,
 ) -> Float[Array, "... _"]:
     """Draws an exactly one-hot atom whose gradient is that of the Gumbel-softmax relaxation.
 
@@ -39,6 +45,8 @@ def sample_atom(
         logits: The draw follows their softmax over the allowed atoms, in any float type.
         allowed: At least one atom of each row must be allowed.
         temperature: Shapes the gradient alone. It is traced, so annealing does not recompile.
+        fast_noise: Whether the noise is a hash of the key, as in `fit`, and not `jax.random.gumbel`. The
+            draws have the same distribution, and take a CPU less time.
     """
     try:
         shape = jnp.broadcast_shapes(logits.shape, allowed.shape)
@@ -47,7 +55,7 @@ def sample_atom(
             f"sample_atom: allowed has the shape {allowed.shape}, which does not broadcast against "
             f"that of logits, {logits.shape}."
         ) from None
-    scores = with_gumbel_noise(key, jnp.broadcast_to(logits, shape))
+    scores = with_gumbel_noise(key, jnp.broadcast_to(logits, shape), fast_noise)
     allowed = jnp.broadcast_to(allowed, shape)
     winner = jnp.argmax(jnp.where(allowed, scores, -jnp.inf), axis=-1)
     softened = jnp.where(allowed, scores, 0) / jnp.asarray(temperature, scores.dtype)

@@ -161,8 +161,8 @@ class RuleDecoder(NamedTuple):
             (state, previous, rule), (position, forced_atom, key) = so_far, given
             state, logits, choices = self._next(state, previous, rule, position)
             choices = jnp.where(forced_atom < 0, choices, atoms == forced_atom)
-            one_hot = sample_atom(key, logits, choices, temperature=temperature)
-            scores = with_gumbel_noise(key, jax.lax.stop_gradient(logits))
+            one_hot = sample_atom(key, logits, choices, temperature=temperature, fast_noise=True)
+            scores = with_gumbel_noise(key, jax.lax.stop_gradient(logits), fast_noise=True)
             rule = jnp.where(positions == position, one_hot.argmax().astype(jnp.int32), rule)
             outputs = one_hot, logits, jnp.where(choices, scores, RULED_OUT)
             return (state, one_hot @ self.embeddings, rule), outputs

@@ -6,10 +6,13 @@ import pytest
 from jaxlogic import functional as F
 
 
+@pytest.mark.parametrize("fast_noise", [False, True])
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16, jnp.float32])
-def test_draws_are_fair_among_many_atoms_in_every_float_type(dtype):
+def test_draws_are_fair_among_many_atoms_in_every_float_type(dtype, fast_noise):
     logits = jnp.log(jnp.array([100 / 0.9] + [1.0] * 1000)).astype(dtype)
-    draws = F.sample_atom(jax.random.key(0), logits, jnp.ones((10_000, 1001), bool))
+    draws = F.sample_atom(
+        jax.random.key(0), logits, jnp.ones((10_000, 1001), bool), fast_noise=fast_noise
+    )
     assert draws.dtype == dtype
     expected = float(jax.nn.softmax(logits.astype(jnp.float32))[0])
     assert draws[:, 0].astype(jnp.float32).mean() == pytest.approx(expected, abs=0.012)  # 4 sigma.
