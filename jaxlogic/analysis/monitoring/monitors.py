@@ -5,7 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from jaxlogic.analysis.monitoring.column_watch import ColumnWatch, training_truths
-from jaxlogic.analysis.monitoring.prediction_watch import PredictionWatch, usual_choices
+from jaxlogic.analysis.monitoring.prediction_watch import (
+    PredictionWatch,
+    shared_findings,
+    usual_choices,
+)
 from jaxlogic.analysis.monitoring.shifts import Shift
 from jaxlogic.analysis.reporting import pages
 from jaxlogic.data.frames import TableLike
@@ -78,14 +82,14 @@ def monitor(model: RuleModel, X: TableLike, *, alpha: float = 0.01) -> Monitorin
     predictor = predictor_of(model)
     if not 0 < alpha < 1:
         raise InputError(f"alpha must lie between 0 and 1, not {alpha!r}.")
-    fitted, usual, rows = predictor.fitted, usual_choices(predictor), 0
+    fitted, rows = predictor.fitted, 0
     training = training_truths(fitted, _REFERENCE_ROWS)
     columns = [
         ColumnWatch(fitted, c, training)
         for c in fitted.pool.schema.columns
         if c.name not in fitted.steering.columns
     ]
-    predictions = PredictionWatch(predictor, usual) if usual else None
+    predictions = [PredictionWatch(predictor, usual) for usual in usual_choices(predictor)]
     for part in X if isinstance(X, Iterator) else [X]:
         whole = fitted.pool.read(part, type(model).__name__)
         for table in (
@@ -95,12 +99,13 @@ def monitor(model: RuleModel, X: TableLike, *, alpha: float = 0.01) -> Monitorin
             for watch in columns:
                 watch.add(table, truth)
             if predictions:
-                predictions.add(Predictions(predictor, table, wants_beliefs=False).choices)
+                choices = Predictions(predictor, table, wants_beliefs=False).choices
+                for prediction_watch in predictions:
+                    prediction_watch.add(choices)
     if not rows:
         raise InputError("X has no rows. Pass at least one.")
-    findings = [
-        finding for watch in (*columns, predictions) if watch for finding in watch.findings()
-    ]
+    findings = [finding for watch in columns for finding in watch.findings()]
+    findings += shared_findings(predictions)
     comparisons = len(findings) + 2 * len(columns) + _RULE_COMPARISONS
     findings = [finding.adjusted(comparisons) for finding in findings]
     unchecked = (

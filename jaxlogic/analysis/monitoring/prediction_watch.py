@@ -1,7 +1,7 @@
 """What monitoring counts of the predictions, in a batch and in rows like the training ones."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -21,20 +21,14 @@ from jaxlogic.explain.outcomes import Classes, outcomes_of
 from jaxlogic.inference.predictor import Choices, Predictor
 
 _LEAST_RULE_CHANGE = 0.03  # Smaller changes are expected of rules that overfit a few training rows.
-_KEPT_RULES, _STORED_ROWS = 20_000, 16_384
+_KEPT_RULES, _STORED_ROWS, _SECOND_SAMPLE_ROWS = 20_000, 16_384, 2048
 
 
-def usual_choices(predictor: Predictor) -> Choices | None:
-    """The rules of rows like the training ones, if the model stores enough to tell.
-
-    A backbone is more confident on the rows that it was trained on, so the stored validation rows
-    are used if there are any.
-    """
+def _training_choices(predictor: Predictor, most: int) -> Choices | None:
+    """The rules that some training rows get, if the model stores enough to tell."""
     fitted, selector = predictor.fitted, predictor.fitted.selector
-    if fitted.unseen is not None and selector.weighs_costs and not fitted.steering.bans:
-        return predictor.choose([fitted.unseen])
     index = fitted.steered_index
-    slots = index.slots[sample_rows(np.zeros(index.size, int), _STORED_ROWS, 0)]
+    slots = index.slots[sample_rows(np.zeros(index.size, int), most, 0)]
     if predictor.backbone.reads_truth_alone:
         return predictor.choose(predictor.encode_stored(slots))
     # The index has no `z`. Its beliefs about texts are too sure, unless they come from a recount.
@@ -43,6 +37,23 @@ def usual_choices(predictor: Predictor) -> Choices | None:
     if beliefs_will_do or not selector.weighs_costs:
         return predictor.choose([index.rows(slots)])
     return None
+
+
+def usual_choices(predictor: Predictor) -> list[Choices]:
+    """The rules of up to two samples of rows like the training ones.
+
+    Neither is quite like new rows. The backbone is more confident on its training rows. The stored
+    validation rows were new to it, but it has been trained further since it read them.
+    """
+    fitted = predictor.fitted
+    if fitted.unseen is None or not fitted.selector.weighs_costs or fitted.steering.bans:
+        found = [_training_choices(predictor, _STORED_ROWS)]
+    else:
+        found = [
+            predictor.choose([fitted.unseen]),
+            _training_choices(predictor, _SECOND_SAMPLE_ROWS),
+        ]
+    return [choices for choices in found if choices is not None]
 
 
 class _Tally(NamedTuple):
@@ -100,7 +111,7 @@ class PredictionWatch:
         change = from_to(what, old / self._old.rows, new / self._new.rows)
         return Finding.of(kind, name, difference, change, least_psi)
 
-    def _decisions(self, name: object) -> Iterator[Finding]:
+    def _decisions(self, name: object) -> Iterator[tuple[Hashable, Finding]]:
         """Compares each decision's share. Of two decisions, only the one that grew is tested."""
         old = self._old.by_side
         new = self._new.by_side
@@ -109,7 +120,10 @@ class PredictionWatch:
         grown = np.argmax(new / new.sum() - old / old.sum())
         for at in range(len(sides)) if len(sides) > 2 else [grown]:
             what = f"predicted {sides[at]}"
-            yield self._of_share("predictions", name, what, old[at], new[at], LEAST_DECISION_PSI)
+            finding = self._of_share(
+                "predictions", name, what, old[at], new[at], LEAST_DECISION_PSI
+            )
+            yield (at if len(sides) > 2 else "decision"), finding
 
     def _stated(self, name: object) -> Finding:
         old, new, classes = self._old.by_bin, self._new.by_bin, self._outcomes.target.classes
@@ -123,15 +137,28 @@ class PredictionWatch:
         copies = self._predictor.fitted.tuning.copies
         return Finding.of("predictions", name, compare_bins(old / copies, new / copies), change)
 
-    def _rules(self) -> Iterator[Finding]:
+    def _rules(self) -> Iterator[tuple[Hashable, Finding]]:
         old, new, book = self._old.by_rule, self._new.by_rule, self._predictor.book
         for rule in sorted(old.keys() | new.keys()):
             if abs(old[rule] / self._old.rows - new[rule] / self._new.rows) >= _LEAST_RULE_CHANGE:
                 number = f"rule {book.by_rule[rule]}: " if book else ""
                 text = number + self._predictor.fitted.pool.text(rule)
-                yield self._of_share("rule", text, "given to", old[rule], new[rule], LEAST_PSI)
+                yield (
+                    rule,
+                    self._of_share("rule", text, "given to", old[rule], new[rule], LEAST_PSI),
+                )
 
-    def findings(self) -> list[Finding]:
-        """The comparisons, before any adjustment for their number."""
+    def findings(self) -> dict[Hashable, Finding]:
+        """The comparisons by their subject, before any adjustment for their number."""
         name = self._outcomes.target.name or "the target"
-        return [*self._decisions(name), self._stated(name), *self._rules()]
+        return dict([*self._decisions(name), ("stated", self._stated(name)), *self._rules()])
+
+
+def shared_findings(watches: list[PredictionWatch]) -> list[Finding]:
+    """The comparisons that every watch has made, each as it is in the watch that finds it least certain."""
+    found = [watch.findings() for watch in watches]
+    return [
+        max((own[subject] for own in found), key=lambda finding: finding.shift.p_value)
+        for subject in (found[0] if found else ())
+        if all(subject in own for own in found)
+    ]
