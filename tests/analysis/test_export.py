@@ -197,4 +197,4 @@ def test_columns_that_differ_only_in_case_and_one_that_is_absent(tmp_path):
 
 def test_an_export_holds_each_platforms_own_blocks(model):
     program = jax.export.deserialize(analysis.export_function(model)).mlir_module()
-    assert all(f"tensor<{rows}x{len(model.atoms_) + 1}xi1>" in program for rows in (32, 1024))
+    assert all(f"tensor<{rows}x{len(model.atoms_) + 1}xi1>" in program for rows in (1, 1024))

@@ -29,7 +29,7 @@ def weights(model):
     state = model._predictor.fitted
     return (
         state.backbone.weights,
-        state.selector.weights,
+        state.selector.to_record().weights,
         state.estimator,
         state.index.beliefs,
         model.beta_,
