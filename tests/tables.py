@@ -49,3 +49,25 @@ def reviews(rows, seed):
         texts.append(" ".join(words) + ".")
     stars = np.clip(rng.integers(1, 5, rows) + happy, 1, 5)
     return pd.DataFrame({"text": texts, "stars": stars}), pd.Series(happy.astype(int), name="happy")
+
+
+def claims(rows, seed):
+    """Insured people: their costs, which are skewed and often zero, and a rare admission."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame(
+        {
+            "age": rng.integers(18, 80, rows),
+            "visits": rng.poisson(2, rows),
+            "score": rng.normal(size=rows).round(2),
+            "plan": rng.choice(["basic", "plus", "full"], rows),
+            "smoker": rng.random(rows) < 0.25,
+        }
+    )
+    risk = 0.02 * (X.age - 50) + 0.25 * X.visits + 0.5 * X.score + 0.7 * X.smoker
+    risk += 0.5 * (X.plan == "full")
+    costs = 100 * np.exp(risk) * rng.gamma(0.6, 1 / 0.6, rows) * (rng.random(rows) < 0.8)
+    return (
+        X,
+        costs.round(2).rename("cost"),
+        (rng.logistic(size=rows) < risk - 3.3).rename("admitted"),
+    )

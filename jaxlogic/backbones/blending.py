@@ -17,6 +17,7 @@ from jaxlogic.backbones.row_arrays import LabelledRows
 from jaxlogic.backbones.truths import input_chains
 from jaxlogic.config import Settings
 from jaxlogic.data.training_set import TrainingSet
+from jaxlogic.deviances import SQUARED_ERROR, Deviance
 from jaxlogic.functional.losses import prediction_loss
 from jaxlogic.nn.weights import Weights, prefixed
 from jaxlogic.runtime.blocks import take
@@ -54,25 +55,33 @@ class Blend:
         return backbone.blended(self.network_factor, self.final if final else self.for_validation)
 
 
-def _logits(beliefs: np.ndarray) -> np.ndarray:
-    return beliefs if beliefs.shape[1] == 1 else np.log(np.maximum(beliefs, 1e-30))
+def _logits(beliefs: np.ndarray, deviance: Deviance) -> np.ndarray:
+    is_linear = beliefs.shape[1] == 1 and not deviance.is_for_amounts
+    return beliefs if is_linear else np.log(np.maximum(beliefs, 1e-30))
 
 
 def blend_factors(
-    network: np.ndarray, second_model: np.ndarray | None, targets: np.ndarray, copies: float = 1
+    network: np.ndarray,
+    second_model: np.ndarray | None,
+    targets: np.ndarray,
+    copies: float = 1,
+    deviance: Deviance = SQUARED_ERROR,
 ) -> tuple[float, float]:
     """The factors on the logits of two beliefs that fit some validation rows best.
 
     Where the rows say little, the factors are equal and add up to less than 1, because a backbone
     that was trained on so few rows has learned some of their noise.
     """
-    first = _logits(network)
-    second = _logits(network if second_model is None else second_model)
+    first = _logits(network, deviance)
+    second = _logits(network if second_model is None else second_model, deviance)
     numeric = network.shape[1] == 1
 
     def misfit(scale: float, share: float) -> float:
         logits = scale * ((1 - share) * first + share * second)
-        loss = prediction_loss(logits if numeric else softmax(logits, axis=1), targets)
+        beliefs = logits if numeric else softmax(logits, axis=1)
+        if deviance.is_for_amounts:  # Their level is calibrated later, so it must not decide here.
+            beliefs = np.exp(logits) * (targets.mean() / np.exp(logits).mean())
+        loss = prediction_loss(beliefs, targets, deviance)
         per_row = np.log(loss + 1e-12) / 2 if numeric else loss
         return (
             len(targets) / copies * per_row
@@ -96,6 +105,12 @@ def _scaled(weights: Weights, factor: float) -> Weights:
     }
 
 
+def _log_amounts(amounts: np.ndarray, training: np.ndarray) -> np.ndarray:
+    """The logarithms of amounts, in which a zero counts as a small one of the `training` amounts."""
+    least = training.min() or np.quantile(training[training > 0], 0.05) / 2
+    return np.log(np.maximum(amounts, least))
+
+
 def _trees(
     data: TrainingSet,
     pool: AtomPool,
@@ -105,11 +120,16 @@ def _trees(
 ) -> SecondModel:
     chains, room, outputs = input_chains(pool), settings.backbone.trees, data.target.outputs
     directions = [int(pool.directions[chain[0]]) for chain in chains]
+    loss = "poisson" if data.target.deviance.name == "poisson" else None
+    if data.target.deviance.is_for_amounts and not loss:
+        # Boosting on a relative deviance overshoots where amounts are far below their mean.
+        validation = validation._replace(targets=_log_amounts(validation.targets, rows.targets))
+        rows = rows._replace(targets=_log_amounts(rows.targets, rows.targets))
 
     def fit(positions: np.ndarray, held_out: LabelledRows | None, rounds: int) -> trees.Booster:
         some = LabelledRows(rows.truth[positions], (), rows.targets[positions])
         return trees.fit_trees(
-            some, held_out, chains, rounds, settings.split_seed, data.copies, directions
+            some, held_out, chains, rounds, settings.split_seed, data.copies, directions, loss
         )
 
     def arrays(model: trees.Booster) -> Weights:
@@ -123,6 +143,8 @@ def _trees(
 
 def _linear_model(data: TrainingSet, backbone: NeuralBackbone, rows: LabelledRows) -> SecondModel:
     parts = backbone.linear_bags
+    if backbone.deviance.is_for_amounts:
+        rows = rows._replace(targets=_log_amounts(rows.targets, rows.targets))
 
     def fit(positions: np.ndarray) -> Weights:
         _, inputs, targets = take(rows, positions)
@@ -145,15 +167,20 @@ def fit_blend(
     if backbone.is_given or not len(validation.targets):
         return Blend()
     network = backbone.run(validation.inputs)[1]
-    classes = len(np.unique(rows.targets[data.unheld_sample]))
-    lacks_class = data.target.classes and classes < data.target.outputs
-    if lacks_class or not (backbone.config.tree_blocks or backbone.linear_bags):
-        return Blend(blend_factors(network, None, validation.targets, data.copies)[0])
+    values = len(np.unique(rows.targets[data.unheld_sample]))
+    # The second model needs every class, and amounts that are not all zero.
+    is_unfit = values < max(data.target.outputs, 2 * backbone.deviance.is_for_amounts)
+    if is_unfit or not (backbone.config.tree_blocks or backbone.linear_bags):
+        return Blend(
+            blend_factors(network, None, validation.targets, data.copies, backbone.deviance)[0]
+        )
     if backbone.linear_bags:
         second, refit = _linear_model(data, backbone, rows)
     else:
         second, refit = _trees(data, pool, settings, rows, validation)
     alone = backbone.blended(0, second).run(validation.inputs)[1]
-    network_factor, factor = blend_factors(network, alone, validation.targets, data.copies)
+    network_factor, factor = blend_factors(
+        network, alone, validation.targets, data.copies, backbone.deviance
+    )
     final = refit() if refit and factor and len(data.unheld_sample) < len(data.sample) else second
     return Blend(network_factor, _scaled(second, factor), _scaled(final, factor))

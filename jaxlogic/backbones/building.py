@@ -20,6 +20,7 @@ from jaxlogic.backbones.truths import TruthFeaturizer, input_chains, quantile_st
 from jaxlogic.config import Settings
 from jaxlogic.data.table import Name
 from jaxlogic.data.training_set import TrainingSet
+from jaxlogic.deviances import SQUARED_ERROR
 from jaxlogic.errors import InputError
 from jaxlogic.nn.backbone_network import PerceptronConfig, TruthConfig, TunedConfig, VectorConfig
 from jaxlogic.nn.layers import standardiser
@@ -181,6 +182,10 @@ def new_backbone(
     if data.target.classes:
         counts = np.bincount(data.targets, minlength=data.target.outputs)
         known["head/bias"] = np.log((counts + 1) / counts.sum()).astype(np.float32)
+    # A checkpoint's own head predicts the amount itself, and not its logarithm.
+    deviance = SQUARED_ERROR if head else data.target.deviance
+    if deviance.is_for_amounts:
+        known["head/bias"] = np.log([data.target.centre], dtype=np.float32)
     if head:
         # The other parts start with zero weights, so the logits start as the classifier's own.
         others = sum(featurizer.config.width for featurizer, _ in parts[1:])
@@ -188,7 +193,9 @@ def new_backbone(
             "head/kernel": np.pad(head["kernel"], [(0, others), (0, 0)]),
             "head/bias": head["bias"],
         }
-    return NeuralBackbone(tuple(featurizer for featurizer, _ in parts), data.target.outputs, known)
+    return NeuralBackbone(
+        tuple(featurizer for featurizer, _ in parts), data.target.outputs, known, deviance
+    )
 
 
 def standardised(backbone: NeuralBackbone, sample: Inputs) -> NeuralBackbone:

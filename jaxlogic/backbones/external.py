@@ -111,7 +111,7 @@ class ExternalBackbone:
             beliefs[:, columns] = self.call("predict_proba", frame)
         else:
             values = np.asarray(self.call("predict", frame), np.float64).reshape(len(frame))
-            beliefs[:, 0] = (values - self.target.mean) / self.target.scale
+            beliefs[:, 0] = (values - self.target.origin) / self.target.unit
         if not np.isfinite(beliefs).all():
             raise InputError(
                 f"The backbone {type(self.model).__name__} predicted NaN or infinity. Check how it "

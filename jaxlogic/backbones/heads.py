@@ -41,8 +41,8 @@ def kept_head(encoder: PretrainedEncoder, target: Target) -> Weights:
     kernel, bias, labels = encoder.head["kernel"], encoder.head["bias"], encoder.labels
     if len(labels) == 1 and not target.classes:
         return {
-            "kernel": kernel / np.float32(target.scale),
-            "bias": ((bias - target.mean) / target.scale).astype(np.float32),
+            "kernel": kernel / np.float32(target.unit),
+            "bias": ((bias - target.origin) / target.unit).astype(np.float32),
         }
     # A single logit is the log-odds of the second class.
     if len(labels) == 1 and target.outputs == 2:

@@ -13,6 +13,7 @@ from jaxlogic.backbones.encoder import FrozenFeaturizer, TunedFeaturizer, encode
 from jaxlogic.backbones.protocol import Inputs
 from jaxlogic.backbones.truths import TruthFeaturizer
 from jaxlogic.data.table import Table
+from jaxlogic.deviances import SQUARED_ERROR, Deviance
 from jaxlogic.nn.backbone_network import BackboneConfig, PartConfig
 from jaxlogic.nn.layers import to_belief
 from jaxlogic.nn.weights import Weights, assemble
@@ -34,7 +35,7 @@ def forward_pass(
 ) -> tuple[Array, Array]:
     """Returns `z` and the belief for a block of rows, without dropout."""
     z, logits = assemble(config, weights)(inputs, None)
-    return z, to_belief(logits)
+    return z, to_belief(logits, config.deviance)
 
 
 @dataclass(frozen=True)
@@ -44,13 +45,16 @@ class NeuralBackbone:
     featurizers: tuple[Featurizer, ...]
     outputs: int
     weights: Weights
+    deviance: Deviance = SQUARED_ERROR
 
     @functools.cached_property
     def config(self) -> BackboneConfig:
         """The shape of the network."""
         parts = tuple(f.config for f in self.featurizers)
         blocks = len(self.weights.get("forest/splits", ()))
-        return BackboneConfig(parts=parts, outputs=self.outputs, tree_blocks=blocks)
+        return BackboneConfig(
+            parts=parts, outputs=self.outputs, tree_blocks=blocks, deviance=self.deviance
+        )
 
     @property
     def width(self) -> int:

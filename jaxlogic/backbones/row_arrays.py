@@ -47,11 +47,17 @@ class EncodedRows(NamedTuple):
 
 
 def encode_corpus(
-    corpus: Corpus, pool: AtomPool, featurizers: Sequence[Callable[[Table, np.ndarray], np.ndarray]]
+    corpus: Corpus,
+    pool: AtomPool,
+    featurizers: Sequence[Callable[[Table, np.ndarray], np.ndarray]],
+    citable: bool = False,
 ) -> list[np.ndarray]:
-    """One pass over all rows, for their packed truths and each featurizer's array."""
+    """One pass over all rows, for their packed truths and each featurizer's array.
+
+    `citable` is as for `AtomPool.evaluate`.
+    """
     batches = []
     for table in map(pool.schema.read, corpus.frames()):
-        truth = pool.evaluate(table)
+        truth = pool.evaluate(table, citable)
         batches.append([truth, *(featurizer(table, truth) for featurizer in featurizers)])
     return [corpus.join(np.concatenate(parts)) for parts in zip(*batches, strict=True)]

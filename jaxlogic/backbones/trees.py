@@ -44,6 +44,7 @@ def fit_trees(
     seed: int,
     copies: float = 1,
     directions: list[int] | None = None,
+    loss: str | None = None,
 ) -> Booster:
     """Fits scikit-learn's boosted trees for `rounds` rounds, or until the validation rows stop gaining."""
     numeric, distinct = rows.targets.dtype.kind == "f", len(rows.targets) / copies
@@ -61,6 +62,8 @@ def fit_trees(
         tol=1e-4 if numeric or rows.targets.max() < 2 else 2e-3,
         random_state=seed,
     )
+    if loss:
+        model.set_params(loss=loss)
     given = (
         {}
         if validation is None

@@ -21,6 +21,7 @@ from jaxlogic.cli import timing
 from jaxlogic.config import Settings
 from jaxlogic.counting.index import make_count_table
 from jaxlogic.data.adult import TARGET, load_adult
+from jaxlogic.data.targets import Target
 from jaxlogic.errors import InputError, unknown_name
 from jaxlogic.functional import count_coverage, rule_stats, sample_atom
 from jaxlogic.functional.sharding import with_automatic_axes
@@ -116,7 +117,7 @@ def _statistics(sizes: Sizes) -> Job:
     sample = EncodedRows.of(truth, rng.dirichlet([1, 1], rows).astype(np.float32))
     totals = np.bincount(classes)
     table = make_count_table(
-        sample, classes, classes, totals=totals, capacity=rows, class_weights=None
+        sample, classes, classes, totals=totals, capacity=rows, target=Target()
     )
     arguments = sizes.put((table, rules))
     return Job(

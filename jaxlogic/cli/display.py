@@ -57,7 +57,7 @@ def _cell(value: object) -> "Text":
     return Text(f"{value:,.0f}" if whole else f"{value:.4f}", justify="right")
 
 
-def table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def table(title: str, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
     """Prints a table under a title."""
     from rich import box
     from rich.console import Console
@@ -118,6 +118,7 @@ def common_rules(explanations: "Explanations") -> None:
 def book(model: "RuleModel", most: int | None = None) -> None:
     """Prints a book or a list, or its first rules."""
     from jaxlogic.explain.book_tables import book_records
+    from jaxlogic.files.writers import json_rows
     from jaxlogic.models.base import predictor_of
 
     rules = book_records(predictor_of(model))
@@ -127,6 +128,10 @@ def book(model: "RuleModel", most: int | None = None) -> None:
         say(f"\n{rule}")
     if most and len(rules) > most:
         say(f"\n... and {len(rules) - most:,} more. `jaxlogic book` prints them all.")
+    else:
+        given = model.book_[["rule_id", "used", "stated", "believed_given", "observed_given"]]
+        header = ["rule", "rows", "stated", "believed", "observed"]
+        table("The training rows that get each rule", header, map(dict.values, json_rows(given)))
     word_groups(
         {atom.name or "": atom.words for rule in rules[:most] for atom in rule.atoms if atom.words}
     )
@@ -150,6 +155,10 @@ def outcome(result: "Run") -> None:
     by_kind["left out"] = list(map(str, result.model.left_out_))
     rows = [(kind, ", ".join(names)) for kind, names in by_kind.items() if names]
     table(f"Columns of {result.training_rows:,} training rows", ["kind", "columns"], rows)
+    if (loss := getattr(result.model, "loss_", "squared")) != "squared":
+        say(
+            f"\nThe target is an amount, so the loss is the {loss.title()} deviance. See the setting `loss`."
+        )
     if result.metrics:
         metrics(result.metrics, "Held-out metrics")
     if result.model.max_rules:

@@ -27,8 +27,23 @@ def rules(title: str, lines: Sequence[Record], fields: Sequence[str], most: int 
         say(f"THEN {line['prediction']!s}: {figures}".replace("\n", "\\n"))
         if line["weak"]:
             say(f"WEAK {line['weak']}")
+        if line.get("fails"):
+            say("FAILS for the rows that are given it")
     if len(lines) > most:
         say(f"\n... and {len(lines) - most:,} more")
+
+
+def totals(lines: Sequence[Record]) -> None:
+    """Prints what is stated for all rows beside what was observed, and which totals fail."""
+    worst_first = sorted(lines, key=lambda line: not line["fails"])[:_SHOWN]
+    table(
+        "Over all rows",
+        ["", "stated", "observed", ""],
+        (
+            [str(line["outcome"]), line["stated"], line["observed"], "FAILS" * line["fails"]]
+            for line in worst_first
+        ),
+    )
 
 
 def clusters(lines: Sequence[Record]) -> None:
@@ -49,6 +64,11 @@ def audit(found: Record) -> None:
             lines = ([name, *(group[name] for group in some)] for name in names)
             table("Outcomes by group", ["", *(group["group"] for group in some)], lines)
         records("Atoms that stand in for the groups", found["proxies"], _SHOWN)
+    if found["totals"] is not None:
+        totals(found["totals"])
+    if found["failing"] is not None:
+        title = f"{len(found['failing']):,} rules fail for the rows that are given them"
+        rules(title, found["failing"], ["used", "stated", "observed_given", "p_value"])
     if found["mismatches"]:
         exact = [
             line | {name: f"{line[name]:,.12g}" for name in ("stated", "recounted")}
@@ -62,6 +82,10 @@ def audit(found: Record) -> None:
         say(
             f"\nRecounted {tested:,} rules and single atoms on {rows:,} training rows: every figure matches."
         )
+        if not found["passed"]:
+            say(
+                "FAILED: the counts are exact, but the predictions do not add up to the rows' total."
+            )
     if found["drifted"] is not None:
         title = (
             f"{len(found['drifted']):,} of {tested:,} tested rules have drifted on {rows:,} rows"
@@ -78,6 +102,7 @@ def comparison(found: Record) -> None:
         "another rule"
     )
     say(f"Of {found['rows']:,} rows, {changed}.", style="bold")
+    records("By outcome", found["outcomes"], 2 * _SHOWN)
     if found["metrics"]:
         records("Metrics", found["metrics"])
     atoms = found["atoms"]

@@ -24,14 +24,18 @@ def rules(
 ) -> None:
     """List the rules that a file's rows get, with their record on those rows."""
     from jaxlogic.files.writers import json_rows, write_table
+    from jaxlogic.models.base import predictions_of
 
     loaded = jaxlogic.load(model)
     inputs.check_outputs([out], model, loaded, data)
     X, y, _ = inputs.read_rows(loaded, data, file, target, False)
-    found = loaded.rules(X, y)
+    predictions = predictions_of(loaded, X, y)
+    found = predictions.rules_in_use
     if out is None:
-        fields = ["used", "support", "sufficiency", "under", "observed"]
+        fields = ["used", "support", "sufficiency", "under", "observed", "stated", "observed_given"]
         findings.rules(f"{len(found):,} rules in use", json_rows(found), fields)
+        if y is not None:
+            findings.totals(json_rows(predictions.given_rows.totals()))
         display.hidden(loaded.steering_["hidden"])
         return
     write_table(out, found)
@@ -99,7 +103,7 @@ def audit(
     *,
     file: dict[str, object],
 ) -> None:
-    """Recount the rules on the training file, or test them for drift on another."""
+    """Recount the rules on the training file, or test whether their figures hold on another."""
     from jaxlogic import analysis
 
     loaded = jaxlogic.load(model)

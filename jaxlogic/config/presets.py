@@ -13,6 +13,8 @@ PRESETS: dict[str, dict[str, object]] = {
     "default": {},
     "paper": {
         "probabilities": "estimated",
+        "calibrated": False,
+        "loss": "squared",
         "max_steps": None,
         "epoch_decay": 0.95,
         "atoms": {"cuts": "quartiles", "sets": False, "date_parts": False},
@@ -82,6 +84,9 @@ def make_settings(changes: Mapping[str, object]) -> Settings:
             "Estimated probabilities need a generator that is trained with the estimator. Use "
             "selector=generator with generator.epochs above 0, or set probabilities=counted."
         )
+    if settings.probabilities == "estimated" or not generator.prune:
+        # Prices act through a rule's counted figure, which such a model does not choose by.
+        settings = update(settings, {"calibrated": False})
     for name, network in (("generator", generator), ("estimator", settings.estimator)):
         if network.kind == "transformer" and network.width % network.heads:
             raise InputError(f"{name}.width must be a multiple of {name}.heads, {network.heads}.")

@@ -167,6 +167,8 @@ class Settings:
     sample_rows: Annotated[int, Meta(ge=32, le=65_536)] = 65_536
     search_beam_width: Annotated[int, Meta(ge=1, le=16)] = 2
     probabilities: Literal["counted", "estimated"] = "counted"
+    calibrated: bool = True
+    loss: Literal["auto", "squared", "poisson", "tweedie", "gamma"] = "auto"
     intervals: Literal["bounded", "student"] = "bounded"
     max_steps: Count | None = 512
     epoch_decay: Annotated[float, Meta(ge=0.01, le=1)] | None = None

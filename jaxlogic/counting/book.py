@@ -22,11 +22,13 @@ class Book:
         ids: Each rule's number, which it keeps through steering and recounts.
         earlier: After a recount, each rule's previous support and prediction, as `[rules, 1 +
             outputs]`.
+        prices: `[rules, outputs]`, each rule's own `Priors.price`, if it has one.
     """
 
     rules: np.ndarray
     ids: np.ndarray
     earlier: np.ndarray | None = None
+    prices: np.ndarray | None = None
 
     @classmethod
     def of(cls, rules: np.ndarray) -> "Book":
@@ -37,9 +39,13 @@ class Book:
 
     def where(self, kept: np.ndarray) -> "Book":
         """The rules for which `kept` is true."""
-        return Book(
-            self.rules[kept], self.ids[kept], None if self.earlier is None else self.earlier[kept]
-        )
+        earlier, prices = (None if a is None else a[kept] for a in (self.earlier, self.prices))
+        return Book(self.rules[kept], self.ids[kept], earlier, prices)
+
+    def places(self, rules: np.ndarray) -> np.ndarray:
+        """The position in the book of each of these rules."""
+        places = {rule_key(rule): at for at, rule in enumerate(self.rules)}
+        return np.array([places[rule_key(rule)] for rule in rules], int)
 
     @cached_property
     def by_rule(self) -> dict[tuple[int, ...], int]:

@@ -48,9 +48,9 @@ class SelectionContext(NamedTuple):
     ranking: Int[Array, " atoms"]
     bias: Float[Array, " atoms"]
 
-    def with_priors(self, **numbers: float) -> "SelectionContext":
+    def with_priors(self, **numbers: float | np.ndarray) -> "SelectionContext":
         """The context with some numbers of its cost replaced."""
-        changed = {name: jax.device_put(np.float32(n)) for name, n in numbers.items()}
+        changed = {name: jax.device_put(np.asarray(n, np.float32)) for name, n in numbers.items()}
         return self._replace(priors=self.priors._replace(**changed))
 
     def stats(self, rules: np.ndarray) -> RuleStats:
@@ -122,9 +122,12 @@ def make_context(space: "RuleSpace", table: CountTable) -> SelectionContext:
         base_rates=None if space.base_rates is None else put(space.base_rates.astype(np.float32)),
         atom_directions=put(pool.directions) if pool.directions.any() else None,
         atom_evidence=put(_evidence(space)),
+        deviance=space.target.deviance,
+        centre=np.float32(space.centre),
+        price=put(np.array(tuning.price or [0] * space.target.outputs, np.float32)),
         soft_prior=None
         if soft_prior is None
-        else jax.tree_util.Partial(BoundPrior(soft_prior, pool)),
+        else jax.tree_util.Partial(BoundPrior(soft_prior, pool, space.target)),
     )
     return SelectionContext(
         table=table,

@@ -12,7 +12,7 @@ from scipy.special import entr
 
 from jaxlogic.atoms import bits
 from jaxlogic.counting.index import RowIndex
-from jaxlogic.functional import count_by_class, make_lean, shrink_mean, smooth_counts
+from jaxlogic.functional import Deviance, count_by_class, make_lean, smooth_counts
 from jaxlogic.functional.ties import AnyArray
 from jaxlogic.runtime.blocks import block_rows, map_rows
 from jaxlogic.runtime.meshes import AXIS, place
@@ -47,7 +47,7 @@ def moments_under(atom_bits: np.ndarray, values: np.ndarray, rules: np.ndarray) 
 
 
 def _impurity(beliefs: np.ndarray) -> np.ndarray:
-    """`functional.statistics.impurity` in float64."""
+    """Entropy, or minus the square. Sufficiency is a share of the variance under any loss."""
     return -np.square(beliefs[..., 0]) if beliefs.shape[-1] == 1 else entr(beliefs).sum(axis=-1)
 
 
@@ -64,7 +64,11 @@ def count_block(
 
 
 def stated_from_counts(
-    counts: AnyArray, means: AnyArray | None, smoothing: ArrayLike, overall: ArrayLike
+    counts: AnyArray,
+    means: AnyArray | None,
+    smoothing: ArrayLike,
+    overall: ArrayLike,
+    deviance: Deviance,
 ) -> AnyArray:
     """The figure that rules state, from their exact records, in NumPy or in JAX.
 
@@ -73,10 +77,11 @@ def stated_from_counts(
         means: In regression, `[rules, 1]`, the mean target of those rows.
         smoothing: The rows that are added to each class, or at the overall mean.
         overall: The mean target of all rows.
+        deviance: The loss of a numeric target.
     """
     if means is None:
         return smooth_counts(counts, smoothing)
-    return shrink_mean(means, counts, smoothing, overall)
+    return deviance.smoothed(means, counts, smoothing, overall)
 
 
 class PackedRows:
@@ -169,12 +174,21 @@ class RuleCounter:
         compute = functools.partial(moments_under, self.index.atom_bits, self.index.targets)
         return self._cached("moments", compute, rules)
 
+    def outcomes(self, rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each rule's class shares or mean target, `[rules, outputs]`, and its number of rows."""
+        if self.index.beliefs.shape[1] == 1:
+            moments = self.moments(rules)
+            return moments[:, 1:2], moments[:, 0]
+        counts = self.counts(rules)
+        return counts / counts.sum(axis=1, keepdims=True).clip(1), counts.sum(axis=1)
+
     @functools.cached_property
     def _impurities(self) -> np.ndarray:
         chunks = np.array_split(self.index.beliefs, 1 + self.index.beliefs.size // 2**22)
         return np.concatenate([_impurity(chunk.astype(np.float64)) for chunk in chunks])
 
-    def _leaks(self, rules: np.ndarray) -> np.ndarray:
+    def _beliefs_under(self, rules: np.ndarray) -> np.ndarray:
+        """`[rules, 1 + outputs]`: each rule's leak and mean belief; NaN for a rule without rows."""
         beliefs = self.index.beliefs
         means = np.full((len(rules), beliefs.shape[1]), np.nan)
         impurities = np.zeros(len(rules))
@@ -183,10 +197,15 @@ class RuleCounter:
                 shares = np.full(len(slots), 1 / len(slots))
                 means[at] = shares @ beliefs.take(slots, axis=0)
                 impurities[at] = shares @ self._impurities.take(slots)
-        return np.maximum(_impurity(means) - impurities, 0)
+        return np.column_stack([np.maximum(_impurity(means) - impurities, 0), means])
+
+    def leaks(self, rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The leak and the mean belief, in float64, of the empty rule and then of each given rule."""
+        with_empty = np.vstack([np.zeros((1, rules.shape[1]), rules.dtype), rules])
+        found = self._cached("leak", self._beliefs_under, with_empty)
+        return found[:, 0], found[:, 1:]
 
     def sufficiency(self, rules: np.ndarray) -> np.ndarray:
-        """Each rule's sufficiency, from the covered rows' own beliefs in float64."""
-        with_empty = np.vstack([np.zeros((1, rules.shape[1]), rules.dtype), rules])
-        leaks = self._cached("leak", self._leaks, with_empty)
+        """Each rule's sufficiency, from the covered rows' own beliefs."""
+        leaks, _ = self.leaks(rules)
         return 1 - leaks[1:] / leaks[0] if leaks[0] > 1e-12 else np.ones(len(rules))

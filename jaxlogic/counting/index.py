@@ -5,10 +5,12 @@ from functools import cached_property
 
 import jax
 import numpy as np
+from scipy import sparse
 
 from jaxlogic.atoms import bits
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.data.splits import sample_rows
+from jaxlogic.data.targets import Target
 from jaxlogic.functional import CountTable, count_table
 from jaxlogic.functional.kernels import WORD
 from jaxlogic.runtime.programs import Program
@@ -54,6 +56,7 @@ class RowIndex:
         positions: `[slots]`, each slot's row in the training data, -1 for padding.
         targets: `[slots]`.
         beliefs: `[slots, outputs]`.
+        negated: `[pairs, 2]`, each a row and an atom that holds on it only through a negated word.
     """
 
     atom_bits: np.ndarray
@@ -61,13 +64,29 @@ class RowIndex:
     positions: np.ndarray
     targets: np.ndarray
     beliefs: np.ndarray
+    negated: np.ndarray | None = None
 
     @classmethod
-    def of(cls, rows: EncodedRows, targets: np.ndarray, strata: np.ndarray) -> "RowIndex":
-        """Sorts and packs the rows. `strata` are their classes, or bins of a numeric target."""
+    def of(
+        cls,
+        rows: EncodedRows,
+        targets: np.ndarray,
+        strata: np.ndarray,
+        citable: np.ndarray | None = None,
+    ) -> "RowIndex":
+        """Sorts and packs the rows.
+
+        Args:
+            rows: The rows, with the truths that are counted.
+            targets: Their encoded targets.
+            strata: Their classes, or bins of a numeric target.
+            citable: The packed truths of the atoms that their rules may cite, if those are fewer.
+        """
         slots, word_strata = _slots(rows.beliefs, strata, 1, index_words(strata))
-        atom_bits = bits.to_atom_bits(rows.truth, slots)
-        return cls(atom_bits, word_strata, slots, targets[slots], rows.beliefs[slots])
+        atom_bits, negated = bits.to_atom_bits(rows.truth, slots), None
+        if citable is not None:
+            negated = np.column_stack(bits.to_sparse(rows.truth ^ citable).nonzero())
+        return cls(atom_bits, word_strata, slots, targets[slots], rows.beliefs[slots], negated)
 
     @cached_property
     def size(self) -> int:
@@ -92,9 +111,19 @@ class RowIndex:
         slots[self.positions[filled]] = filled
         return slots
 
-    def rows(self, slots: np.ndarray) -> EncodedRows:
-        """Unpacks the rows in these slots. The index does not store their `z`."""
-        return EncodedRows.of(bits.to_row_bits(self.atom_bits, slots), self.beliefs[slots])
+    def rows(self, slots: np.ndarray, citable: bool = False) -> EncodedRows:
+        """Unpacks the rows in these slots. The index does not store their `z`.
+
+        If `citable` is true, an atom that relies on a negated word is false.
+        """
+        truth = bits.to_row_bits(self.atom_bits, slots)
+        if citable and self.negated is not None:
+            rows, atoms = self.negated.T
+            masks = sparse.csr_array(
+                ((1 << atoms % 8).astype(np.uint8), (rows, atoms // 8)), (self.size, truth.shape[1])
+            )
+            truth &= ~masks[self.positions[slots]].toarray()
+        return EncodedRows.of(truth, self.beliefs[slots])
 
     def find_rows(self, keys: np.ndarray, targets: np.ndarray | None = None) -> np.ndarray | None:
         """Each training row's position among some rows; None unless they are the training rows.
@@ -117,9 +146,7 @@ class RowIndex:
                 return None
         return theirs[np.argsort(ours)] if np.array_equal(stored_keys[ours], keys[theirs]) else None
 
-    def sample_table(
-        self, size: int, seed: int, class_weights: tuple[float, ...] | None
-    ) -> CountTable:
+    def sample_table(self, size: int, seed: int, target: Target) -> CountTable:
         """The table that selectors count on: a seeded sample that keeps rare classes."""
         slots = self.slots
         strata = self.word_strata[slots // WORD]
@@ -130,15 +157,21 @@ class RowIndex:
             strata[kept],
             totals=np.bincount(strata),
             capacity=int(kept.sum()),
-            class_weights=class_weights,
+            target=target,
         )
 
 
 _count_table = Program(
-    lambda depth, atom_bits, targets, beliefs, weights, class_weights: count_table(
-        atom_bits, targets, beliefs, weights, class_weights=class_weights, depth=depth
+    lambda depth, deviance, atom_bits, targets, beliefs, weights, class_weights: count_table(
+        atom_bits,
+        targets,
+        beliefs,
+        weights,
+        class_weights=class_weights,
+        depth=depth,
+        deviance=deviance,
     ),
-    static=1,
+    static=2,
 )
 
 
@@ -149,14 +182,14 @@ def make_count_table(
     *,
     totals: np.ndarray,
     capacity: int,
-    class_weights: tuple[float, ...] | None,
+    target: Target,
 ) -> CountTable:
     """Packs a sample of rows, weighted so that each stratum's weights sum to its `totals`.
 
     The shape follows from `capacity` rows alone, so that the table for calibration and the final one
     share their compiled programs.
     """
-    outputs = sample.beliefs.shape[1]
+    outputs, class_weights = sample.beliefs.shape[1], target.class_weights
     words = -(-capacity // WORD)
     # With more strata the beliefs are more varied, so the table needs more and smaller groups.
     depth = int(np.clip(words // (64 * min(len(totals), 8)), 1, 16))
@@ -168,6 +201,7 @@ def make_count_table(
         column = targets[slots, None]
         return _count_table(
             depth,
+            target.deviance,
             bits.to_atom_bits(sample.truth, slots).astype(np.uint32),
             (column if outputs == 1 else column == np.arange(outputs)).astype(np.float32),
             sample.beliefs[slots],
@@ -180,4 +214,6 @@ def make_count_table(
     # Each class is padded to a whole group, so a table of many classes has very many slots.
     parts = [jax.device_get(table_of(part)) for part in slots.reshape(-1, _GROUPS * depth * WORD)]
     atom_bits, values = zip(*parts, strict=True)
-    return CountTable(*jax.device_put((np.concatenate(atom_bits, axis=2), np.concatenate(values))))
+    return type(parts[0])(
+        *jax.device_put((np.concatenate(atom_bits, axis=2), np.concatenate(values)))
+    )

@@ -11,15 +11,20 @@ from jax.typing import ArrayLike
 from jaxlogic.atoms.matching import select
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.config import Settings
+from jaxlogic.counting.belief_map import BeliefMap, Believed
 from jaxlogic.counting.context import SelectionContext, make_context, usable_atoms
 from jaxlogic.counting.counter import RuleCounter, stated_from_counts
+from jaxlogic.counting.distances import LEAST_DISTANCE, distance
 from jaxlogic.counting.index import RowIndex
 from jaxlogic.counting.relevance import Relevance
 from jaxlogic.counting.soft_prior import SoftPrior
 from jaxlogic.counting.steering import Steering
 from jaxlogic.data.targets import Target
 from jaxlogic.functional.priors import pseudo_counts
+from jaxlogic.functional.ties import AnyArray
 from jaxlogic.runtime.meshes import make_mesh
+
+_MOST_SPREAD_VALUES = 1 << 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,6 +40,7 @@ class Tuning:
         copies: How often the typical training row was copied. Confidence intervals divide the
             counts by this number.
         search_above_cost: Where the generator's rule costs more than this, the search is run too.
+        price: As in `Priors`, for each output; empty if there is none.
     """
 
     min_support: int
@@ -43,6 +49,7 @@ class Tuning:
     max_candidates: int
     copies: float = 1.0
     search_above_cost: float | None = None
+    price: tuple[float, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +67,7 @@ class RuleSpace:
         index: The training rows.
         soft_prior: The user's own cost of a rule.
         steering: What was changed after training.
+        belief_map: What calibrates the backbone's beliefs. Those in `index` are calibrated already.
     """
 
     settings: Settings
@@ -70,18 +78,62 @@ class RuleSpace:
     index: RowIndex
     soft_prior: SoftPrior | None = None
     steering: Steering = field(default_factory=Steering)
+    belief_map: BeliefMap = field(default_factory=BeliefMap)
+
+    def calibrated(self, beliefs: AnyArray) -> AnyArray:
+        """The beliefs by which rules are chosen, from those of the backbone after any ban."""
+        return (self.steering.belief_map or self.belief_map)(beliefs, self.target.deviance)
+
+    @property
+    def believed(self) -> Believed:
+        """The training rows' targets, and their calibrated beliefs after any ban."""
+        return Believed(self.target, self.training_beliefs, self.index.targets[self.index.slots])
+
+    @cached_property
+    def training_beliefs(self) -> np.ndarray:
+        """The training rows' beliefs after any ban, in the order of the rows."""
+        return self.steered_index.beliefs[self.index.slots]
+
+    @cached_property
+    def believed_totals(self) -> np.ndarray:
+        """For each output, the believed total per training row, of which a bias is a share."""
+        return self.target.sizes(self.training_beliefs).mean(axis=0, dtype=np.float64).clip(1e-9)
+
+    @cached_property
+    def belief_spread(self) -> tuple[np.ndarray, float]:
+        """The training rows' mean belief as `[1, outputs]`, and how far a belief is from it on average."""
+        beliefs = self.training_beliefs
+        overall = beliefs.mean(axis=0, keepdims=True, dtype=np.float64)
+        some = beliefs[:: 1 + beliefs.size // _MOST_SPREAD_VALUES].astype(np.float64)
+        return overall, max(
+            float(distance(some, overall, self.target.deviance).mean()), LEAST_DISTANCE
+        )
+
+    @cached_property
+    def actual(self) -> np.ndarray:
+        """Each class's share of the training rows, or their mean standardised target."""
+        if not self.target.classes:
+            return np.array([self.overall])
+        classes = self.index.targets[self.index.positions >= 0]
+        return np.bincount(classes, minlength=self.target.outputs) / len(classes)
+
+    @property
+    def watched_outputs(self) -> np.ndarray:
+        """Marks the outputs whose totals are balanced. Of two classes, the rarer one decides both."""
+        if self.target.outputs == 2:
+            return np.arange(2) == int(self.actual[1] <= self.actual[0])
+        return self.actual > 0 if self.target.classes else np.ones(1, bool)
 
     @cached_property
     def base_rates(self) -> np.ndarray | None:
         """The class shares towards which counts are smoothed; None for equal ones, and in regression."""
         if not self.target.classes or self.settings.prior.smoothing == "even":
             return None
-        classes = self.index.targets[self.index.positions >= 0]
-        return np.bincount(classes, minlength=self.target.outputs) / len(classes)
+        return self.actual
 
     @cached_property
     def overall(self) -> float:
-        """The mean standardised target, which is 0 until the rules are recounted on other rows."""
+        """The mean standardised target of the rows on which rules are counted."""
         return float(self.index.targets.mean(where=self.index.positions >= 0))
 
     @property
@@ -111,7 +163,7 @@ class RuleSpace:
     def context(self) -> SelectionContext:
         """The sample of the rows and the priors by which selectors compute costs."""
         table = self.steered_index.sample_table(
-            self.settings.sample_rows, self.settings.split_seed, self.target.class_weights
+            self.settings.sample_rows, self.settings.split_seed, self.target
         )
         return make_context(self, table)
 
@@ -125,9 +177,16 @@ class RuleSpace:
         """Counts rules of the pool's atoms on all training rows."""
         return self.counter_on(self.index.atom_bits)
 
+    @property
+    def centre(self) -> float:
+        """The standardised value above which a rule argues for a high target."""
+        is_recentred = self.settings.calibrated and not self.target.classes
+        return self.overall if is_recentred else self.target.centre
+
     def stated(self, rules: np.ndarray, counter: RuleCounter) -> np.ndarray:
         """Each rule's class probabilities, or its standardised prediction as `[rules, 1]`, in float64."""
         if self.target.classes:
-            return stated_from_counts(counter.counts(rules), None, self.smoothing, 0.0)
-        moments = counter.moments(rules)
-        return stated_from_counts(moments[:, :1], moments[:, 1:2], self.smoothing, self.overall)
+            counts, means = counter.counts(rules), None
+        else:
+            counts, means, _ = np.hsplit(counter.moments(rules), 3)
+        return stated_from_counts(counts, means, self.smoothing, self.overall, self.target.deviance)

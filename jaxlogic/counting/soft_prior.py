@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 from jaxlogic.atoms.atom import Atom
 from jaxlogic.atoms.matching import select
 from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.data.targets import Target
 from jaxlogic.errors import InputError
 from jaxlogic.functional import RuleStats
 
@@ -30,6 +31,8 @@ class RuleView:
         self._bound, self._total = bound, total
         self.atoms: tuple[Atom, ...] = bound.pool.atoms[1:]
         self.support, self.outcome = stats.rows, stats.outcome
+        if (target := bound.target).deviance.is_for_amounts:
+            self.outcome = (stats.outcome - target.centre) * (target.unit / target.scale)
 
     @property
     def length(self) -> jax.Array:
@@ -55,6 +58,7 @@ class BoundPrior:
 
     function: SoftPrior
     pool: AtomPool
+    target: Target
 
     # Contexts of one model are equal, and so share their compiled programs.
     def __hash__(self) -> int:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from jaxlogic.atoms.atom import CUSTOM, GROUP_OPS, WORD_OPS, Atom
 from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.counting.belief_map import BeliefMap
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Cells, Name, Table
 from jaxlogic.data.tokens import delete_phrases, tokenise
@@ -26,6 +27,7 @@ class Steering:
         struck: Rules that a book may not give, each as its `rule_key`.
         beliefs: The backbone's beliefs after the bans, for each slot of the index; None if there is
             no ban or they could not be recomputed.
+        belief_map: What calibrates the beliefs after the bans, in place of the model's own map.
     """
 
     columns: tuple[Name, ...] = ()
@@ -34,6 +36,7 @@ class Steering:
     discouraged: tuple[tuple[str, float], ...] = ()
     struck: tuple[tuple[int, ...], ...] = ()
     beliefs: np.ndarray | None = None
+    belief_map: BeliefMap | None = None
 
     @property
     def bans(self) -> tuple[Name, ...]:

@@ -11,15 +11,21 @@ from sklearn.utils.validation import column_or_1d
 from jaxlogic.data.frames import ColumnLike
 from jaxlogic.data.limits import MAX_CLASSES
 from jaxlogic.data.table import Label, Name, plain
+from jaxlogic.deviances import SQUARED_ERROR, Deviance, LossName
 from jaxlogic.errors import InputError, listing, unknown_name
 
 Task = Literal["classification", "regression"]
 ClassWeight = str | Mapping[Any, float] | None
+# Amounts span orders of magnitude if a twentieth of the positive ones are this many times smaller than
+# the mean.
+_WIDE_RATIO = 25
 
 
 @dataclass(frozen=True, kw_only=True)
 class Target:
     """The predicted column. Inside a model, classes are indices and numbers are standardised.
+
+    A number is standardised as `(y - origin) / unit`. Amounts keep their origin at zero.
 
     Attributes:
         name: The column's name, if `y` had one.
@@ -29,6 +35,9 @@ class Target:
         balanced: Whether those weights came from `class_weight="balanced"`.
         mean: The mean of a numeric target.
         scale: Its standard deviation, or 1 if the target is constant.
+        deviance: The loss of a numeric target.
+        amount_unit: For amounts, the unit in which predicting the mean has a loss of 1, as it has for
+            squared error in standard deviations.
     """
 
     name: Name | None = None
@@ -38,6 +47,27 @@ class Target:
     balanced: bool = False
     mean: float = 0.0
     scale: float = 1.0
+    deviance: Deviance = SQUARED_ERROR
+    amount_unit: float | None = None
+
+    @property
+    def origin(self) -> float:
+        """The value that is standardised to 0."""
+        return 0.0 if self.deviance.is_for_amounts else self.mean
+
+    @property
+    def unit(self) -> float:
+        """The difference that is standardised to 1."""
+        return self.amount_unit or self.scale
+
+    @property
+    def centre(self) -> float:
+        """The standardised mean."""
+        return (self.mean - self.origin) / self.unit
+
+    def sizes(self, beliefs: np.ndarray) -> np.ndarray:
+        """What each belief adds to a total: a probability, or a number's distance from zero."""
+        return np.abs(beliefs + self.origin / self.unit)
 
     @property
     def task(self) -> Task:
@@ -69,11 +99,11 @@ class Target:
 
     def encode(self, y: np.ndarray) -> np.ndarray:
         """What the networks learn: class indices, or standardised float64 values."""
-        return self.read(y) if self.classes else (self.read(y) - self.mean) / self.scale
+        return self.read(y) if self.classes else (self.read(y) - self.origin) / self.unit
 
     def in_units(self, standardised: np.ndarray) -> np.ndarray:
         """Undoes the standardising of a numeric target."""
-        values = self.mean + self.scale * standardised.astype(np.float64)
+        values = self.origin + self.unit * standardised.astype(np.float64)
         # Remove rounding error, so that a target of exactly 0 comes back as 0.
         return np.where(np.abs(values) < 1e-12 * abs(self.mean), 0.0, values)
 
@@ -108,8 +138,40 @@ def name_of(y: object) -> Name | None:
     return name if isinstance(name, str | int) else None
 
 
+def _suitable_loss(values: np.ndarray) -> LossName:
+    """Squared error, unless the values are amounts of very different sizes."""
+    if values.min() < 0 or np.isin(values, [values.min(), values.max()]).all():
+        return "squared"
+    if values.mean() > _WIDE_RATIO * np.quantile(values[values > 0], 0.05):
+        return "tweedie"
+    return "poisson" if values.std() > values.mean() else "squared"
+
+
+def _numeric_target(
+    values: np.ndarray, name: Name | None, loss: LossName | Literal["auto"]
+) -> Target:
+    mean, spread = float(values.mean()), float(values.std()) or 1.0
+    deviance = Deviance(_suitable_loss(values) if loss == "auto" else loss)
+    if not deviance.is_for_amounts:
+        return Target(name=name, mean=mean, scale=spread)
+    if values.min() < 0 or mean == 0 or (deviance.name == "gamma" and values.min() == 0):
+        needed = "above 0" if deviance.name == "gamma" else "of 0 or more, and not all 0"
+        raise InputError(
+            f"The loss {deviance.name!r} needs targets {needed}, but the least is {values.min():g}. "
+            "Leave `loss` at 'auto'."
+        )
+    # The Gamma deviance is the same in any unit.
+    loss_of_mean = float(deviance(values / mean, np.ones(1)).mean()) or 1.0
+    unit = mean if deviance.name == "gamma" else mean * loss_of_mean ** (1 / (2 - deviance.power))
+    return Target(name=name, mean=mean, scale=spread, deviance=deviance, amount_unit=unit)
+
+
 def learn_target(
-    y: np.ndarray, task: Task | None, name: Name | None, class_weight: ClassWeight = None
+    y: np.ndarray,
+    task: Task | None,
+    name: Name | None,
+    class_weight: ClassWeight = None,
+    loss: LossName | Literal["auto"] = "auto",
 ) -> Target:
     """Finds the classes, or the mean and scale, of targets that have passed `as_targets`.
 
@@ -119,8 +181,7 @@ def learn_target(
         raise unknown_name("task", task, ["classification", "regression"])
     has_fractions = y.dtype.kind == "f" and (y != np.round(y)).any()
     if task == "regression" or (task is None and has_fractions):
-        values = _as_numbers(y)
-        return Target(name=name, mean=float(values.mean()), scale=float(values.std()) or 1.0)
+        return _numeric_target(_as_numbers(y), name, loss)
     if has_fractions:
         raise InputError(
             "Unknown label type: continuous. Use RuleRegressor for numbers, or pass the "

@@ -143,7 +143,7 @@ def prepare_rows(
     corpus = across_hosts(corpus)
     check_length(len(corpus), "X")
     values = corpus.join(values)
-    target = learn_target(values, task, name_of(y), class_weight)
+    target = learn_target(values, task, name_of(y), class_weight, settings.loss)
     if class_weight is not None and not target.classes:
         raise InputError("class_weight has no meaning in regression. Leave it out.")
     if schema is None:

@@ -7,8 +7,9 @@ from jaxlogic.counting.book import Book
 from jaxlogic.errors import InputError
 from jaxlogic.explain.counted import CountedRule
 from jaxlogic.explain.explanations import flat_frame
+from jaxlogic.explain.given_rows import GivenRows
 from jaxlogic.explain.outcomes import Classes, outcomes_of
-from jaxlogic.inference.predictor import Predictor
+from jaxlogic.inference.predictor import CHUNK_ROWS, Predictor
 
 
 def book_of(predictor: Predictor, purpose: str) -> Book:
@@ -25,10 +26,35 @@ def book_records(predictor: Predictor) -> list[CountedRule]:
     return outcomes_of(predictor).count(book_of(predictor, "This").rules)
 
 
-def book_frame(predictor: Predictor) -> pd.DataFrame:
-    """A line for each rule in force."""
+def _record_frame(predictor: Predictor) -> pd.DataFrame:
     frame = flat_frame([record.to_record() for record in book_records(predictor)])
     return frame[["rule_id", "rule", *frame.columns.drop(["rule_id", "rule"])]]
+
+
+def training_choices(predictor: Predictor) -> tuple[GivenRows, np.ndarray]:
+    """The training rows, grouped by the rule of the book that each gets, and their beliefs."""
+    fitted, book = predictor.fitted, book_of(predictor, "This")
+    index, target = fitted.steered_index, fitted.target
+    slots = np.array_split(index.slots, 1 + index.size // CHUNK_ROWS)
+    choices = predictor.choose(fitted.selector.stored_rows(fitted, some) for some in slots)
+    targets, beliefs = index.targets[index.slots], choices.beliefs
+    if not target.classes:
+        targets, beliefs = target.in_units(targets), target.in_units(beliefs)
+    given = book.places(choices.rules)[choices.given]
+    return GivenRows(outcomes_of(predictor), book.rules, given, targets), beliefs
+
+
+def book_frame(predictor: Predictor) -> pd.DataFrame:
+    """A line for each rule in force, with its record and what holds for the training rows that get it."""
+    frame, steering = _record_frame(predictor), predictor.fitted.steering
+    rows, beliefs = training_choices(predictor)
+    believed = rows.means(beliefs[np.arange(len(beliefs)), rows.outputs[rows.given]])
+    given = {"used": rows.used, **rows.table(), "believed_given": believed}
+    if (
+        steering.bans and steering.beliefs is None
+    ):  # It is unknown which rule these rows would get now.
+        given = dict.fromkeys(given, np.full(len(frame), np.nan)) | {"stated": rows.figures}
+    return frame.assign(**given)
 
 
 def moved_frame(predictor: Predictor) -> pd.DataFrame | None:
@@ -36,7 +62,7 @@ def moved_frame(predictor: Predictor) -> pd.DataFrame | None:
     book, outcomes = predictor.book, outcomes_of(predictor)
     if book is None or book.earlier is None:
         return None
-    now = book_frame(predictor)
+    now = _record_frame(predictor)
     before = book.earlier[:, 1:]
     after = outcomes.stated(book.rules)
     moved = now[["rule_id", "rule"]].assign(

@@ -9,8 +9,7 @@ from jaxlogic.data.table import Label
 from jaxlogic.errors import printable
 
 LOW_SUFFICIENCY, SPANS_DECISION = "low sufficiency", "the interval spans the decision"
-# A rule whose sufficiency is below this is flagged as weak.
-WEAK_SUFFICIENCY = 0.5
+FAR_FROM_BELIEF = "far from what is believed of this row"
 NO_EARLIER_RULE = "(no earlier rule of the list holds)"
 
 

@@ -9,6 +9,7 @@ from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import Atom
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.data.table import Table
+from jaxlogic.deviances import SQUARED_ERROR
 from jaxlogic.errors import unknown_name
 from jaxlogic.explain.counted import CountedRule
 from jaxlogic.explain.counterfactuals import nearest_changes
@@ -39,9 +40,10 @@ def _rivals(
         others = np.argsort(-beliefs, axis=1, kind="stable")[:, :-1][:, :_RIVAL_CLASSES]
         rival_beliefs = np.eye(beliefs.shape[1], dtype=np.float32)[others.T]
     else:
-        rival_beliefs = np.where(
-            stated > outcomes.target.mean, -_RIVAL_DEVIATIONS, _RIVAL_DEVIATIONS
-        ).astype(np.float32)[None]
+        target = outcomes.target
+        step = _RIVAL_DEVIATIONS * target.scale / target.unit
+        far = target.centre + np.where(stated > target.mean, -step, step)
+        rival_beliefs = far.astype(np.float32)[None]
 
     def strength(rival: CountedRule, rule: CountedRule) -> float:
         """Scores a rival by the cautious end of its interval. Only a positive score counts."""
@@ -51,10 +53,13 @@ def _rivals(
         centre = outcomes.target.mean
         return centre - high if rule.prediction > centre else low - centre
 
-    # A rival is judged by its training counts, so the leak, dissent and balance terms are turned
-    # off.
+    # A rival is judged by its training counts, so the leak, dissent, balance and price are turned
+    # off. Its belief may lie below zero, where only squared error is defined.
     fitted = predictor.fitted
-    context = fitted.context.with_priors(gamma=0, dissent_cost=0, balance=0, beta=_RIVAL_BETA)
+    context = fitted.context.with_priors(
+        gamma=0, dissent_cost=0, balance=0, beta=_RIVAL_BETA, price=np.zeros(fitted.target.outputs)
+    )
+    context = context._replace(priors=context.priors._replace(deviance=SQUARED_ERROR))
     chooser = fitted.selector.rival_chooser(fitted, context)
     best: list[tuple[float, CountedRule | None]] = [(0.0, None)] * len(row_records)
     for rival_belief in rival_beliefs:

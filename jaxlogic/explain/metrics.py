@@ -8,6 +8,42 @@ from sklearn.metrics import average_precision_score, log_loss, r2_score, roc_auc
 from jaxlogic.inference.held_out import mean
 
 Metrics = dict[str, Any]
+_CALIBRATION_GROUPS = 10
+
+
+def calibration_curve(
+    stated: np.ndarray, targets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The rows in ten groups by what is stated: each group's size, mean figure and mean outcome.
+
+    `stated` is `[rows, outputs]`. The figure is the number, the probability of the later of two classes,
+    or that of the likeliest of more. Rows with equal figures are always in the same group.
+    """
+    outputs = stated.shape[1]
+    at = np.ones(len(stated), int) if outputs == 2 else stated.argmax(axis=1)
+    figures, actual = stated[np.arange(len(at)), at], targets == at if outputs > 1 else targets
+    edges = np.quantile(figures, np.arange(1, _CALIBRATION_GROUPS) / _CALIBRATION_GROUPS)
+    _, groups, sizes = np.unique(
+        np.searchsorted(edges, figures), return_inverse=True, return_counts=True
+    )
+    return sizes, np.bincount(groups, figures) / sizes, np.bincount(groups, actual) / sizes
+
+
+def calibration_scores(stated: np.ndarray, targets: np.ndarray) -> Metrics:
+    """What is stated against what happened, in total and level by level.
+
+    The total is that of the target, of the later of two classes, or of the worst of more.
+    """
+    outputs, means = stated.shape[1], stated.mean(axis=0, dtype=np.float64)
+    actual = (
+        np.bincount(targets, minlength=outputs) / len(targets) if outputs > 1 else [targets.mean()]
+    )
+    at = 1 if outputs == 2 else np.abs(means - actual).argmax()
+    sizes, figures, outcomes = calibration_curve(stated, targets)
+    return {
+        "bias": float(means[at] - actual[at]),
+        "calibration_error": float(np.average(np.abs(figures - outcomes), weights=sizes)),
+    }
 
 
 def paper_pr_auc(actual: np.ndarray, predicted: np.ndarray) -> float:
@@ -36,14 +72,15 @@ def prediction_scores(
     scores["paper_pr_auc"] = mean(
         np.array([paper_pr_auc(targets == k, decisions == k) for k in ranked])
     )
-    return scores
+    return scores | calibration_scores(probabilities, targets)
 
 
 def regression_scores(targets: np.ndarray, predictions: np.ndarray) -> Metrics:
-    """R squared, which needs two rows, and the root mean squared error."""
+    """R squared, which needs two rows, the root mean squared error, and calibration."""
     return {
         "r2": float(r2_score(targets, predictions)) if len(targets) > 1 else None,
         "rmse": float(np.sqrt(np.square(targets - predictions).mean())),
+        **calibration_scores(predictions[:, None], targets),
     }
 
 

@@ -10,9 +10,10 @@ from jaxlogic.atoms.bits import in_order
 from jaxlogic.counting.book import rule_key
 from jaxlogic.counting.counter import moments_under
 from jaxlogic.data.targets import Target
-from jaxlogic.explain.counted import LOW_SUFFICIENCY, SPANS_DECISION, WEAK_SUFFICIENCY, CountedRule
+from jaxlogic.explain.counted import LOW_SUFFICIENCY, SPANS_DECISION, CountedRule
 from jaxlogic.explain.intervals import mean_interval
 from jaxlogic.explain.metrics import Metrics, prediction_scores, regression_scores
+from jaxlogic.explain.weakness import says_too_little
 from jaxlogic.functional import wilson_interval
 from jaxlogic.functional.ties import decide
 from jaxlogic.inference.held_out import agreement, confidence_figures, count_under
@@ -46,7 +47,7 @@ class _Outcomes:
             columns["reached"] = (rules.max(axis=1) >= pool.width).tolist()
         if self.estimated:
             columns["estimated_support"] = self.predictor.estimate(rules)[1].tolist()
-        flags = zip((sufficiency < WEAK_SUFFICIENCY).tolist(), unsure.tolist(), strict=True)
+        flags = zip(says_too_little(self.predictor, rules).tolist(), unsure.tolist(), strict=True)
         columns["weak"] = [
             tuple(compress((LOW_SUFFICIENCY, SPANS_DECISION), pair)) for pair in flags
         ]
@@ -155,15 +156,16 @@ class Numbers(_Outcomes):
         """The stated values as a vector."""
         return stated[:, 0]
 
-    def _spreads(self, rules: np.ndarray) -> np.ndarray:
+    def spreads(self, rules: np.ndarray) -> np.ndarray:
+        """The standard deviation of the training targets under each rule; NaN if there are none."""
         rows, _, variances = self.predictor.counter.moments(rules).T
-        return np.where(rows > 0, self.target.scale * np.sqrt(variances), np.nan)
+        return np.where(rows > 0, self.target.unit * np.sqrt(variances), np.nan)
 
     def count(self, rules: np.ndarray) -> list[CountedRule]:
         """The records of rules."""
         rows, centred, _ = self.predictor.counter.moments(rules).T
         means = np.where(rows > 0, self.target.in_units(centred), np.nan)
-        spreads = self._spreads(rules)
+        spreads = self.spreads(rules)
         fitted = self.predictor.fitted
         bounds = (
             self.target.in_units(fitted.index.target_range)
@@ -189,7 +191,7 @@ class Numbers(_Outcomes):
         rules, given, beliefs, _ = choices
         scores = regression_scores(targets, self.stated(rules)[given, 0])
         backbone = regression_scores(targets, self.target.in_units(beliefs[:, 0]))
-        spread = np.sqrt(np.square(np.nan_to_num(self._spreads(rules)[given])).mean())
+        spread = np.sqrt(np.square(np.nan_to_num(self.spreads(rules)[given])).mean())
         return {
             **scores,
             **{f"backbone_{name}": value for name, value in backbone.items()},

@@ -2,26 +2,38 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from jaxlogic.atoms.atom import Atom
-from jaxlogic.counting.book import rule_key
 from jaxlogic.data.table import Table
 from jaxlogic.errors import InputError
 from jaxlogic.explain import details as detail
-from jaxlogic.explain.counted import CountedRule
+from jaxlogic.explain.counted import FAR_FROM_BELIEF, CountedRule
 from jaxlogic.explain.explanations import Explanations, flat_frame
+from jaxlogic.explain.given_rows import ALPHA, GivenRows
 from jaxlogic.explain.metrics import Metrics
 from jaxlogic.explain.mixture import mix
 from jaxlogic.explain.outcomes import Classes, Outcomes, outcomes_of
 from jaxlogic.explain.reasons import Advice
+from jaxlogic.explain.weakness import misses_its_row
 from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.held_out import mean
 from jaxlogic.inference.predictor import Choices, Predictor
+
+
+def _marked_for_rows(
+    records: list[CountedRule], given: np.ndarray, is_far: np.ndarray
+) -> tuple[list[CountedRule], np.ndarray]:
+    """Gives the rows that are far from their rule a copy of its record, which says so."""
+    rules, places = np.unique(given[is_far], return_inverse=True)
+    marked = [replace(records[at], weak=(*records[at].weak, FAR_FROM_BELIEF)) for at in rules]
+    given = given.copy()
+    given[is_far] = len(records) + places
+    return records + marked, given
 
 
 @dataclass(frozen=True)
@@ -93,6 +105,24 @@ class Predictions:
         return outcomes.decide(self.stated) if isinstance(outcomes, Classes) else self.stated[:, 0]
 
     @cached_property
+    def is_far(self) -> np.ndarray:
+        """Marks the rows whose rule is far from what is believed of them."""
+        return misses_its_row(self.predictor, self.choices)
+
+    @property
+    def is_weak(self) -> np.ndarray:
+        """Marks the rows whose explanation is marked WEAK, for any reason."""
+        return (
+            np.array([bool(r.weak) for r in self.records], bool)[self.choices.given] | self.is_far
+        )
+
+    @cached_property
+    def given_rows(self) -> GivenRows:
+        """What happened to the rows that were given each rule. It needs the targets."""
+        assert self.targets is not None
+        return GivenRows(self.outcomes, self.choices.rules, self.choices.given, self.targets)
+
+    @cached_property
     def metrics(self) -> Metrics:
         """The metrics of docs/records.md; nothing without targets."""
         if self.targets is None:
@@ -123,16 +153,22 @@ class Predictions:
             usage.insert(0, "rule_id", usage.pop("rule_id"))
         if self.targets is None:
             return usage
-        return usage.assign(**self.outcomes.track_record(self.choices, self.truth, self.targets))
+        return usage.assign(
+            **self.outcomes.track_record(self.choices, self.truth, self.targets),
+            **self.given_rows.table(),
+            fails=self.given_rows.p_values < ALPHA,
+        )
+
+    @property
+    def rules_in_use(self) -> pd.DataFrame:
+        """`usage`, with the most used rule first."""
+        return self.usage.sort_values("used", ascending=False, kind="stable", ignore_index=True)
 
     def with_whole_book(self) -> "Predictions":
         """These predictions, with every rule of the book listed in order, including unused ones."""
         if (book := self.predictor.book) is None:
             return self
-        places = {rule_key(rule): at for at, rule in enumerate(book.rules)}
-        given = np.array([places[rule_key(rule)] for rule in self.choices.rules], int)[
-            self.choices.given
-        ]
+        given = book.places(self.choices.rules)[self.choices.given]
         whole = Predictions(self.predictor, self.table, self.targets)
         vars(whole)["choices"] = self.choices._replace(rules=book.rules, given=given)
         return whole
@@ -159,6 +195,7 @@ class Predictions:
             extras = detail.find(
                 wanted, self.outcomes, self.table, self.choices, records, advice or Advice()
             )
+            records, given = _marked_for_rows(records, given, self.is_far)
         elif wanted:
             raise InputError("Details describe a single rule. Pass details or top, not both.")
         else:

@@ -4,6 +4,7 @@ A rule is a fixed-length vector of atom indices, padded with atom 0, which holds
 A belief has one entry per class; a belief with a single entry is a standardised regression target.
 """
 
+from jaxlogic.deviances import Deviance
 from jaxlogic.functional.consequent import shrink_mean, smooth_counts, wilson_interval
 from jaxlogic.functional.coverage import (
     count_by_class,
@@ -26,6 +27,7 @@ from jaxlogic.functional.statistics import (
 
 __all__ = [
     "CountTable",
+    "Deviance",
     "Priors",
     "RuleStats",
     "best_subset",

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float, Real
 
+from jaxlogic.deviances import SQUARED_ERROR, Deviance
 from jaxlogic.functional.checks import kernel
 
 
@@ -24,8 +25,10 @@ def uncertainty_weighted_loss(
     return (0.5 * jnp.square(errors * jnp.exp(-log_sigmas)) + log_sigmas).sum(axis=-1)
 
 
-def prediction_loss(predictions: np.ndarray, targets: np.ndarray) -> float:
-    """The mean log loss of `[rows, classes]` probabilities, or the mean squared error."""
+def prediction_loss(
+    predictions: np.ndarray, targets: np.ndarray, deviance: Deviance = SQUARED_ERROR
+) -> float:
+    """The mean log loss of `[rows, classes]` probabilities, or the mean deviance of numbers."""
     if predictions.shape[1] == 1:
-        return float(np.square(predictions[:, 0] - targets).mean())
+        return float(deviance(targets, predictions[:, 0]).mean())
     return float(-np.log(np.maximum(predictions[np.arange(len(targets)), targets], 1e-12)).mean())

@@ -8,8 +8,9 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, Integer
 
+from jaxlogic.deviances import SQUARED_ERROR, Deviance
 from jaxlogic.functional.checks import kernel
-from jaxlogic.functional.consequent import shrink_mean, smooth_counts
+from jaxlogic.functional.consequent import smooth_counts
 from jaxlogic.functional.statistics import TINY, RuleStats
 from jaxlogic.functional.ties import AnyArray, decide, is_top_class
 
@@ -21,6 +22,9 @@ _SMOOTHING_FLIP_COST = 10.0
 _DAMPING_ROWS = 30
 # The default `balance` with two classes, and with more, where a rare class is easier to overlook.
 _BINARY_BALANCE, _MULTICLASS_BALANCE = 0.3, 0.7
+# A rule that states an amount of 0 would be infinitely far from any belief. So the divergence is taken
+# after moving its figure this share of the way to the belief.
+_TOWARDS_BELIEF = 0.03
 
 
 class Priors(NamedTuple):
@@ -54,6 +58,10 @@ class Priors(NamedTuple):
         atom_directions: `[atoms]`: 1 for an atom that argues for the second of two classes, or for
             a target above the mean; -1 for the opposite. A rule may not use one against its decision.
         atom_evidence: `[atoms, outputs]`, a reward for using an atom, which a rule earns only once.
+        deviance: In regression, the loss that measures divergence, and so decides how means are
+            smoothed. It is static, and must be the one that the table was built with.
+        centre: In regression, the mean target, towards which a rule's mean is smoothed.
+        price: `[outputs]`, charged for each unit by which a rule states more than is believed.
     """
 
     gamma: ArrayLike = 0.8
@@ -71,6 +79,9 @@ class Priors(NamedTuple):
     base_rates: Float[Array, " classes"] | None = None
     atom_directions: Int[Array, " atoms"] | None = None
     atom_evidence: Float[Array, "atoms outputs"] | None = None
+    deviance: Deviance = SQUARED_ERROR
+    centre: ArrayLike = 0.0
+    price: Float[Array, " outputs"] | None = None
 
 
 def points_wrong(priors: Priors, prediction: Array, atoms: Array) -> Array:
@@ -78,7 +89,9 @@ def points_wrong(priors: Priors, prediction: Array, atoms: Array) -> Array:
     if priors.atom_directions is None:
         return jnp.zeros(atoms.shape, bool)
     is_high = (
-        prediction[0] > 0 if prediction.size == 1 else decide(prediction, priors.class_weights) == 1
+        prediction[0] > priors.centre
+        if prediction.size == 1
+        else decide(prediction, priors.class_weights) == 1
     )
     directions = priors.atom_directions[atoms]
     return (directions != 0) & (directions != jnp.where(is_high, 1, -1))
@@ -98,7 +111,11 @@ def check_belief(owner: str, belief: Array, outputs: int) -> None:
 
 
 def stated(
-    outcome: AnyArray, rows: AnyArray, added: ArrayLike, overall: ArrayLike = 0.0
+    outcome: AnyArray,
+    rows: AnyArray,
+    added: ArrayLike,
+    overall: ArrayLike = 0.0,
+    deviance: Deviance = SQUARED_ERROR,
 ) -> AnyArray:
     """The figure that rules state, in NumPy or in JAX. It is the paper's consequent.
 
@@ -107,21 +124,25 @@ def stated(
         rows: How many rows each rule covers.
         added: The rows that smoothing adds, from `pseudo_counts`.
         overall: The mean target of all rows, towards which a mean is smoothed.
+        deviance: The loss of a numeric target.
     """
     if outcome.shape[-1] == 1:
-        return shrink_mean(outcome, rows[..., None], added, overall)
+        return deviance.smoothed(outcome, rows[..., None], added, overall)
     return smooth_counts(outcome * rows[..., None], added)
 
 
 def stated_under(priors: Priors, stats: RuleStats) -> Array:
     """The figure that a rule with these statistics states, with the smoothing of `priors`."""
-    return stated(stats.outcome, stats.rows, pseudo_counts(priors.beta, priors.base_rates))
+    added = pseudo_counts(priors.beta, priors.base_rates)
+    return stated(stats.outcome, stats.rows, added, priors.centre, priors.deviance)
 
 
-def divergence(belief: Array, prediction: Array) -> Array:
-    """KL divergence of a prediction from a belief; for regression, the squared error."""
+def divergence(belief: Array, prediction: Array, deviance: Deviance = SQUARED_ERROR) -> Array:
+    """KL divergence of a prediction from a belief; for regression, the deviance."""
+    if deviance.is_for_amounts:
+        prediction += _TOWARDS_BELIEF * (belief - prediction)
     if belief.shape[-1] == 1:
-        return jnp.square(belief - prediction)[..., 0]
+        return deviance(belief, prediction)[..., 0]
     log_ratio = jnp.log(jnp.maximum(belief, TINY)) - jnp.log(jnp.maximum(prediction, TINY))
     return (belief * log_ratio).sum(axis=-1)
 
@@ -175,7 +196,7 @@ def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats
     decision = decide(belief, priors.class_weights)
     stated_decision = decide(prediction, priors.class_weights)
     dissent = jnp.where(stated_decision != decision, _OTHER_DECISION, 0) + 1 - stats.votes[decision]
-    distance = divergence(belief, prediction)
+    distance = divergence(belief, prediction, priors.deviance)
     if belief.size > 1:
         evened = divergence(_balanced(belief, base), _balanced(prediction, base))
         default_balance = _MULTICLASS_BALANCE if belief.size > 2 else _BINARY_BALANCE
@@ -185,6 +206,8 @@ def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats
     if priors.base_rates is not None:
         counted_winners = is_top_class(stats.outcome, priors.class_weights)
         distance += jnp.where(counted_winners[stated_decision], 0, _SMOOTHING_FLIP_COST)
+    if priors.price is not None:
+        distance += (priors.price * (prediction - belief)).sum()
     return (
         distance
         + priors.gamma * leak

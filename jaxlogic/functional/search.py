@@ -110,7 +110,7 @@ def search_rule(
             cover(table.atom_bits[:, at], rule)[None, :] & bits[:, at]
             for at in range(bits.shape[1])
         ]
-        stats = summarise(total_values(table, layers))
+        stats = summarise(total_values(table, layers), table.deviance)
         longer = jnp.where(jnp.arange(max_length)[None, :] == position, atoms[:, None], rule[None])
         fits = atom_sizes(priors, longer).sum(axis=1) <= max_length
         # Skip atoms that remove no row: atom 0, repeated atoms, and those that the rule implies.

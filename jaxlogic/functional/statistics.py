@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float, Integer, Real, Shaped, UInt32
 
+from jaxlogic.deviances import SQUARED_ERROR, Deviance
 from jaxlogic.functional.checks import kernel
 from jaxlogic.functional.coverage import known_rules, pack_truth
 from jaxlogic.functional.kernels import WORD, cover, map_rules
@@ -15,6 +16,8 @@ from jaxlogic.functional.sharding import with_automatic_axes
 from jaxlogic.functional.ties import decide
 
 TINY = 1e-12
+
+jax.tree_util.register_static(Deviance)
 
 
 class CountTable(NamedTuple):
@@ -39,6 +42,19 @@ class CountTable(NamedTuple):
         """The number of classes; 1 in regression."""
         return self.group_values.shape[1] // 3 - 1
 
+    @property
+    def deviance(self) -> Deviance:
+        """The loss by which the leak of a numeric belief is measured."""
+        return SQUARED_ERROR
+
+
+@functools.cache
+def table_class(deviance: Deviance) -> type[CountTable]:
+    """The kind of table for a loss. The loss is part of the type, so that it is static under `jit`."""
+    if deviance == SQUARED_ERROR:
+        return CountTable
+    return type(f"{deviance.name.title()}Table", (CountTable,), {"deviance": deviance})
+
 
 class RuleStats(NamedTuple):
     """What the covered rows say of rules; every field starts with the rules' shape.
@@ -48,7 +64,7 @@ class RuleStats(NamedTuple):
         rows: Their total weight: the training rows that they stand for.
         outcome: `[..., outputs]`, class shares or the mean target.
         leak: How much the backbone's beliefs vary among the covered rows: the entropy of their mean
-            minus their mean entropy, or their variance in regression.
+            minus their mean entropy, or in regression their mean loss around their mean.
         votes: `[..., outputs]`, the share of the rows that the network puts in each class.
     """
 
@@ -59,14 +75,14 @@ class RuleStats(NamedTuple):
     votes: Float[Array, "*rules outputs"]
 
 
-def impurity(belief: Float[Array, "*batch outputs"]) -> Float[Array, " *batch"]:
-    """The concave function whose Jensen gap is the leak: entropy, or minus the square."""
+def impurity(belief: Float[Array, "*batch outputs"], deviance: Deviance) -> Float[Array, " *batch"]:
+    """The concave function whose Jensen gap is the leak. For classes, it is the entropy."""
     if belief.shape[-1] == 1:
-        return -jnp.square(belief[..., 0])
+        return deviance.impurity(belief[..., 0])
     return -(belief * jnp.log(jnp.maximum(belief, TINY))).sum(axis=-1)
 
 
-@kernel("depth")
+@kernel("depth", "deviance")
 def count_table(
     atom_bits: UInt32[Array, "atoms words"],
     targets: Shaped[Array, "rows outputs"],
@@ -75,6 +91,7 @@ def count_table(
     *,
     class_weights: Real[Array, " outputs"] | None = None,
     depth: int = 1,
+    deviance: Deviance = SQUARED_ERROR,
 ) -> CountTable:
     """Builds a `CountTable`, keeping the order of the rows. Sort them by class and belief first.
 
@@ -89,6 +106,7 @@ def count_table(
             padding and is never counted.
         class_weights: Multiplied into a belief to reach its decision.
         depth: Words to a group. Deeper groups are faster, and estimate the leak more coarsely.
+        deviance: The loss of a numeric target. For amounts, targets and beliefs are never negative.
     """
     atoms, words = atom_bits.shape
     if words != -(-len(targets) // WORD):
@@ -100,14 +118,20 @@ def count_table(
     targets = targets.astype(beliefs.dtype)
     weights = jnp.ones_like(beliefs[:, 0]) if weights is None else weights.astype(beliefs.dtype)
     votes = jax.nn.one_hot(decide(beliefs, class_weights), beliefs.shape[1], dtype=beliefs.dtype)
-    plain = [jnp.ones_like(weights)[:, None], impurity(beliefs)[:, None], targets, beliefs, votes]
+    plain = [
+        jnp.ones_like(weights)[:, None],
+        impurity(beliefs, deviance)[:, None],
+        targets,
+        beliefs,
+        votes,
+    ]
     counted = (weights > 0)[:, None].astype(weights.dtype)
     values = jnp.hstack([counted, jnp.hstack(plain) * weights[:, None]])
     values = jnp.pad(values, [(0, groups * depth * WORD - len(values)), (0, 0)])
     sums = values.reshape(groups, depth * WORD, -1).sum(axis=1)
     bits = atom_bits & pack_truth((weights > 0)[:, None])
     bits = jnp.pad(bits, [(0, 0), (0, groups * depth - words)]).reshape(atoms, groups, depth)
-    return CountTable(bits.transpose(0, 2, 1), sums / jnp.maximum(sums[:, :1], 1))
+    return table_class(deviance)(bits.transpose(0, 2, 1), sums / jnp.maximum(sums[:, :1], 1))
 
 
 def total_values(table: CountTable, layers: list[Array]) -> Array:
@@ -117,11 +141,11 @@ def total_values(table: CountTable, layers: list[Array]) -> Array:
     return jnp.matmul(per_group.astype(jnp.float32), table.group_values, precision="highest")
 
 
-def summarise(totals: Array) -> RuleStats:
+def summarise(totals: Array, deviance: Deviance) -> RuleStats:
     """Turns `total_values` into statistics. A rule without rows gets zeros."""
     means = totals / jnp.maximum(totals[..., 1:2], TINY)
     outcome, belief, votes = jnp.split(means[..., 3:], 3, axis=-1)
-    leak = jnp.maximum(impurity(belief) - means[..., 2], 0)
+    leak = jnp.maximum(impurity(belief, deviance) - means[..., 2], 0)
     return RuleStats(totals[..., 0], totals[..., 1], outcome, leak, votes)
 
 
@@ -137,14 +161,16 @@ def rule_stats(table: CountTable, rules: Integer[Array, "*rules length"]) -> Rul
 
         flat, known = known_rules(rules.reshape(-1, rules.shape[-1]), atoms)
         totals = jnp.where(known[:, None], map_rules(total_one, flat, groups), 0)
-        return summarise(totals.reshape(*rules.shape[:-1], table.group_values.shape[1]))
+        return summarise(
+            totals.reshape(*rules.shape[:-1], table.group_values.shape[1]), table.deviance
+        )
 
     return with_automatic_axes(count, table, rules)
 
 
 def empty_rule_stats(table: CountTable) -> RuleStats:
     """The statistics of all rows."""
-    return summarise(total_values(table, list(table.atom_bits[0])))
+    return summarise(total_values(table, list(table.atom_bits[0])), table.deviance)
 
 
 @kernel()

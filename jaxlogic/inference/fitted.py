@@ -73,6 +73,20 @@ class Provenance:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Balance:
+    """How well the stated figures add up on the training rows.
+
+    Attributes:
+        total: Stated minus actual, as a share of the total. With classes, that of the worst class.
+        misplaced: For a book or a list, the sum over its rules of the gap between stated and believed,
+            as a share of the total.
+    """
+
+    total: float
+    misplaced: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Fitted(RuleSpace):
     """A fitted model: the rules that it could give, and what picks among them.
 
@@ -86,6 +100,7 @@ class Fitted(RuleSpace):
             compares new rows with these.
         history: The figures of each epoch of each stage.
         provenance: The source, if the model was trained on the command line.
+        balance: None if the model is not calibrated, or a ban has outdated its beliefs.
     """
 
     backbone: Backbone
@@ -94,6 +109,7 @@ class Fitted(RuleSpace):
     unseen: EncodedRows | None = None
     history: tuple[Epoch, ...] = ()
     provenance: Provenance | None = None
+    balance: Balance | None = None
 
     @property
     def code(self) -> Code:
@@ -129,6 +145,7 @@ class Fitted(RuleSpace):
             depth=settings.depth,
             heads=settings.heads,
             learns_leak=self.settings.generator.objective == "cost",
+            deviance=self.target.deviance,
         )
 
     @property

@@ -114,7 +114,7 @@ class Predictor:
 
     def _encode(self, table: Table, truth: np.ndarray) -> EncodedRows:
         z, beliefs = self.backbone.run(self.backbone.featurize(table, truth))
-        return EncodedRows(truth, z, beliefs)
+        return EncodedRows(truth, z, self.fitted.calibrated(beliefs))
 
     def choose(self, chunks: Iterable[EncodedRows]) -> Choices:
         """Picks each row's rule."""
@@ -153,7 +153,8 @@ class Predictor:
         config, weights = self.fitted.estimator_config, self._estimator
         guess = map_rows(estimate_block, (config,), (weights,), rules, block_rows())
         rows = np.exp(guess.log_coverage.astype(np.float64)) * self.fitted.index.size
-        return stated(guess.outcome.astype(np.float64), rows, self.fitted.smoothing), rows
+        outcome, target = guess.outcome.astype(np.float64), self.fitted.target
+        return stated(outcome, rows, self.fitted.smoothing, target.centre, target.deviance), rows
 
     def sufficiency(self, rules: np.ndarray) -> np.ndarray:
         """Each rule's sufficiency.

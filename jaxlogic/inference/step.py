@@ -15,7 +15,7 @@ from jaxtyping import Array, Float, Int, UInt32
 
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.counting.counter import count_block, stated_from_counts
-from jaxlogic.functional import unpack_truth
+from jaxlogic.functional import Deviance, unpack_truth
 from jaxlogic.functional.coverage import sort_rule
 from jaxlogic.functional.kernels import cover
 from jaxlogic.functional.priors import stated
@@ -39,8 +39,9 @@ class _Form:
             they are counted.
         training_rows: The number of training rows.
         overall: The mean standardised target of the training rows.
-        mean: With `scale`, it turns a standardised target into the user's units.
-        scale: See `mean`.
+        deviance: The loss of a numeric target.
+        origin: With `unit`, it turns a standardised target into the user's units.
+        unit: See `origin`.
     """
 
     outputs: int
@@ -50,8 +51,9 @@ class _Form:
     estimator: EstimatorConfig | None
     training_rows: int
     overall: float
-    mean: float
-    scale: float
+    deviance: Deviance
+    origin: float
+    unit: float
 
 
 @jax.tree_util.register_dataclass
@@ -83,8 +85,9 @@ class PredictionStep:
             estimator=fitted.estimator_config if is_estimated else None,
             training_rows=index.size,
             overall=fitted.overall,
-            mean=fitted.target.mean,
-            scale=fitted.target.scale,
+            deviance=fitted.target.deviance,
+            origin=fitted.target.origin,
+            unit=fitted.target.unit,
         )
         arrays = {
             "atom_bits": index.atom_bits,
@@ -106,11 +109,13 @@ class PredictionStep:
         if form.estimator is not None:
             guess = estimate_block(form.estimator, self.estimator, rules)
             rows = jnp.exp(guess.log_coverage) * form.training_rows
-            return stated(guess.outcome, rows, self.smoothing)
+            return stated(guess.outcome, rows, self.smoothing, form.overall, form.deviance)
         means = None
         if form.outputs == 1:
             means = jax.lax.map(self._target_sum, rules) / jnp.maximum(counts, 1)
-        return stated_from_counts(counts.astype(jnp.float32), means, self.smoothing, form.overall)
+        return stated_from_counts(
+            counts.astype(jnp.float32), means, self.smoothing, form.overall, form.deviance
+        )
 
     def __call__(self, rows: EncodedRows) -> dict[str, Array]:
         """Each row's rule and record, under the keys that `analysis.export_function` describes."""
@@ -126,6 +131,6 @@ class PredictionStep:
             book_rules, ids = self.book
             record["rule_id"] = ids[(rules[:, None] == book_rules[None]).all(axis=2).argmax(axis=1)]
         if form.outputs == 1:
-            return record | {"prediction": form.mean + form.scale * figures[:, 0]}
+            return record | {"prediction": form.origin + form.unit * figures[:, 0]}
         decisions = decide(figures, self.class_weights)
         return record | {"counts": counts, "probabilities": figures, "prediction": decisions}

@@ -20,6 +20,7 @@ from jaxlogic.backbones.own_network import CustomBackbone
 from jaxlogic.backbones.protocol import Backbone
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.config import DataSettings, Settings, to_dict, update
+from jaxlogic.counting.belief_map import BeliefMap
 from jaxlogic.counting.index import RowIndex
 from jaxlogic.counting.relevance import Relevance
 from jaxlogic.counting.rule_space import Tuning
@@ -28,7 +29,8 @@ from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Column
 from jaxlogic.data.targets import Target
 from jaxlogic.errors import InputError
-from jaxlogic.inference.fitted import Code, Fitted, Provenance
+from jaxlogic.functional import Deviance
+from jaxlogic.inference.fitted import Balance, Code, Fitted, Provenance
 from jaxlogic.io.featurizers import Facts, describe_featurizer, rebuild_featurizer
 from jaxlogic.io.own_code import find_code, label
 from jaxlogic.nn.weights import Weights, fits, prefixed, under
@@ -36,7 +38,7 @@ from jaxlogic.selectors import selector_class
 from jaxlogic.selectors.interface import SelectorRecord
 from jaxlogic.version import __version__
 
-FORMAT = 2
+FORMAT = 3
 # The settings that format 1 lacks, at the values that keep its models as they were.
 _FORMAT_1_SETTINGS = {
     "atoms": {"sets": False, "date_parts": False, "bands": False},
@@ -46,6 +48,7 @@ _FORMAT_1_SETTINGS = {
     "text": {"groups": 0, "negations": (), "decisive_tokens": False, "bag_linear": False},
     "generator.searched_share": 0,
 }
+_FORMAT_2_SETTINGS = {"calibrated": False, "loss": "squared"}  # Likewise, for formats 1 and 2.
 _UNSEEN = ("unseen_truth", "unseen_vectors", "unseen_beliefs")
 
 
@@ -73,7 +76,12 @@ def check_format(manifest: Facts, origin: object) -> None:
 
 
 def _describe_target(target: Target, provenance: Provenance | None) -> Facts:
-    facts: Facts = {"mean": target.mean, "scale": target.scale}
+    facts: Facts = {
+        "mean": target.mean,
+        "scale": target.scale,
+        "loss": target.deviance.name,
+        "unit": target.amount_unit,
+    }
     if target.classes:
         weight = "balanced" if target.balanced else target.class_weights
         facts = {"classes": target.classes, "dtype": target.dtype, "class_weight": weight}
@@ -89,7 +97,13 @@ def _describe_target(target: Target, provenance: Provenance | None) -> Facts:
 
 def _target(facts: Facts, class_weights: list[float] | None) -> Target:
     if facts["task"] == "regression":
-        return Target(name=facts["name"], mean=facts["mean"], scale=facts["scale"])
+        return Target(
+            name=facts["name"],
+            mean=facts["mean"],
+            scale=facts["scale"],
+            deviance=Deviance(facts.get("loss", "squared")),
+            amount_unit=facts.get("unit"),
+        )
     return Target(
         name=facts["name"],
         classes=tuple(facts["classes"]),
@@ -97,6 +111,14 @@ def _target(facts: Facts, class_weights: list[float] | None) -> Target:
         class_weights=tuple(class_weights) if class_weights else None,
         balanced=facts["class_weight"] == "balanced",
     )
+
+
+def _describe_map(belief_map: BeliefMap | None) -> Facts | None:
+    return {"slope": belief_map.slope, "offsets": belief_map.offsets} if belief_map else None
+
+
+def _belief_map(facts: Facts | None) -> BeliefMap | None:
+    return BeliefMap(facts["slope"], tuple(facts["offsets"])) if facts else None
 
 
 def _provenance(facts: Facts, rows: Mapping[str, np.ndarray]) -> Provenance | None:
@@ -187,7 +209,10 @@ def _backbone(saved: Saved, target: Target, settings: Settings, code: Code) -> B
         )
         for at, (kind, facts) in enumerate(parts)
     )
-    backbone = NeuralBackbone(featurizers, target.outputs, under("backbone", saved.weights))
+    deviance = Deviance(saved.manifest.get("backbone_loss", "squared"))
+    backbone = NeuralBackbone(
+        featurizers, target.outputs, under("backbone", saved.weights), deviance
+    )
     if fits(backbone.config, backbone.weights):
         return backbone
     if not isinstance(code.backbone, CustomBackbone):
@@ -201,7 +226,8 @@ def describe(fitted: Fitted) -> Saved:
     """A model in the current format."""
     tuning, steering, index = fitted.tuning, fitted.steering, fitted.index
     parts, weights = _describe_backbone(fitted.backbone)
-    selector = fitted.selector.to_record()
+    selector, balance = fitted.selector.to_record(), fitted.balance
+    network = fitted.backbone if isinstance(fitted.backbone, NeuralBackbone) else None
     manifest = {
         "library": "jaxlogic",
         "format": FORMAT,
@@ -216,17 +242,22 @@ def describe(fitted: Fitted) -> Saved:
             "copies": tuning.copies,
             "dear_cost": tuning.search_above_cost,
             "class_weights": fitted.target.class_weights,
+            "price": tuning.price,
         },
+        "belief_map": _describe_map(fitted.belief_map),
+        "balance": balance and {"total": balance.total, "misplaced": balance.misplaced},
         "schema": _describe_schema(fitted.pool.schema),
         "atoms": [atom.to_record() for atom in fitted.pool.atoms[1:]],
         "openers": fitted.pool.openers,
         "readers": parts,
+        "backbone_loss": network and network.deviance.name,
         "steering": {
             "columns": steering.columns,
             "words": steering.words,
             "hidden": steering.hidden,
             "discouraged": steering.discouraged,
             "struck": steering.struck,
+            "belief_map": _describe_map(steering.belief_map),
         },
         "book": None,
         **selector.facts,
@@ -245,6 +276,7 @@ def describe(fitted: Fitted) -> Saved:
         "positions": index.positions,
         "targets": index.targets,
         "beliefs": index.beliefs,
+        "negated": index.negated,
         "steered_beliefs": steering.beliefs,
         **dict(zip(_UNSEEN, fitted.unseen or (), strict=False)),
         "source_rows": fitted.provenance.rows if fitted.provenance else None,
@@ -264,6 +296,9 @@ def rebuild(saved: Saved, given: Iterable[object]) -> Fitted:
     target = _target(manifest["target"], tuning["class_weights"])
     if manifest["format"] == 1:
         settings = update(settings, _FORMAT_1_SETTINGS)
+    if manifest["format"] <= 2:
+        settings = update(settings, _FORMAT_2_SETTINGS)
+    balance = manifest.get("balance")
     pool = AtomPool.of(
         map(Atom.from_record, manifest["atoms"]), _schema(manifest["schema"]), code.atoms
     )
@@ -289,13 +324,17 @@ def rebuild(saved: Saved, given: Iterable[object]) -> Fitted:
             max_candidates=tuning["max_candidates"],
             copies=tuning.get("copies", 1.0),
             search_above_cost=tuning.get("dear_cost"),
+            price=tuple(tuning.get("price", ())),
         ),
+        belief_map=_belief_map(manifest.get("belief_map")) or BeliefMap(),
+        balance=balance and Balance(total=balance["total"], misplaced=balance["misplaced"]),
         index=RowIndex(
             atom_bits=rows["atom_bits"],
             word_strata=rows["word_strata"],
             positions=rows["positions"],
             targets=rows["targets"],
             beliefs=rows["beliefs"],
+            negated=rows.get("negated"),
         ),
         soft_prior=code.soft_prior,
         selector=selector_class(settings).unfitted(settings).with_code(code.generator),
@@ -307,6 +346,7 @@ def rebuild(saved: Saved, given: Iterable[object]) -> Fitted:
             discouraged=tuple(map(tuple, steering["discouraged"])),
             struck=tuple(map(tuple, steering.get("struck", ()))),
             beliefs=rows.get("steered_beliefs"),
+            belief_map=_belief_map(steering.get("belief_map")),
         ),
         unseen=EncodedRows._make(map(rows.get, _UNSEEN)) if _UNSEEN[0] in rows else None,
         history=tuple(manifest.get("history", ())),

@@ -1,5 +1,6 @@
 """What every scikit-learn model of this library shares."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -56,6 +57,7 @@ def _attributes(fitted: Fitted) -> dict[str, object]:
         "beta_": fitted.tuning.beta,
         "word_groups_": {atom.name: list(atom.words) for atom in fitted.pool if atom.words},
         "steering_": fitted.steering_summary,
+        "calibration_": fitted.balance and dataclasses.asdict(fitted.balance),
         "history_": [dict(line) for line in fitted.history],
         "backbone_": backbone.model if isinstance(backbone, ExternalBackbone) else None,
     }
@@ -63,6 +65,8 @@ def _attributes(fitted: Fitted) -> dict[str, object]:
         shown["feature_names_in_"] = np.array(schema.names, dtype=object)
     if fitted.target.classes:
         shown["classes_"] = fitted.target.labels
+    else:
+        shown["loss_"] = fitted.target.deviance.name
     return shown
 
 
@@ -240,10 +244,10 @@ class RuleModel(BaseEstimator):
 
         `used` counts the rows that get the rule. With `y`, `under` counts those that it is true
         of, `observed` is the predicted class's share (or the mean target) among them, and
-        `accuracy` (or `rmse`) judges the rows that get it.
+        `accuracy` (or `rmse`) judges the rows that get it. `observed_given` is what happened to those
+        rows, beside what the rule `stated`, and `fails` says whether the two clearly differ.
         """
-        usage = predictions_of(self, X, y).usage
-        return usage.sort_values("used", ascending=False, kind="stable", ignore_index=True)
+        return predictions_of(self, X, y).rules_in_use
 
     def evaluate(self, X: TableLike, y: ColumnLike) -> Metrics:
         """The metrics of docs/records.md. Pass rows that the fit never saw."""
@@ -304,7 +308,7 @@ class RuleModel(BaseEstimator):
 
     @property
     def book_(self) -> pd.DataFrame:
-        """The rules of a book or a list, with their `rule_id` and their training record."""
+        """The rules of a book or a list, with their `rule_id`, their record and their training rows."""
         if predictor_of(self).book is None:
             raise AttributeError("This model has no book_. Fit with max_rules, or call condense.")
         return book_frame(self._predictor)

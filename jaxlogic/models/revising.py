@@ -6,6 +6,7 @@ import numbers
 import numpy as np
 
 from jaxlogic.config import make_settings, to_dict
+from jaxlogic.counting.belief_map import BeliefMap, Believed
 from jaxlogic.counting.index import RowIndex
 from jaxlogic.counting.steering import Steering
 from jaxlogic.data.splits import value_strata
@@ -13,6 +14,7 @@ from jaxlogic.data.table import Table
 from jaxlogic.errors import InputError, listing, warn_all
 from jaxlogic.explain.book_tables import book_of
 from jaxlogic.explain.outcomes import outcomes_of
+from jaxlogic.inference.balancing import balanced
 from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.predictor import Predictor
 from jaxlogic.runtime.blocks import concatenate
@@ -31,13 +33,45 @@ def condensed(fitted: Fitted, max_rules: int, selector: str | None) -> Fitted:
     changes = {"max_rules": max_rules, "selector": selector or fitted.settings.selector}
     settings = make_settings(to_dict(fitted.settings) | changes)
     unfitted = selector_class(settings).unfitted(settings)
-    fitted = dataclasses.replace(fitted, settings=settings, selector=unfitted, estimator={})
+    unpriced = dataclasses.replace(fitted.tuning, price=())
+    fitted = dataclasses.replace(
+        fitted, settings=settings, selector=unfitted, tuning=unpriced, estimator={}
+    )
     closed, tuning = unfitted.fit(fitted, None)
-    return dataclasses.replace(fitted, selector=closed, tuning=tuning)
+    return balanced(dataclasses.replace(fitted, selector=closed, tuning=tuning))
 
 
-def checked_directions(fitted: Fitted) -> Fitted:
-    """Warns where a change to the records, the rules or the cut-off contradicts the directions."""
+def _calibrating_map(fitted: Fitted, believed: Believed, training: Believed | None) -> BeliefMap:
+    if not fitted.settings.calibrated:
+        return BeliefMap()
+    return believed.fit_map(fitted.tuning.copies, training)
+
+
+def with_beliefs(
+    fitted: Fitted, beliefs: np.ndarray | None, training: Believed | None = None
+) -> Steering:
+    """The model's steering, with the beliefs that it now gives the index's slots, calibrated afresh.
+
+    `training` is as for `Believed.fit_map`.
+    """
+    steering, slots = fitted.steering, fitted.index.slots
+    if beliefs is None:
+        return steering
+    believed = Believed(fitted.target, beliefs[slots], fitted.index.targets[slots])
+    further = _calibrating_map(fitted, believed, training)
+    return dataclasses.replace(
+        steering,
+        beliefs=further(beliefs, fitted.target.deviance),
+        belief_map=(steering.belief_map or fitted.belief_map).then(further),
+    )
+
+
+def revised(fitted: Fitted) -> Fitted:
+    """Follows any change to the records, the rules or the cut-off.
+
+    It sets the prices again, and warns where the change contradicts the directions.
+    """
+    fitted = balanced(fitted)
     if fitted.pool.directions.any():
         warn_all(fitted.selector.direction_notes(fitted))
     return fitted
@@ -51,7 +85,7 @@ def with_threshold(fitted: Fitted, threshold: float) -> Fitted:
         raise InputError(f"The threshold must be a probability between 0 and 1, not {threshold!r}.")
     weights = None if threshold == 0.5 else (float(threshold), 1 - float(threshold))
     target = dataclasses.replace(fitted.target, class_weights=weights, balanced=False)
-    return checked_directions(dataclasses.replace(fitted, target=target))
+    return revised(dataclasses.replace(fitted, target=target))
 
 
 def recounted(predictor: Predictor, table: Table, y: np.ndarray) -> Fitted:
@@ -66,19 +100,33 @@ def recounted(predictor: Predictor, table: Table, y: np.ndarray) -> Fitted:
     )
     earlier[np.isin(whole_book.ids, book.ids)] = np.column_stack(records)
     targets = fitted.target.encode(y)
+    if fitted.target.deviance.is_for_amounts and (targets.min() < 0 or not targets.any()):
+        raise InputError(
+            f"The model's loss, {fitted.target.deviance.name!r}, needs targets of 0 or more, and not "
+            "all 0. Correct y, or fit again with the setting loss='squared'."
+        )
     unsteered = Predictor(dataclasses.replace(fitted, steering=Steering()))
     strata = targets if fitted.target.classes else value_strata(targets)
-    index = RowIndex.of(concatenate(list(unsteered.encode(table))), targets, strata)
-    steered = (
-        np.concatenate([rows.beliefs for rows in predictor.encode(table)])[index.positions]
-        if fitted.steering.bans
-        else None
-    )
+    rows = concatenate(list(unsteered.encode(table)))
+    believed = Believed(fitted.target, rows.beliefs, targets)
+    further = _calibrating_map(fitted, believed, unsteered.fitted.believed)
+    rows = rows._replace(beliefs=further(rows.beliefs, fitted.target.deviance))
+    citable, steering = None, fitted.steering
+    if fitted.pool.negations:
+        citable = fitted.pool.evaluate(table, citable=True)
+        rows = rows._replace(truth=fitted.pool.evaluate(table))
+    index = RowIndex.of(rows, targets, strata, citable)
+    if steering.bans:
+        steered = np.concatenate([rows.beliefs for rows in predictor.encode(table)])[
+            index.positions
+        ]
+        steering = with_beliefs(dataclasses.replace(fitted, index=index), steered, fitted.believed)
     new = dataclasses.replace(
         fitted,
         index=index,
         selector=fitted.selector.with_book(dataclasses.replace(whole_book, earlier=earlier)),
-        steering=dataclasses.replace(fitted.steering, beliefs=steered),
+        steering=steering,
+        belief_map=fitted.belief_map.then(further),
         unseen=None,
         provenance=None,
     )
@@ -93,4 +141,4 @@ def recounted(predictor: Predictor, table: Table, y: np.ndarray) -> Fitted:
                 f"rows. {fate}. Recount on more rows."
             ]
         )
-    return checked_directions(new)
+    return revised(new)

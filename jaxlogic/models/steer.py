@@ -13,7 +13,7 @@ from jaxlogic.errors import InputError, listing, warn_all
 from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.predictor import Predictor
 from jaxlogic.models.regrouping import without_banned_members
-from jaxlogic.models.revising import checked_directions
+from jaxlogic.models.revising import revised, with_beliefs
 
 DISCOURAGEMENT = 0.05
 
@@ -88,9 +88,11 @@ def steer(
         ),
     )
     if new.bans != old.bans or (new.bans and new.beliefs is None):
-        trial = dataclasses.replace(fitted, steering=dataclasses.replace(new, beliefs=None))
-        new = dataclasses.replace(new, beliefs=_beliefs(trial, training))
-    return checked_directions(without_banned_members(dataclasses.replace(fitted, steering=new)))
+        trial = dataclasses.replace(
+            fitted, steering=dataclasses.replace(new, beliefs=None, belief_map=None)
+        )
+        new = with_beliefs(trial, _beliefs(trial, training))
+    return revised(without_banned_members(dataclasses.replace(fitted, steering=new)))
 
 
 def _beliefs(fitted: Fitted, training: Table | None) -> np.ndarray | None:
@@ -100,8 +102,8 @@ def _beliefs(fitted: Fitted, training: Table | None) -> np.ndarray | None:
         chunks, rows = predictor.encode_stored(), np.arange(index.size)
     elif training is None:
         message = (
-            "After this ban, sufficiency is unknown. To have it, pass the training rows as "
-            "`data` (--training)."
+            "After this ban, sufficiency is unknown, and the stated figures cannot be calibrated. Pass "
+            "the training rows as `data` (--training)."
         )
         warn_all([message])
         return None

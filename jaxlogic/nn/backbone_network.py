@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float, Integer, PRNGKeyArray, UInt8
 
+from jaxlogic.deviances import SQUARED_ERROR, Deviance
 from jaxlogic.nn.layers import Perceptron, dropout, fold, unpack_bytes
 from jaxlogic.nn.table_network import Forest, RampNetwork
 from jaxlogic.nn.transformer import BertConfig
@@ -181,6 +182,7 @@ class BackboneConfig:
     parts: tuple[PartConfig, ...]
     outputs: int
     tree_blocks: int = 0
+    deviance: Deviance = SQUARED_ERROR
 
     @property
     def width(self) -> int:
@@ -192,7 +194,7 @@ class BackboneConfig:
 
 
 class BackboneNetwork(nnx.Module):
-    """Maps inputs to the vector `z`, and `z` to class logits or a standardised target."""
+    """Maps inputs to the vector `z`, and `z` to class logits, a standardised target or its logarithm."""
 
     def __init__(self, config: BackboneConfig, rngs: nnx.Rngs) -> None:
         self.parts = nnx.List([part.build(rngs) for part in config.parts])

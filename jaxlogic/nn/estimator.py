@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Array, Float
 
+from jaxlogic.deviances import SQUARED_ERROR, Deviance
 from jaxlogic.functional import RuleStats, uncertainty_weighted_loss
 from jaxlogic.functional.statistics import TINY
 from jaxlogic.nn.embedding import AtomEmbedding
@@ -30,6 +31,7 @@ class EstimatorConfig:
         depth: The Transformer's layers.
         heads: Its attention heads.
         learns_leak: Whether the leak is a third task, beside the outcome and the coverage.
+        deviance: The loss of a numeric target. Amounts are estimated as logarithms.
     """
 
     atoms: int
@@ -40,6 +42,7 @@ class EstimatorConfig:
     depth: int = 6
     heads: int = 8
     learns_leak: bool = True
+    deviance: Deviance = SQUARED_ERROR
 
     def build(self, rngs: nnx.Rngs) -> "ConsequentEstimator":
         """Makes the module."""
@@ -90,11 +93,12 @@ class ConsequentEstimator(nnx.Module):
         else:
             pooled = self.body(embedded.sum(axis=0))
         out = self.head(pooled)
-        return Estimate(to_belief(out[2:]), jax.nn.log_sigmoid(out[0]), jax.nn.softplus(out[1]))
+        outcome = to_belief(out[2:], self.config.deviance)
+        return Estimate(outcome, jax.nn.log_sigmoid(out[0]), jax.nn.softplus(out[1]))
 
     def loss(self, estimate: Estimate, exact: RuleStats, base: RuleStats) -> Float[Array, ""]:
         """The uncertainty-weighted loss of one rule, given its counts and the empty rule's."""
-        outcome = jnp.sqrt(jnp.square(estimate.outcome - exact.outcome).mean() + TINY)
+        outcome = jnp.sqrt(self.config.deviance(exact.outcome, estimate.outcome).mean() + TINY)
         coverage = estimate.log_coverage - jnp.log(jnp.maximum(exact.rows, 1) / base.rows)
         leak = estimate.leak_share - exact.leak / jnp.maximum(base.leak, 1e-6)
         has_rows = exact.support > 0  # A rule without rows has a coverage, but no outcome or leak.

@@ -6,7 +6,10 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
 
+from jaxlogic.deviances import SQUARED_ERROR, Deviance
 from jaxlogic.functional.noise import uniform_noise
+
+_LARGEST_LOG = 22.0  # Keeps an amount, and its ratio to another, within float32.
 
 
 def dropout(key: PRNGKeyArray | None, values: Array, rate: float) -> Array:
@@ -26,9 +29,13 @@ def unpack_bytes(truth: UInt8[Array, "*rows bytes"]) -> Bool[Array, "*rows atoms
     return jnp.unpackbits(truth, axis=-1, bitorder="little").astype(bool)
 
 
-def to_belief(logits: Float[Array, "*rows outputs"]) -> Float[Array, "*rows outputs"]:
-    """Class probabilities, or for regression the output itself."""
-    return logits if logits.shape[-1] == 1 else jax.nn.softmax(logits)
+def to_belief(
+    logits: Float[Array, "*rows outputs"], deviance: Deviance = SQUARED_ERROR
+) -> Float[Array, "*rows outputs"]:
+    """Class probabilities; an amount, from its logarithm; or any other number as it is."""
+    if logits.shape[-1] > 1:
+        return jax.nn.softmax(logits)
+    return jnp.exp(logits.clip(-_LARGEST_LOG, _LARGEST_LOG)) if deviance.is_for_amounts else logits
 
 
 def standardiser(values: np.ndarray) -> dict[str, np.ndarray]:

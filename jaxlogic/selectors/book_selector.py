@@ -1,8 +1,7 @@
 """A book: a closed set of rules, of which each row gets the cheapest one that is true of it."""
 
-import heapq
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import jax
@@ -16,34 +15,60 @@ from jaxlogic.counting.context import SelectionContext
 from jaxlogic.counting.rule_space import RuleSpace, Tuning
 from jaxlogic.errors import listing
 from jaxlogic.functional import Priors, RuleStats, rule_cost
+from jaxlogic.functional.priors import stated_under
 from jaxlogic.functional.ties import cheapest, decide
 from jaxlogic.runtime.blocks import map_rows, take
 from jaxlogic.runtime.programs import on_cpu
-from jaxlogic.selectors.closed import ClosedSelector, candidate_rules, random_slots, rules_holding
-from jaxlogic.selectors.interface import Chooser, Chosen, Selector
+from jaxlogic.selectors.book_cover import Exchange, cheapest_cover
+from jaxlogic.selectors.closed import (
+    ClosedSelector,
+    candidate_rules,
+    padded,
+    random_slots,
+    rules_holding,
+)
+from jaxlogic.selectors.interface import Balanced, Chooser, Chosen, Selector, gaps_by_rule
+from jaxlogic.selectors.prices import (
+    CLEARLY_LESS,
+    MOST_FURTHER_COST,
+    most_misplaced,
+    price_unit,
+    rule_prices,
+)
 
 _SCORING_ROWS = 8192  # The training rows whose costs decide which rules enter the book.
 _CHUNK = 1024
 _CPU_STEP_ROWS = 16
 # On small data, much of an atom's apparent gain is noise, and the book would vary from fit to fit.
-# So each atom in a book costs an extra `_BOOK_ROWS / rows`, up to `_MOST_FURTHER_COST`.
+# So each atom in a book costs an extra `_BOOK_ROWS / rows`, up to `_MOST_ATOM_COST`.
 _BOOK_ROWS = 70
-_MOST_FURTHER_COST = 0.01
+_MOST_ATOM_COST = 0.01
+# Prices move rows to rules of a more fitting figure and a larger leak. With the leak's full weight in
+# the cost, that loses accuracy; with this share of it, some sufficiency is lost instead. Amounts gain
+# nothing by it.
+_LEAK_SHARE = 0.8
+_CHARGES = 0.3, 1, 3  # The values of `Exchange.charge` that are tried, in the unit of prices.
+_AIMED_SHARE = 0.6  # Of what a book may misplace.
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class BookChooser(Chooser):
-    """Some rules with their statistics, which are counted once. The last rule is the empty one."""
+    """Some rules with their statistics, which are counted once, and their prices.
+
+    The last rule is the empty one.
+    """
 
     priors: Priors
     rules: Int[Array, "rules length"]
     stats: RuleStats
+    prices: Float[Array, "rules outputs"]
 
     @classmethod
     def of(cls, context: SelectionContext, rules: np.ndarray) -> "BookChooser":
-        """Counts the rules on the context's table."""
-        return cls(context.priors, *jax.device_put((rules, context.stats(rules))))
+        """Counts the rules on the context's table. They have no prices."""
+        stats = context.stats(rules)
+        return cls(context.priors, *jax.device_put((rules, stats, np.zeros_like(stats.outcome))))
 
     @property
     def step_rows(self) -> int:
@@ -56,6 +81,8 @@ class BookChooser(Chooser):
         costs = jax.vmap(of_row, (None, 0, None, None, None))(
             self.priors, jnp.asarray(rows.beliefs), self.rules, self.stats, base
         )
+        gaps = stated_under(self.priors, self.stats)[None] - rows.beliefs[:, None]
+        costs += (self.prices[None] * gaps).sum(axis=2)
         return jnp.where(rules_holding(rows, self.rules), costs, jnp.inf)
 
     def __call__(self, rows: EncodedRows) -> Chosen:
@@ -63,31 +90,10 @@ class BookChooser(Chooser):
         return self.rules[cheapest(costs)], costs.min(axis=1)
 
 
-def cheapest_cover(savings: np.ndarray, most: int) -> list[int]:
-    """Picks rules one by one, each time the one that adds most to the total saving.
-
-    `savings` is `[rules, rows]`, and each row counts its largest saving among the picked rules.
-    This is the lazy greedy algorithm: a rule's marginal gain can only fall as others are picked, so
-    most gains need not be recomputed.
-    """
-    saved, chosen = np.zeros(savings.shape[1], savings.dtype), list[int]()
-    waiting = sorted(zip((-savings.sum(axis=1)).tolist(), range(len(savings)), strict=True))
-    while waiting and len(chosen) < most:
-        _, at = heapq.heappop(waiting)
-        added = float(np.maximum(savings[at] - saved, 0).sum())
-        if added > 0 and waiting and added < -waiting[0][0]:
-            heapq.heappush(waiting, (-added, at))
-        elif added > 0:
-            chosen.append(at)
-            saved = np.maximum(saved, savings[at])
-    return chosen
-
-
 def _savings(context: SelectionContext, rules: np.ndarray, rows: EncodedRows) -> np.ndarray:
     """`[rules, rows]`: how much cheaper than the empty rule each rule is for each row, or 0."""
     # The padding adds at least one empty rule at the end, which `BookChooser` needs.
-    padded = np.pad(rules, [(0, _CHUNK - len(rules) % _CHUNK), (0, 0)])
-    chooser = BookChooser.of(context, padded)
+    chooser = BookChooser.of(context, np.pad(rules, [(0, _CHUNK - len(rules) % _CHUNK), (0, 0)]))
     savings = np.empty((len(rules), len(rows.truth)), np.float32)
     for start in range(0, len(rows.truth), _CHUNK):
         some = take(rows, slice(start, start + _CHUNK))
@@ -103,28 +109,93 @@ class BookSelector(ClosedSelector):
     name: ClassVar[str] = "book"
 
     def adjusted(self, space: RuleSpace, context: SelectionContext) -> SelectionContext:
-        further = min(_BOOK_ROWS * space.tuning.copies / space.index.size, _MOST_FURTHER_COST)
-        return context.with_priors(length_cost=space.settings.prior.length_cost + further)
+        further = min(_BOOK_ROWS * space.tuning.copies / space.index.size, _MOST_ATOM_COST)
+        prior = space.settings.prior
+        context = context.with_priors(length_cost=prior.length_cost + further)
+        if not space.settings.calibrated or space.target.deviance.is_for_amounts:
+            return context
+        return context.with_priors(gamma=_LEAK_SHARE * np.asarray(context.priors.gamma))
 
     def fit(self, space: RuleSpace, sample: EncodedRows | None) -> tuple[Selector, Tuning]:
         """Picks the rules that together lower the training rows' costs most."""
         context = self.adjusted(space, space.context)
-        rows = space.steered_index.rows(random_slots(space, _SCORING_ROWS))
+        rows = self.stored_rows(space, random_slots(space, _SCORING_ROWS))
         rules = candidate_rules(space, context, rows)
-        picked = cheapest_cover(_savings(context, rules, rows), (space.settings.max_rules or 1) - 1)
+        savings = _savings(context, rules, rows)
+        picked = cheapest_cover(savings, (space.settings.max_rules or 1) - 1)
+        if space.settings.calibrated:
+            picked = self._balanceable(space, rows, rules, savings, picked)
         return self.with_book(Book.of(rules[picked])), space.tuning
 
-    def chooser(self, space: RuleSpace) -> Chooser:
-        return self.rival_chooser(space, space.context)
+    def _balanceable(
+        self,
+        space: RuleSpace,
+        rows: EncodedRows,
+        rules: np.ndarray,
+        savings: np.ndarray,
+        picked: list[int],
+    ) -> list[int]:
+        """Exchanges picked rules, at an ever higher charge, until prices can balance the book."""
+        watched, weights = space.watched_outputs, np.full(len(rows.truth), 1 / len(rows.truth))
+        figures = space.stated(np.pad(rules, [(0, 1), (0, 0)]), space.counter).astype(np.float32)
+        allowed = (
+            _AIMED_SHARE * most_misplaced(len(picked) + 1) * space.believed_totals[watched].sum()
+        )
+        least, least_saving = (
+            np.inf,
+            savings[picked].max(axis=0, initial=0).mean() - MOST_FURTHER_COST,
+        )
+        for charge in price_unit(space) * np.array(_CHARGES):
+            exchange = Exchange(savings, figures[:, watched], rows.beliefs[:, watched], charge)
+            trial = exchange.improved(picked)
+            if savings[trial].max(axis=0, initial=0).mean() < least_saving:
+                break
+            gaps = self.with_book(Book.of(rules[trial])).balanced(space, rows, weights).gaps
+            misplaced = np.abs(gaps[:, watched]).sum()
+            # A higher charge gives rows worse rules, so it must clearly help.
+            if misplaced < CLEARLY_LESS * least:
+                picked, least = trial, misplaced
+            if least <= allowed or picked is not trial:
+                break
+        return picked
 
-    def rival_chooser(self, space: RuleSpace, context: SelectionContext) -> Chooser:
-        return BookChooser.of(self.adjusted(space, context), self.padded_rules(space))
+    def balanced(self, space: RuleSpace, rows: EncodedRows, weights: np.ndarray) -> Balanced:
+        """Gives each rule the price at which it suits its own rows."""
+        unpriced = self.with_book(replace(self.book, prices=None))
+        in_force, chooser = self.rules_in_force(space), unpriced.chooser(space)
+        costs = map_rows(BookChooser.costs, (), (chooser,), chooser.inputs(rows), chooser.step_rows)
+        figures = space.stated(in_force.rules, space.counter)
+        prices = np.zeros((len(self.book.ids), space.target.outputs), np.float32)
+        prices[np.isin(self.book.ids, in_force.ids)] = rule_prices(
+            space, costs[:, : len(figures)], figures, rows.beliefs, weights
+        )
+        priced = self.with_book(replace(self.book, prices=prices))
+        gaps = gaps_by_rule(space, priced.chooser(space).run(rows)[0], space.counter, rows, weights)
+        return Balanced(priced, space.tuning, gaps)
+
+    def chooser(self, space: RuleSpace) -> BookChooser:
+        book, chooser = self.rules_in_force(space), self.rival_chooser(space, space.context)
+        if book.prices is not None:
+            chooser = replace(chooser, prices=jax.device_put(padded(book.prices)))
+        if not space.settings.calibrated:
+            return chooser
+        # A price must act on the very figure that is stated, which the context's table only estimates.
+        outcomes, rows = space.counter.outcomes(padded(book.rules))
+        exact = jax.device_put((outcomes.astype(np.float32), rows.astype(np.float32)))
+        return replace(chooser, stats=chooser.stats._replace(outcome=exact[0], rows=exact[1]))
+
+    def rival_chooser(self, space: RuleSpace, context: SelectionContext) -> BookChooser:
+        return BookChooser.of(
+            self.adjusted(space, context), padded(self.rules_in_force(space).rules)
+        )
 
     def direction_notes(self, space: RuleSpace) -> Iterator[str]:
         book = self.rules_in_force(space)
         stated, signs = space.stated(book.rules, space.counter), space.pool.directions[book.rules]
         is_high = (
-            decide(stated, space.class_weights) == 1 if space.target.classes else stated[:, 0] > 0
+            decide(stated, space.class_weights) == 1
+            if space.target.classes
+            else stated[:, 0] > space.centre
         )
         is_against = (signs != 0) & (signs != np.where(is_high, 1, -1)[:, None])
         if wrong := book.ids[is_against.any(axis=1)].tolist():

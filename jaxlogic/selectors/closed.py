@@ -26,6 +26,13 @@ from jaxlogic.selectors.search_selector import SearchChooser
 _SEARCHED_ROWS = 4096
 _MOST_CANDIDATES = 4095  # With the empty rule, they fill whole blocks.
 _RULES_PER_BLOCK = 32
+# Prices are set on this many costs or gaps, within these limits on the rows.
+_PRICED_VALUES, _PRICED_ROWS = 1 << 22, (2048, 24_576)
+
+
+def padded(per_rule: np.ndarray) -> np.ndarray:
+    """A line for each rule, with copies of the last added so that similar sizes share a program."""
+    return np.pad(per_rule, [(0, -len(per_rule) % _RULES_PER_BLOCK), (0, 0)], mode="edge")
 
 
 @dataclass(frozen=True)
@@ -51,22 +58,23 @@ class ClosedSelector(Selector):
         is_struck = np.array([rule_key(rule) in space.steering.struck for rule in rules])
         return self.book.where(is_usable & ~is_struck)
 
-    def padded_rules(self, space: RuleSpace) -> np.ndarray:
-        """The rules in force, padded with copies of the last so that similar sizes share a program."""
-        rules = self.rules_in_force(space).rules
-        return np.pad(rules, [(0, -len(rules) % _RULES_PER_BLOCK), (0, 0)], mode="edge")
+    def priced_rows(self, space: RuleSpace) -> int:
+        values = max(len(self.book.ids), 8 * space.target.outputs)
+        return int(np.clip(_PRICED_VALUES // values, *_PRICED_ROWS))
 
     def to_record(self) -> SelectorRecord:
         book = self.book
         earlier = None if book.earlier is None else book.earlier.tolist()
         facts = {"rules": book.rules.tolist(), "ids": book.ids.tolist(), "earlier": earlier}
+        facts["prices"] = None if book.prices is None else book.prices.tolist()
         return SelectorRecord({"book": facts}, {})
 
     def restored(self, space: RuleSpace, record: SelectorRecord) -> Self:
         facts = record.facts["book"]
         earlier = facts["earlier"] and np.array(facts["earlier"])
+        prices = facts.get("prices") and np.array(facts["prices"], np.float32)
         return self.with_book(
-            Book(np.array(facts["rules"], np.int32), np.array(facts["ids"]), earlier)
+            Book(np.array(facts["rules"], np.int32), np.array(facts["ids"]), earlier, prices)
         )
 
 

@@ -201,6 +201,12 @@ class GeneratorChooser(Chooser):
         rules[costly], costs[costly] = super().run(take(rows, costly))
         return rules, costs
 
+    def with_price(self, price: np.ndarray) -> Self:
+        search = self.search and self.search.with_price(price)
+        return dataclasses.replace(
+            self, context=self.context.with_priors(price=price), search=search
+        )
+
     def with_weights(self, weights: Weights, sample: EncodedRows) -> Self:
         changed = dataclasses.replace(
             self, weights=weights, embeddings=_embeddings(self.shape, weights)
@@ -297,6 +303,11 @@ class GeneratorSelector(Selector):
         raise InputError(
             f"The saved weights do not fit the generator {self.custom.name!r}. Pass the module as it was."
         )
+
+    @property
+    def stand_in(self) -> Selector:
+        """The search, which the generator imitates."""
+        return SearchSelector()
 
     def chooser(self, space: RuleSpace) -> GeneratorChooser:
         settings, shape = space.settings.generator, self.shape(space)

@@ -4,6 +4,7 @@ A `Selector` is the part of a model that is fitted and saved. To run, it makes a
 its arrays on the device and is called inside `jit`.
 """
 
+import dataclasses
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -16,15 +17,17 @@ from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.config import Settings
 from jaxlogic.counting.book import Book
 from jaxlogic.counting.context import SelectionContext
-from jaxlogic.counting.counter import RuleCounter
+from jaxlogic.counting.counter import RuleCounter, distinct_rules
 from jaxlogic.counting.rule_space import RuleSpace, Tuning
 from jaxlogic.errors import InputError
 from jaxlogic.nn.own_generator import CustomGenerator
 from jaxlogic.nn.weights import Weights
 from jaxlogic.runtime.blocks import block_rows, map_rows
 from jaxlogic.runtime.programs import on_cpu
+from jaxlogic.selectors.prices import common_price
 
 Chosen = tuple[Int[Array, "rows length"], Float[Array, " rows"]]  # Each row's rule, and its cost.
+_PRICED_ROWS = 2048
 
 
 def _call(chooser: "Chooser", rows: EncodedRows) -> Chosen:
@@ -56,11 +59,44 @@ class Chooser:
         """Inside `jit`, the chooser that `Selector.fit` would give for other weights of its network."""
         return self
 
+    def with_price(self, price: np.ndarray) -> Self:
+        """The chooser with another `Priors.price`. Only one that may give any rule needs it."""
+        raise NotImplementedError
+
     def alternatives(self, rows: EncodedRows, top: int) -> tuple[np.ndarray, np.ndarray]:
         """At least `top` rules for each row, `[rows, rules, length]`, and their log weights."""
         raise InputError(
             "top needs the generator's probabilities. Fit with selector='generator', and no max_rules."
         )
+
+
+class Balanced(NamedTuple):
+    """A selector whose figures hold for its rows, as far as it could make them.
+
+    Attributes:
+        selector: The selector, with any prices of its own.
+        tuning: The model's tuning.
+        gaps: What is left, as `[rules, outputs]`: stated minus believed, summed over each given rule's
+            rows with their weights.
+    """
+
+    selector: "Selector"
+    tuning: Tuning
+    gaps: np.ndarray
+
+
+def gaps_by_rule(
+    space: RuleSpace,
+    rules: np.ndarray,
+    counter: RuleCounter,
+    rows: EncodedRows,
+    weights: np.ndarray,
+) -> np.ndarray:
+    """`Balanced.gaps`, where `rules` has the rule of each row."""
+    rules, given = distinct_rules(rules)
+    gaps = np.zeros((len(rules), space.target.outputs))
+    np.add.at(gaps, given, weights[:, None] * (space.stated(rules, counter)[given] - rows.beliefs))
+    return gaps
 
 
 class SelectorRecord(NamedTuple):
@@ -111,6 +147,32 @@ class Selector(Protocol):
         `sample` holds training rows with their `z`. Only a selector that `learns` needs it.
         """
         return self, space.tuning
+
+    @property
+    def stand_in(self) -> "Selector":
+        """A selector that chooses much like this one, and needs neither training nor `z`."""
+        return self
+
+    def stored_rows(self, space: RuleSpace, slots: np.ndarray) -> EncodedRows:
+        """The training rows in these slots, as it would be given them, but without their `z`."""
+        return space.steered_index.rows(slots, citable=self.minds_negations)
+
+    def priced_rows(self, space: RuleSpace) -> int:
+        """The most training rows that `balanced` is worth running on."""
+        return _PRICED_ROWS
+
+    def balanced(self, space: RuleSpace, rows: EncodedRows, weights: np.ndarray) -> Balanced:
+        """Makes the figures stated for these weighted training rows add up to their beliefs."""
+        chooser, found = self.chooser(space), dict[bytes, np.ndarray]()
+
+        def trial(price: np.ndarray) -> tuple[np.ndarray, float]:
+            rules, costs = chooser.with_price(price).run(rows)
+            gaps = found[price.tobytes()] = gaps_by_rule(space, rules, space.counter, rows, weights)
+            return gaps.sum(axis=0), weights @ costs - price @ gaps.sum(axis=0)
+
+        price = common_price(space, trial)
+        tuning = dataclasses.replace(space.tuning, price=tuple(price.tolist()))
+        return Balanced(self, tuning, found[price.tobytes()])
 
     def to_record(self) -> SelectorRecord:
         """What a saved model must hold of it."""

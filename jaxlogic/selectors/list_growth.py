@@ -9,7 +9,8 @@ from jaxlogic.counting.counter import distinct_rules
 from jaxlogic.counting.rule_space import RuleSpace
 
 MOST_ATOMS = 1024  # The most single atoms that are tried as rules, and as additions to rules.
-_LEAST_GAIN_PER_ATOM = 5e-6  # As a mean over all rows.
+# As a mean over all rows. Without it, rounding would decide whether a rule that gains nothing goes in.
+_LEAST_GAIN_PER_ATOM = 5e-6
 # A gain is divided by the rule's length to this power. Short rules then go in first, and leave room
 # for an atom that splits their rows later.
 _LENGTH_POWER = 0.5
@@ -18,16 +19,6 @@ _ROUNDS = (
 )
 _VARIED_RULES = 32
 _MOST_SUMS = 1 << 23  # The most candidates times rules times classes, which bounds memory and time.
-
-
-def _loss(sums: np.ndarray) -> np.ndarray:
-    """A cell's number of rows times the impurity of their mean belief.
-
-    Along its first axis, `sums` holds their number, the sum of their targets, and that of their beliefs.
-    """
-    if len(sums) == 3:
-        return -np.square(sums[2]) / np.maximum(sums[0], 1)
-    return entr(np.maximum(sums[2:], 0)).sum(axis=0) - entr(sums[0])
 
 
 class _Growth:
@@ -74,6 +65,21 @@ class _Growth:
                 sums[:, cell] += self._values[:, part] @ bits.unpack(holds[part]).astype(np.float32)
         return sums
 
+    def _loss(self, sums: np.ndarray) -> np.ndarray:
+        """The loss of a cell's rows, but for a constant: their number times their mean belief's impurity.
+
+        Along its first axis, `sums` holds their number, the sum of their targets, and that of their beliefs.
+        """
+        if len(sums) > 3:
+            return entr(np.maximum(sums[2:], 0)).sum(axis=0) - entr(sums[0])
+        rows, deviance = np.maximum(sums[0], 1), self._space.target.deviance
+        believed = sums[2] / rows
+        loss = rows * deviance.impurity(believed)
+        if deviance.is_for_amounts:
+            # One huge amount can lift a small cell's figure far above what is believed of its rows.
+            loss += rows * deviance(believed, np.maximum(sums[1] / rows, believed))
+        return loss
+
     def _rate(self, sums: np.ndarray) -> np.ndarray:
         """The smoothed share of the second class, or the mean target."""
         added = self._space.tuning.beta * self._space.target.outputs
@@ -92,7 +98,9 @@ class _Growth:
         taken = from_here_on(shares)
         left = self.totals[..., None] - shares
         fewest = self._space.tuning.min_support
-        gains = from_here_on(_loss(self.totals)[:, None] - _loss(left)) - _loss(taken)
+        gains = from_here_on(self._loss(self.totals)[:, None] - self._loss(left)) - self._loss(
+            taken
+        )
         harms, fits = left[0] < fewest, taken[0] >= fewest
         if self._must_fall:
             new = self._rate(taken)

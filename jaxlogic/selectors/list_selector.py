@@ -6,7 +6,7 @@ numbered from the pool's width on, so the counter treats a list's rules like any
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import jax
@@ -21,12 +21,20 @@ from jaxlogic.counting.context import SelectionContext
 from jaxlogic.counting.counter import RuleCounter, distinct_rules
 from jaxlogic.counting.rule_space import RuleSpace, Tuning
 from jaxlogic.runtime.blocks import block_rows
-from jaxlogic.selectors.closed import ClosedSelector, candidate_rules, random_slots, rules_holding
-from jaxlogic.selectors.interface import Chooser, Chosen, Selector
+from jaxlogic.selectors.closed import (
+    ClosedSelector,
+    candidate_rules,
+    padded,
+    random_slots,
+    rules_holding,
+)
+from jaxlogic.selectors.interface import Balanced, Chooser, Chosen, Selector, gaps_by_rule
 from jaxlogic.selectors.list_growth import MOST_ATOMS, grow_list
+from jaxlogic.selectors.prices import MOST_BIAS
 from jaxlogic.selectors.search_selector import rival_search
 
 _GROWING_ROWS = 49_152  # The most training rows on which a list is grown.
+_MOST_HALVINGS = 8
 
 
 @jax.tree_util.register_dataclass
@@ -88,7 +96,7 @@ class ListSelector(ClosedSelector):
         decrease down the list.
         """
         slots, ranking = random_slots(space, _GROWING_ROWS), space.relevance.ranking
-        rows = space.steered_index.rows(slots)
+        rows = self.stored_rows(space, slots)
         atoms = ranking[space.usable_atoms[ranking]][:MOST_ATOMS]
         singles = np.pad(atoms[:, None], [(0, 0), (0, space.settings.max_length - 1)])
         candidates = candidate_rules(space, space.context, rows, singles)
@@ -101,6 +109,21 @@ class ListSelector(ClosedSelector):
             rules = np.delete(rules, at, axis=0)
         rules = _lean(space.index.atom_bits, rules) if len(rules) else rules
         return self.with_book(Book.of(rules)), space.tuning
+
+    def balanced(self, space: RuleSpace, rows: EncodedRows, weights: np.ndarray) -> Balanced:
+        """A rule is counted on the very rows that get it, so only smoothing can bias a list's total.
+
+        So `beta` is halved until that bias is small, unless the user has set it.
+        """
+        counter, rules = self.counter(space), self.rules_in_force(space).rules
+        shares = counter.outcomes(rules)[1] / space.index.size
+        allowed = MOST_BIAS / 2 * space.believed_totals
+        for _ in range(_MOST_HALVINGS if space.settings.prior.beta == "auto" else 0):
+            if (np.abs(shares @ space.stated(rules, counter) - space.actual) <= allowed).all():
+                break
+            space = replace(space, tuning=replace(space.tuning, beta=space.tuning.beta / 2))
+        gaps = gaps_by_rule(space, self.chooser(space).run(rows)[0], counter, rows, weights)
+        return Balanced(self, space.tuning, gaps)
 
     def rules_in_force(self, space: RuleSpace) -> Book:
         book = super().rules_in_force(space)
@@ -117,7 +140,7 @@ class ListSelector(ClosedSelector):
         return bits.to_row_bits(atom_bits, np.arange(len(truth)))
 
     def chooser(self, space: RuleSpace) -> Chooser:
-        return ListChooser(jax.device_put(self.padded_rules(space)))
+        return ListChooser(jax.device_put(padded(self.rules_in_force(space).rules)))
 
     def rival_chooser(self, space: RuleSpace, context: SelectionContext) -> Chooser:
         """Uses the search, because the list's later rules are counted without rows like this one."""

@@ -1,8 +1,8 @@
 """The search: it grows each row's rule atom by atom, and counts every candidate. Nothing is learned."""
 
 import functools
-from dataclasses import dataclass, field
-from typing import ClassVar
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -54,6 +54,9 @@ class SearchChooser(Chooser):
             max_candidates=space.tuning.max_candidates,
             openers=space.pool.openers,
         )
+
+    def with_price(self, price: np.ndarray) -> Self:
+        return replace(self, context=self.context.with_priors(price=price))
 
     def _search(self, row: tuple[Array, Array]) -> tuple[Array, Array]:
         truth, belief = row

@@ -60,7 +60,7 @@ def backbone_stage(draft: Draft) -> Stage[Draft]:
 
     def validate(params: Weights) -> float:
         _, beliefs = network.with_weights(params).run(validation.inputs)
-        return prediction_loss(beliefs, validation.targets)
+        return prediction_loss(beliefs, validation.targets, network.deviance)
 
     def finish(params: Weights) -> Draft:
         trained = network.with_weights(params)

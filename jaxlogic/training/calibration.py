@@ -10,7 +10,7 @@ from jaxlogic.counting.context import make_context
 from jaxlogic.counting.counter import distinct_rules
 from jaxlogic.counting.index import RowIndex, make_count_table
 from jaxlogic.errors import InputError, warn_all
-from jaxlogic.functional import RuleStats
+from jaxlogic.functional import Priors, RuleStats
 from jaxlogic.functional.losses import prediction_loss
 from jaxlogic.functional.priors import pseudo_counts, stated
 from jaxlogic.functional.ties import decide
@@ -28,21 +28,20 @@ _MOST_BETA_WITH_GROUPS = 64
 _SEARCHED_ROWS = 2048
 
 
-def _stated(stats: RuleStats, beta: float, base_rates: np.ndarray | None) -> np.ndarray:
-    return stated(
-        np.asarray(stats.outcome), np.asarray(stats.rows), pseudo_counts(beta, base_rates)
-    )
+def _stated(stats: RuleStats, beta: float, priors: Priors) -> np.ndarray:
+    rates = None if priors.base_rates is None else np.asarray(priors.base_rates)
+    outcome, rows, centre = map(np.asarray, (stats.outcome, stats.rows, priors.centre))
+    return stated(outcome, rows, pseudo_counts(beta, rates), centre, priors.deviance)
 
 
-def fit_beta(
-    stats: RuleStats, targets: np.ndarray, base_rates: np.ndarray | None = None, copies: float = 1
-) -> float:
+def fit_beta(stats: RuleStats, targets: np.ndarray, priors: Priors, copies: float = 1) -> float:
     """The smoothing with the least loss on some rows, given the statistics of each row's rule.
 
     A log-normal prior around 1 decides where the rows say little.
     """
     losses = [
-        prediction_loss(_stated(stats, copies * beta, base_rates), targets) for beta in _BETAS
+        prediction_loss(_stated(stats, copies * beta, priors), targets, priors.deviance)
+        for beta in _BETAS
     ]
     prior = np.log(_BETAS) ** 2 / 2
     best = _BETAS[np.argmin(len(targets) / copies * np.array(losses) + prior)]
@@ -92,17 +91,17 @@ def fit_smoothing(
     table_rows = float(context.empty_rule_stats(search.max_length).support)
     most = min(table_rows / 10, PSEUDO_ROWS[1 if has_groups else -1] * copies)
     options = [copies * m for m in PSEUDO_ROWS if copies * m <= most]
-    rates = None if context.priors.base_rates is None else np.asarray(context.priors.base_rates)
+    priors = context.priors
 
     def is_overconfident() -> bool:
-        return _is_overconfident(choices, rows, _stated(stats, beta, rates), not has_groups)
+        return _is_overconfident(choices, rows, _stated(stats, beta, priors), not has_groups)
 
     for pseudo_rows in options if settings.pseudo_rows == "auto" else [settings.pseudo_rows]:
         trial = dataclasses.replace(search, context=context.with_priors(pseudo_rows=pseudo_rows))
         choices = Choices(*distinct_rules(trial.run(encoded)[0]), encoded.beliefs, encoded.truth)
         stats = context.stats(choices.rules)
         beta = (
-            fit_beta(take(stats, choices.given), rows.targets, rates, copies)
+            fit_beta(take(stats, choices.given), rows.targets, priors, copies)
             if settings.beta == "auto"
             else settings.beta
         )
@@ -113,7 +112,7 @@ def fit_smoothing(
     most_beta = (_MOST_BETA_WITH_GROUPS if has_groups else 1) * copies
     while settings.beta == "auto" and beta < most_beta and is_overconfident():
         beta *= 2
-    return beta, pseudo_rows, _stated(stats, beta, rates)[choices.given]
+    return beta, pseudo_rows, _stated(stats, beta, priors)[choices.given]
 
 
 def calibrate(draft: Draft) -> Draft:
@@ -129,11 +128,18 @@ def calibrate(draft: Draft) -> Draft:
         return draft
     data, backbone = draft.data, draft.blend.apply(draft.backbone, final=False)
     validation = take(draft.validation, slice(_SEARCHED_ROWS))
-    citable = draft.citable(validation.truth, draft.validation_texts.take(slice(_SEARCHED_ROWS)))
-    unseen = EncodedRows(citable, *backbone.run(validation.inputs))
-
+    citable = validation.truth
+    if draft.pool.negations:
+        citable = draft.pool.evaluate(
+            draft.validation_texts.take(slice(_SEARCHED_ROWS)), citable=True
+        )
     truth, inputs, targets = take(draft.rows, data.unheld_sample)
     counted, strata = EncodedRows(truth, *backbone.run(inputs)), data.strata[data.unheld_sample]
+    belief_map = draft.belief_map(counted.beliefs, data.unheld_sample)
+    counted, unseen = (
+        rows._replace(beliefs=belief_map(rows.beliefs, data.target.deviance))
+        for rows in (counted, EncodedRows(citable, *backbone.run(validation.inputs)))
+    )
     space = draft.rule_space(RowIndex.of(counted, targets, strata), counted)
     table = make_count_table(
         counted,
@@ -141,7 +147,7 @@ def calibrate(draft: Draft) -> Draft:
         strata,
         totals=np.bincount(data.strata[~data.held], minlength=data.strata.max() + 1),
         capacity=len(data.sample),
-        class_weights=data.target.class_weights,
+        target=data.target,
     )
     search = SearchChooser.of(space, draft.selector.adjusted(space, make_context(space, table)))
 

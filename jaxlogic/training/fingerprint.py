@@ -63,7 +63,8 @@ def _custom_programs(draft: Draft) -> Iterator[str]:
     if draft.selector.code is not None:
         yield _generator_program(draft)
     if draft.soft_prior is not None:
-        yield _prior_program(BoundPrior(draft.soft_prior, draft.pool), draft.data.target.outputs)
+        target = draft.data.target
+        yield _prior_program(BoundPrior(draft.soft_prior, draft.pool, target), target.outputs)
 
 
 def fingerprint(draft: Draft) -> str:

@@ -271,7 +271,7 @@ class LikelihoodLoss:
         embeddings, estimator_embeddings = generator.embed(), estimator.embed()
 
         def losses(key: PRNGKeyArray, row: Examples) -> StepMetrics:
-            belief, target = jnp.asarray(row.beliefs), row.targets
+            belief, target = jnp.asarray(row.beliefs), jnp.asarray(row.targets)
             decoder, candidates = self.generator.decoder(
                 generator, embeddings, selection, row.encoded
             )
@@ -281,7 +281,9 @@ class LikelihoodLoss:
                 embedded = draw.one_hots @ candidates.gather(estimator_embeddings)
                 stats = estimator(embedded).to_stats(base)
                 guess = stated_under(priors, stats)
-                fit = jnp.log(guess[target]) if guess.size > 1 else -jnp.square(guess[0] - target)
+                fit = (
+                    jnp.log(guess[target]) if guess.size > 1 else -priors.deviance(target, guess[0])
+                )
                 fit -= _drawn_form_cost(priors, belief, stats, draw.one_hots, candidates)
                 if self.extra_loss is None:
                     return fit, {}
@@ -293,9 +295,12 @@ class LikelihoodLoss:
         dropout_key, draw_key = jax.random.split(key)
         z, _ = backbone(batch.inputs, dropout_key)
         logits = backbone.head(jax.lax.stop_gradient(z))
-        rows = batch._replace(z=z, beliefs=jax.lax.stop_gradient(to_belief(logits)), inputs=())  # type: ignore[arg-type]
+        beliefs = jax.lax.stop_gradient(to_belief(logits, self.backbone.deviance))
+        rows = batch._replace(z=z, beliefs=beliefs, inputs=())  # type: ignore[arg-type]
         means = jax.tree.map(jnp.mean, jax.vmap(losses)(jax.random.split(draw_key, len(z)), rows))
-        loss = means["rules_loss"] + label_loss(logits, jnp.asarray(batch.targets))
+        loss = means["rules_loss"] + label_loss(
+            logits, jnp.asarray(batch.targets), self.backbone.deviance
+        )
         return loss + means.get("extra_loss", 0), {
             **means,
             "beta": beta,

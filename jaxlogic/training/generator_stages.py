@@ -237,7 +237,9 @@ def _likelihood_stage(draft: IndexedDraft, extra_loss: ExtraLoss | None) -> Stag
         encoded = EncodedRows(validation.truth, *network.run(validation.inputs))
         rules, _ = trial.selector.chooser(draft.space).run(encoded)
         predictor = Predictor(dataclasses.replace(trial.model, tuning=trial.tuning))
-        return prediction_loss(predictor.estimate(rules)[0], validation.targets)
+        return prediction_loss(
+            predictor.estimate(rules)[0], validation.targets, draft.data.target.deviance
+        )
 
     def finish(params: Weights) -> Draft:
         trained, network = learned(params)

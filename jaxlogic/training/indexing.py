@@ -4,9 +4,10 @@ import dataclasses
 
 import numpy as np
 
-from jaxlogic.backbones.row_arrays import EncodedRows
+from jaxlogic.backbones.row_arrays import EncodedRows, encode_corpus
 from jaxlogic.counting.index import RowIndex
 from jaxlogic.errors import InputError, warn_all
+from jaxlogic.inference.balancing import balanced, balanced_after_training, with_first_price
 from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.predictor import Predictor
 from jaxlogic.runtime.blocks import take
@@ -41,19 +42,28 @@ def index_rows(draft: Draft) -> Draft:
     for start in range(0, len(rest), _CHUNK_ROWS):
         some = rest[start : start + _CHUNK_ROWS]
         beliefs[some] = backbone.run(take(inputs, some))[1]
-    index = RowIndex.of(EncodedRows.of(truth, beliefs), targets, data.strata)
+    belief_map = draft.belief_map(beliefs, np.arange(len(beliefs)))
+    beliefs = belief_map(beliefs, data.target.deviance)
+    citable = None
+    if draft.pool.negations:
+        (citable,) = encode_corpus(data.corpus, draft.pool, [], citable=True)
+    index = RowIndex.of(EncodedRows.of(truth, beliefs), targets, data.strata, citable)
     sample = EncodedRows(truth[data.sample], z, beliefs[data.sample])
+    space = dataclasses.replace(draft.rule_space(index, sample), belief_map=belief_map)
     return advance(
         trained,
         IndexedDraft,
-        space=draft.rule_space(index, sample),
-        encoded=sample._replace(truth=draft.citable(sample.truth, data.sampled)),
+        space=with_first_price(space, draft.selector) if draft.selector.learns else space,
+        encoded=sample if citable is None else sample._replace(truth=citable[data.sample]),
         teacher_rules=None,
     )
 
 
-def finish_draft(draft: Draft) -> Fitted:
-    """The model, with its selector fitted. Without a trained generator, it chooses its rules by search."""
+def finish_draft(draft: Draft, keeps_price: bool = True) -> Fitted:
+    """The model, with its selector fitted and priced. An untrained generator gives way to the search.
+
+    A script's generator `keeps_price`, so that the model gives the rules that `build_predictor` gave.
+    """
     draft = as_indexed(draft)
     settings = draft.settings
     if settings.probabilities == "estimated" and not (
@@ -64,6 +74,10 @@ def finish_draft(draft: Draft) -> Fitted:
     if selector.name != draft.selector.name:
         settings = dataclasses.replace(settings, selector=selector.name)  # type: ignore[arg-type]
     fitted = dataclasses.replace(draft.model, settings=settings, selector=selector, tuning=tuning)
+    if selector.learns and settings.calibrated:
+        fitted = balanced_after_training(fitted, draft.encoded, keeps_price)
+    else:
+        fitted = balanced(fitted)
     # A book or a list did not exist yet when `calibrate` ran, so its rules are compared with the
     # backbone here.
     if selector.book is not None and draft.unseen is not None:

@@ -6,9 +6,11 @@ import jax
 import optax
 from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
+from jaxlogic.deviances import SQUARED_ERROR, Deviance
 from jaxlogic.functional import RuleStats
 from jaxlogic.nn import EstimatorConfig
 from jaxlogic.nn.backbone_network import BackboneConfig
+from jaxlogic.nn.layers import to_belief
 from jaxlogic.nn.weights import (
     NetworkConfig,
     Weights,
@@ -22,10 +24,12 @@ from jaxlogic.training.trainer import StepMetrics
 Loss = tuple[Float[Array, ""], StepMetrics]
 
 
-def label_loss(logits: Float[Array, "rows outputs"], targets: Array) -> Float[Array, ""]:
-    """The mean cross-entropy, or half the mean squared error."""
+def label_loss(
+    logits: Float[Array, "rows outputs"], targets: Array, deviance: Deviance = SQUARED_ERROR
+) -> Float[Array, ""]:
+    """The mean cross-entropy, or half the mean deviance."""
     if logits.shape[1] == 1:
-        return optax.losses.l2_loss(logits[:, 0], targets).mean()
+        return deviance(targets, to_belief(logits, deviance)[:, 0]).mean() / 2
     return optax.losses.softmax_cross_entropy(
         logits, jax.nn.one_hot(targets, logits.shape[1])
     ).mean()
@@ -52,7 +56,8 @@ class LabelLoss:
 
     def __call__(self, weights: Weights, key: PRNGKeyArray, batch: PyTree, context: None) -> Loss:
         inputs, targets = batch
-        return label_loss(assemble(self.backbone, weights)(inputs, key)[1], targets), {}
+        _, logits = assemble(self.backbone, weights)(inputs, key)
+        return label_loss(logits, targets, self.backbone.deviance), {}
 
 
 @dataclass(frozen=True)

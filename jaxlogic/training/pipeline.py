@@ -53,7 +53,7 @@ def fit(
         draft = index_rows(draft)
         if draft.selector.learns:
             draft = _train_generator(runner, draft, reused_model)
-    return replace(finish_draft(draft), history=tuple(runner.history))
+    return replace(finish_draft(draft, keeps_price=False), history=tuple(runner.history))
 
 
 def _start(runner: Runner, data: TrainingSet, code: Code, reused_model: Fitted | None) -> Draft:

@@ -44,7 +44,7 @@ def stand_in(draft: Draft) -> IndexedDraft:
         strata,
         totals=np.bincount(data.strata),
         capacity=len(data.sample),
-        class_weights=data.target.class_weights,
+        target=data.target,
     )
     # Fill the cached property, which would otherwise build a small table from the placeholder rows.
     vars(space)["context"] = make_context(space, table)

@@ -109,6 +109,7 @@ class PurePredictor:
             assert isinstance(backbone, NeuralBackbone)
             weights = jax.tree.map(jnp.asarray, backbone.weights | under("backbone", params))
             z, beliefs = forward_pass(backbone.config, weights, rows.inputs)  # type: ignore[arg-type]
+            beliefs = self._predictor.fitted.calibrated(beliefs)
             return step(EncodedRows(rows.truth, z, beliefs))  # type: ignore[arg-type]
 
         return map_traced_rows(predict, batch)

@@ -109,7 +109,7 @@ def test_doubtful_rules_come_by_the_rows_at_stake(show, model, test):
     # The young now stay, so the rules that say otherwise fail.
     y = y.mask(X.age < 35, "stays")
     page, rules = show(model, X, y), model.rules(X, y)
-    go(page, page.locator("#look a[href*=fails]"))
+    go(page, page.locator("#look a[href*=drifted]"))
     assert set(column(page, 3)) == {"leaves"}
     used = [*map(int, column(page, 4))]
     assert used == sorted(used, reverse=True)

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from jaxlogic import DataWarning, InputError, RuleClassifier, RuleRegressor, analysis, load
 from jaxlogic.inference.predictor import Predictor
-from jaxlogic.selectors.book_selector import cheapest_cover
+from jaxlogic.selectors.book_cover import cheapest_cover
 from tests.command_line import jaxlogic
 from tests.recount import check_promises
 from tests.tables import bills, customers, reviews

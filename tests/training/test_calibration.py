@@ -39,7 +39,8 @@ def test_beta_is_that_of_the_prior_which_the_rules_were_drawn_from(beta):
     shares = rng.binomial(6, rates) / 6
     outcome = np.column_stack([1 - shares, shares])
     stats = F.RuleStats(rows, rows, outcome, 0 * rows, outcome)
-    assert fit_beta(stats, (rng.random(40_000) < rates).astype(int)) == pytest.approx(beta)
+    targets = (rng.random(40_000) < rates).astype(int)
+    assert fit_beta(stats, targets, F.Priors()) == pytest.approx(beta)
 
 
 @pytest.mark.parametrize("holds_up", [True, False])

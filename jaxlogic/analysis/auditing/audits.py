@@ -1,4 +1,4 @@
-"""The audit: a recount on the training rows, or drift on others; and outcomes by group."""
+"""The audit: a recount on the training rows, or tests of the figures on others; and outcomes by group."""
 
 import math
 from dataclasses import dataclass
@@ -33,6 +33,8 @@ class Audit:
         groups: Outcomes for each group.
         proxies: The atoms that are associated with the groups, and so may act as proxies for them.
         hidden: What the model's rules hide, though its network reads it.
+        totals: What the model states for all rows together, beside what was observed.
+        failing: The rules whose figure is clearly wrong for the rows that are given them.
     """
 
     rows: int
@@ -42,13 +44,19 @@ class Audit:
     groups: pd.DataFrame | None = None
     proxies: pd.DataFrame | None = None
     hidden: tuple[str, ...] = ()
+    totals: pd.DataFrame | None = None
+    failing: pd.DataFrame | None = None
 
     @property
     def passed(self) -> bool | None:
-        """Whether no recount was contradicted and no rule has drifted; None if none was tested."""
+        """Whether no count, record or figure was contradicted; None if no rule was tested."""
+        if self.totals is not None and self.totals.fails.any():
+            return False
         if not self.tested:
             return None
-        return all(found is None or found.empty for found in (self.mismatches, self.drifted))
+        return all(
+            found is None or found.empty for found in (self.mismatches, self.drifted, self.failing)
+        )
 
     def to_record(self) -> dict[str, object]:
         """The fields as plain JSON values."""
@@ -101,6 +109,13 @@ def _recount(predictions: Predictions, targets: np.ndarray) -> tuple[int, pd.Dat
     )
 
 
+def _failing(predictions: Predictions, alpha: float) -> pd.DataFrame:
+    """The rules that fail for the rows that are given them, the clearest first."""
+    fields = ["rule", "prediction", "used", *predictions.given_rows.table(), "rule_id", "weak"]
+    rules = predictions.usage.filter(fields).assign(p_value=predictions.given_rows.p_values)
+    return rules[rules.p_value < alpha].sort_values("p_value", kind="stable", ignore_index=True)
+
+
 def _group_values(predictions: Predictions, group: Name | ColumnLike) -> pd.Series:
     if isinstance(group, Name):
         name = find_column(group, list(predictions.table.frame.columns))
@@ -128,7 +143,8 @@ def audit(
         y: Their targets. Without them, only groups can be shown.
         training: Whether these are the rows of the fit, on which every count must be exact.
         group: A column of `X`, or one value for each row, by which to show outcomes.
-        alpha: The accepted chance that any rule at all is wrongly said to have drifted.
+        alpha: The accepted chance that any rule at all is wrongly said to have drifted; and,
+            separately, that any rule or total is wrongly said to fail.
     """
     if y is None and (training or group is None):
         raise InputError(
@@ -148,4 +164,7 @@ def audit(
     elif predictions.targets is not None:
         tested = drift(predictions)
         found |= {"tested": len(tested), "drifted": tested[tested.p_value < alpha]}
+        found["failing"] = _failing(predictions, alpha)
+    if predictions.targets is not None:
+        found["totals"] = predictions.given_rows.totals(alpha)
     return Audit(rows=len(predictions.table), hidden=tuple(model.steering_["hidden"]), **found)

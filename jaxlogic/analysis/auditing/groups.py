@@ -39,9 +39,7 @@ def outcomes_by_group(
     predictions: Predictions, codes: np.ndarray, names: list[str]
 ) -> pd.DataFrame:
     """One line for each group. With two classes, the later one is the positive one."""
-    weak = np.array([bool(record.weak) for record in predictions.records])[
-        predictions.choices.given
-    ]
+    weak = predictions.is_weak
     lines = []
     for code, name in enumerate(names):
         rows = np.flatnonzero(codes == code)

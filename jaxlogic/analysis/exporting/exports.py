@@ -19,16 +19,14 @@ from jaxlogic.analysis.exporting.sql import (
     spaced_words,
     words_column,
 )
-from jaxlogic.counting.book import rule_key
 from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.errors import InputError, printable, unknown_name
-from jaxlogic.explain.book_tables import book_records
+from jaxlogic.explain.book_tables import book_records, training_choices
 from jaxlogic.explain.counted import CountedRule
 from jaxlogic.explain.explanations import flat_frame
 from jaxlogic.explain.outcomes import outcomes_of
 from jaxlogic.files.atomic import replacing_file
 from jaxlogic.files.writers import write_frames
-from jaxlogic.inference.predictor import CHUNK_ROWS
 from jaxlogic.models.base import Folder, RuleModel, predictions_of, predictor_of, table_of
 from jaxlogic.version import __version__
 
@@ -49,18 +47,8 @@ def _rules_in_use(model: RuleModel, X: TableLike) -> list[tuple[CountedRule, int
             whole = predictions_of(model, X).with_whole_book()
             return list(zip(whole.records, whole.used.tolist(), strict=True))
         # The stored truths and beliefs are all that a book needs of a row.
-        index, records = predictor.fitted.steered_index, book_records(predictor)
-        stored = (
-            index.rows(slots) for slots in np.array_split(index.slots, 1 + index.size // CHUNK_ROWS)
-        )
-        choices = predictor.choose(stored)
-        used = dict(
-            zip(map(rule_key, choices.rules), np.bincount(choices.given).tolist(), strict=True)
-        )
-        return [
-            (record, used.get(rule_key(rule), 0))
-            for record, rule in zip(records, predictor.book.rules, strict=True)
-        ]
+        used = training_choices(predictor)[0].used.tolist()
+        return list(zip(book_records(predictor), used, strict=True))
     if X is not None:
         choices = predictions_of(model, X).choices
     elif predictor.backbone.reads_truth_alone:

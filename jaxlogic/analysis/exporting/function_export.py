@@ -49,7 +49,8 @@ def _served_function(predictor: Predictor) -> Callable[..., dict[str, Array]]:
         def of_some(rows: tuple[Array, ...]) -> dict[str, Array]:
             holds = jnp.pad(rows[0], [(0, 0), (0, width - rows[0].shape[1])])
             truth = jnp.packbits(holds, axis=1, bitorder="little")
-            return step(EncodedRows._make((truth, *backbone.serve(weights, truth, rows[1:]))))
+            z, beliefs = backbone.serve(weights, truth, rows[1:])
+            return step(EncodedRows._make((truth, z, predictor.fitted.calibrated(beliefs))))
 
         return map_traced_rows(of_some, inputs)
 

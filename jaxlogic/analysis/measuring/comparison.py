@@ -1,18 +1,17 @@
 """What changes between two models, such as one before and after steering."""
 
-import dataclasses
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from jaxlogic.analysis.rows import rows_to_analyse
-from jaxlogic.counting.steering import Steering
 from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.errors import InputError
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.files.writers import json_rows
+from jaxlogic.inference.balancing import without_steering
 from jaxlogic.inference.predictor import Predictor
 from jaxlogic.models.base import RuleModel
 
@@ -29,6 +28,9 @@ class Comparison:
         atoms: Each `atom` whose use changed, with the share of the rules that have it `before` and
             `after`. Atoms whose use grew most come first, and those whose use fell most come last.
         hidden: What the later model's rules hide, though its network reads it.
+        outcomes: For each class, the rows that are predicted to be in it (`predicted_before`,
+            `predicted_after`), its mean probability (`stated_before`, `stated_after`), and with targets
+            its `observed` share. In regression, one line with the mean predictions and the mean target.
     """
 
     rows: int
@@ -37,10 +39,11 @@ class Comparison:
     metrics: pd.DataFrame
     atoms: pd.DataFrame
     hidden: tuple[str, ...]
+    outcomes: pd.DataFrame = field(default_factory=pd.DataFrame)
 
     def to_record(self) -> dict[str, Any]:
         """The fields as plain JSON values."""
-        tables = {"metrics": json_rows(self.metrics), "atoms": json_rows(self.atoms)}
+        tables = {name: json_rows(getattr(self, name)) for name in ("metrics", "atoms", "outcomes")}
         return vars(self) | tables | {"hidden": list(self.hidden)}
 
 
@@ -49,8 +52,25 @@ def unsteered(predictions: Predictions) -> Predictions | None:
     steering = predictions.fitted.steering
     if not (steering.bans or steering.hidden or steering.discouraged or steering.struck):
         return None
-    earlier = Predictor(dataclasses.replace(predictions.fitted, steering=Steering()))
+    earlier = Predictor(without_steering(predictions.fitted))
     return Predictions(earlier, predictions.table, predictions.targets)
+
+
+def _by_outcome(before: Predictions, after: Predictions) -> pd.DataFrame:
+    classes, targets, both = after.classes, after.targets, {"before": before, "after": after}
+    lines = pd.DataFrame(
+        {"outcome": classes or [after.fitted.target.name or "target"]}, dtype=object
+    )
+    for when, rows in both.items() if classes else ():
+        lines[f"predicted_{when}"] = np.bincount(rows.predicted, minlength=len(lines))
+    for when, rows in both.items():
+        lines[f"stated_{when}"] = rows.stated.mean(axis=0)
+    if targets is None:
+        return lines
+    observed = (
+        np.bincount(targets, minlength=len(lines)) / len(targets) if classes else targets.mean()
+    )
+    return lines.assign(observed=observed)
 
 
 def compare_predictions(before: Predictions, after: Predictions) -> Comparison:
@@ -79,6 +99,7 @@ def compare_predictions(before: Predictions, after: Predictions) -> Comparison:
         metrics=pd.DataFrame(metrics, columns=["metric", "before", "after"]),
         atoms=pd.DataFrame(moved, columns=["atom", "before", "after"]),
         hidden=tuple(after.fitted.hidden),
+        outcomes=_by_outcome(before, after),
     )
 
 

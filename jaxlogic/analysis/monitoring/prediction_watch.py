@@ -35,7 +35,7 @@ def _training_choices(predictor: Predictor, most: int) -> Choices | None:
     is_recounted = selector.book is not None and selector.book.earlier is not None
     beliefs_will_do = not selector.learns and (is_recounted or not fitted.pool.schema.texts)
     if beliefs_will_do or not selector.weighs_costs:
-        return predictor.choose([index.rows(slots)])
+        return predictor.choose([selector.stored_rows(fitted, slots)])
     return None
 
 

@@ -12,6 +12,7 @@ from jaxlogic.analysis.measuring.clustering import find_clusters
 from jaxlogic.analysis.rows import rows_to_analyse
 from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.errors import InputError, printable
+from jaxlogic.explain.metrics import calibration_curve
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.models.base import RuleModel
 
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _RULES_COLOR, _BACKBONE_COLOR = "#1f5fa8", "#c2701d"
-_BINS = 10
 
 
 def _figure(predictions: Predictions, width: float, height: float) -> tuple["Figure", "Axes"]:
@@ -36,18 +36,6 @@ def _figure(predictions: Predictions, width: float, height: float) -> tuple["Fig
         )
         figure.suptitle(textwrap.fill(note, 70), fontsize=8, parse_math=False)
     return figure, axes
-
-
-def _binned(stated: np.ndarray, actual: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The mean predicted and mean actual value in each quantile bin of the predictions.
-
-    Equal predictions always fall in the same bin.
-    """
-    edges = np.quantile(stated, np.arange(1, _BINS) / _BINS)
-    bins = np.unique(np.searchsorted(edges, stated), return_inverse=True)[1]
-    return np.bincount(bins, stated) / np.bincount(bins), np.bincount(bins, actual) / np.bincount(
-        bins
-    )
 
 
 def calibration_figure(predictions: Predictions) -> "Figure":
@@ -69,9 +57,7 @@ def calibration_figure(predictions: Predictions) -> "Figure":
         ("rules", predictions.stated, {"color": _RULES_COLOR, "marker": "o"}),
     )
     for name, stated, style in curves:
-        at = stated.argmax(axis=1) if len(classes) != 2 else np.ones(len(stated), int)
-        actual = predictions.targets == at if classes else predictions.targets
-        x, y = _binned(stated[np.arange(len(at)), at], actual)
+        _, x, y = calibration_curve(stated, predictions.targets)
         axes.plot(x, y, label=name, markersize=4, **style)
     axes.axline((x[0], x[0]), slope=1, color="#999999", linewidth=0.8, zorder=0)
     axes.set_xlabel(labels[0], parse_math=False)

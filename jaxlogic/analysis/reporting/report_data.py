@@ -30,7 +30,7 @@ def _json_scalar(value: object) -> object:
     )
 
 
-def _failing(predictions: Predictions) -> set[int]:
+def _drifted(predictions: Predictions) -> set[int]:
     """The rules that do significantly worse on these rows than in training.
 
     In regression, a significant change in either direction counts.
@@ -98,7 +98,9 @@ def rule_lines(predictions: Predictions, clusters: np.ndarray) -> tuple[list[Lin
                 "text": record.rule,
                 "atoms": [atoms.setdefault(atom, len(atoms)) for atom in record.atoms],
                 "prediction": str(record.prediction) if predictions.classes else record.prediction,
-                "stated": record.probabilities and record.probabilities[record.prediction],
+                "stated": record.probabilities[record.prediction]
+                if record.probabilities
+                else record.prediction,
                 "support": record.support,
                 "trained": observed(record),
                 "low": record.interval and record.interval[0],
@@ -111,16 +113,21 @@ def rule_lines(predictions: Predictions, clusters: np.ndarray) -> tuple[list[Lin
             }
         )
     if predictions.targets is not None:
-        usage, failing = predictions.usage, _failing(predictions)
+        drifted = _drifted(predictions)
         wrong = np.bincount(predictions.choices.given[misses(predictions)], minlength=len(lines))
-        for at, (line, under, found) in enumerate(
-            zip(lines, usage.under, usage.observed, strict=True)
+        for at, (line, use) in enumerate(
+            zip(lines, predictions.usage.to_dict("records"), strict=True)
         ):
             line |= {
-                "under": under,
-                "observed": found,
+                "under": use["under"],
+                "observed": use["observed"],
+                "given": use["observed_given"],
+                "givenLow": use["observed_given_low"],
+                "givenHigh": use["observed_given_high"],
                 "mistakes": wrong[at],
-                "fails": at in failing,
+                "drifted": at in drifted,
+                "misstated": use["fails"],
+                "fails": at in drifted or use["fails"],
             }
     conditions = [
         {
@@ -157,6 +164,7 @@ def row_columns(predictions: Predictions) -> Line:
     rows = {
         "labels": [*map(str, predictions.table.frame.index)],
         "rules": predictions.choices.given.tolist(),
+        "far": predictions.is_far.astype(int).tolist(),
         "columns": [
             {"name": str(name), "isText": name in schema.texts, **_dictionary_encoded(typed[name])}
             for name in typed

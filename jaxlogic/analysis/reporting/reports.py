@@ -16,6 +16,7 @@ from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.data.splits import sample_rows
 from jaxlogic.data.table import Name
 from jaxlogic.explain.predictions import Predictions
+from jaxlogic.files.writers import json_rows
 from jaxlogic.models.base import Folder, RuleModel
 
 MOST_ROWS, MOST_ATOMS, PRINTED_RULES = 100_000, 10, 15
@@ -60,6 +61,14 @@ def _baseline(predictions: Predictions) -> float | None:
     )
 
 
+def _totals(predictions: Predictions) -> list[dict[str, Any]]:
+    """What is stated and observed over all rows, for each outcome. The worst comes first."""
+    if predictions.targets is None:
+        return []
+    totals = json_rows(predictions.given_rows.totals())
+    return sorted(totals, key=lambda t: (not t["fails"], -abs(t["stated"] - t["observed"])))
+
+
 def _contents(predictions: Predictions, clusters: int) -> dict[str, object]:
     fitted, earlier = predictions.fitted, unsteered(predictions)
     groups, numbers = report_data.cluster_lines(predictions, clusters)
@@ -92,6 +101,9 @@ def _contents(predictions: Predictions, clusters: int) -> dict[str, object]:
         "estimated": predictions.outcomes.estimated,
         "force": _in_force(predictions),
         "metrics": predictions.metrics,
+        "totals": _totals(predictions),
+        "far_share": float(predictions.is_far.mean()),
+        "loss": fitted.target.deviance.name,
         "baseline": _baseline(predictions),
         "calibration": predictions.targets is not None and _calibration(predictions),
         "comparison": earlier and compare_predictions(earlier, predictions),

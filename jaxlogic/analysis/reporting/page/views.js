@@ -3,7 +3,7 @@ const mistake = model.classes ? "mistake" : "large error";
 const record = model.classes ? share : figure;
 
 function flags(rule) {
-  return [rule.weak && `weak: ${rule.weak}`, rule.fails && "fails here"].filter(Boolean).flatMap((text) => [" ", element("span", { class: "flag" }, text)]);
+  return [rule.weak && `weak: ${rule.weak}`, rule.misstated && "fails for its rows", rule.drifted && "fails here"].filter(Boolean).flatMap((text) => [" ", element("span", { class: "flag" }, text)]);
 }
 
 function predictionOf(rule) {
@@ -19,6 +19,7 @@ const COLUMNS = [
   ["support", "In training", (rule) => [record(rule.trained), " ", element("small", {}, `of ${whole(rule.support)}`)]],
   model.labelled && ["observed", "On these rows", (rule) => [record(rule.observed), " ", element("small", {}, rule.under ? `of ${whole(rule.under)}` : "no row")]],
   model.labelled && ["mistakes", model.classes ? "Mistakes" : "Large errors", (rule) => whole(rule.mistakes)],
+  model.labelled && model.form !== "list" && ["given", "On those given it", (rule) => record(rule.given)],
   ["sufficiency", "Sufficiency", (rule) => rule.sufficiency?.toFixed(2)],
 ].filter(Boolean);
 
@@ -51,7 +52,7 @@ function showRules(now) {
   fill("condition", "any", distinct(conditions.map((condition) => condition.text)), now.condition);
   fill("outcome", "any", distinct(model.rules.map(outcomeOf)), now.outcome);
   fill("cluster", "any", distinct(model.rules.map((rule) => rule.cluster).filter(Boolean)), now.cluster);
-  const doubts = model.labelled ? [["fails", "rules that fail here"], ["doubt", "weak or failing rules"]] : [];
+  const doubts = model.labelled ? [["misstated", "rules that fail for their rows"], ["drifted", "rules whose record has changed"], ["fails", "rules that fail in either way"], ["doubt", "weak or failing rules"]] : [];
   fill("flag", "all rules", [["weak", "weak rules"], ...doubts], now.flag);
 
   const [rules, sorted, sign] = sortedRules(now);
@@ -76,6 +77,7 @@ function ruleCard(rule) {
   const line = (name, ...text) => [element("dt", {}, name), element("dd", {}, ...text)];
   const those = `training rows that ${model.form === "list" ? "reach and " : ""}satisfy it`;
   const interval = rule.low === null ? "" : ` (95% interval ${record(rule.low)} to ${record(rule.high)})`;
+  const givenInterval = rule.givenLow === null ? "" : ` (95% interval ${record(rule.givenLow)} to ${record(rule.givenHigh)})`;
   const groups = new Set(rule.atoms.map((at) => model.conditions[at].group).filter(Boolean));
   return element(
     "dl",
@@ -84,6 +86,7 @@ function ruleCard(rule) {
     line("Then", `${model.target} is `, element("b", {}, predictionOf(rule)), model.classes && `, with a stated chance of ${share(rule.stated)}`),
     line("In training", model.classes ? `Right for ${share(rule.trained)} of the ${whole(rule.support)} ${those}${interval}` : `Mean ${figure(rule.trained)}${interval} and spread ${figure(rule.spread)}, over the ${whole(rule.support)} ${those}`),
     model.labelled ? line("On these rows", rule.under ? `${model.classes ? "Right for" : "Mean"} ${record(rule.observed)} of the ${whole(rule.under)} that satisfy it, whichever rule they got` : "None satisfies it") : [],
+    model.labelled && rule.used ? line("On those given it", `${model.classes ? "Right for" : "Mean"} ${record(rule.given)} of the ${whole(rule.used)} that get it${givenInterval}, where it states ${record(rule.stated)}`) : [],
     rule.sufficiency === null ? [] : line("Sufficiency", `${rule.sufficiency.toFixed(2)}, where 1 means that the rule says all that the network knew`),
     rule.cluster ? line("Cluster", element("a", { href: address({ view: "rules", cluster: rule.cluster }, {}) }, `Cluster ${rule.cluster}`)) : [],
     [...groups].flatMap((name) => line(name, model.groups[name].join(", "))),
@@ -104,7 +107,7 @@ function rowCard(row, withRule) {
   return element(
     "article",
     { class: "card" },
-    element("p", {}, element("b", {}, `Row ${data.labels[row]}`), `: ${model.target} was predicted as `, element("b", {}, predictionOf(rule)), actual || []),
+    element("p", {}, element("b", {}, `Row ${data.labels[row]}`), `: ${model.target} was predicted as `, element("b", {}, predictionOf(rule)), actual || [], data.far[row] === 1 && [" ", element("span", { class: "flag" }, "weak: the network believes otherwise of this row")]),
     withRule && element("p", { class: "rule" }, element("a", { href: address({ view: "rows", rule: rule.id }, {}) }, `Rule ${rule.id}`), ` ${rule.text}`),
     element("p", {}, cells.flatMap((column) => [element("span", { class: cited(column).length ? "item cited" : "item" }, element("small", {}, column.name), ` ${cellOf(column, row) ?? "(missing)"}`), " "])),
     data.columns.filter((column) => column.isText).map((column) => element("p", { class: "text" }, element("small", {}, `${column.name} `), marked(cellOf(column, row) ?? "(missing)", cited(column).flatMap((condition) => condition.words)))),
@@ -180,7 +183,7 @@ form.addEventListener("input", ({ target }) => {
 });
 document.getElementById("download-rules").addEventListener("click", () => {
   const fields = { rule_id: "id", rule: "text", prediction: "prediction", rows_given: "used", training_rows: "support", training_record: "trained", sufficiency: "sufficiency", weak: "weak", cluster: "cluster" };
-  if (model.labelled) Object.assign(fields, { rows_here: "under", record_here: "observed", mistakes: "mistakes", fails: "fails" });
+  if (model.labelled) Object.assign(fields, { rows_here: "under", record_here: "observed", mistakes: "mistakes", fails: "fails", stated: "stated", observed_given: "given" });
   download("rules.csv", [Object.keys(fields), ...sortedRules(state())[0].map((rule) => Object.values(fields).map((field) => rule[field]))]);
 });
 addEventListener("hashchange", show);

@@ -1,0 +1,179 @@
+"""Sets what rules state beside what happened to the rows that were given them.
+
+A rule's record is counted on all rows that satisfy it. Its user acts on those that get it, which are
+fewer, and were picked by the backbone. So the figure can be wrong for them although the count is exact.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+
+from jaxlogic.explain.intervals import mean_interval
+from jaxlogic.explain.outcomes import Classes, Outcomes
+from jaxlogic.explain.significance import holm
+from jaxlogic.functional import wilson_interval
+from jaxlogic.inference.held_out import FEWEST_FOR_GAP
+from jaxlogic.selectors.prices import MOST_BIAS
+
+ALPHA = 0.05  # The accepted chance of any false alarm, where the user does not give one.
+# With enough rows any gap is significant. So a rule fails only if it is off by more than this share of
+# its figure's size, which `GivenRows._sizes` defines.
+_TOLERANCE = 0.1
+
+
+def _p_values(excess: np.ndarray, error: np.ndarray, rows: np.ndarray | int) -> np.ndarray:
+    """Two-sided t-tests of gaps that pass their tolerance by `excess`."""
+    return np.minimum(
+        2 * stats.t.sf(excess / np.maximum(error, 1e-300), np.maximum(rows - 1, 1)), 1
+    )
+
+
+@dataclass(frozen=True)
+class GivenRows:
+    """Labelled rows, grouped by the rule that each was given.
+
+    With classes, a rule's figure is the probability of the class that it predicts.
+
+    Attributes:
+        outcomes: The model.
+        rules: `[rules, length]`.
+        given: Each row's position in `rules`.
+        targets: The rows' class indices, or their numbers in the user's units.
+    """
+
+    outcomes: Outcomes
+    rules: np.ndarray
+    given: np.ndarray
+    targets: np.ndarray
+
+    @cached_property
+    def used(self) -> np.ndarray:
+        """The number of rows that get each rule."""
+        return np.bincount(self.given, minlength=len(self.rules))
+
+    @cached_property
+    def _stated(self) -> np.ndarray:
+        return self.outcomes.stated(self.rules)
+
+    @cached_property
+    def outputs(self) -> np.ndarray:
+        """The output that each rule's figure is about."""
+        if isinstance(self.outcomes, Classes):
+            return self.outcomes.decide(self._stated)
+        return np.zeros(len(self.rules), int)
+
+    @property
+    def figures(self) -> np.ndarray:
+        """What each rule states."""
+        return self._stated[np.arange(len(self.rules)), self.outputs]
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """The mean of a value over each rule's rows; NaN for a rule that no row gets."""
+        return np.bincount(self.given, values, len(self.rules)) / np.where(
+            self.used, self.used, np.nan
+        )
+
+    @cached_property
+    def _observed(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the standard deviation of what each rule's figure is about."""
+        values = (
+            self.targets == self.outputs[self.given]
+            if self.outcomes.target.classes
+            else self.targets
+        )
+        means = self.means(values)
+        return means, np.sqrt(self.means(np.square(values - means[self.given])))
+
+    def _interval(self) -> np.ndarray:
+        fitted, (means, spreads) = self.outcomes.predictor.fitted, self._observed
+        if fitted.target.classes:
+            ends = np.array(wilson_interval(np.rint(np.nan_to_num(means) * self.used), self.used))
+            return np.where(self.used > 0, ends, np.nan)
+        seen = np.append(fitted.target.in_units(fitted.index.target_range), self.targets)
+        ends = mean_interval(self.used, means, spreads, np.array([seen.min(), seen.max()]))
+        return np.where(self.used > 1, ends, np.nan)
+
+    def table(self) -> dict[str, np.ndarray]:
+        """For each rule, what it states and what was observed, with a 95% interval."""
+        low, high = self._interval()
+        return {
+            "stated": self.figures,
+            "observed_given": self._observed[0],
+            "observed_given_low": low,
+            "observed_given_high": high,
+        }
+
+    def _sizes(self) -> np.ndarray:
+        """How large each figure is, for a reader who asks whether a gap matters.
+
+        For a probability or an amount, it is the figure's distance from its nearer bound, plus half of
+        the same for all rows. For any other number it is the target's standard deviation.
+        """
+        fitted, figures = self.outcomes.predictor.fitted, self.figures
+        if fitted.target.classes:
+            rates = fitted.actual[self.outputs]
+            return np.minimum(figures, 1 - figures) + np.minimum(rates, 1 - rates) / 2
+        if fitted.target.deviance.is_for_amounts:
+            return figures + fitted.target.in_units(fitted.actual) / 2
+        return np.full(len(figures), fitted.target.scale)
+
+    def _rule_p_values(self) -> np.ndarray:
+        """Unadjusted, and NaN for a rule with too few rows. Both the record and the rows are samples."""
+        predictor, figures = self.outcomes.predictor, self.figures
+        means, spreads = self._observed
+        if isinstance(self.outcomes, Classes):
+            recorded = np.sqrt(figures * (1 - figures))
+        else:
+            recorded = np.nan_to_num(self.outcomes.spreads(self.rules))
+        supports = predictor.counter.counts(self.rules).sum(axis=1) / predictor.fitted.tuning.copies
+        # A small sample's own spread may be far too low, so the larger of the two is taken.
+        error = np.sqrt(
+            np.maximum(recorded, spreads) ** 2 / self.used.clip(1) + recorded**2 / supports.clip(1)
+        )
+        found = _p_values(np.abs(figures - means) - _TOLERANCE * self._sizes(), error, self.used)
+        return np.where(self.used >= FEWEST_FOR_GAP, found, np.nan)
+
+    def _unadjusted_totals(self) -> pd.DataFrame:
+        """A line for the target, for the later of two classes, or for each of more classes."""
+        fitted, rows = self.outcomes.predictor.fitted, len(self.given)
+        target, stated = fitted.target, self.used @ self._stated / rows
+        if target.classes:
+            counts = np.zeros(self._stated.shape)
+            np.add.at(counts, (self.given, self.targets), 1)
+            observed = counts.sum(axis=0) / rows
+            squares = counts * (1 - 2 * self._stated) + self.used[:, None] * self._stated**2
+            expected = self.used @ (self._stated * (1 - self._stated))
+            variance = np.maximum(squares.sum(axis=0), expected) / rows
+            sizes = np.minimum(observed, 1 - observed)
+        else:
+            observed, sizes = self.targets.mean(keepdims=True), np.abs(self.targets).mean()
+            recorded = np.nan_to_num(self.outcomes.spreads(self.rules))  # type: ignore[union-attr]
+            errors = np.square(self.figures[self.given] - self.targets)
+            variance = max(errors.mean(), self.used @ recorded**2 / rows)
+        error = np.sqrt(variance * (1 / rows + fitted.tuning.copies / fitted.index.size))
+        found = _p_values(np.abs(stated - observed) - MOST_BIAS * sizes, error, rows)
+        names = pd.Series(target.classes or [target.name or "target"], dtype=object)
+        totals = pd.DataFrame({"outcome": names, "stated": stated, "observed": observed})
+        totals["p_value"] = found if rows >= FEWEST_FOR_GAP else np.nan
+        return totals[1:].reset_index(drop=True) if target.outputs == 2 else totals
+
+    @cached_property
+    def _tests(self) -> tuple[pd.DataFrame, np.ndarray]:
+        """Holm's adjustment is made over the totals and the rules together."""
+        totals = self._unadjusted_totals()
+        p_values = np.append(totals.p_value, self._rule_p_values())
+        is_tested = ~np.isnan(p_values)
+        p_values[is_tested] = holm(p_values[is_tested])
+        return totals.assign(p_value=p_values[: len(totals)]), p_values[len(totals) :]
+
+    @property
+    def p_values(self) -> np.ndarray:
+        """Each rule's adjusted p-value; NaN if too few rows get it."""
+        return self._tests[1]
+
+    def totals(self, alpha: float = ALPHA) -> pd.DataFrame:
+        """Each `outcome`, its mean as `stated` and as `observed`, a `p_value`, and whether it `fails`."""
+        return self._tests[0].assign(fails=self._tests[0].p_value < alpha)

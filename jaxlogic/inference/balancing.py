@@ -1,0 +1,133 @@
+"""The last step of a fit and of every later change: making the stated figures hold for their rows."""
+
+import dataclasses
+from collections.abc import Iterator
+
+import numpy as np
+
+from jaxlogic.backbones.row_arrays import EncodedRows
+from jaxlogic.counting.rule_space import RuleSpace
+from jaxlogic.counting.steering import Steering
+from jaxlogic.errors import warn_all
+from jaxlogic.inference.fitted import Balance, Fitted
+from jaxlogic.inference.predictor import Predictor
+from jaxlogic.runtime.blocks import concatenate, take
+from jaxlogic.selectors.interface import Balanced, Selector, gaps_by_rule
+from jaxlogic.selectors.prices import MOST_BIAS, most_misplaced, priced_sample
+
+# A gap that is worth fewer rows than this gets no warning, since a single row may decide it.
+_FEWEST_ROWS_TO_WARN = 5
+
+
+def _priced_slots(space: RuleSpace, selector: Selector) -> tuple[np.ndarray, np.ndarray]:
+    """The slots of the training rows on which a selector's prices are set, and their weights."""
+    rows, weights = priced_sample(space, space.training_beliefs, selector.priced_rows(space))
+    return space.index.slots[rows], weights
+
+
+def _from_no_price(space: RuleSpace, selector: Selector) -> Balanced:
+    """Balances a selector that needs only what the index holds of the training rows."""
+    if space.tuning.price:
+        space = dataclasses.replace(space, tuning=dataclasses.replace(space.tuning, price=()))
+    slots, weights = _priced_slots(space, selector)
+    return selector.balanced(space, selector.stored_rows(space, slots), weights)
+
+
+def with_first_price(space: RuleSpace, selector: Selector) -> RuleSpace:
+    """The space with the price under which a selector is trained, which is that of its stand-in."""
+    if not space.settings.calibrated:
+        return space
+    return dataclasses.replace(space, tuning=_from_no_price(space, selector.stand_in).tuning)
+
+
+def _rows_with_z(
+    fitted: Fitted, sample: EncodedRows | None
+) -> tuple[EncodedRows, np.ndarray] | None:
+    """Weighted training rows for a selector that reads `z`; None if that cannot be had."""
+    if fitted.backbone.reads_truth_alone:
+        slots, weights = _priced_slots(fitted, fitted.selector)
+        return concatenate(list(Predictor(fitted).encode_stored(slots))), weights
+    if sample is None:
+        return None
+    rows, weights = priced_sample(fitted, sample.beliefs, fitted.selector.priced_rows(fitted))
+    return take(sample, rows), weights
+
+
+def _balance(fitted: Fitted, gaps: np.ndarray) -> Balance:
+    """The figures of the promise, from each given rule's mean of stated minus believed."""
+    watched, totals = fitted.watched_outputs, fitted.believed_totals
+    off = gaps.sum(axis=0) + fitted.training_beliefs.mean(axis=0, dtype=np.float64) - fitted.actual
+    shares = (off / totals)[watched]
+    misplaced = None
+    if fitted.selector.book is not None:
+        misplaced = float(np.abs(gaps[:, watched]).sum() / totals[watched].sum())
+    return Balance(total=float(shares[np.abs(shares).argmax()]), misplaced=misplaced)
+
+
+def _notes(fitted: Fitted, balance: Balance) -> Iterator[str]:
+    book, totals = fitted.selector.book, fitted.believed_totals[fitted.watched_outputs]
+    rows = fitted.index.size / fitted.tuning.copies
+    advice = (
+        "Condense it again, with a higher max_rules" if book else "Allow more atoms or longer rules"
+    )
+    # In regression the totals are in units of the target's noise, which one row can shift by about 1.
+    if abs(balance.total) > max(MOST_BIAS, _FEWEST_ROWS_TO_WARN / (rows * totals.min())):
+        yield (
+            f"The model is not calibrated: on its training rows, it states {1 + balance.total:.1%} of "
+            f"the actual total. {advice}; or add rows."
+        )
+    elif book and balance.misplaced is not None and fitted.selector.weighs_costs:
+        chance = _FEWEST_ROWS_TO_WARN * len(book.ids) ** 0.5 / (rows * totals.sum())
+        if balance.misplaced > max(most_misplaced(len(book.ids)), chance):
+            yield (
+                f"The book is not calibrated rule by rule: {balance.misplaced:.1%} of the total is "
+                f"misplaced between its rules. {advice}; or use selector='list'."
+            )
+
+
+def _adopted(fitted: Fitted, found: Balanced, warns: bool) -> Fitted:
+    balance = _balance(fitted, found.gaps)
+    warn_all(_notes(fitted, balance) if warns else ())
+    return dataclasses.replace(
+        fitted, selector=found.selector, tuning=found.tuning, balance=balance
+    )
+
+
+def balanced(fitted: Fitted, warns: bool = True) -> Fitted:
+    """The model with new prices, under which its figures hold. It warns if they cannot be made to."""
+    if not fitted.settings.calibrated:
+        return fitted
+    if fitted.steering.bans and fitted.steering.beliefs is None:
+        return dataclasses.replace(fitted, balance=None)
+    found = _from_no_price(fitted, fitted.selector.stand_in)
+    if fitted.selector.learns:
+        # The stand-in's price is corrected for the selector itself, if that can be run.
+        fitted = dataclasses.replace(fitted, tuning=found.tuning)
+        rows = _rows_with_z(fitted, None)
+        found = (
+            fitted.selector.balanced(fitted, *rows)
+            if rows
+            else found._replace(selector=fitted.selector)
+        )
+    return _adopted(fitted, found, warns)
+
+
+def balanced_after_training(fitted: Fitted, sample: EncodedRows, keeps_price: bool) -> Fitted:
+    """`balanced`, for a model whose network was trained under `with_first_price`.
+
+    Args:
+        fitted: The model.
+        sample: Training rows with their `z`.
+        keeps_price: Whether only to measure the total, and so to leave every row its rule.
+    """
+    selector, rows = fitted.selector, _rows_with_z(fitted, sample)
+    assert rows is not None
+    if not keeps_price:
+        return _adopted(fitted, selector.balanced(fitted, *rows), warns=True)
+    gaps = gaps_by_rule(fitted, selector.chooser(fitted).run(rows[0])[0], fitted.counter, *rows)
+    return _adopted(fitted, Balanced(selector, fitted.tuning, gaps), warns=True)
+
+
+def without_steering(fitted: Fitted) -> Fitted:
+    """The model as it would be if it had never been steered."""
+    return balanced(dataclasses.replace(fitted, steering=Steering()), warns=False)

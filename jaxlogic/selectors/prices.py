@@ -1,0 +1,180 @@
+"""Prices that make rules state, on average, what is believed of the rows that are given them.
+
+The cost of a rule pulls to one side. The leak is smaller where amounts are small or probabilities are
+extreme, so a row is drawn to a rule that states less than is believed of it. The cure is a Lagrange
+multiplier: each choice also pays `price * (stated - believed)`, and the price is set so that those gaps
+add up to zero. An open model has one price for all rules. In a book, each rule has its own.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import logsumexp
+
+from jaxlogic.counting.rule_space import RuleSpace
+
+# The promise is a total within 2%, and at most 2.5% misplaced in a book of 20. Prices are fitted on a
+# sample of the training rows and must also hold on new rows, so they aim well below that.
+MOST_BIAS, _AIMED_BIAS = 0.02, 0.004
+_KEPT_BIAS = 0.008  # Up to this bias, the price that a model has already is not worth changing.
+_MOST_MISPLACED, _AIMED_SHARE = 0.025, 0.4
+_PROMISED_RULES = 20
+# Where no rule suits some of the rows, a total can be met only by giving others rules that are plainly
+# wrong for them. So prices may raise the rows' mean cost by this much at most.
+MOST_FURTHER_COST = 0.05
+_MOST_STEPS = 4
+# The bounds on a rule's own price that are tried, in this order. A higher one balances better, and
+# gives more rows a worse rule.
+_BOUNDS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64)
+CLEARLY_LESS = 0.9  # A share of what was misplaced before.
+_SOFTNESS = 0.001  # A book's choice is smoothed over costs this close, so that it has a gradient.
+OPTIONS = 6  # A price can move a row only among this many of its cheapest rules.
+
+
+def most_misplaced(rules: int) -> float:
+    """The share of the total that a book may misplace. Chance alone makes it grow with the rules."""
+    return _MOST_MISPLACED * max(rules / _PROMISED_RULES, 1) ** 0.5
+
+
+def price_unit(space: RuleSpace) -> float:
+    """The unit in which the same prices suit any target: one over the noise that its loss assumes."""
+    total = space.believed_totals[space.watched_outputs].sum()
+    variance = min(total, 1) if space.target.classes else total**space.target.deviance.power
+    return float(variance**-0.5)
+
+
+def priced_sample(
+    space: RuleSpace, beliefs: np.ndarray, most: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Some of these rows, and their weights in a mean over all of them.
+
+    The rows that make up most of a total are drawn more often. They are drawn at even steps through the
+    sorted beliefs, which leaves far less to chance than a random sample would.
+    """
+    if len(beliefs) <= most:
+        return np.arange(len(beliefs)), np.full(len(beliefs), 1 / len(beliefs))
+    sizes = space.target.sizes(beliefs)
+    chances = 1 + (sizes / sizes.mean(axis=0).clip(1e-12)).sum(axis=1, dtype=np.float64)
+    order = np.argsort(chances, kind="stable")
+    steps = (np.arange(most) + 0.5) * chances.sum() / most
+    rows, draws = np.unique(
+        order[np.searchsorted(chances[order].cumsum(), steps)], return_counts=True
+    )
+    weights = draws / chances[rows]
+    return rows, weights / weights.sum()
+
+
+def common_price(
+    space: RuleSpace, trial: Callable[[np.ndarray], tuple[np.ndarray, float]]
+) -> np.ndarray:
+    """The price of each output, for all rules, under which the stated total is the believed one.
+
+    `trial(price)` gives the mean of stated minus believed, and the mean cost without the price. It runs
+    the selector, so it is called only a few times: a Newton step from the space's own price comes first,
+    and secant steps follow.
+    """
+    beliefs, target = space.training_beliefs, space.target
+    # How far a unit of price would move the mean figure if a rule existed for every figure. For a
+    # divergence, that is the variance that the loss assumes.
+    if target.classes:
+        reach = (beliefs * (1 - beliefs)).mean(axis=0, dtype=np.float64)
+    else:
+        reach = (np.abs(beliefs) ** target.deviance.power).mean(axis=0, dtype=np.float64) / 2
+    reach, watched, totals = reach.clip(1e-4) / 2, space.watched_outputs, space.believed_totals
+    price = np.array(space.tuning.price or np.zeros(target.outputs))
+    bias, first_cost = trial(price)
+    bias = bias * watched
+    best = float(np.abs(bias / totals).max()), price
+    if best[0] <= _KEPT_BIAS:
+        return price
+    for _ in range(_MOST_STEPS):
+        if best[0] <= _AIMED_BIAS:
+            break
+        later, cost = trial(price + bias / reach)
+        if cost > first_cost + MOST_FURTHER_COST:
+            reach = 3 * reach
+            continue
+        price, later = price + bias / reach, later * watched
+        removed = ((bias - later) * bias / totals**2).sum() / np.square(bias / totals).sum()
+        bias, reach = later, reach * np.clip(removed, 0.3, 3)
+        best = min(best, (float(np.abs(bias / totals).max()), price), key=lambda found: found[0])
+    return best[1]
+
+
+def rule_prices(
+    space: RuleSpace,
+    costs: np.ndarray,
+    figures: np.ndarray,
+    beliefs: np.ndarray,
+    weights: np.ndarray,
+) -> np.ndarray:
+    """The `[rules, outputs]` prices under which each rule of a book suits its own rows.
+
+    They maximise the dual function, which is the rows' mean cost with the prices included. Bounding the
+    prices is the same as charging for each misplaced unit, and the lowest bound that suffices is used.
+
+    Args:
+        space: The model.
+        costs: `[rows, rules]`, infinite where a rule cannot be given.
+        figures: `[rules, outputs]`, what the rules state.
+        beliefs: `[rows, outputs]`.
+        weights: The rows' weights, which add up to 1.
+    """
+    watched, count = np.flatnonzero(space.watched_outputs), len(figures)
+    total = space.believed_totals[watched].sum()
+    options = np.argsort(costs, axis=1, kind="stable")[:, :OPTIONS]
+    option_costs = np.take_along_axis(costs, options, axis=1).astype(np.float64)
+    gaps = figures[:, watched][options] - beliefs[:, None, watched]
+    unit = price_unit(space)
+
+    def prices_of(values: np.ndarray) -> np.ndarray:
+        """Each rule's own price plus the common one, which comes last."""
+        values = unit * values.reshape(count + 1, -1)
+        return values[:-1] + values[-1]
+
+    def priced(values: np.ndarray) -> np.ndarray:
+        return option_costs + np.einsum("iok,iok->io", prices_of(values)[options], gaps)
+
+    def imbalance(shares: np.ndarray) -> np.ndarray:
+        """`[rules, outputs]`: stated minus believed, over the rows' shares in their options."""
+        moved = ((weights[:, None] * shares)[..., None] * gaps).reshape(options.size, -1)
+        return np.column_stack([np.bincount(options.ravel(), line, count) for line in moved.T])
+
+    def negative_dual(values: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = -priced(values) / _SOFTNESS
+        levels = logsumexp(logits, axis=1)
+        off = imbalance(np.exp(logits - levels[:, None]))
+        gradient = unit * np.vstack([off, off.sum(axis=0)]).ravel()
+        return _SOFTNESS * (weights @ levels) / total, -gradient / total
+
+    def excess(values: np.ndarray) -> float:
+        """How many times its aim the misplaced share is, or the bias, whichever is worse."""
+        off = imbalance(np.eye(options.shape[1])[priced(values).argmin(axis=1)])
+        bias = np.abs(off.sum(axis=0) / space.believed_totals[watched]).max()
+        misplaced = np.abs(off).sum() / total / (_AIMED_SHARE * most_misplaced(count))
+        return max(misplaced, bias / _AIMED_BIAS)
+
+    values = np.zeros((count + 1) * len(watched))
+    best = excess(values), values
+    for bound in _BOUNDS:
+        if best[0] <= 1:
+            break
+        limits = np.repeat([bound, 2 * _BOUNDS[-1]], [count * len(watched), len(watched)])
+        values = minimize(
+            negative_dual,
+            values,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=np.column_stack([-limits, limits]),
+            options={"maxiter": 40},
+        ).x
+        taken = option_costs[np.arange(len(options)), priced(values).argmin(axis=1)]
+        if weights @ (taken - option_costs[:, 0]) > MOST_FURTHER_COST:
+            break
+        # A higher bound must clearly help, or it would spoil the rules of a book that cannot balance.
+        if (found := excess(values)) < CLEARLY_LESS * best[0] or found <= 1:
+            best = found, values
+    prices = np.zeros(figures.shape, np.float32)
+    prices[:, watched] = prices_of(best[1])
+    return prices
