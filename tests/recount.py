@@ -114,6 +114,9 @@ def check_counts(model, record, y, covered):
 
 def check_mean(model, record, y, covered):
     shrunk = (y[covered].sum() + model.beta_ * y.mean()) / (covered.sum() + model.beta_)
+    if model.loss_ != "squared":
+        trust = covered.sum() / (covered.sum() + model.beta_)
+        shrunk = y[covered].mean() ** trust * y.mean() ** (1 - trust)
     stated = record["prediction"], record["mean"], record["spread"]
     assert stated == pytest.approx(
         (shrunk, y[covered].mean(), y[covered].std()), rel=1e-9, abs=1e-9
@@ -129,7 +132,7 @@ def reaching_rows(model, rows):
 
 
 def check_promises(model, X, y, X_new, lean=True):
-    """Asserts all six promises on every row of `X_new`, and returns the records."""
+    """Asserts the promises that concern single rows on every row of `X_new`, and returns the records."""
     records = json.loads(json.dumps(model.explain(X_new).to_records(), allow_nan=False))
     assert [record["row"] for record in records] == list(range(len(X_new)))
     training, new, y = Recount(X), Recount(X_new), np.asarray(y)
@@ -141,6 +144,7 @@ def check_promises(model, X, y, X_new, lean=True):
         atoms, row = record["atoms"], record["row"]
         assert new(atoms)[row], "true"
         facts = {name: value for name, value in record.items() if name not in ("row", "spans")}
+        facts["weak"] = [mark for mark in record["weak"] if "this row" not in mark]
         if record["rule"] in seen:
             assert seen[record["rule"]] == facts, "one rule, one prediction"
             continue

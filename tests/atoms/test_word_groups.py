@@ -87,7 +87,7 @@ def test_a_users_own_groups(tmp_path):
     model = RuleRegressor(
         selector="search", text_columns="text", word_groups=own, rule_set=rules
     ).fit(X, y.astype(float))
-    assert [reason.rule for reason in model.explain(["nice1 nice2", "foul1"])] == rules
+    assert [reason.rule for reason in model.explain(["nice1 nice2", "foul1 foul2 foul3"])] == rules
     check_promises(model, X, y, X[:50], lean=False)
     model.save(tmp_path / "m")
     assert (

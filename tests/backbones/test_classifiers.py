@@ -43,12 +43,12 @@ def test_a_classifier_is_explained_as_it_is_and_encodes_each_text_once(tmp_path,
     (X, y), source = reviews(200, 0), write_checkpoint(tmp_path / "source", "distilbert", LABELS)
     texts, encoder = X.text.tolist(), load_encoder(source)
     expected = softmax(logits(encoder, *encoder.tokenise(texts, 32)), axis=1)
-    RuleClassifier(selector="search", backbone=source).fit(texts, y).save(tmp_path / "m")
+    # Its random head knows nothing of the labels, so calibration would flatten its beliefs.
+    as_it_is = RuleClassifier(selector="search", backbone=source, settings={"calibrated": False})
+    as_it_is.fit(texts, y).save(tmp_path / "m")
     monkeypatch.setattr(encoders, "map_by_length", None)
     np.testing.assert_allclose(load(tmp_path / "m").backbone_proba(texts), expected, atol=1e-4)
-    named = RuleClassifier(selector="search", backbone=source).fit(
-        texts, np.where(y, "glad", "sad")
-    )
+    named = as_it_is.fit(texts, np.where(y, "glad", "sad"))
     np.testing.assert_allclose(named.backbone_proba(texts), expected[:, ::-1], atol=1e-4)
     assert named.history_ == []
     with pytest.warns(
