@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import train_test_split
+from sklearn.model_selection import GroupShuffleSplit, train_test_split
 
 import jaxlogic
 from benchmarks import made_up
@@ -37,10 +37,17 @@ FILES = {
     "clickbait": ("clickbait_headlines.csv.gz", "clickbait", []),
     "ag_news": ("ag_news_test.csv.gz", "label", []),
 }
+# Tables with several rows for each person, whose number is in the first column to drop.
+PANELS = {
+    "rand_costs": ("rand_hie.csv.gz", "cost", ["person", "year", "admitted"]),
+    "rand_admissions": ("rand_hie.csv.gz", "admitted", ["person", "year", "cost"]),
+    "rwm5yr": ("rwm5yr.csv.gz", "docvis", ["id"]),
+}
 # Texts that come as a training file and a test file, by the start of the files' names.
 SPLIT_FILES = {"yelp": "yelp_polarity", "sst2": "sst2", "trec": "trec"}
 TEXTS = (*SPLIT_FILES, "clickbait", "ag_news")
-NUMERIC = ("california", "diabetes", "friedman")
+AMOUNTS = ("rand_costs", "rwm5yr")
+NUMERIC = ("california", "diabetes", "friedman", *AMOUNTS)
 
 
 class Split(NamedTuple):
@@ -71,7 +78,7 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
 
 
 def load(name: str, folder: Path, seed: int) -> Split:
-    """A dataset on its own split if it has one, and otherwise with a seeded fifth held out."""
+    """A dataset on its own split, or with a seeded fifth of its rows or people held out."""
     if name == "adult":
         train, test = itemgetter("train", "test")(load_adult())
         return Split(
@@ -83,6 +90,15 @@ def load(name: str, folder: Path, seed: int) -> Split:
             for part in ("train", "test")
         )
         return Split(train[["text"]], train["label"], test[["text"]], test["label"])
+    if name in PANELS:
+        file, target, dropped = PANELS[name]
+        frame = TableFile(folder / file).read([target])
+        halves = GroupShuffleSplit(1, test_size=0.2, random_state=seed)
+        train, test = (
+            frame.iloc[rows] for rows in next(halves.split(frame, groups=frame[dropped[0]]))
+        )
+        columns = frame.columns.drop([target, *dropped])
+        return Split(train[columns], train[target], test[columns], test[target])
     if name in made_up.TABLES:
         X, y = made_up.TABLES[name]()
     else:

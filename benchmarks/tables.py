@@ -10,6 +10,7 @@ from sklearn.metrics import r2_score, roc_auc_score
 from benchmarks import made_up
 from benchmarks.common import (
     NUMERIC,
+    PANELS,
     Targets,
     arguments,
     catboost,
@@ -25,6 +26,8 @@ from jaxlogic import RuleClassifier
 from jaxlogic.explain.metrics import Metrics
 
 JUDGED = ["adult", "telco", "bank", "heloc", "magic", "avila", "contraceptive", "red_wine", "wine"]
+TABLES = (*JUDGED, "california", *PANELS, *made_up.TABLES)
+SEEDS = range(3)
 FEWEST_TEST_ROWS = 10  # Of a wine's grade, for its ROC AUC to count.
 COLUMNS = [
     "catboost",
@@ -32,6 +35,8 @@ COLUMNS = [
     "rules",
     "accuracy",
     "overconfidence",
+    "bias",
+    "calibration_error",
     "sufficiency",
     "median_support",
 ]
@@ -86,9 +91,9 @@ def main() -> None:
                     options.results, f"catboost-{name}-{seed}", peer, options, name, seed
                 )
             }
-            for seed in range(3)
+            for seed in SEEDS
         )
-        for name in (*JUDGED, "california", *made_up.TABLES)
+        for name in TABLES
     }
     print(
         markdown(

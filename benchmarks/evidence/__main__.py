@@ -11,6 +11,7 @@ from benchmarks.peers import PEERS, ours
 
 SEEDS = {"adult": 5, "clickbait": 2, "yelp": 2}
 VARIATION_SEEDS = 3
+COINS = 30
 # Lee et al. (2022), Table 2: backbone, SENN, RCN and SELOR. For text, with BERT.
 PUBLISHED = {
     "adult": (68.62, 67.39, 70.06, 70.36),
@@ -68,6 +69,13 @@ def ablations(options: Namespace, targets: Targets) -> dict[str, str]:
         "ablations": page.table("Model", parts, keys),
         "length": page.table("max_length", lengths, keys),
     }
+
+
+def control(options: Namespace, targets: Targets) -> dict[str, str]:
+    runs = by_name(seeded(options, variations.coin_flips, COINS))
+    marked = page.mean_and_error(runs["Other coins"], "marked")[0]
+    targets.at_least("rules of coin flips that are marked", marked, 0.99)
+    return {"control": page.table("Rules of", runs, ["accuracy", "sufficiency", "marked"])}
 
 
 def noise(options: Namespace, targets: Targets) -> dict[str, str]:
@@ -129,7 +137,9 @@ def peers(options: Namespace, targets: Targets) -> dict[str, str]:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (comparison, ablations, noise, presets, peers)}
+    parts = {
+        part.__name__: part for part in (comparison, ablations, control, noise, presets, peers)
+    }
     parser = arguments(__doc__)
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
     parser.add_argument("--page", type=Path, default=Path("docs/evidence.md"))

@@ -1,9 +1,10 @@
-"""Experiments on Adult that change one thing: a part, the rule length, the labels or the seed."""
+"""Experiments that change one thing: a part, the rule length, the labels or the seed."""
 
 from argparse import Namespace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from lightgbm import LGBMClassifier
 
 from benchmarks.common import fitted, for_trees, load, scores
@@ -79,6 +80,17 @@ def noise(options: Namespace, share: float, seed: int) -> dict[str, Metrics]:
         "Rules": scores(split.y_test, model.predict_proba(split.X_test)),
         "Backbone": scores(split.y_test, model.backbone_proba(split.X_test)),
         "LightGBM": scores(split.y_test, peer.predict_proba(trees.X_test)),
+    }
+
+
+def coin_flips(options: Namespace, coins: int, seed: int) -> dict[str, Metrics]:
+    """Rules that may cite the coin that decides the label, and rules that may cite only the others."""
+    X = pd.DataFrame(np.random.default_rng(seed).random((6000, coins)) < 0.5).add_prefix("coin")
+    model = RuleClassifier(selector="search", random_state=seed).fit(X[:4000], X.coin0[:4000])
+    return {
+        title: own.evaluate(X[4000:], X.coin0[4000:])
+        | {"marked": np.mean([bool(reason.weak) for reason in own.explain(X[4000:])])}
+        for title, own in (("The deciding coin", model), ("Other coins", model.steer(hide="coin0")))
     }
 
 
