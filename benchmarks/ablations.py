@@ -5,6 +5,7 @@ table's training rows, so that no test row decides what stays in the library.
 """
 
 import contextlib
+import os
 from argparse import Namespace
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -96,6 +97,7 @@ def _judge(options: Namespace, variant: Variant, name: str, seed: int) -> dict[s
 
 def _run(options: Namespace, selector: str, label: str, seed: int) -> dict[str, dict[str, float]]:
     """One variant on every table. It needs a process of its own, as constants are compiled in."""
+    os.environ["JAXLOGIC_PROGRAMS"] = "off"  # It cannot know of a patched constant.
     jax.config.update("jax_compilation_cache_dir", str(options.results / "programs"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     variant = VARIANTS.get(label, Variant(selector))

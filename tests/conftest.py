@@ -27,6 +27,7 @@ for name, value in {
 }.items():
     os.environ[name.upper()] = str(value)
     jax.config.update(name, value)
+os.environ.setdefault("JAXLOGIC_PROGRAMS", os.environ["JAX_COMPILATION_CACHE_DIR"] + "/jaxlogic")
 if jax.__version__.startswith("0.10."):  # Compiling is most of the suite, and this saves a third.
     os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
 

@@ -14,7 +14,7 @@ from jaxlogic.atoms.given import read_given_atoms
 from jaxlogic.atoms.interactions import isolated_rows
 from jaxlogic.atoms.negation import negation_words
 from jaxlogic.atoms.parsing import parse_rule
-from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.atoms.pool import MOST_PADDED_ROWS, AtomPool
 from jaxlogic.atoms.table_atoms import TableAtoms, coded_columns
 from jaxlogic.atoms.word_groups import own_group_atoms, read_groups
 from jaxlogic.atoms.words import find_words
@@ -155,5 +155,6 @@ def discover_atoms(
         pool,
         openers=tuple(places),
         bands=atom_settings.bands,
+        is_padded=len(data.targets) <= MOST_PADDED_ROWS,
         negations=cited_negations(schema, settings),
     )

@@ -18,6 +18,8 @@ from jaxlogic.data.frames import TableLike
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Cells, Column, Name, Table
 
+MOST_PADDED_ROWS = 2000
+_COMMON_WIDTH = 512
 _SHOWN = 12
 
 
@@ -38,6 +40,8 @@ class AtomPool:
         negations: The negation words. A rule does not cite a word that follows one of them.
         given_settings: The settings that stand for the `atoms` and `connectives` given to
             `find_atoms`. A draft takes them over, so that its model has those arguments.
+        is_padded: Whether arrays are padded to the sizes that all small tables have in common. On so few
+            rows, compiling a program of its own would take a fit longer than the padding does.
     """
 
     atoms: tuple[Atom, ...]
@@ -47,6 +51,7 @@ class AtomPool:
     bands: bool = False
     negations: frozenset[str] = frozenset()
     given_settings: tuple[tuple[str, object], ...] = ()
+    is_padded: bool = False
 
     @classmethod
     def of(cls, atoms: Iterable[Atom], schema: Schema, code: Mapping[str, Any]) -> "AtomPool":
@@ -88,7 +93,11 @@ class AtomPool:
     @cached_property
     def width(self) -> int:
         """The atoms in a truth table: the real ones, then padding that never holds."""
-        return bits.bucket(len(self.atoms), 64)
+        return self.room(len(self.atoms), 64, _COMMON_WIDTH)
+
+    def room(self, size: int, step: int, common: int) -> int:
+        """A size rounded up to a multiple of `step`; and if `is_padded`, at least to the `common` one."""
+        return bits.bucket(max(size, common * self.is_padded), step)
 
     def per_atom(self, values: Sequence[object] | np.ndarray, dtype: type = bool) -> np.ndarray:
         """Pads a value for each atom with zeros, to the width of a truth table."""

@@ -5,17 +5,20 @@ from functools import cached_property
 
 import jax
 import numpy as np
+from jaxtyping import Array
 from scipy import sparse
 
 from jaxlogic.atoms import bits
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.data.splits import sample_rows
 from jaxlogic.data.targets import Target
-from jaxlogic.functional import CountTable, count_table
+from jaxlogic.functional import CountTable, Deviance, count_table
 from jaxlogic.functional.kernels import WORD
+from jaxlogic.functional.statistics import table_class
 from jaxlogic.runtime.programs import Program
 
 _GROUPS = 16  # A count table's groups are a multiple of this number.
+_FEWEST_WORDS = 64  # Small tables are padded to this size, so that they share their programs.
 _MOST_VALUES = 1 << 21  # A table of more slots times outputs is built in parts, to bound memory.
 
 
@@ -43,7 +46,7 @@ def _slots(
 def index_words(strata: np.ndarray) -> int:
     """The number of 32-row words in an index, rounded up so that similar sizes share programs."""
     needed = len(strata) // WORD + int(strata.max()) + 1
-    return bits.bucket(needed, 32) if needed < 4096 else -(-needed // 256) * 256
+    return bits.bucket(max(needed, _FEWEST_WORDS), 32) if needed < 4096 else -(-needed // 256) * 256
 
 
 @dataclass(frozen=True)
@@ -161,18 +164,13 @@ class RowIndex:
         )
 
 
-_count_table = Program(
-    lambda depth, deviance, atom_bits, targets, beliefs, weights, class_weights: count_table(
-        atom_bits,
-        targets,
-        beliefs,
-        weights,
-        class_weights=class_weights,
-        depth=depth,
-        deviance=deviance,
-    ),
-    static=2,
-)
+def _table_arrays(
+    depth: int, deviance: Deviance, rows: tuple[Array, ...], class_weights: Array | None
+) -> tuple[Array, ...]:
+    return tuple(count_table(*rows, class_weights=class_weights, depth=depth, deviance=deviance))
+
+
+_count_table = Program(_table_arrays, static=2)
 
 
 def make_count_table(
@@ -193,27 +191,26 @@ def make_count_table(
     words = -(-capacity // WORD)
     # With more strata the beliefs are more varied, so the table needs more and smaller groups.
     depth = int(np.clip(words // (64 * min(len(totals), 8)), 1, 16))
-    groups = bits.bucket(words // depth + len(totals) + 1, _GROUPS)
+    groups = bits.bucket(max(words // depth + len(totals) + 1, _FEWEST_WORDS), _GROUPS)
     slots, _ = _slots(sample.beliefs, strata, depth, groups * depth)
     weights = totals / np.maximum(np.bincount(strata, minlength=len(totals)), 1)
 
-    def table_of(slots: np.ndarray) -> CountTable:
+    def table_of(slots: np.ndarray) -> tuple[Array, ...]:
         column = targets[slots, None]
-        return _count_table(
-            depth,
-            target.deviance,
+        rows = (
             bits.to_atom_bits(sample.truth, slots).astype(np.uint32),
             (column if outputs == 1 else column == np.arange(outputs)).astype(np.float32),
             sample.beliefs[slots],
             np.where(slots >= 0, weights[strata[slots]], 0).astype(np.float32),
-            None if class_weights is None else np.array(class_weights, np.float32),
         )
+        factors = None if class_weights is None else np.array(class_weights, np.float32)
+        return _count_table(depth, target.deviance, rows, factors)
 
     if len(slots) * outputs <= _MOST_VALUES:
-        return table_of(slots)
+        return table_class(target.deviance)(*table_of(slots))
     # Each class is padded to a whole group, so a table of many classes has very many slots.
     parts = [jax.device_get(table_of(part)) for part in slots.reshape(-1, _GROUPS * depth * WORD)]
     atom_bits, values = zip(*parts, strict=True)
-    return type(parts[0])(
+    return table_class(target.deviance)(
         *jax.device_put((np.concatenate(atom_bits, axis=2), np.concatenate(values)))
     )

@@ -17,7 +17,17 @@ from jaxlogic.nn.transformer import BertConfig, LayerConfig
 from jaxlogic.nn.weights import Weights, prefixed, under
 
 Facts = dict[str, Any]
-_RAMP_KEYS = ("atoms", "singles", "chains", "ramps", "width", "depth", "dropout", "has_trend")
+_RAMP_KEYS = (
+    "atoms",
+    "singles",
+    "chains",
+    "ramps",
+    "width",
+    "depth",
+    "dropout",
+    "has_trend",
+    "is_padded",
+)
 
 
 def _describe_layers(config: PerceptronConfig) -> Facts:
@@ -132,7 +142,9 @@ def rebuild_featurizer(
         case "table":
             return TruthFeaturizer(TruthConfig(body=_layers(facts["atoms"], facts)))
         case "ramps":
-            return TruthFeaturizer(RampConfig(**{key: facts[key] for key in _RAMP_KEYS}))
+            return TruthFeaturizer(
+                RampConfig(**{key: facts[key] for key in _RAMP_KEYS if key in facts})
+            )
         case "columns":
             return ColumnFeaturizer(
                 numbers=tuple(map(tuple, facts["numbers"])),

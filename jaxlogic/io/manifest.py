@@ -249,6 +249,7 @@ def describe(fitted: Fitted) -> Saved:
         "schema": _describe_schema(fitted.pool.schema),
         "atoms": [atom.to_record() for atom in fitted.pool.atoms[1:]],
         "openers": fitted.pool.openers,
+        "padded": fitted.pool.is_padded,
         "readers": parts,
         "backbone_loss": network and network.deviance.name,
         "steering": {
@@ -307,6 +308,7 @@ def rebuild(saved: Saved, given: Iterable[object]) -> Fitted:
         target=target,
         pool=dataclasses.replace(
             pool,
+            is_padded=manifest.get("padded", False),
             openers=tuple(map(tuple, manifest.get("openers", ()))),
             bands=settings.atoms.bands,
             negations=cited_negations(pool.schema, settings),

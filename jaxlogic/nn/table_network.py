@@ -26,6 +26,7 @@ class RampConfig:
         depth: The layers.
         dropout: The dropout rate after each layer.
         has_trend: Whether some atoms have a direction.
+        is_padded: Whether chains without thresholds are padding, whose ramps are zero.
     """
 
     atoms: int
@@ -36,6 +37,7 @@ class RampConfig:
     depth: int
     dropout: float
     has_trend: bool = False
+    is_padded: bool = False
 
     def build(self, rngs: nnx.Rngs) -> "RampNetwork":
         return RampNetwork(self, rngs)
@@ -85,6 +87,8 @@ class RampNetwork(nnx.Module):
         ramps = jnp.clip(pieces * (quantiles[..., None] - starts), 0, 1) - (
             1 - starts - 0.5 / pieces
         )
+        if self.config.is_padded:
+            ramps *= self.steps[...].any(axis=0)[None, :, None]
         inputs = [centred[:, self.singles[...]], ramps.reshape(len(truth), -1)]
         return self.body(jnp.concatenate(inputs, axis=1), key)
 

@@ -2,8 +2,9 @@
 
 import functools
 import gc
+import threading
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from pathlib import Path
 from typing import ClassVar, Generic, TypeVar
@@ -11,6 +12,8 @@ from typing import ClassVar, Generic, TypeVar
 import jax
 
 from jaxlogic.runtime.forks import check_process
+from jaxlogic.runtime.program_keys import program_key
+from jaxlogic.runtime.program_store import compile_and_store, read_program, store_folder
 
 Result = TypeVar("Result")
 
@@ -23,9 +26,16 @@ GPU_OPTIONS: dict[str, bool | int | str] = {
 }
 _CROWDED = 0.5
 # Programs are released when the process uses more than `_CROWDED` of its memory mappings, but only
-# after this many traces. Otherwise, if the caller's code held most of the mappings, every call
+# after this many loads. Otherwise, if the caller's code held most of the mappings, every call
 # would recompile.
 FEWEST_TO_RELEASE = 32
+# The settings that callers change for a block of code, and that make another program.
+_SCOPED_SETTINGS = (
+    "jax_default_device",
+    "jax_default_matmul_precision",
+    "jax_enable_x64",
+    "jax_threefry_partitionable",
+)
 
 _TRACED_FOR: ContextVar[str | None] = ContextVar("platform", default=None)
 
@@ -79,19 +89,29 @@ def mappings_in_use() -> float:
         return 0.0
 
 
-class Program(Generic[Result]):
-    """`jax.jit` with our compiler options, which change nothing else in the caller's process.
+def _only_device(leaves: list[object]) -> jax.Device | None:
+    """The device that a program on these arrays runs on; None if there are several."""
+    devices = {d for leaf in leaves if isinstance(leaf, jax.Array) for d in leaf.devices()}
+    default = jax.config.jax_default_device  # type: ignore[attr-defined]
+    if not isinstance(default, jax.Device):
+        default = jax.local_devices(backend=default)[0]
+    return default if devices <= {default} else None
 
-    Compiler options are accepted only on the outermost `jit`. So public kernels and exported
-    functions carry no options, and the library wraps them in a `Program` where it calls them.
+
+class Program(Generic[Result]):
+    """A function that is compiled with our options, and kept between processes.
+
+    Neither changes anything else in the caller's process. Compiler options are accepted only on the
+    outermost `jit`. So public kernels and exported functions carry no options, and the library wraps them
+    in a `Program` where it calls them.
 
     On a CPU, a compiled program takes hundreds of memory mappings, and XLA crashes when none is
     left, which happens after about 80 fits with different shapes. So all programs are released
-    before that point, and recompiled when they are next needed.
+    before that point, and loaded again when they are next needed.
     """
 
     _all: ClassVar[weakref.WeakSet["Program"]] = weakref.WeakSet()
-    _traces: ClassVar[int] = 0  # The number of traces since the programs were last released.
+    _loads: ClassVar[int] = 0  # The number of programs since they were last released.
 
     def __init__(
         self,
@@ -102,15 +122,17 @@ class Program(Generic[Result]):
     ) -> None:
         """The first `static` arguments are hashable constants."""
         self.function, self._static, self._donate, self._large = function, static, donate, large
+        self.loaded: dict[Hashable, jax.stages.Compiled] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
         self._all.add(self)
 
     @classmethod
     def _release_if_low_on_mappings(cls) -> None:
-        cls._traces += 1
-        if cls._traces >= FEWEST_TO_RELEASE and mappings_in_use() > _CROWDED:
-            cls._traces = 0
+        cls._loads += 1
+        if cls._loads >= FEWEST_TO_RELEASE and mappings_in_use() > _CROWDED:
+            cls._loads = 0
             for program in list(cls._all):
-                vars(program).pop("jitted", None)
+                program.loaded.clear()
             gc.collect()
 
     @functools.cached_property
@@ -118,25 +140,54 @@ class Program(Generic[Result]):
         """The same function, compiled for large matrices."""
         return Program(self.function, self._static, self._donate, large=True)
 
-    @functools.cached_property
-    def jitted(self) -> jax.stages.Wrapped:
-        """The jitted function. It is built lazily, because asking for the platform starts JAX."""
-
-        @functools.wraps(self.function)
-        def traced(*arguments: object) -> Result:
-            self._release_if_low_on_mappings()
-            return self.function(*arguments)
-
+    def lower(self, *arguments: object) -> jax.stages.Lowered:
+        """Traces the function. JAX keeps nothing of that once the result is let go."""
         return jax.jit(
-            traced,
+            functools.wraps(self.function)(lambda *given: self.function(*given)),
             static_argnums=range(self._static),
             donate_argnums=self._donate,
             compiler_options=compiler_options(self._large),
+        ).lower(*arguments)
+
+    def _load(self, arguments: tuple[object, ...]) -> jax.stages.Compiled:
+        """The program from the store; or compiled, and then stored."""
+        self._release_if_low_on_mappings()
+        static, arrays = arguments[: self._static], arguments[self._static :]
+        leaves, structure = jax.tree.flatten(arrays)
+        folder, device = store_folder(), _only_device(leaves)
+        shapes = [(repr(jax.typeof(leaf)), getattr(leaf, "committed", False)) for leaf in leaves]
+        parts = self.function, self._donate, self._large, static, structure, shapes
+        if not (folder and device and (key := program_key(device, *parts))):
+            return self.lower(*arguments).compile()
+        stored = read_program(folder, key, arrays, device)
+        return stored or compile_and_store(folder, key, self.lower(*arguments))
+
+    def compiled(self, *arguments: object) -> jax.stages.Compiled:
+        """The program for arguments like these. It takes those that are not static."""
+        leaves, structure = jax.tree.flatten(arguments[self._static :])
+        signature = (
+            arguments[: self._static],
+            structure,
+            *map(jax.typeof, leaves),
+            *(leaf.sharding for leaf in leaves if isinstance(leaf, jax.Array)),
+            *(getattr(jax.config, name) for name in _SCOPED_SETTINGS),
         )
+        if (program := self.loaded.get(signature)) is not None:
+            return program
+        # A thread that needs a program which another is compiling waits for that one.
+        with self._locks.setdefault(signature, threading.Lock()):
+            if (program := self.loaded.get(signature)) is None:
+                program = self.loaded[signature] = self._load(arguments)
+        self._locks.pop(signature, None)
+        return program
 
     def __call__(self, *arguments: object) -> Result:
         check_process()
+        if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+            return self.function(
+                *arguments[: self._static], *jax.device_put(arguments[self._static :])
+            )
         if jax.sharding.get_abstract_mesh().empty:
-            return self.jitted(*arguments)
+            return self.compiled(*arguments)(*arguments[self._static :])
         with jax.set_mesh(None):  # The library's arrays are not on the caller's mesh.
-            return self.jitted(*arguments)
+            return self.compiled(*arguments)(*arguments[self._static :])

@@ -306,8 +306,8 @@ class GeneratorSelector(Selector):
 
     @property
     def stand_in(self) -> Selector:
-        """The search, which the generator imitates."""
-        return SearchSelector()
+        """The greedy search, which the generator imitates."""
+        return SearchSelector(beam_width=1)
 
     def chooser(self, space: RuleSpace) -> GeneratorChooser:
         settings, shape = space.settings.generator, self.shape(space)

@@ -17,7 +17,7 @@ from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.config import Settings
 from jaxlogic.counting.book import Book
 from jaxlogic.counting.context import SelectionContext
-from jaxlogic.counting.counter import RuleCounter, distinct_rules
+from jaxlogic.counting.counter import RuleCounter
 from jaxlogic.counting.rule_space import RuleSpace, Tuning
 from jaxlogic.errors import InputError
 from jaxlogic.nn.own_generator import CustomGenerator
@@ -93,7 +93,7 @@ def gaps_by_rule(
     weights: np.ndarray,
 ) -> np.ndarray:
     """`Balanced.gaps`, where `rules` has the rule of each row."""
-    rules, given = distinct_rules(rules)
+    rules, given = counter.distinct_lean(rules)
     gaps = np.zeros((len(rules), space.target.outputs))
     np.add.at(gaps, given, weights[:, None] * (space.stated(rules, counter)[given] - rows.beliefs))
     return gaps

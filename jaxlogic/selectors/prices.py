@@ -16,8 +16,7 @@ from jaxlogic.counting.rule_space import RuleSpace
 
 # The promise is a total within 2%, and at most 2.5% misplaced in a book of 20. Prices are fitted on a
 # sample of the training rows and must also hold on new rows, so they aim well below that.
-MOST_BIAS, _AIMED_BIAS = 0.02, 0.004
-_KEPT_BIAS = 0.008  # Up to this bias, the price that a model has already is not worth changing.
+MOST_BIAS, _AIMED_BIAS = 0.02, 0.008
 _MOST_MISPLACED, _AIMED_SHARE = 0.025, 0.4
 _PROMISED_RULES = 20
 # Where no rule suits some of the rows, a total can be met only by giving others rules that are plainly
@@ -76,18 +75,16 @@ def common_price(
     """
     beliefs, target = space.training_beliefs, space.target
     # How far a unit of price would move the mean figure if a rule existed for every figure. For a
-    # divergence, that is the variance that the loss assumes.
+    # divergence, that is the variance that the loss assumes. Real rules move it a part of the way.
     if target.classes:
-        reach = (beliefs * (1 - beliefs)).mean(axis=0, dtype=np.float64)
+        reach = (beliefs * (1 - beliefs)).mean(axis=0, dtype=np.float64) / 3
     else:
         reach = (np.abs(beliefs) ** target.deviance.power).mean(axis=0, dtype=np.float64) / 2
-    reach, watched, totals = reach.clip(1e-4) / 2, space.watched_outputs, space.believed_totals
+    reach, watched, totals = reach.clip(1e-4), space.watched_outputs, space.believed_totals
     price = np.array(space.tuning.price or np.zeros(target.outputs))
     bias, first_cost = trial(price)
     bias = bias * watched
     best = float(np.abs(bias / totals).max()), price
-    if best[0] <= _KEPT_BIAS:
-        return price
     for _ in range(_MOST_STEPS):
         if best[0] <= _AIMED_BIAS:
             break

@@ -7,7 +7,7 @@ from typing import ClassVar, Self
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array
+from jaxtyping import Array, Int
 
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.counting.candidates import find_candidates
@@ -33,26 +33,27 @@ class SearchChooser(Chooser):
         max_length: The most atoms in a rule.
         beam_width: The partial rules that are kept at each step.
         max_candidates: The most atoms considered for one input; None for all.
-        openers: As in `AtomPool`.
+        openers: As in `AtomPool`, after a pair of zeros; None if there are none.
     """
 
     context: SelectionContext
     max_length: int = field(metadata={"static": True})
     beam_width: int = field(metadata={"static": True})
     max_candidates: int | None = field(metadata={"static": True})
-    openers: tuple[tuple[int, ...], ...] = field(default=(), metadata={"static": True})
+    openers: Int[Array, "pairs 2"] | None = None
 
     @classmethod
     def of(
         cls, space: RuleSpace, context: SelectionContext, beam_width: int = 1
     ) -> "SearchChooser":
         """The search over a model's atoms. By default it is greedy."""
+        pairs = space.pool.openers
         return cls(
             context=context,
             max_length=space.settings.max_length,
             beam_width=beam_width,
             max_candidates=space.tuning.max_candidates,
-            openers=space.pool.openers,
+            openers=jax.device_put(np.array([(0, 0), *pairs], np.int32)) if pairs else None,
         )
 
     def with_price(self, price: np.ndarray) -> Self:
@@ -71,11 +72,10 @@ class SearchChooser(Chooser):
             max_length=self.max_length,
             beam_width=self.beam_width,
         )
-        if not self.openers:
+        if (sides := self.openers) is None:
             return grow()
         # Run one unconstrained search. Then, for each pair of openers, run another that starts from
         # whichever of the two atoms holds on the row.
-        sides = np.array([(0, 0), *self.openers], np.int32)
         firsts = jnp.where(unpack_bytes(truth)[sides[:, 0]], sides[:, 0], sides[:, 1])
         rules, costs = jax.lax.map(lambda first: grow(first=first), firsts)
         best = cheapest(costs)
@@ -94,12 +94,22 @@ def rival_search(space: RuleSpace, context: SelectionContext) -> SearchChooser:
 
 @dataclass(frozen=True)
 class SearchSelector(Selector):
-    """A `Selector` without any state."""
+    """A `Selector` that has nothing to fit.
+
+    Attributes:
+        beam_width: If given, it takes the place of the setting.
+    """
 
     name: ClassVar[str] = "search"
+    beam_width: int | None = None
+
+    def priced_rows(self, space: RuleSpace) -> int:
+        # A stand-in's price is only the first guess at another selector's.
+        return super().priced_rows(space) // (2 if self.beam_width else 1)
 
     def chooser(self, space: RuleSpace) -> Chooser:
-        return SearchChooser.of(space, space.context, space.settings.search_beam_width)
+        width = self.beam_width or space.settings.search_beam_width
+        return SearchChooser.of(space, space.context, width)
 
     def rival_chooser(self, space: RuleSpace, context: SelectionContext) -> Chooser:
         return rival_search(space, context)

@@ -143,9 +143,9 @@ class Runner:
         """Compiles the program that `train` would run."""
         progress, constants = self.start(stage, schedule)
         chunk = next(self._chunks(stage, schedule, 1))
-        epoch_program(stage.objective).jitted.lower(
+        epoch_program(stage.objective).compiled(
             stage.objective, schedule.accumulate, self.put(progress), constants, *chunk
-        ).compile()
+        )
 
     def run(
         self,

@@ -5,7 +5,6 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import CUSTOM
 from jaxlogic.atoms.discovery import find_min_support
 from jaxlogic.atoms.inspection import direction_notes, inspect_atoms
@@ -99,7 +98,11 @@ def _validation_rows(
 
 
 def _first_tuning(
-    data: TrainingSet, settings: Settings, sample_truth: np.ndarray, group_atoms: int
+    data: TrainingSet,
+    pool: AtomPool,
+    settings: Settings,
+    sample_truth: np.ndarray,
+    group_atoms: int,
 ) -> Tuning:
     """The initial `Tuning`, before `calibrate` fits `beta` and the pseudo-rows."""
     prior = settings.prior
@@ -107,7 +110,7 @@ def _first_tuning(
     # that row's class.
     default_beta = 1.0 if len(data.targets) >= FEWEST_TO_VALIDATE else 0.5
     true_atoms = np.quantile(np.bitwise_count(sample_truth).sum(axis=1), _TRUE_ATOMS_QUANTILE)
-    room = bits.bucket(int(true_atoms + group_atoms) + 1, 32)
+    room = pool.room(int(true_atoms + group_atoms) + 1, 32, pool.width // 2)
     return Tuning(
         min_support=find_min_support(data, settings),
         beta=default_beta if prior.beta == "auto" else prior.beta,
@@ -137,7 +140,7 @@ def new_draft(
         CustomGeneratorConfig(code.generator, sizes).check()
     truth, targets = rows.truth[data.sample], data.targets[data.sample]
     group_atoms = most_group_atoms(pool, settings, data.target.outputs)
-    tuning = _first_tuning(data, settings, truth, group_atoms)
+    tuning = _first_tuning(data, pool, settings, truth, group_atoms)
     warn_all(inspect_atoms(pool, data.sampled, truth, targets, tuning.min_support))
     outcome = f"the chance of {data.target.classes[-1]!r}" if data.target.classes else "the target"
     warn_all(direction_notes(pool, truth, targets, outcome))

@@ -14,11 +14,11 @@ def scaled(power, factor, rows):
 def test_any_number_of_rows_runs_through_one_program(rows):
     x, before = np.arange(2.0 * rows, dtype=np.float32).reshape(rows, 2), None
     for part in (x[:1], x):
-        before = run_steps.jitted._cache_size()
+        before = len(run_steps.loaded)
         results = map_rows(scaled, (2,), (jax.device_put(3.0),), {"x": part}, 3)
     np.testing.assert_array_equal(results["value"], 3 * x**2)
     np.testing.assert_array_equal(results["sum"], x.sum(axis=1))
-    assert run_steps.jitted._cache_size() == before
+    assert len(run_steps.loaded) == before
 
 
 def rounded_by_position(rows):

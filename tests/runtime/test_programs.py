@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 import threading
@@ -11,12 +10,12 @@ import pytest
 from sklearn.model_selection import StratifiedKFold
 
 from jaxlogic import RuleClassifier
-from jaxlogic.cli import CACHE_BYTES
 from jaxlogic.runtime import forks, programs
 from jaxlogic.training import precompile
 
 
-def test_later_folds_compile_nothing(train):
+def test_later_folds_compile_nothing(train, monkeypatch):
+    monkeypatch.setenv("JAXLOGIC_PROGRAMS", "off")
     compiled, counts = [], []
 
     def listen(event, duration, **more):
@@ -37,6 +36,7 @@ def test_later_folds_compile_nothing(train):
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
 def test_compiling_ahead_changes_no_result(train, test, monkeypatch):
+    monkeypatch.setenv("JAXLOGIC_PROGRAMS", "off")
     compiled = []
 
     def listen(event, duration, **more):
@@ -69,31 +69,10 @@ def test_xla_knows_the_options_for_a_gpu():
     assert jax.jit(lambda x: x + 1, compiler_options=programs.GPU_OPTIONS)(np.int32(1)) == 2
 
 
-def test_only_the_command_line_sets_up_a_cache_and_bounds_it(tmp_path):
-    environment = {k: v for k, v in os.environ.items() if "CACHE" not in k} | {
-        "XDG_CACHE_HOME": str(tmp_path)
-    }
-    show = "from jax import config as c; print(c.jax_compilation_cache_dir, c.jax_compilation_cache_max_size)"
-
-    def printed(code):
-        return subprocess.check_output(
-            [sys.executable, "-c", f"{code}; {show}"], env=environment, text=True
-        ).split()
-
-    assert printed(
-        "import jaxlogic; jaxlogic.RuleClassifier(selector='search').fit([[1], [2]], [0, 1])"
-    ) == ["None", "-1"]
-    assert not any(tmp_path.iterdir())
-    assert printed("import jaxlogic.cli; jaxlogic.cli.guarded(int)") == [
-        str(tmp_path / "jaxlogic/programs"),
-        str(CACHE_BYTES),
-    ]
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux limits a process's mappings.")
 def test_programs_are_let_go_before_the_mappings_run_out(monkeypatch):
     monkeypatch.setattr(programs.Program, "_all", weakref.WeakSet())  # The suite keeps its own.
-    monkeypatch.setattr(programs.Program, "_traces", 0)
+    monkeypatch.setattr(programs.Program, "_loads", 0)
     program, used = programs.Program(lambda x: x.sum() + 1), []
     monkeypatch.setattr(programs, "_CROWDED", 0)
     for size in range(1, programs.FEWEST_TO_RELEASE + 2):

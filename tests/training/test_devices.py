@@ -50,9 +50,9 @@ def test_data_parallel_training_follows_training_on_one_device(train, test):
 
 
 def test_a_stage_is_traced_once_however_many_epochs_it_runs(train):
-    before = run_epoch.jitted._cache_size()
+    before = len(run_epoch.loaded)
     RuleClassifier(selector="search", settings={"backbone.width": 24}).fit(*train)
-    assert run_epoch.jitted._cache_size() == before + 1
+    assert len(run_epoch.loaded) == before + 1
 
 
 def run_hosts(folder, *options, first_host_prelude=""):
