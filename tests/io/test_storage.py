@@ -83,7 +83,9 @@ def test_other_files_are_never_replaced(model, saved):
     assert load(saved).beta_ == model.beta_
 
 
-@pytest.mark.parametrize("harm", [lambda data: data[:-9], lambda data: data[:-1] + b"\x07", None])
+@pytest.mark.parametrize(
+    "harm", [lambda data: data[:-9], lambda data: data[:-1] + bytes([data[-1] ^ 7]), None]
+)
 def test_any_damaged_file_is_refused_by_name(saved, harm):
     for name, data in contents(saved).items():
         (saved / name).write_bytes(harm(data)) if harm else (saved / name).unlink()
