@@ -8,18 +8,26 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
+    check_estimators_overwrite_params,
+    check_estimators_pickle,
+    check_fit_idempotent,
     parametrize_with_checks,
 )
 
 from jaxlogic import RuleClassifier, RuleRegressor
 
 
-# The Gumbel stage has no part in these, and would be compiled anew for each shape of data.
-@parametrize_with_checks(
-    [RuleClassifier(settings={"generator.epochs": 0}), RuleRegressor(selector="search")]
-)
+# A generator would be compiled anew for each number of classes, so it gets only the next test's checks.
+@parametrize_with_checks([RuleClassifier(selector="search"), RuleRegressor(selector="search")])
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
+
+
+@pytest.mark.parametrize(
+    "check", [check_fit_idempotent, check_estimators_pickle, check_estimators_overwrite_params]
+)
+def test_scikit_learn_checks_of_the_generator(check):
+    check("RuleClassifier", RuleClassifier())
 
 
 def test_column_names_are_checked_as_scikit_learn_does():
