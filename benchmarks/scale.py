@@ -27,7 +27,9 @@ def write_adult(path: Path, rows: int) -> None:
     adult, rng = load_adult()["train"], np.random.default_rng(rows)
 
     def part() -> pa.Table:
-        frame = adult.iloc[rng.integers(len(adult), size=SIZES[0])].reset_index(drop=True)
+        frame = adult.iloc[rng.integers(len(adult), size=min(rows, SIZES[0]))].reset_index(
+            drop=True
+        )
         for name in ("age", "hours-per-week"):
             frame[name] += rng.integers(-2, 3, len(frame))
         frame["fnlwgt"] *= rng.uniform(0.9, 1.1, len(frame))
@@ -35,7 +37,7 @@ def write_adult(path: Path, rows: int) -> None:
         return pa.Table.from_pandas(frame.assign(**noise))
 
     with pq.ParquetWriter(path, part().schema) as writer:
-        for _ in range(rows // SIZES[0]):
+        for _ in range(max(rows // SIZES[0], 1)):
             writer.write_table(part())
 
 

@@ -29,9 +29,8 @@ from jaxlogic.models.base import predictor_of
 from jaxlogic.models.classifier import RuleClassifier
 from jaxlogic.nn.transformer import BertConfig, LayerConfig
 from jaxlogic.nn.weights import assemble, draw_weights, layout
-from jaxlogic.runtime.blocks import cores
 from jaxlogic.runtime.meshes import AXIS, make_mesh, place
-from jaxlogic.runtime.programs import compiler_options, on_cpu
+from jaxlogic.runtime.programs import compiler_options, cores, on_cpu
 
 ATOMS = 352  # About as many as Adult has.
 DTYPES = ("float32", "bfloat16", "float16")
@@ -152,7 +151,7 @@ def _training_step(sizes: Sizes) -> Job:
     )
 
 
-def _encoder() -> tuple[str, BertConfig]:
+def usual_encoder() -> tuple[str, BertConfig]:
     """The shape of the encoder that one would use on this kind of device."""
     name, width, depth = ("BERT-tiny", 128, 2) if on_cpu() else ("BERT-base", 768, 12)
     layer = LayerConfig(width=width, heads=width // 64, inner=4 * width)
@@ -162,7 +161,7 @@ def _encoder() -> tuple[str, BertConfig]:
 
 
 def _encoding(sizes: Sizes) -> Job:
-    rng, (_, config) = np.random.default_rng(0), _encoder()
+    rng, (_, config) = np.random.default_rng(0), usual_encoder()
 
     def encode(weights: PyTree, ids: jax.Array) -> jax.Array:
         return assemble(config, weights).pool(ids, ids >= 0, None, sizes.dtype)
@@ -183,7 +182,8 @@ def _line(job: str, unit: str, **figures: object) -> Timing:
     return dict.fromkeys(_FIELDS) | {"job": job, "unit": unit, **figures}
 
 
-def _measure(name: str, unit: str, make: Callable[[], Job], bandwidth: float) -> Timing:
+def measure(name: str, unit: str, make: Callable[[], Job], bandwidth: float) -> Timing:
+    """Compiles and times one job. One that cannot run here gets a note that says why."""
     try:
         job, programs = make(), []
         jitted = jax.jit(job.function, compiler_options=job.options)
@@ -255,7 +255,7 @@ def run_bench(sizes: Sizes, parts: Sequence[str], fit: bool) -> dict[str, Any]:
         "statistics": [("count with outcome and leak", "rules", _statistics)],
         "sampler": [(f"sample among {sizes.atoms:,} atoms", "draws", _sampling)],
         "step": [("train the generator, one step", "rows", _training_step)],
-        "encoder": [(f"encode {_TOKENS} tokens, {_encoder()[0]}", "texts", _encoding)],
+        "encoder": [(f"encode {_TOKENS} tokens, {usual_encoder()[0]}", "texts", _encoding)],
     }
     for part in parts:
         if part not in jobs:
@@ -263,7 +263,7 @@ def run_bench(sizes: Sizes, parts: Sequence[str], fit: bool) -> dict[str, Any]:
     device = jax.devices()[0]
     bandwidth = timing.memory_bandwidth() * (1 if on_cpu() else sizes.devices)
     timings = [
-        _measure(name, unit, functools.partial(make, sizes), bandwidth)
+        measure(name, unit, functools.partial(make, sizes), bandwidth)
         # The statistics are most of a fit's work, and are left out with it.
         for part in parts or [part for part in jobs if fit or part != "statistics"]
         for name, unit, make in jobs[part]

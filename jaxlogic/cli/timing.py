@@ -20,8 +20,16 @@ def median_seconds(work: Callable[[], object], budget: float = 1.0) -> float:
     return statistics.median(times)
 
 
+def union_seconds(spans: list[tuple[float, float]]) -> float:
+    """The time that is covered by any of these starts and ends, which may overlap."""
+    covered, reached = 0.0, 0.0
+    for start, end in sorted(spans):
+        covered, reached = covered + max(end - max(start, reached), 0), max(reached, end)
+    return covered
+
+
 def first_run(work: Callable[[], object]) -> tuple[float, float]:
-    """Runs `work` once. Returns the seconds spent compiling or loading programs, and the total."""
+    """Runs `work` once. Returns the seconds spent tracing and compiling, and the total."""
     spans: list[tuple[float, float]] = []
 
     def listen(event: str, start_time: float, end_time: float, **more: object) -> None:
@@ -34,12 +42,7 @@ def first_run(work: Callable[[], object]) -> tuple[float, float]:
         jax.block_until_ready(work())
     finally:
         jax.monitoring.unregister_event_time_span_listener(listen)
-    seconds, compiling, reached = time.perf_counter() - begun, 0.0, 0.0
-    # The spans can be nested, so measure their union and not their sum.
-    for start, end in sorted(spans):
-        compiling = compiling + max(end - max(start, reached), 0)
-        reached = max(reached, end)
-    return compiling, seconds
+    return union_seconds(spans), time.perf_counter() - begun
 
 
 def memory_bandwidth() -> float:
