@@ -1,6 +1,6 @@
 """One first fit and prediction, by whichever jaxlogic is on the path. `benchmarks.speed` starts it.
 
-It uses only what the first release had, and prints its figures as JSON.
+It uses only what version 0.2.0 had, and prints its figures as JSON.
 """
 
 import json
@@ -17,9 +17,9 @@ from jaxlogic import RuleClassifier
 
 def main(split_file: str) -> None:
     warnings.simplefilter("ignore")
-    X, y, X_test, y_test = pickle.loads(Path(split_file).read_bytes())
+    X, y, X_test, y_test, max_rules = pickle.loads(Path(split_file).read_bytes())
     start = time.perf_counter()
-    model = RuleClassifier().fit(X, y)
+    model = RuleClassifier(max_rules=max_rules).fit(X, y)
     model.predict(X_test)
     figures: dict[str, Any] = {"seconds": time.perf_counter() - start}
     peak = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]

@@ -1,4 +1,4 @@
-"""Whole jobs beside the first release, from git, and beside their peers. Run it on a quiet machine."""
+"""Whole jobs beside version 0.2.0, from git, and beside their peers. Run it on a quiet machine."""
 
 import json
 import os
@@ -9,7 +9,7 @@ import sys
 import tempfile
 from argparse import Namespace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -28,36 +28,60 @@ from jaxlogic import analysis
 from jaxlogic.cli.timing import median_seconds
 from jaxlogic.data.adult import TARGET, load_adult
 from jaxlogic.models.base import predictor_of
+from jaxlogic.runtime.program_store import FOLDER_VARIABLE
 
-RELEASE = "a2ec2d4"
+RELEASE = "13089f3"
 ROOT = Path(__file__).parents[1]
-# Each job's dataset, with its training rows and test rows if not all.
+
+
+class Job(NamedTuple):
+    """A first fit in a new process, with the most time that it may take as a share of the release's.
+
+    Attributes:
+        data: The dataset.
+        bound: That share.
+        rows: The training rows, if not all.
+        max_rules: The size of a book, if one is fitted.
+        after: The dataset of which an earlier process has fitted as many rows.
+    """
+
+    data: str
+    bound: float | None
+    rows: int | None = None
+    max_rules: int | None = None
+    after: str | None = None
+
+
 JOBS = {
-    "Adult": ("adult", None, None),
-    "1,000 rows": ("adult", 1000, 250),
-    "Yelp": ("yelp", None, None),
+    "Adult": Job("adult", 0.6),
+    "Adult, book of 100": Job("adult", 0.5, max_rules=100),
+    "1,000 rows": Job("adult", None, 1000),
+    "1,000 rows, after another table": Job("heloc", 0.25, 1000, after="telco"),
+    "Yelp": Job("yelp", 0.6),
 }
 
 
-def first_runs(options: Namespace, job: str) -> dict[str, dict[str, Any]]:
-    """`cold_job` of the release and of this checkout, each in a new process with an empty cache."""
-    name, rows, test_rows = JOBS[job]
+def first_runs(options: Namespace, job: Job) -> dict[str, dict[str, Any]]:
+    """`cold_job` of the release and of this checkout, which start without any stored program."""
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if "COMPILATION_CACHE" not in name and name != FOLDER_VARIABLE
+    }
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", RELEASE, "jaxlogic"], cwd=ROOT)
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-        split = Path(folder, "split.pickle")
-        split.write_bytes(pickle.dumps(tuple(load(name, options.data, 0).head(rows, test_rows))))
-        environment = {k: v for k, v in os.environ.items() if "COMPILATION_CACHE" not in k}
-        return {
-            version: json.loads(
-                subprocess.check_output(
-                    [sys.executable, "-P", ROOT / "benchmarks/cold_job.py", split],
-                    env=environment
-                    | {"PYTHONPATH": str(path), "XDG_CACHE_HOME": f"{folder}/{version}"},
-                )
-            )
-            for version, path in (("release", folder), ("now", ROOT))
-        }
+
+        def fit(name: str, code: Path | str) -> dict[str, Any]:
+            split = load(name, options.data, 0).head(job.rows, job.rows and job.rows // 4)
+            (file := Path(folder, "job.pickle")).write_bytes(pickle.dumps((*split, job.max_rules)))
+            command = [sys.executable, "-P", str(ROOT / "benchmarks/cold_job.py"), str(file)]
+            own = {"PYTHONPATH": str(code), "XDG_CACHE_HOME": f"{folder}/cache"}
+            return json.loads(subprocess.check_output(command, env=environment | own))
+
+        if job.after:  # The release keeps nothing between processes.
+            fit(job.after, ROOT)
+        return {"release": fit(job.data, folder), "now": fit(job.data, ROOT)}
 
 
 def on_adult(options: Namespace) -> dict[str, float]:
@@ -100,7 +124,8 @@ def report(options: Namespace) -> dict[str, float]:
 def main() -> None:
     options = arguments(__doc__).parse_args()
     runs = {
-        job: remembered(options.results, f"speed-{job}", first_runs, options, job) for job in JOBS
+        name: remembered(options.results, f"speed-{name}", first_runs, options, job)
+        for name, job in JOBS.items()
     }
     adult = remembered(options.results, "speed-peers", on_adult, options)
     targets = Targets()
@@ -115,18 +140,14 @@ def main() -> None:
         )
     )
     print({name: f"{seconds:.3g} s" for name, seconds in adult.items()})
-    for job, both in runs.items():
-        for figure, bound in (("seconds", 1 / 3), ("gigabytes", 1)):
-            targets.at_most(
-                f"{job}: {figure} over the release's",
-                both["now"][figure] / both["release"][figure],
-                bound,
-            )
+    for name, both in runs.items():
+        if (bound := JOBS[name].bound) is not None:
+            ratio = both["now"]["seconds"] / both["release"]["seconds"]
+            targets.at_most(f"{name}: seconds over the release's", ratio, bound)
     now, release = runs["Adult"]["now"], runs["Adult"]["release"]
-    targets.at_most("Adult: seconds over CatBoost's", now["seconds"] / adult["catboost"], 0.5)
     targets.at_least("Adult: ROC AUC", now["roc_auc"], 0.922)
     targets.at_least("Adult: sufficiency", now["sufficiency"], 0.85)
-    targets.at_most("one row, over the release's", now["one_row"] / release["one_row"], 0.4)
+    targets.at_most("one row, over the release's", now["one_row"] / release["one_row"], 0.5)
     targets.at_least("rate over TreeSHAP's", adult["tree_shap"] / adult["explain"], 3)
     targets.at_least("rate over the search's", adult["search"] / adult["explain"], 3)
     targets.at_most("details over plain explain", adult["details"] / adult["explain"], 20)

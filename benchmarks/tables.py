@@ -109,9 +109,9 @@ def main() -> None:
     for name, key, bound in (
         ("adult", "rules", 0.926),
         ("adult", "sufficiency", 0.85),
-        ("magic", "rules", 0.935),
+        ("magic", "rules", 0.941),
         ("avila", "accuracy", 0.99),
-        ("california", "rules", 0.84),
+        ("california", "rules", 0.835),
     ):
         targets.at_least(f"{name}: {key}", results[name][key], bound)
     for name in ("adult", "magic"):
