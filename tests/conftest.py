@@ -17,6 +17,10 @@ if os.getenv("PYTEST_XDIST_WORKER"):
     threadpool_limits(1)
     precompile.cores = lambda: 1
 
+QUICK_COMPILING = (
+    "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1 "
+    "--xla_llvm_disable_expensive_passes=true --xla_backend_optimization_level=1"
+)
 # Through the environment too, so that workers and subprocesses share what they compile.
 for name, value in {
     "jax_num_cpu_devices": 8,
@@ -29,7 +33,7 @@ for name, value in {
     jax.config.update(name, value)
 os.environ.setdefault("JAXLOGIC_PROGRAMS", os.environ["JAX_COMPILATION_CACHE_DIR"] + "/jaxlogic")
 if jax.__version__.startswith("0.10."):  # Compiling is most of the suite, and this saves a third.
-    os.environ.setdefault("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false")
+    os.environ.setdefault("XLA_FLAGS", QUICK_COMPILING)
 
 settings.register_profile(
     "seeded",

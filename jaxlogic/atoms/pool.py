@@ -19,7 +19,7 @@ from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Cells, Column, Name, Table
 
 MOST_PADDED_ROWS = 2000
-_COMMON_WIDTH = 512
+_COMMON_WIDTHS = 128, 512
 _SHOWN = 12
 
 
@@ -93,11 +93,12 @@ class AtomPool:
     @cached_property
     def width(self) -> int:
         """The atoms in a truth table: the real ones, then padding that never holds."""
-        return self.room(len(self.atoms), 64, _COMMON_WIDTH)
+        common = next((width for width in _COMMON_WIDTHS if len(self.atoms) <= width), 0)
+        return bits.bucket(max(len(self.atoms), common * self.is_padded), 64)
 
-    def room(self, size: int, step: int, common: int) -> int:
-        """A size rounded up to a multiple of `step`; and if `is_padded`, at least to the `common` one."""
-        return bits.bucket(max(size, common * self.is_padded), step)
+    def room(self, size: int, step: int, share: float) -> int:
+        """A size rounded up to a multiple of `step`; and if `is_padded`, to this share of the width."""
+        return bits.bucket(max(size, int(share * self.width) * self.is_padded), step)
 
     def per_atom(self, values: Sequence[object] | np.ndarray, dtype: type = bool) -> np.ndarray:
         """Pads a value for each atom with zeros, to the width of a truth table."""

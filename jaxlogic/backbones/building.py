@@ -140,9 +140,7 @@ def _parts_without_atoms(
 def _truth_part(pool: AtomPool, settings: Settings, numeric: bool) -> Part:
     """The network over the simple atoms that are not words."""
     network, reads = settings.backbone, pool.tabular
-    atoms = pool.room(
-        np.flatnonzero(reads).max(initial=0) + 1, 64, 0 if pool.schema.texts else pool.width
-    )
+    atoms = pool.room(np.flatnonzero(reads).max(initial=0) + 1, 64, 0 if pool.schema.texts else 1)
     if network.ramps:
         return ramp_part(pool, atoms, network, sharp=numeric)
     body = PerceptronConfig(

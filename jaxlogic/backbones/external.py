@@ -70,6 +70,7 @@ class ExternalBackbone:
     form: str
     categoricals: tuple[tuple[Name, tuple[object, ...], bool], ...]
     reads_truth_alone = False
+    served_rows = None
 
     @property
     def outputs(self) -> int:

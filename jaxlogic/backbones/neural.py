@@ -20,6 +20,8 @@ from jaxlogic.nn.weights import Weights, assemble
 from jaxlogic.runtime.blocks import block_rows, map_rows
 from jaxlogic.runtime.programs import on_cpu
 
+_SERVED_TOKENS = 256  # A single text is padded to a step of about this many tokens.
+
 
 class Featurizer(Protocol):
     """Turns rows into the array that one part of the network reads."""
@@ -104,16 +106,13 @@ class NeuralBackbone:
     def featurize(self, table: Table, truth: np.ndarray) -> Inputs:
         return tuple(featurizer(table, truth) for featurizer in self.featurizers)
 
-    def run(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
+    def run(self, inputs: Inputs, changed: Weights | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """As in `Backbone`. The `changed` weights may be on the device, and then stay there."""
+        weights = self._on_device | jax.device_put(changed) if changed else self._on_device
         if self.fine_tunes:
-            return map_by_length(forward_pass, (self.config,), (self._on_device,), inputs)
-        return map_rows(
-            forward_pass,
-            (self.config,),
-            (self._on_device,),
-            inputs,
-            16 if on_cpu() else block_rows(),
-        )
+            return map_by_length(forward_pass, (self.config,), (weights,), inputs)
+        step = 16 if on_cpu() else block_rows()
+        return map_rows(forward_pass, (self.config,), (weights,), inputs, step)
 
     def without(self, atoms: np.ndarray) -> Self:
         last = self.featurizers[-1]
@@ -121,6 +120,13 @@ class NeuralBackbone:
         if not isinstance(last, TruthFeaturizer):
             return self
         return self.with_weights({name: self.weights[name] * ~atoms[: last.atoms]})
+
+    @property
+    def served_rows(self) -> int | None:
+        first = self.featurizers[0]
+        if not isinstance(first, FrozenFeaturizer | TunedFeaturizer):
+            return None
+        return max(_SERVED_TOKENS // first.tokeniser.max_tokens, 1)
 
     def served_inputs(self, table: Table, truth: np.ndarray) -> Inputs:
         return tuple(

@@ -34,6 +34,10 @@ class Backbone(Protocol):
     def without(self, atoms: np.ndarray) -> Self:
         """The backbone that no longer reads the truths of the marked atoms."""
 
+    @property
+    def served_rows(self) -> int | None:
+        """The most rows that an exported function gives it at once, if padding them would be costly."""
+
     def served_inputs(self, table: Table, truth: np.ndarray) -> Inputs:
         """What an exported function must be given, besides the truths."""
 

@@ -18,7 +18,6 @@ from jaxlogic.nn.weights import Weights
 Truth = TypeVar("Truth", np.ndarray, jax.Array)
 # In a chain of fewer thresholds than this, each is also a separate input of the network.
 _SHORT_CHAIN = 4
-_COMMON_CHAINS, _COMMON_SINGLES = 32, 128  # See `AtomPool.is_padded`.
 _OPPOSITE_OPS = {"<": ">=", "!=": "=", NOT_IN: IN, PRESENT: MISSING}
 
 
@@ -81,13 +80,13 @@ def ramp_part(
     columns = sum(
         column.kind in ("number", "date") or column.ordered for column in pool.schema.columns
     )
-    chains = pool.room(columns, _COMMON_CHAINS, 1) if pool.is_padded else max(columns, 1)
+    chains = pool.room(columns, 8, 1 / 16) if pool.is_padded else max(columns, 1)
     steps = np.zeros((atoms, chains), np.float32)
     for column, chain in enumerate(chain for chain in free if len(chain) > 1):
         steps[chain, column] = 1
     listed = [at for chain in free if sharp or len(chain) < _SHORT_CHAIN for at in chain]
     # The padding is atom 0, which the network ignores.
-    singles = np.zeros(pool.room(len(listed), 32, _COMMON_SINGLES * (1 + sharp)), np.int32)
+    singles = np.zeros(pool.room(len(listed), 32, 1 / 2 if sharp else 1 / 4), np.int32)
     singles[: len(listed)] = listed
     config = RampConfig(
         atoms=atoms,

@@ -18,7 +18,7 @@ from jaxlogic.functional.statistics import table_class
 from jaxlogic.runtime.programs import Program
 
 _GROUPS = 16  # A count table's groups are a multiple of this number.
-_FEWEST_WORDS = 64  # Small tables are padded to this size, so that they share their programs.
+_FEWEST_WORDS = 48  # Small tables are padded to this size, so that they share their programs.
 _MOST_VALUES = 1 << 21  # A table of more slots times outputs is built in parts, to bound memory.
 
 

@@ -1,5 +1,6 @@
 """From a model's arguments and the user's rows to the pipeline."""
 
+import contextlib
 import dataclasses
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,14 +12,14 @@ from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.data.table import Name
 from jaxlogic.data.targets import Task
 from jaxlogic.data.training_set import prepare_rows
-from jaxlogic.errors import InputError, warn_all
+from jaxlogic.errors import InputError
 from jaxlogic.inference.fitted import Code, Fitted
 from jaxlogic.io import folder
 from jaxlogic.models.arguments import from_arguments
 from jaxlogic.runtime.forks import check_process
 from jaxlogic.training import pipeline
 from jaxlogic.training.checkpoints import Checkpoints
-from jaxlogic.training.hosts import SharedCorpus, host_notes
+from jaxlogic.training.hosts import SharedCorpus, identical_programs
 from jaxlogic.training.loop import Callback, Runner
 
 
@@ -84,17 +85,17 @@ def fit_rows(
         checkpoints=checkpoints,
         callbacks=_callbacks(callbacks),
     )
-    warn_all(host_notes() if runner.spans_hosts else [])
-    data = prepare_rows(
-        corpus,
-        y,
-        settings,
-        owner="RuleRegressor" if task == "regression" else "RuleClassifier",
-        task=task,
-        named=named,
-        texts=texts,
-        class_weight=arguments.get("class_weight"),
-        validation=validation,
-        across_hosts=lambda rows: SharedCorpus(rows) if runner.spans_hosts else rows,
-    )
-    return pipeline.fit(runner, data, code, reused_model)
+    with identical_programs() if runner.spans_hosts else contextlib.nullcontext():
+        data = prepare_rows(
+            corpus,
+            y,
+            settings,
+            owner="RuleRegressor" if task == "regression" else "RuleClassifier",
+            task=task,
+            named=named,
+            texts=texts,
+            class_weight=arguments.get("class_weight"),
+            validation=validation,
+            across_hosts=lambda rows: SharedCorpus(rows) if runner.spans_hosts else rows,
+        )
+        return pipeline.fit(runner, data, code, reused_model)

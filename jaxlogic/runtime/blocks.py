@@ -8,7 +8,6 @@ of the row itself: whatever batch a row comes in, it goes through the very same 
 import functools
 import itertools
 import math
-import os
 import zlib
 from collections.abc import Callable, Hashable
 from concurrent.futures import ThreadPoolExecutor
@@ -19,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Int, PyTree
 
-from jaxlogic.runtime.programs import Program, on_cpu
+from jaxlogic.runtime.programs import Program, cores, in_callers_scope, on_cpu
 
 Arrays = TypeVar("Arrays")  # A pytree of arrays with rows first.
 _CPU_STEPS_PER_CALL = 32  # Large enough to make Python's overhead per call negligible.
@@ -28,11 +27,6 @@ _CPU_STEPS_PER_CALL = 32  # Large enough to make Python's overhead per call negl
 def block_rows() -> int:
     """The default rows per step: few on a CPU, for low latency, and many on an accelerator."""
     return 32 if on_cpu() else 1024
-
-
-def cores() -> int:
-    """The cores that this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def take(arrays: Arrays, rows: np.ndarray | slice) -> Arrays:
@@ -126,7 +120,6 @@ def map_rows(
     row_in_slot = np.full(max(used + -used % size, size), -1)
     row_in_slot[slots] = np.arange(count)
     program = run_steps.large if large else run_steps
-    device = jax.config.jax_default_device  # type: ignore[attr-defined]
 
     def run(start: int) -> PyTree:
         wanted = row_in_slot[start : start + size]
@@ -134,8 +127,7 @@ def map_rows(
         for padded, leaf in zip(block, leaves, strict=True):
             padded[wanted >= 0] = leaf[wanted[wanted >= 0]]
         steps = np.int32(math.ceil(min(used - start, size) / step))
-        # Both settings are thread-local, so each worker sets them again.
-        with jax.default_matmul_precision("highest"), jax.default_device(device):
+        with jax.default_matmul_precision("highest"):
             results = program(
                 function, static, step, shared, jax.tree.unflatten(structure, block), steps
             )
@@ -148,18 +140,22 @@ def map_rows(
     # an accelerator, a second thread is enough to hide the transfers.
     pool = ThreadPoolExecutor(min(cores(), 16 if on_cpu() else 2) if threads else 1)
     try:
-        return take(concatenate([first, *pool.map(run, range(size, used, size))]), slots)
+        others = pool.map(in_callers_scope(run), range(size, used, size))
+        return take(concatenate([first, *others]), slots)
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def map_traced_rows(function: Callable[[PyTree], Arrays], rows: PyTree) -> Arrays:
+def map_traced_rows(
+    function: Callable[[PyTree], Arrays], rows: PyTree, most: int | None = None
+) -> Arrays:
     """Applies `function` to steps of rows inside `jit`, where their number may be symbolic.
 
-    A CPU takes one row at a time, so there too a row's result does not depend on its batch.
+    A CPU takes one row at a time, so there too a row's result does not depend on its batch. A step of
+    an accelerator has at `most` so many rows.
     """
     count = jax.tree.leaves(rows)[0].shape[0]
-    step = 1 if on_cpu() else block_rows()
+    step = 1 if on_cpu() else most or block_rows()
     if isinstance(count, int):
         step = min(step, count)
     steps = (count + step - 1) // step

@@ -1,13 +1,15 @@
 """The compiled programs of a fit and a prediction."""
 
+import contextlib
 import functools
 import gc
+import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable
 from contextvars import ContextVar
 from pathlib import Path
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar, Generic, ParamSpec, TypeVar
 
 import jax
 
@@ -15,6 +17,7 @@ from jaxlogic.runtime.forks import check_process
 from jaxlogic.runtime.program_keys import program_key
 from jaxlogic.runtime.program_store import compile_and_store, read_program, store_folder
 
+Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 GPU_OPTIONS: dict[str, bool | int | str] = {
@@ -31,18 +34,42 @@ _CROWDED = 0.5
 FEWEST_TO_RELEASE = 32
 # The settings that callers change for a block of code, and that make another program.
 _SCOPED_SETTINGS = (
-    "jax_default_device",
-    "jax_default_matmul_precision",
-    "jax_enable_x64",
-    "jax_threefry_partitionable",
+    "default_device",
+    "default_matmul_precision",
+    "enable_x64",
+    "threefry_partitionable",
 )
 
 _TRACED_FOR: ContextVar[str | None] = ContextVar("platform", default=None)
 
 
+def cores() -> int:
+    """The cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def default_device() -> jax.Device:
+    """Where arrays go in this thread, which `jax.default_device` may have changed."""
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
+
+
 def on_cpu() -> bool:
     """Whether the work is for a CPU."""
-    return (_TRACED_FOR.get() or jax.default_backend()) == "cpu"
+    return (_TRACED_FOR.get() or default_device().platform) == "cpu"
+
+
+def in_callers_scope(work: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    """`work` for a worker thread, which would not inherit settings such as `jax.default_device`."""
+    settings = {name: getattr(jax.config, f"jax_{name}") for name in _SCOPED_SETTINGS}
+
+    def scoped(*arguments: Arguments.args, **named: Arguments.kwargs) -> Result:
+        with contextlib.ExitStack() as scopes:
+            for name, value in settings.items():
+                scopes.enter_context(getattr(jax, name)(value))
+            return work(*arguments, **named)
+
+    return scoped
 
 
 def for_each_platform(function: Callable[..., Result], *arguments: object) -> Result:
@@ -66,11 +93,13 @@ def compiler_options(large: bool) -> dict[str, bool | int | str]:
     fits and threads do not pay off on small arrays. A `large` program, such as a pretrained
     encoder's, keeps XLA's threads and its matrix library.
     """
-    if jax.default_backend() == "gpu":
+    if default_device().platform == "gpu":
         return GPU_OPTIONS
     if not on_cpu():
         return {}
     options: dict[str, bool | int | str] = {"xla_llvm_disable_expensive_passes": True}
+    # Compiling in many parts at once takes a quarter more work, which only spare cores make up for.
+    options["xla_cpu_parallel_codegen_split_count"] = max(cores() // 2, 1)
     if jax.__version_info__ < (0, 11):  # Later versions have only the new emitters.
         options["xla_cpu_use_fusion_emitters"] = False
     if not large:
@@ -87,15 +116,6 @@ def mappings_in_use() -> float:
         return Path("/proc/self/maps").read_bytes().count(b"\n") / allowed
     except OSError:
         return 0.0
-
-
-def _only_device(leaves: list[object]) -> jax.Device | None:
-    """The device that a program on these arrays runs on; None if there are several."""
-    devices = {d for leaf in leaves if isinstance(leaf, jax.Array) for d in leaf.devices()}
-    default = jax.config.jax_default_device  # type: ignore[attr-defined]
-    if not isinstance(default, jax.Device):
-        default = jax.local_devices(backend=default)[0]
-    return default if devices <= {default} else None
 
 
 class Program(Generic[Result]):
@@ -154,10 +174,11 @@ class Program(Generic[Result]):
         self._release_if_low_on_mappings()
         static, arrays = arguments[: self._static], arguments[self._static :]
         leaves, structure = jax.tree.flatten(arrays)
-        folder, device = store_folder(), _only_device(leaves)
+        folder, device = store_folder(), default_device()
+        is_local = all(leaf.devices() == {device} for leaf in leaves if isinstance(leaf, jax.Array))
         shapes = [(repr(jax.typeof(leaf)), getattr(leaf, "committed", False)) for leaf in leaves]
         parts = self.function, self._donate, self._large, static, structure, shapes
-        if not (folder and device and (key := program_key(device, *parts))):
+        if not (folder and is_local and (key := program_key(device, *parts))):
             return self.lower(*arguments).compile()
         stored = read_program(folder, key, arrays, device)
         return stored or compile_and_store(folder, key, self.lower(*arguments))
@@ -170,7 +191,7 @@ class Program(Generic[Result]):
             structure,
             *map(jax.typeof, leaves),
             *(leaf.sharding for leaf in leaves if isinstance(leaf, jax.Array)),
-            *(getattr(jax.config, name) for name in _SCOPED_SETTINGS),
+            *(getattr(jax.config, f"jax_{name}") for name in _SCOPED_SETTINGS),
         )
         if (program := self.loaded.get(signature)) is not None:
             return program

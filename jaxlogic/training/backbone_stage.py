@@ -59,7 +59,7 @@ def backbone_stage(draft: Draft) -> Stage[Draft]:
     network, validation = network_of(draft), draft.validation
 
     def validate(params: Weights) -> float:
-        _, beliefs = network.with_weights(params).run(validation.inputs)
+        _, beliefs = network.run(validation.inputs, params)
         return prediction_loss(beliefs, validation.targets, network.deviance)
 
     def finish(params: Weights) -> Draft:

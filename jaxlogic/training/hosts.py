@@ -1,12 +1,14 @@
 """Multi-host fits, in which each host holds a part of the rows and shares them as needed."""
 
+import contextlib
 import pickle
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import TypeVar
 
 import jax
 import numpy as np
 import pandas as pd
+from jax.experimental.compilation_cache import compilation_cache
 from jax.experimental.multihost_utils import process_allgather
 
 from jaxlogic.data.corpus import PREVIEW_ROWS, Corpus, concat_frames, spread_rows
@@ -17,14 +19,26 @@ Result = TypeVar("Result")
 _MESSAGE_BYTES = 1 << 26  # Bytes that a host sends at once.
 
 
-def host_notes() -> list[str]:
-    """Warnings to show before a multi-host fit."""
-    if not on_cpu() or jax.__version_info__ < (0, 12):
-        return []
-    return [
-        f"Under JAX {jax.__version__}, several hosts with CPUs can wait for each other for ever, above "
-        "all with checkpoints or a compilation cache. Install jax==0.10.2 for such a fit."
-    ]
+@contextlib.contextmanager
+def identical_programs() -> Iterator[None]:
+    """Makes all hosts compile the very same programs, for the length of a fit.
+
+    CPUs match the parts of a collective by their programs' fingerprints, and wait for ever if those
+    differ. They differ if one host loads a program from JAX's cache, or calls it from another line.
+    """
+    wanted = {"jax_enable_compilation_cache": False, "jax_traceback_in_locations_limit": 0}
+    before = {name: getattr(jax.config, name) for name in wanted}
+
+    def apply(settings: Mapping[str, object]) -> None:
+        for name, value in settings.items():
+            jax.config.update(name, value)
+        compilation_cache.reset_cache()  # JAX remembers whether its cache is in use.
+
+    apply(wanted if on_cpu() else before)
+    try:
+        yield
+    finally:
+        apply(before)
 
 
 def gather(value: Result) -> list[Result]:

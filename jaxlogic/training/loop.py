@@ -128,7 +128,7 @@ class Runner:
                 for callback in self.callbacks:
                     callback(dict(line))
         self.history.extend(now.history)
-        return stage.finish(now.best)
+        return stage.finish(jax.device_get(now.best))
 
     def _chunks(
         self, stage: Stage[Result], schedule: Schedule, epoch: int
@@ -178,7 +178,7 @@ class Runner:
         epoch, validate = len(now.history) + 1, stage.validate
         progress, figures = self.run(stage, schedule, epoch, now.progress, constants)
         _check_finite(figures["loss"], stage.name, epoch)
-        weights = jax.tree.map(np.array, progress.average or progress.params)
+        weights = self._kept(progress.average or progress.params)
         if validate:
             # One host decides. Hosts that rounded differently could stop in different epochs, and then
             # wait for each other for ever.
@@ -189,6 +189,12 @@ class Runner:
         waited = epoch - best_epoch(history)
         is_over = epoch == schedule.epochs or waited >= (schedule.patience or schedule.epochs)
         return _StageState(history, now.best if waited else weights, None if is_over else progress)
+
+    def _kept(self, weights: Weights) -> Weights:
+        """A copy that the next epoch does not overwrite. Without a mesh, it stays on the device."""
+        if self.mesh is None:
+            return jax.device_put(weights, may_alias=False)
+        return jax.tree.map(np.array, weights)
 
     def _rng(self, stage: Stage[Result], epoch: int = 0) -> np.random.Generator:
         """The RNG that draws an epoch's batches. Epoch 0 seeds the initial weights and dropout."""

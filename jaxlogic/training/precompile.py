@@ -18,7 +18,8 @@ from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.counting.context import make_context
 from jaxlogic.counting.counter import PackedRows
 from jaxlogic.counting.index import RowIndex, index_words, make_count_table
-from jaxlogic.runtime.blocks import cores, take
+from jaxlogic.runtime.blocks import take
+from jaxlogic.runtime.programs import cores, in_callers_scope
 from jaxlogic.training.draft import Draft, IndexedDraft, advance
 from jaxlogic.training.generator_stages import cost_stage, with_untrained_generator
 from jaxlogic.training.loop import Runner
@@ -88,7 +89,7 @@ def precompiling(runner: Runner, draft: Draft) -> Iterator[None]:
                 work()
 
     with ThreadPoolExecutor(1, "jaxlogic-compile") as pool:
-        compiling = pool.submit(compile_all)
+        compiling = pool.submit(in_callers_scope(compile_all))
         try:
             yield
         except BaseException:

@@ -110,7 +110,7 @@ def _first_tuning(
     # that row's class.
     default_beta = 1.0 if len(data.targets) >= FEWEST_TO_VALIDATE else 0.5
     true_atoms = np.quantile(np.bitwise_count(sample_truth).sum(axis=1), _TRUE_ATOMS_QUANTILE)
-    room = pool.room(int(true_atoms + group_atoms) + 1, 32, pool.width // 2)
+    room = pool.room(int(true_atoms + group_atoms) + 1, 32, 3 / 8)
     return Tuning(
         min_support=find_min_support(data, settings),
         beta=default_beta if prior.beta == "auto" else prior.beta,

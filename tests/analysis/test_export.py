@@ -198,3 +198,12 @@ def test_columns_that_differ_only_in_case_and_one_that_is_absent(tmp_path):
 def test_an_export_holds_each_platforms_own_blocks(model):
     program = jax.export.deserialize(analysis.export_function(model)).mlir_module()
     assert all(f"tensor<{rows}x{len(model.atoms_) + 1}xi1>" in program for rows in (1, 1024))
+
+
+def test_an_exported_encoder_pads_one_text_to_a_few(tmp_path):
+    (X, y), source = reviews(200, 0), write_checkpoint(tmp_path, "bert")
+    model = RuleClassifier(selector="search", backbone=source, settings={"text.max_tokens": 32})
+    program = jax.export.deserialize(
+        analysis.export_function(model.fit(X.text.tolist(), y))
+    ).mlir_module()
+    assert "tensor<8x32xi32>" in program and "tensor<1024x32x" not in program

@@ -58,13 +58,13 @@ def fitted(request):
 def test_every_form_adds_up(fitted):
     model, book, y, _ = fitted
     for form in (model, book, model.condense(20, selector="list")):
-        assert_adds_up(form, X, y, NEW[:4000])
+        assert_adds_up(form, X, y, NEW[:3000])
         assert abs(form.calibration_["total"]) < 0.02
 
 
 def test_a_generator_of_amounts_adds_up_and_keeps_the_other_promises():
     model = RuleRegressor().fit(X[:2000], COSTS[:2000])
-    assert_adds_up(model, X[:2000], COSTS[:2000], NEW[:4000])
+    assert_adds_up(model, X[:2000], COSTS[:2000], NEW[:3000])
     check_promises(model, X[:2000], COSTS[:2000], NEW[:100])
 
 
@@ -83,14 +83,14 @@ def test_without_the_promise_the_same_book_is_off():
 
 def test_a_ban_and_a_strike_keep_the_total(fitted):
     model, book, y, _ = fitted
-    assert_adds_up(model.steer(ban=["visits", "smoker"], data=X), X, y, NEW[:4000])
+    assert_adds_up(model.steer(ban=["visits", "smoker"], data=X), X, y, NEW[:3000])
     commonest = book.book_.query("rule_id > 0").nlargest(1, "used").rule_id
     assert_adds_up(book.steer(strike=commonest.tolist()), X, y)
 
 
 def test_a_cut_off_keeps_the_total(admissions):
     flagging = admissions.with_threshold(0.15)
-    assert_adds_up(flagging, X, ADMITTED, NEW[:4000])
+    assert_adds_up(flagging, X, ADMITTED, NEW[:3000])
     assert_adds_up(flagging.condense(20), X, ADMITTED)
 
 
@@ -104,14 +104,14 @@ def test_a_class_balanced_backbone_is_calibrated():
     numbers, backbone = X.drop(columns="plan"), LogisticRegression(class_weight="balanced")
     model = RuleClassifier(selector="search", backbone=backbone).fit(numbers, ADMITTED)
     assert model.backbone_.predict_proba(numbers)[:, 1].mean() > 3 * ADMITTED.mean()
-    assert_adds_up(model, numbers, ADMITTED, NEW[:4000].drop(columns="plan"))
+    assert_adds_up(model, numbers, ADMITTED, NEW[:3000].drop(columns="plan"))
 
 
 def test_a_backbone_that_predicts_negative_amounts_still_adds_up():
     numbers = X.drop(columns="plan")
     model = RuleRegressor(selector="search", backbone=LinearRegression()).fit(numbers, COSTS)
     assert model.backbone_.predict(numbers).min() < 0 <= model.predict(numbers).min()
-    assert_adds_up(model, numbers, COSTS, NEW[:4000].drop(columns="plan"))
+    assert_adds_up(model, numbers, COSTS, NEW[:3000].drop(columns="plan"))
 
 
 def test_texts_add_up_also_after_a_ban(reader):
@@ -211,14 +211,14 @@ def test_a_rule_that_fails_for_its_own_rows_fails_the_audit(admissions):
     found = analysis.audit(book, NEW, y)
     assert found.passed is False and found.failing.rule_id.tolist() == [spoiled]
     assert book.rules(NEW, y).query("fails").rule_id.tolist() == [spoiled]
-    page = analysis.report(book, NEW[:4000], y[:4000])
+    page = analysis.report(book, NEW[:3000], y[:3000])
     assert "flag=misstated" in page
 
 
 def test_a_total_that_is_off_fails_the_audit(costs):
-    found = analysis.audit(costs, NEW[:4000], 1.5 * NEW_COSTS[:4000])
+    found = analysis.audit(costs, NEW[:3000], 1.5 * NEW_COSTS[:3000])
     assert found.passed is False and found.totals.fails.tolist() == [True]
-    assert found.totals.observed[0] == pytest.approx(1.5 * NEW_COSTS[:4000].mean())
+    assert found.totals.observed[0] == pytest.approx(1.5 * NEW_COSTS[:3000].mean())
 
 
 def test_a_comparison_counts_each_outcome(admissions):

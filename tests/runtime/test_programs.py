@@ -92,3 +92,17 @@ def test_the_package_imports_and_guards_forks_without_jaxs_private_function(monk
     forks._in_child()
     with pytest.raises(RuntimeError, match="forked after JAX had started"):
         forks.check_process()
+
+
+def test_worker_threads_keep_the_callers_device(train, monkeypatch):
+    monkeypatch.setattr(precompile, "cores", lambda: 2)
+    seen, compiled = set(), programs.Program.compiled
+
+    def spy(program, *arguments):
+        seen.add((threading.current_thread().name.partition("-")[0], programs.default_device()))
+        return compiled(program, *arguments)
+
+    monkeypatch.setattr(programs.Program, "compiled", spy)
+    with jax.default_device(device := jax.devices()[1]):
+        RuleClassifier(selector="search").fit(*train)
+    assert seen == {(name, device) for name in ("MainThread", "jaxlogic", "ThreadPoolExecutor")}

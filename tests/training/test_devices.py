@@ -15,7 +15,6 @@ import pytest
 from jaxlogic import InputError, RuleClassifier, load
 from jaxlogic.models.loading import model_of
 from jaxlogic.training.epoch import run_epoch
-from jaxlogic.training.hosts import host_notes
 from tests.recount import check_promises
 
 SCRIPT = Path(__file__).parents[2] / "examples/hosts.py"
@@ -107,13 +106,6 @@ c.Checkpoints._write = lambda *a: (write(*a), len(a[2].history) == 2 and os.kill
 """
 
 
-def test_hosts_are_warned_of_a_jax_under_which_they_hang(monkeypatch):
-    for version, notes in (((0, 10, 2), 0), ((0, 12, 1), 1)):
-        monkeypatch.setattr(jax, "__version_info__", version)
-        assert len(host_notes()) == notes
-
-
-@pytest.mark.skipif(jax.__version_info__ >= (0, 12), reason="CPU hosts hang: see docs/devices.md")
 def test_two_processes_fit_one_model_and_resume_it_after_a_kill(train, test, tmp_path):
     rows = train[0].assign(churn=train[1])
     for host, part in enumerate((rows[:500], rows[500:])):

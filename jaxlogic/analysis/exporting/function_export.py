@@ -46,13 +46,13 @@ def _served_function(predictor: Predictor) -> Callable[..., dict[str, Array]]:
     constants = backbone.served_weights(), PredictionStep.of(predictor)
 
     def predict(weights: PyTree, step: PredictionStep, *inputs: Array) -> dict[str, Array]:
-        def of_some(rows: tuple[Array, ...]) -> dict[str, Array]:
+        def encode(rows: tuple[Array, ...]) -> EncodedRows:
             holds = jnp.pad(rows[0], [(0, 0), (0, width - rows[0].shape[1])])
             truth = jnp.packbits(holds, axis=1, bitorder="little")
             z, beliefs = backbone.serve(weights, truth, rows[1:])
-            return step(EncodedRows._make((truth, z, predictor.fitted.calibrated(beliefs))))
+            return EncodedRows._make((truth, z, predictor.fitted.calibrated(beliefs)))
 
-        return map_traced_rows(of_some, inputs)
+        return map_traced_rows(step, map_traced_rows(encode, inputs, backbone.served_rows))
 
     def serve(*inputs: Array) -> dict[str, Array]:
         # Without the barrier, the compiler would fold the weights into other constants, and round them.
