@@ -58,7 +58,8 @@ def test_the_table_of_rules_has_their_record_on_the_given_rows(model, test):
         assert (rule.under, rule.observed) == (under.sum(), (y[under] == rule.prediction).mean())
         assert rule.accuracy == (y[given.rule == rule.rule] == rule.prediction).mean()
         assert ("spans" in rule.weak) == (rule.interval_low < 0.5)
-        assert ("low sufficiency" in rule.weak) == (rule.sufficiency < 0.5)
+        # The mark also asks that the rule be little better than the empty rule for its own rows.
+        assert rule.sufficiency < 0.5 or "low sufficiency" not in rule.weak
     assert 0 < (rules.weak != "").sum() < len(rules)
     assert "observed" not in model.rules(X)
 
