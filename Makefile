@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: run test test-oldest lint
+.PHONY: run test test-all test-oldest lint
 
 run: $(VENV)/.run
 	$(BIN)/python train.py
 	$(BIN)/jaxlogic condense runs/adult --max-rules 25 --out runs/adult-book
 
 test: $(VENV)/.dev
+	$(BIN)/python -m pytest -q -rs -n 2 --dist loadfile -m "not slow"
+
+# Also the longest scripts, with which .ci/run would take over 15 minutes on two cores.
+test-all: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -rs -n 2 --dist loadfile
 
 # The same tests, on the oldest version of each dependency that pyproject.toml allows.
@@ -16,7 +20,7 @@ test-oldest:
 	$(MAKE) VENV=.venv-oldest .venv-oldest/.dev
 	.venv-oldest/bin/python -m pip install -q uv
 	.venv-oldest/bin/uv pip install -q --python .venv-oldest --upgrade --resolution lowest-direct -e .
-	$(MAKE) VENV=.venv-oldest test
+	$(MAKE) VENV=.venv-oldest test-all
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,8 +1,11 @@
 import json
 
+import pytest
+
 from benchmarks import accelerator
 
 
+@pytest.mark.slow
 def test_every_part_runs_small_and_one_that_fails_stops_no_other(tmp_path, monkeypatch):
     monkeypatch.setattr(accelerator.Parts, "broken", lambda self: 1 / 0, raising=False)
     monkeypatch.setattr(

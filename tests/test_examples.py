@@ -32,6 +32,7 @@ def run_example(name, *words, folder):
     return done.stdout
 
 
+@pytest.mark.slow
 def test_the_digits_example(capsys):
     runpy.run_path(f"{ROOT}/examples/digits.py", run_name="__main__")
     printed = capsys.readouterr().out
@@ -39,6 +40,7 @@ def test_the_digits_example(capsys):
     assert float(re.search(r"Accuracy (\d\.\d+)", printed)[1]) > 0.75
 
 
+@pytest.mark.slow
 def test_the_adult_loop_reaches_its_figure(tmp_path):
     printed = run_example("adult_loop", "model", folder=tmp_path)
     assert float(re.search(r"ROC AUC (\d\.\d+)", printed)[1]) >= 0.92
@@ -61,6 +63,7 @@ def test_the_own_method_example_changes_the_rules_with_public_names_alone(tmp_pa
     assert set(imported) <= {"jaxlogic", "jaxlogic.atoms", "jaxlogic.data.adult"}
 
 
+@pytest.mark.slow
 def test_the_text_loop_fine_tunes_bert_and_explains_it(tmp_path):
     X, y = reviews(800, 0)
     X.assign(label=y).to_csv(tmp_path / "reviews.csv")

@@ -106,6 +106,7 @@ c.Checkpoints._write = lambda *a: (write(*a), len(a[2].history) == 2 and os.kill
 """
 
 
+@pytest.mark.slow
 def test_two_processes_fit_one_model_and_resume_it_after_a_kill(train, test, tmp_path):
     rows = train[0].assign(churn=train[1])
     for host, part in enumerate((rows[:500], rows[500:])):
