@@ -44,9 +44,10 @@ class Deviance:
             return 4 * (values**0.5 - means**0.5) ** 2 / means**0.5
         ratio = values / means
         log_ratio = ratio.__array_namespace__().log(ratio)
-        if self.name == "poisson":
-            return 2 * (values * log_ratio - values + means)
-        return 2 * (ratio - 1 - log_ratio)
+        half = (
+            values * log_ratio - values + means if self.name == "poisson" else ratio - 1 - log_ratio
+        )
+        return 2 * half.clip(0)  # Rounding can make it negative, and callers take its root.
 
     def impurity(self, values: AnyArray) -> AnyArray:
         """The concave function whose Jensen gap is the mean loss of values around their own mean."""

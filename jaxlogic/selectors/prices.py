@@ -77,7 +77,9 @@ def common_price(
     # How far a unit of price would move the mean figure if a rule existed for every figure. For a
     # divergence, that is the variance that the loss assumes. Real rules move it a part of the way.
     if target.classes:
-        reach = (beliefs * (1 - beliefs)).mean(axis=0, dtype=np.float64) / 3
+        # Rules are less sure than a backbone that is never in doubt.
+        least = space.actual * (1 - space.actual) / 5
+        reach = np.maximum((beliefs * (1 - beliefs)).mean(axis=0, dtype=np.float64), least) / 3
     else:
         reach = (np.abs(beliefs) ** target.deviance.power).mean(axis=0, dtype=np.float64) / 2
     reach, watched, totals = reach.clip(1e-4), space.watched_outputs, space.believed_totals

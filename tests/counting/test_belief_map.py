@@ -18,6 +18,12 @@ def test_a_deviance_is_scikit_learns_and_the_jensen_gap_of_its_impurity(name):
     assert gap == pytest.approx(deviance(values, mean).mean())
 
 
+@pytest.mark.parametrize("name", POWERS)
+def test_rounding_never_makes_a_deviance_negative(name):
+    values = np.random.default_rng(0).gamma(2, 3, 1000).astype(np.float32)
+    assert Deviance(name)(values, values * np.float32(1.0001)).min() >= 0
+
+
 @pytest.mark.parametrize(
     ("draw", "loss"),
     [
