@@ -16,8 +16,8 @@ from jaxlogic.errors import InputError, listing, unknown_name
 
 Task = Literal["classification", "regression"]
 ClassWeight = str | Mapping[Any, float] | None
-# Amounts span orders of magnitude if a twentieth of the positive ones are this many times smaller than
-# the mean.
+# Amounts span orders of magnitude if a twentieth of them are this many times smaller than the mean.
+# Where that many are zero, as claims are, their size is mostly noise, and a relative loss is unsteady.
 _WIDE_RATIO = 25
 
 
@@ -142,7 +142,7 @@ def _suitable_loss(values: np.ndarray) -> LossName:
     """Squared error, unless the values are amounts of very different sizes."""
     if values.min() < 0 or np.isin(values, [values.min(), values.max()]).all():
         return "squared"
-    if values.mean() > _WIDE_RATIO * np.quantile(values[values > 0], 0.05):
+    if 0 < np.quantile(values, 0.05) < values.mean() / _WIDE_RATIO:
         return "tweedie"
     return "poisson" if values.std() > values.mean() else "squared"
 

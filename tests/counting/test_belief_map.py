@@ -31,6 +31,8 @@ def test_rounding_never_makes_a_deviance_negative(name):
         (lambda rng: rng.normal(170, 10, 2000), "squared"),
         (lambda rng: rng.negative_binomial(1, 0.3, 2000), "poisson"),
         (lambda rng: rng.lognormal(5, 2, 2000), "tweedie"),
+        (lambda rng: rng.lognormal(5, 2, 2000) * (rng.random(2000) < 0.8), "poisson"),
+        (lambda rng: rng.random(2000) < 0.1, "squared"),
     ],
 )
 def test_the_loss_suits_the_target_in_any_unit(draw, loss):
