@@ -53,41 +53,47 @@ def _rows_with_z(
     return take(sample, rows), weights
 
 
-def _balance(fitted: Fitted, gaps: np.ndarray) -> Balance:
-    """The figures of the promise, from each given rule's mean of stated minus believed."""
-    watched, totals = fitted.watched_outputs, fitted.believed_totals
+def _total_gaps(fitted: Fitted, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each watched output, stated minus actual per training row, and the size of its total."""
     off = gaps.sum(axis=0) + fitted.training_beliefs.mean(axis=0, dtype=np.float64) - fitted.actual
-    shares = (off / totals)[watched]
+    return off[fitted.watched_outputs], fitted.believed_totals[fitted.watched_outputs]
+
+
+def _balance(fitted: Fitted, gaps: np.ndarray) -> Balance:
+    """The total's bias and the misplaced share, from each given rule's gap."""
+    off, totals = _total_gaps(fitted, gaps)
     misplaced = None
     if fitted.selector.book is not None:
-        misplaced = float(np.abs(gaps[:, watched]).sum() / totals[watched].sum())
-    return Balance(total=float(shares[np.abs(shares).argmax()]), misplaced=misplaced)
+        misplaced = float(np.abs(gaps[:, fitted.watched_outputs]).sum() / totals.sum())
+    return Balance(total=float(max(off / totals, key=abs)), misplaced=misplaced)
 
 
-def _notes(fitted: Fitted, balance: Balance) -> Iterator[str]:
-    book, totals = fitted.selector.book, fitted.believed_totals[fitted.watched_outputs]
-    rows = fitted.index.size / fitted.tuning.copies
+def _notes(fitted: Fitted, gaps: np.ndarray, misplaced: float | None) -> Iterator[str]:
+    book, (off, totals) = fitted.selector.book, _total_gaps(fitted, gaps)
+    # In regression the gaps are in units of the target's noise, which one row can shift by about 1.
+    least = _FEWEST_ROWS_TO_WARN * fitted.tuning.copies / fitted.index.size
     advice = (
         "Condense it again, with a higher max_rules" if book else "Allow more atoms or longer rules"
     )
-    # In regression the totals are in units of the target's noise, which one row can shift by about 1.
-    if abs(balance.total) > max(MOST_BIAS, _FEWEST_ROWS_TO_WARN / (rows * totals.min())):
+    if (is_off := np.abs(off) > np.maximum(MOST_BIAS * totals, least)).any():
+        share = max((off / totals)[is_off], key=abs)
+        total = "the total of a class" if len(off) > 1 else "its total"
         yield (
-            f"The model is not calibrated: on its training rows, it states {1 + balance.total:.1%} of "
-            f"the actual total. {advice}; or add rows."
+            f"The model is not calibrated: on its training rows, {total} "
+            f"is stated {abs(share):.1%} too {'high' if share > 0 else 'low'}. {advice}; or add rows."
         )
-    elif book and balance.misplaced is not None and fitted.selector.weighs_costs:
-        chance = _FEWEST_ROWS_TO_WARN * len(book.ids) ** 0.5 / (rows * totals.sum())
-        if balance.misplaced > max(most_misplaced(len(book.ids)), chance):
+    elif book and misplaced is not None and fitted.selector.weighs_costs:
+        rules = len(book.ids)
+        if misplaced > max(most_misplaced(rules), least * rules**0.5 / totals.sum()):
             yield (
-                f"The book is not calibrated rule by rule: {balance.misplaced:.1%} of the total is "
+                f"The book is not calibrated rule by rule: {misplaced:.1%} of the total is "
                 f"misplaced between its rules. {advice}; or use selector='list'."
             )
 
 
 def _adopted(fitted: Fitted, found: Balanced, warns: bool) -> Fitted:
     balance = _balance(fitted, found.gaps)
-    warn_all(_notes(fitted, balance) if warns else ())
+    warn_all(_notes(fitted, found.gaps, balance.misplaced) if warns else ())
     return dataclasses.replace(
         fitted, selector=found.selector, tuning=found.tuning, balance=balance
     )

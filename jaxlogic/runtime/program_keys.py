@@ -20,18 +20,16 @@ _IDLE_SETTINGS = ("cache", "log", "num_cpu_devices", "default_device")
 
 
 class UnknownCodeError(Exception):
-    """A program runs code of the user's, which no name can vouch for."""
+    """A program includes the user's code, whose changes its name could not reflect."""
 
 
-def _source_digest() -> str:
-    digest = hashlib.sha256()
-    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
-        digest.update(path.read_bytes())
-    return digest.hexdigest()
+def _source_digest() -> str | None:
+    """A hash of the library's source files; None if it does not run from such files."""
+    paths = sorted(Path(__file__).parents[1].rglob("[a-z_]*.py"))
+    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest() if paths else None
 
 
-# It is read on import, because a file that is edited later is not the code that runs.
-_SOURCE = _source_digest()
+_SOURCE = _source_digest()  # That of the code that was imported.
 
 
 def _code_name(code: type | types.FunctionType) -> str:
@@ -70,7 +68,9 @@ def _machine(device: jax.Device) -> list[object]:
 
 
 def program_key(device: jax.Device, *parts: object) -> str | None:
-    """The name of a program that these parts define; None if one of them holds the user's code."""
+    """The name of a program that these parts define; None if it might run code that is unknown."""
+    if _SOURCE is None:
+        return None
     try:
         described = describe(parts)
     except UnknownCodeError:

@@ -1,9 +1,10 @@
 """Compiled programs on disk, so that a later process neither traces nor compiles them.
 
-The store only saves time. Whatever goes wrong with it, the program is simply compiled again.
+The store only saves time. A program that cannot be read or written is compiled again.
 """
 
 import contextlib
+import functools
 import hashlib
 import os
 import pickle
@@ -20,6 +21,7 @@ FOLDER_VARIABLE, OFF = "JAXLOGIC_PROGRAMS", "off"
 MOST_BYTES = 256_000_000
 _SUFFIX = ".program"
 _CACHE_HIT = "/jax/compilation_cache/cache_hits"
+_compiling = threading.local()
 
 
 def store_folder() -> Path | None:
@@ -65,12 +67,12 @@ def read_program(
     return program
 
 
-def _make_room(folder: Path) -> None:
+def _make_room(folder: Path, needed: int) -> None:
     entries = []
-    for path in folder.glob(f"*{_SUFFIX}*"):
+    for path in folder.glob(f"{'[0-9a-f]' * 64}{_SUFFIX}*"):
         with contextlib.suppress(FileNotFoundError):  # Another process may be at the same job.
             entries.append(((found := path.stat()).st_mtime, found.st_size, path))
-    kept = 0
+    kept = needed
     for _, size, path in sorted(entries, reverse=True):
         if (kept := kept + size) > MOST_BYTES:
             path.unlink(missing_ok=True)
@@ -81,12 +83,23 @@ def _write_program(folder: Path, key: str, program: jax.stages.Compiled) -> None
     with contextlib.suppress(OSError, ValueError, NotImplementedError, jax.errors.JaxRuntimeError):
         executable, _, results = serialize_executable.serialize(program)
         content = zlib.compress(pickle.dumps((executable, results)), 1)
+        _make_room(folder, len(content))
         with tempfile.NamedTemporaryFile(
-            suffix=f"{_SUFFIX}.partial", dir=folder, delete=False
+            prefix=f"{key}{_SUFFIX}.", dir=folder, delete=False
         ) as file:
             file.write(_checksum(key, content) + content)
         os.replace(file.name, folder / f"{key}{_SUFFIX}")
-        _make_room(folder)
+
+
+@functools.cache
+def _listen_for_cache_hits() -> None:
+    """The listener stays, because removing one while another thread compiles makes JAX skip the next."""
+
+    def listen(event: str, **_: object) -> None:
+        if event == _CACHE_HIT:
+            _compiling.was_cached = True
+
+    jax.monitoring.register_event_listener(listen)
 
 
 def compile_and_store(folder: Path, key: str, lowered: jax.stages.Lowered) -> jax.stages.Compiled:
@@ -94,17 +107,9 @@ def compile_and_store(folder: Path, key: str, lowered: jax.stages.Lowered) -> ja
 
     A CPU's program that was loaded from there can be serialised again, but then lacks its machine code.
     """
-    events: list[tuple[str, int]] = []
-
-    def listen(event: str, **_: object) -> None:
-        events.append((event, threading.get_ident()))
-
-    jax.monitoring.register_event_listener(listen)
-    try:
-        program = lowered.compile()
-    finally:
-        jax.monitoring.unregister_event_listener(listen)
-    seen = {event for event, thread in events if thread == threading.get_ident()}
-    if _CACHE_HIT not in seen:
+    _listen_for_cache_hits()
+    _compiling.was_cached = False
+    program = lowered.compile()
+    if not _compiling.was_cached:
         _write_program(folder, key, program)
     return program

@@ -121,7 +121,7 @@ def mappings_in_use() -> float:
 class Program(Generic[Result]):
     """A function that is compiled with our options, and kept between processes.
 
-    Neither changes anything else in the caller's process. Compiler options are accepted only on the
+    The options and the store affect only this function. Compiler options are accepted only on the
     outermost `jit`. So public kernels and exported functions carry no options, and the library wraps them
     in a `Program` where it calls them.
 

@@ -75,7 +75,8 @@ class Exchange:
             others = np.delete(offers, place, axis=0)
             before, saved = saved, others.max(axis=0)
             moved = np.flatnonzero(saved != before)
-            # A candidate's gain changes by as much of each row's move as its own saving spans.
+            # Where a row's best saving moves, a candidate's gain changes by the part of that move
+            # which lies below its own saving.
             low, high = np.sort([before[moved], saved[moved]], axis=0)
             spans = self.savings.take(moved, axis=1).clip(low, high) - low
             gains += spans @ np.sign(before - saved)[moved]

@@ -43,9 +43,8 @@ _CPU_STEP_ROWS = 16
 # So each atom in a book costs an extra `_BOOK_ROWS / rows`, up to `_MOST_ATOM_COST`.
 _BOOK_ROWS = 70
 _MOST_ATOM_COST = 0.01
-# Prices move rows to rules of a more fitting figure and a larger leak. With the leak's full weight in
-# the cost, that loses accuracy; with this share of it, some sufficiency is lost instead. Amounts gain
-# nothing by it.
+# Prices favour rules that are better calibrated and leak more. Lowering the leak's weight to this share
+# keeps the accuracy, at some cost in sufficiency. It does not help for amounts.
 _LEAK_SHARE = 0.8
 _CHARGES = 0.3, 1, 3  # The values of `Exchange.charge` that are tried, in the unit of prices.
 _AIMED_SHARE = 0.6  # Of what a book may misplace.

@@ -28,7 +28,7 @@ _MOST_STEPS = 4
 _BOUNDS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64)
 CLEARLY_LESS = 0.9  # A share of what was misplaced before.
 _SOFTNESS = 0.001  # A book's choice is smoothed over costs this close, so that it has a gradient.
-OPTIONS = 6  # A price can move a row only among this many of its cheapest rules.
+OPTIONS = 6  # Prices are fitted on this many of each row's cheapest rules.
 
 
 def most_misplaced(rules: int) -> float:
@@ -77,7 +77,7 @@ def common_price(
     # How far a unit of price would move the mean figure if a rule existed for every figure. For a
     # divergence, that is the variance that the loss assumes. Real rules move it a part of the way.
     if target.classes:
-        # Rules are less sure than a backbone that is never in doubt.
+        # Beliefs of exactly 0 or 1 have no variance, so it gets a floor.
         least = space.actual * (1 - space.actual) / 5
         reach = np.maximum((beliefs * (1 - beliefs)).mean(axis=0, dtype=np.float64), least) / 3
     else:

@@ -130,7 +130,7 @@ def test_a_book_that_is_too_small_says_how_far_it_is_off(costs):
         book = costs.condense(2)
     total, off = stated(book, X).sum() / COSTS.sum(), misplaced(book, X)
     assert abs(total - 1) > 0.02 or off > 0.025
-    assert any(f"{figure:.1%}" in str(said[0].message) for figure in (total, off))
+    assert any(f"{figure:.1%}" in str(said[0].message) for figure in (abs(total - 1), off))
 
 
 def test_saving_pickling_and_serving_keep_the_prices(fitted, tmp_path):

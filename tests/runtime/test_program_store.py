@@ -81,12 +81,15 @@ def test_a_program_from_jaxs_own_cache_is_not_stored(store):
 
 def test_the_programs_that_were_used_longest_ago_make_room(store, monkeypatch):
     run(), run(values=VALUES[:4])
+    size = next(store.iterdir()).stat().st_size
+    (notes := store / "notes.program").write_bytes(bytes(9 * size))
     for path in store.iterdir():
         os.utime(path, (0, 0))
     run()
-    monkeypatch.setattr(program_store, "MOST_BYTES", 2.5 * path.stat().st_size)
+    monkeypatch.setattr(program_store, "MOST_BYTES", 2.5 * size)
     run(values=VALUES[:3])
     assert [run(values=VALUES[:size])[1] for size in (3, 5, 4)] == [False, False, True]
+    assert notes.exists()
 
 
 def test_a_store_that_is_off_shared_or_impossible_is_not_used(store, monkeypatch):
