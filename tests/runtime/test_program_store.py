@@ -23,8 +23,8 @@ VALUES = np.arange(1, 6, dtype=np.float32)
 @pytest.fixture
 def store(tmp_path, monkeypatch):
     monkeypatch.setenv("JAXLOGIC_PROGRAMS", str(tmp_path / "store"))
-    # A flag of this test's own keeps JAX's cache from knowing its programs.
-    monkeypatch.setenv("XLA_FLAGS", f"{os.getenv('XLA_FLAGS', '')} --test={tmp_path}")
+    # A flag of this test's own, which no CPU reads, keeps JAX's cache from knowing its programs.
+    monkeypatch.setenv("LIBTPU_INIT_ARGS", f"--test={tmp_path}")
     return tmp_path / "store"
 
 
