@@ -100,6 +100,7 @@ def compiler_options(large: bool) -> dict[str, bool | int | str]:
     options: dict[str, bool | int | str] = {"xla_llvm_disable_expensive_passes": True}
     # Compiling in many parts at once takes a quarter more work, which only spare cores make up for.
     options["xla_cpu_parallel_codegen_split_count"] = max(cores() // 2, 1)
+    options["xla_cpu_prefer_vector_width"] = 512  # With AVX-512, counting takes a third less time.
     if jax.__version_info__ < (0, 11):  # Later versions have only the new emitters.
         options["xla_cpu_use_fusion_emitters"] = False
     if not large:
