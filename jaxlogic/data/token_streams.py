@@ -1,8 +1,11 @@
 """Many texts as one array of token numbers, in which phrases are counted without a Python loop."""
 
+import contextlib
 import itertools
+from array import array
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +16,46 @@ from scipy import sparse
 from jaxlogic.data.tokens import is_word, tokenise
 
 Phrase = tuple[str, ...]
+_MOST_REMEMBERED_TOKENS = 1 << 23
+
+
+class _TokenMemory:
+    """Gives each token a number, and remembers the numbers of the texts that it has read."""
+
+    def __init__(self) -> None:
+        self._forget()
+
+    def _forget(self) -> None:
+        self._numbers = defaultdict(itertools.count(1).__next__, {"": 0})
+        self._texts, self._size = dict[str, bytes](), 0
+
+    def _packed(self, text: str) -> bytes:
+        if text not in self._texts:
+            numbers = array("i", map(self._numbers.__getitem__, (*tokenise(text), "")))
+            self._texts[text], self._size = numbers.tobytes(), self._size + len(numbers)
+        return self._texts[text]
+
+    def read(self, texts: Iterable[str]) -> tuple[list[str], np.ndarray]:
+        """The `vocabulary` and the `numbers` of a stream. They do not depend on earlier texts."""
+        numbers = np.frombuffer(b"".join([bytes(4), *map(self._packed, texts)]), np.int32)
+        numbers, used = pd.factorize(numbers)
+        tokens = list(self._numbers)
+        if self._size > _MOST_REMEMBERED_TOKENS:
+            self._forget()
+        return [tokens[at] for at in used.tolist()], numbers[1:].astype(np.int32)
+
+
+_MEMORY: ContextVar[_TokenMemory | None] = ContextVar("token memory", default=None)
+
+
+@contextlib.contextmanager
+def remembering_tokens() -> Iterator[None]:
+    """Within this block, a text is tokenised only once. A fit reads its texts about five times."""
+    token = _MEMORY.set(_TokenMemory())
+    try:
+        yield
+    finally:
+        _MEMORY.reset(token)
 
 
 @dataclass(frozen=True)
@@ -34,12 +77,10 @@ class TokenStream:
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> "TokenStream":
-        """Tokenises each text once."""
-        known = defaultdict(itertools.count(1).__next__, {"": 0})
-        tokens = itertools.chain.from_iterable((*tokenise(text), "") for text in texts)
-        numbers = np.fromiter(map(known.__getitem__, tokens), np.int32)
+        """Tokenises the texts."""
+        vocabulary, numbers = (_MEMORY.get() or _TokenMemory()).read(texts)
         ends = numbers == 0
-        return cls(list(known), numbers, ends.cumsum(dtype=np.int32) - ends, int(ends.sum()))
+        return cls(vocabulary, numbers, ends.cumsum(dtype=np.int32) - ends, int(ends.sum()))
 
     @cached_property
     def are_words(self) -> np.ndarray:

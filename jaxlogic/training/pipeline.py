@@ -7,6 +7,7 @@ import numpy as np
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.discovery import discover_atoms
 from jaxlogic.backbones.building import checked_backbone
+from jaxlogic.data.token_streams import remembering_tokens
 from jaxlogic.data.training_set import TrainingSet
 from jaxlogic.errors import InputError
 from jaxlogic.inference.fitted import Code, Fitted
@@ -32,6 +33,7 @@ EPOCHS_WITHOUT_VALIDATION = 8
 EPOCHS_OF_A_BAG = 3  # More would add nothing to the linear model beside a bag of words.
 
 
+@remembering_tokens()
 def fit(
     runner: Runner, data: TrainingSet, code: Code, reused_model: Fitted | None = None
 ) -> Fitted:
