@@ -11,6 +11,7 @@ from scipy.special import softmax
 
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.backbones import linear, trees
+from jaxlogic.backbones.category_ranks import rank_categories, ranked_columns, with_sets
 from jaxlogic.backbones.neural import NeuralBackbone
 from jaxlogic.backbones.protocol import Backbone
 from jaxlogic.backbones.row_arrays import LabelledRows
@@ -117,25 +118,32 @@ def _trees(
     settings: Settings,
     rows: LabelledRows,
     validation: LabelledRows,
+    atoms: int,
 ) -> SecondModel:
-    chains, room, outputs = input_chains(pool), settings.backbone.trees, data.target.outputs
-    directions = [int(pool.directions[chain[0]]) for chain in chains]
+    room, outputs = settings.backbone.trees, data.target.outputs
     loss = "poisson" if data.target.deviance.name == "poisson" else None
     if data.target.deviance.is_for_amounts and not loss:
         # Boosting on a relative deviance overshoots where amounts are far below their mean.
         validation = validation._replace(targets=_log_amounts(validation.targets, rows.targets))
         rows = rows._replace(targets=_log_amounts(rows.targets, rows.targets))
 
+    ranked, rows = ranked_columns(pool, outputs), rows._replace(inputs=())
+    ranks, set_chains = rank_categories(take(rows, data.unheld_sample), ranked, atoms)
+    members = {atom for column in ranked for atom in column}
+    chains = [chain for chain in input_chains(pool) if chain[0] not in members]
+    directions = [int(pool.directions[chain[0]]) for chain in chains] + [0] * len(ranked)
+    chains += set_chains
+
     def fit(positions: np.ndarray, held_out: LabelledRows | None, rounds: int) -> trees.Booster:
-        some = LabelledRows(rows.truth[positions], (), rows.targets[positions])
+        some = with_sets(take(rows, positions), ranks)
         return trees.fit_trees(
             some, held_out, chains, rounds, settings.split_seed, data.copies, directions, loss
         )
 
     def arrays(model: trees.Booster) -> Weights:
-        return prefixed("forest", trees.as_forest(model, rounds, chains, room, outputs))
+        return prefixed("forest", trees.as_forest(model, rounds, chains, room, outputs) | ranks)
 
-    model = fit(data.unheld_sample, validation, room)
+    model = fit(data.unheld_sample, with_sets(validation, ranks), room)
     rounds = trees.best_rounds(model)
     pays = len(data.sample) <= _MOST_TO_REFIT / max(outputs // 2, 1)
     return arrays(model), (lambda: arrays(fit(data.sample, None, rounds))) if pays else None
@@ -177,7 +185,8 @@ def fit_blend(
     if backbone.linear_bags:
         second, refit = _linear_model(data, backbone, rows)
     else:
-        second, refit = _trees(data, pool, settings, rows, validation)
+        atoms = len(backbone.weights["parts/0/reads"])
+        second, refit = _trees(data, pool, settings, rows, validation, atoms)
     alone = backbone.blended(0, second).run(validation.inputs)[1]
     network_factor, factor = blend_factors(
         network, alone, validation.targets, data.copies, backbone.deviance

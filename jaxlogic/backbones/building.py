@@ -9,6 +9,7 @@ from jaxlogic.atoms import bits
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.backbones import linear, trees
 from jaxlogic.backbones.bag import BagFeaturizer
+from jaxlogic.backbones.category_ranks import no_ranks, ranked_columns
 from jaxlogic.backbones.columns import ColumnFeaturizer
 from jaxlogic.backbones.encoder import FrozenFeaturizer, Tokeniser, TunedFeaturizer
 from jaxlogic.backbones.external import ScikitModel, check_model, is_model
@@ -176,9 +177,9 @@ def new_backbone(
     for at, (_, weights) in enumerate(parts):
         known |= prefixed(f"parts/{at}", weights)
     if _takes_trees(data, pool, settings, parts):
-        known |= prefixed(
-            "forest", trees.empty_forest(settings.backbone.trees, data.target.outputs)
-        )
+        outputs, atoms = data.target.outputs, len(known["parts/0/reads"])
+        forest = trees.empty_forest(settings.backbone.trees, outputs)
+        known |= prefixed("forest", forest | no_ranks(ranked_columns(pool, outputs), atoms))
     if data.target.classes:
         counts = np.bincount(data.targets, minlength=data.target.outputs)
         known["head/bias"] = np.log((counts + 1) / counts.sum()).astype(np.float32)

@@ -54,8 +54,16 @@ class NeuralBackbone:
         """The shape of the network."""
         parts = tuple(f.config for f in self.featurizers)
         blocks = len(self.weights.get("forest/splits", ()))
+        ranked = None
+        if "forest/ranks" in self.weights:
+            atoms, columns = self.weights["forest/ranks"].shape
+            ranked = atoms, columns, self.weights["forest/sets"].shape[1]
         return BackboneConfig(
-            parts=parts, outputs=self.outputs, tree_blocks=blocks, deviance=self.deviance
+            parts=parts,
+            outputs=self.outputs,
+            tree_blocks=blocks,
+            ranked=ranked,
+            deviance=self.deviance,
         )
 
     @property

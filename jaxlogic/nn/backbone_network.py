@@ -177,11 +177,15 @@ class VectorNetwork(nnx.Module):
 
 @dataclass(frozen=True, kw_only=True)
 class BackboneConfig:
-    """The shape of a `BackboneNetwork`, whose forest has room for `tree_blocks` blocks."""
+    """The shape of a `BackboneNetwork`, whose forest has room for `tree_blocks` blocks.
+
+    `ranked` is as for a `Forest`.
+    """
 
     parts: tuple[PartConfig, ...]
     outputs: int
     tree_blocks: int = 0
+    ranked: tuple[int, int, int] | None = None
     deviance: Deviance = SQUARED_ERROR
 
     @property
@@ -199,7 +203,8 @@ class BackboneNetwork(nnx.Module):
     def __init__(self, config: BackboneConfig, rngs: nnx.Rngs) -> None:
         self.parts = nnx.List([part.build(rngs) for part in config.parts])
         self.head = nnx.Linear(config.width, config.outputs, rngs=rngs)
-        self.forest = Forest(config.tree_blocks, config.outputs) if config.tree_blocks else None
+        blocks = config.tree_blocks
+        self.forest = Forest(blocks, config.outputs, config.ranked) if blocks else None
 
     def __call__(
         self, inputs: tuple[Array, ...], key: PRNGKeyArray | None

@@ -99,9 +99,20 @@ class Forest(nnx.Module):
     There is room for `blocks * TREES_AT_ONCE` trees for each output, so that fits share programs.
     Only the first `used` blocks are run. With two classes, the trees predict the logit of the
     second class.
+
+    A split may also be a set of categories, which is numbered after the atoms. `ranks` maps the atoms'
+    truths to the rank of a row's category in each such column. `sets` has each set's column, and the
+    lowest rank in it. `ranked` gives the numbers of atoms, columns and sets.
     """
 
-    def __init__(self, blocks: int, outputs: int) -> None:
+    def __init__(
+        self, blocks: int, outputs: int, ranked: tuple[int, int, int] | None = None
+    ) -> None:
+        self.has_sets = ranked is not None
+        if ranked is not None:
+            atoms, columns, sets = ranked
+            self.ranks = Constant(jnp.zeros((atoms, columns), jnp.int32))
+            self.sets = Constant(jnp.zeros((2, sets), jnp.int32))
         self.outputs = outputs
         shape = (blocks, TREES_AT_ONCE * (outputs if outputs > 2 else 1), 1 << TREE_DEPTH)
         self.splits = Constant(jnp.zeros(shape, jnp.int32))
@@ -109,6 +120,10 @@ class Forest(nnx.Module):
         self.used = Constant(jnp.zeros(1, jnp.int32))
 
     def __call__(self, holds: Bool[Array, "rows atoms"]) -> Float[Array, "rows outputs"]:
+        if self.has_sets:
+            columns, least = self.sets[...]
+            ranks = holds.astype(jnp.float32) @ self.ranks[...].astype(jnp.float32)
+            holds = jnp.hstack([holds, ranks[:, columns] >= least[None]])
         splits, leaves = self.splits[...], self.leaves[...]
         trees, size = splits.shape[1:]
         starts = (size * jnp.arange(trees))[None]

@@ -1,11 +1,15 @@
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 
-from jaxlogic.atoms import find_atoms
+from jaxlogic import RuleClassifier, load
+from jaxlogic.atoms import bits, find_atoms
 from jaxlogic.backbones import trees
+from jaxlogic.backbones.category_ranks import rank_categories, ranked_columns, with_sets
 from jaxlogic.backbones.row_arrays import LabelledRows
 from jaxlogic.backbones.truths import input_chains
+from jaxlogic.models.base import predictor_of
 from jaxlogic.nn.table_network import Forest
 
 
@@ -24,3 +28,44 @@ def test_the_forest_gives_scikit_learns_own_logits(outputs, train):
     ).reshape(len(X), -1)
     logits = jax.jit(lambda holds: forest(holds))(pool.truth(X))
     np.testing.assert_allclose(logits[:, -expected.shape[1] :], expected, atol=1e-4)
+
+
+def shops(rows, seed):
+    """Every other shop is a good one for the young, and the rest are for nobody."""
+    rng = np.random.default_rng(seed)
+    shop, age = rng.integers(12, size=rows), rng.integers(20, 60, rows)
+    X = pd.DataFrame({"shop": [f"s{n}" if n else None for n in shop], "age": age})
+    return X, ((shop % 2 == 0) & (age < 45) ^ (rng.random(rows) < 0.05)).astype(int)
+
+
+def test_the_forest_splits_on_ranked_categories_as_scikit_learn_did():
+    X, y = shops(2500, 0)
+    pool = find_atoms(X, y)
+    (column,) = ranked_columns(pool, 2)
+    assert len(column) == 11
+    assert not ranked_columns(pool, 3)
+    rows = LabelledRows(pool.evaluate(pool.read(X)), (), y)
+    ranks, chains = rank_categories(rows, [column], pool.width)
+    wide = with_sets(rows, ranks)
+    inputs = trees.chain_ranks(wide.truth, chains)
+    # Each shop has a rank of its own, as the gaps have, and the good shops come last.
+    by_rank = pd.Series(y).groupby(inputs[:, 0]).mean()
+    assert (by_rank > 0.3).tolist() == [False] * 6 + [True] * 6
+    model, forest = trees.fit_trees(wide, None, chains, 20, 0), Forest(1, 2, (pool.width, 1, 11))
+    for name, array in (trees.as_forest(model, 20, chains, 32, 2) | ranks).items():
+        getattr(forest, name)[...] = array
+    logits = jax.jit(lambda holds: forest(holds))(bits.unpack(rows.truth))
+    np.testing.assert_allclose(logits[:, 1], model.decision_function(inputs), atol=1e-4)
+
+
+def test_a_model_with_ranked_categories_is_saved_whole_and_obeys_a_ban(tmp_path):
+    (X, y), (new, new_y) = shops(2500, 0), shops(300, 1)
+    model = RuleClassifier(selector="search").fit(X, y)
+    assert predictor_of(model).backbone.weights["forest/ranks"].any()
+    assert model.score(new, new_y) > 0.93
+    model.save(tmp_path / "model")
+    beliefs = model.backbone_proba(new)
+    np.testing.assert_array_equal(load(tmp_path / "model").backbone_proba(new), beliefs)
+    blind = model.steer(ban=["shop"])
+    moved = new.assign(shop="s1")
+    np.testing.assert_array_equal(blind.backbone_proba(moved), blind.backbone_proba(new))
