@@ -11,6 +11,7 @@ from jaxtyping import Array, Int
 from scipy.special import entr
 
 from jaxlogic.atoms import bits
+from jaxlogic.counting.device_means import DeviceMeans
 from jaxlogic.counting.index import RowIndex
 from jaxlogic.functional import Deviance, count_by_class, make_lean, smooth_counts
 from jaxlogic.functional.ties import AnyArray
@@ -18,9 +19,8 @@ from jaxlogic.runtime.blocks import block_rows, map_rows
 from jaxlogic.runtime.meshes import AXIS, place
 from jaxlogic.runtime.programs import on_cpu
 
-_MOST_CACHED_RULES = (
-    200_000  # The most rules whose results are kept, which bounds a long stream's memory.
-)
+_MOST_CACHED_RULES = 200_000  # This bounds the memory of a long stream.
+_ROUNDING = 1e-13  # A variance below this share of the mean square is only rounding.
 
 
 def distinct_rules(rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -169,10 +169,22 @@ class RuleCounter:
         counts = self._cached("counts", lambda new: self._rows.count(new, prune=False)[1], rules)
         return counts.astype(np.int64)
 
+    @functools.cached_property
+    def _target_means(self) -> DeviceMeans:
+        powers = self.index.targets.astype(np.float64)[:, None] ** np.array([[1, 2]])
+        return DeviceMeans(self.index.atom_bits, powers)
+
+    def _moments_under(self, rules: np.ndarray) -> np.ndarray:
+        if on_cpu():
+            return moments_under(self.index.atom_bits, self.index.targets, rules)
+        rows, powers = self._target_means(rules)
+        means, squares = powers.T
+        variances = squares - np.square(means)
+        return np.column_stack([rows, means, variances * (variances > _ROUNDING * squares)])
+
     def moments(self, rules: np.ndarray) -> np.ndarray:
         """The number, mean and variance of each rule's targets, `[rules, 3]`, in float64."""
-        compute = functools.partial(moments_under, self.index.atom_bits, self.index.targets)
-        return self._cached("moments", compute, rules)
+        return self._cached("moments", self._moments_under, rules)
 
     def outcomes(self, rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each rule's class shares or mean target, `[rules, outputs]`, and its number of rows."""
@@ -187,8 +199,16 @@ class RuleCounter:
         chunks = np.array_split(self.index.beliefs, 1 + self.index.beliefs.size // 2**22)
         return np.concatenate([_impurity(chunk.astype(np.float64)) for chunk in chunks])
 
-    def _beliefs_under(self, rules: np.ndarray) -> np.ndarray:
-        """`[rules, 1 + outputs]`: each rule's leak and mean belief; NaN for a rule without rows."""
+    @functools.cached_property
+    def _belief_means(self) -> DeviceMeans:
+        values = np.column_stack([self._impurities, self.index.beliefs])
+        return DeviceMeans(self.index.atom_bits, values)
+
+    def _mean_beliefs(self, rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each rule's mean impurity, and its mean belief, which is NaN if it has no rows."""
+        if not on_cpu():
+            rows, found = self._belief_means(rules)
+            return found[:, 0], np.where(rows[:, None] > 0, found[:, 1:], np.nan)
         beliefs = self.index.beliefs
         means = np.full((len(rules), beliefs.shape[1]), np.nan)
         impurities = np.zeros(len(rules))
@@ -197,6 +217,11 @@ class RuleCounter:
                 shares = np.full(len(slots), 1 / len(slots))
                 means[at] = shares @ beliefs.take(slots, axis=0)
                 impurities[at] = shares @ self._impurities.take(slots)
+        return impurities, means
+
+    def _beliefs_under(self, rules: np.ndarray) -> np.ndarray:
+        """`[rules, 1 + outputs]`: each rule's leak and mean belief; NaN for a rule without rows."""
+        impurities, means = self._mean_beliefs(rules)
         return np.column_stack([np.maximum(_impurity(means) - impurities, 0), means])
 
     def leaks(self, rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
