@@ -24,7 +24,7 @@ from jaxlogic.data.adult import load_adult
 ROWS, BATCH, SEEDS = 8000, 64, 3
 YOUNG = 25
 # By default the search replaces the generator's costliest rules. Here we want to see ours alone.
-SETTINGS = {"generator.searched_share": 0, "generator.teacher_rows": 2048}
+SETTINGS = {"generator.searched_share": 0}
 
 
 class SumGenerator(nnx.Module):

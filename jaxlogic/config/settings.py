@@ -120,13 +120,13 @@ class GeneratorSettings:
     objective: Literal["cost", "likelihood"] = "cost"
     beam_width: Annotated[int, Meta(ge=1, le=64)] = 4
     searched_share: Annotated[float, Meta(ge=0, le=1)] = 0.15
-    rows: Count = 16_384
-    teacher_rows: Count = 4096
-    teacher_epochs: Whole = 6
+    rows: Count = 8192
+    teacher_rows: Count = 2048
+    teacher_epochs: Whole = 8
     teacher_learning_rate: Positive = 1e-2
     epochs: Whole = 1
     learning_rate: Positive = 3e-3
-    batch_size: Count = 128
+    batch_size: Count = 64
     samples: Count = 1
     temperature: Positive = 3.0
     contenders: Annotated[int, Meta(ge=1, le=64)] = 4
