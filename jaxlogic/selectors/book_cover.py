@@ -7,7 +7,9 @@ import numpy as np
 from scipy import sparse
 
 _PASSES = 2
-_RIVALS = 200  # For each place in the book, the candidates that save most are tried.
+# For each place in the book, the candidates that save most are tried. A long book has less to gain
+# from any one place, so the places share a number of trials.
+_TRIALS, _RIVALS = 4000, (16, 200)
 
 
 def cheapest_cover(savings: np.ndarray, most: int) -> list[int]:
@@ -71,6 +73,7 @@ class Exchange:
         offers = np.vstack([np.zeros_like(self.savings[:1]), self.savings[chosen]])
         saved = np.zeros(offers.shape[1], offers.dtype)
         gains = self.savings.sum(axis=1, dtype=np.float64)  # What each candidate adds to `saved`.
+        tried = np.clip(_TRIALS // len(book), *_RIVALS)
         for place in _PASSES * list(range(1, len(book))):
             others = np.delete(offers, place, axis=0)
             before, saved = saved, others.max(axis=0)
@@ -80,7 +83,7 @@ class Exchange:
             low, high = np.sort([before[moved], saved[moved]], axis=0)
             spans = self.savings.take(moved, axis=1).clip(low, high) - low
             gains += spans @ np.sign(before - saved)[moved]
-            best = np.argsort(-gains, kind="stable")[:_RIVALS]
+            best = np.argsort(-gains, kind="stable")[:tried]
             rivals = np.append(book[place], best[~np.isin(best, book)])
             misplaced = self._misplaced(np.delete(book, place), others, rivals)
             book[place] = rivals[(gains[rivals] - self.charge * misplaced).argmax()]

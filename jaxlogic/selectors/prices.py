@@ -10,7 +10,6 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy.optimize import minimize
-from scipy.special import logsumexp
 
 from jaxlogic.counting.rule_space import RuleSpace
 
@@ -28,6 +27,7 @@ _MOST_STEPS = 4
 _BOUNDS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64)
 CLEARLY_LESS = 0.9  # A share of what was misplaced before.
 _SOFTNESS = 0.001  # A book's choice is smoothed over costs this close, so that it has a gradient.
+_LEAST_LOG_ODDS = -40.0  # Smaller odds count for nothing, and are slow to compute.
 OPTIONS = 6  # Prices are fitted on this many of each row's cheapest rules.
 
 
@@ -122,9 +122,10 @@ def rule_prices(
     """
     watched, count = np.flatnonzero(space.watched_outputs), len(figures)
     total = space.believed_totals[watched].sum()
-    options = np.argsort(costs, axis=1, kind="stable")[:, :OPTIONS]
-    option_costs = np.take_along_axis(costs, options, axis=1).astype(np.float64)
-    gaps = figures[:, watched][options] - beliefs[:, None, watched]
+    # Options come first in these arrays, because NumPy is slow to reduce a short last axis.
+    options = np.argsort(costs, axis=1, kind="stable")[:, :OPTIONS].T.copy()
+    option_costs = np.take_along_axis(costs.T, options, axis=0).astype(np.float64, order="C")
+    gaps = [figures[options, output] - beliefs[:, output] for output in watched]
     unit = price_unit(space)
 
     def prices_of(values: np.ndarray) -> np.ndarray:
@@ -133,23 +134,27 @@ def rule_prices(
         return values[:-1] + values[-1]
 
     def priced(values: np.ndarray) -> np.ndarray:
-        return option_costs + np.einsum("iok,iok->io", prices_of(values)[options], gaps)
+        charges = zip(prices_of(values).T, gaps, strict=True)
+        return sum((price.take(options) * gap for price, gap in charges), option_costs)
 
     def imbalance(shares: np.ndarray) -> np.ndarray:
-        """`[rules, outputs]`: stated minus believed, over the rows' shares in their options."""
-        moved = ((weights[:, None] * shares)[..., None] * gaps).reshape(options.size, -1)
-        return np.column_stack([np.bincount(options.ravel(), line, count) for line in moved.T])
+        """`[rules, outputs]`: stated minus believed, over the rows' weighted shares in their options."""
+        sums = [np.bincount(options.ravel(), (shares * gap).ravel(), count) for gap in gaps]
+        return np.column_stack(sums)
 
     def negative_dual(values: np.ndarray) -> tuple[float, np.ndarray]:
-        logits = -priced(values) / _SOFTNESS
-        levels = logsumexp(logits, axis=1)
-        off = imbalance(np.exp(logits - levels[:, None]))
+        offers = priced(values)
+        least = offers.min(axis=0)
+        odds = np.exp(np.maximum((least - offers) / _SOFTNESS, _LEAST_LOG_ODDS))
+        sums = odds.sum(axis=0)
+        off = imbalance(odds * (weights / sums))
         gradient = unit * np.vstack([off, off.sum(axis=0)]).ravel()
-        return _SOFTNESS * (weights @ levels) / total, -gradient / total
+        return weights @ (_SOFTNESS * np.log(sums) - least) / total, -gradient / total
 
     def excess(values: np.ndarray) -> float:
         """How many times its aim the misplaced share is, or the bias, whichever is worse."""
-        off = imbalance(np.eye(options.shape[1])[priced(values).argmin(axis=1)])
+        is_taken = np.arange(len(options))[:, None] == priced(values).argmin(axis=0)
+        off = imbalance(is_taken * weights)
         bias = np.abs(off.sum(axis=0) / space.believed_totals[watched]).max()
         misplaced = np.abs(off).sum() / total / (_AIMED_SHARE * most_misplaced(count))
         return max(misplaced, bias / _AIMED_BIAS)
@@ -168,8 +173,8 @@ def rule_prices(
             bounds=np.column_stack([-limits, limits]),
             options={"maxiter": 40},
         ).x
-        taken = option_costs[np.arange(len(options)), priced(values).argmin(axis=1)]
-        if weights @ (taken - option_costs[:, 0]) > MOST_FURTHER_COST:
+        taken = option_costs[priced(values).argmin(axis=0), np.arange(len(weights))]
+        if weights @ (taken - option_costs[0]) > MOST_FURTHER_COST:
             break
         # A higher bound must clearly help, or it would spoil the rules of a book that cannot balance.
         if (found := excess(values)) < CLEARLY_LESS * best[0] or found <= 1:
