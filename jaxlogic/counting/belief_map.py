@@ -91,8 +91,9 @@ class Believed:
         """The map of this slope under which the beliefs add up to the targets."""
         actual, deviance = self._actual, self.target.deviance
         offsets = np.zeros(self.target.outputs)
+        beliefs = np.asfortranarray(self.beliefs)  # Sums over a few classes are then far quicker.
         for _ in range(_MOST_OFFSET_STEPS):
-            believed = self._mean(BeliefMap(slope, tuple(offsets))(self.beliefs, deviance))
+            believed = self._mean(BeliefMap(slope, tuple(offsets))(beliefs, deviance))
             if self.target.classes or deviance.is_for_amounts:
                 step = np.log(actual.clip(SMALLEST_AMOUNT) / believed.clip(SMALLEST_AMOUNT))
             else:

@@ -149,8 +149,20 @@ class RowIndex:
                 return None
         return theirs[np.argsort(ours)] if np.array_equal(stored_keys[ours], keys[theirs]) else None
 
+    @cached_property
+    def _tables(self) -> dict[tuple[int, int, Target], CountTable]:
+        return {}
+
     def sample_table(self, size: int, seed: int, target: Target) -> CountTable:
-        """The table that selectors count on: a seeded sample that keeps rare classes."""
+        """The table that selectors count on: a seeded sample that keeps rare classes.
+
+        It is built once, because each change of a price or a prior makes a new model on this index.
+        """
+        if (key := (size, seed, target)) not in self._tables:
+            self._tables[key] = self._sample_table(*key)
+        return self._tables[key]
+
+    def _sample_table(self, size: int, seed: int, target: Target) -> CountTable:
         slots = self.slots
         strata = self.word_strata[slots // WORD]
         kept = sample_rows(strata, size, seed)

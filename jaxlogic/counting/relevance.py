@@ -99,12 +99,10 @@ def word_effects(pool: AtomPool, sample: EncodedRows, shrinkage: float = 10.0) -
     if logits.shape[1] > 1:
         logits = np.log(np.maximum(logits, 1e-6))
         logits -= logits.mean(axis=1, keepdims=True)
-    effects = (
-        Ridge(alpha=shrinkage, solver="lsqr")
-        .fit(holds, logits)
-        .coef_.reshape(logits.shape[1], -1)
-        .T
-    )
+    # With two classes, each logit is minus the other, so one fit gives both.
+    signs, logits = ([-1, 1], logits[:, 1:]) if logits.shape[1] == 2 else ([1], logits)
+    slopes = Ridge(alpha=shrinkage, solver="lsqr").fit(holds, logits).coef_
+    effects = slopes.reshape(logits.shape[1], -1).T * signs
     # Deleting a phrase or a repeated word also deletes its parts, so add their effects to its own.
     whole = effects.copy()
     for at in np.flatnonzero(words).tolist():

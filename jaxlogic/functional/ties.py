@@ -6,6 +6,7 @@ depends on the hardware and the compiler. So values within a small margin count 
 always goes to the earlier one.
 """
 
+import functools
 from typing import TypeVar
 
 import jax
@@ -19,6 +20,7 @@ AnyArray = TypeVar("AnyArray", np.ndarray, Array)
 # so an exported function also decides as the model does in float64. It is a five-hundredth of the
 # default cost of one atom, so no better rule is lost to it.
 TIE_MARGIN = 2e-6
+_FOLDS = 16
 
 
 def is_cheaper(costs: AnyArray, others: AnyArray) -> AnyArray:
@@ -26,9 +28,21 @@ def is_cheaper(costs: AnyArray, others: AnyArray) -> AnyArray:
     return costs + TIE_MARGIN * (1 + abs(costs)) < others
 
 
+def _least(values: Array) -> Array:
+    """The minimum over the last axis.
+
+    XLA reduces one value at a time on a CPU, but compares whole slices in vector registers.
+    """
+    if values.shape[-1] % _FOLDS**2 == 0:
+        values = functools.reduce(jnp.minimum, jnp.split(values, _FOLDS, axis=-1))
+    return values.min(axis=-1)
+
+
 def cheapest(costs: Float[Array, "*batch options"]) -> Int[Array, " *batch"]:
     """The position of the first cost that is tied with the lowest."""
-    return jnp.argmin(is_cheaper(costs.min(axis=-1, keepdims=True), costs), axis=-1)
+    positions = jax.lax.broadcasted_iota(jnp.int32, costs.shape, costs.ndim - 1)
+    is_dearer = is_cheaper(_least(costs)[..., None], costs)
+    return _least(jnp.where(is_dearer, costs.shape[-1], positions))
 
 
 def cheapest_few(

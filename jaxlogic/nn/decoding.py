@@ -123,7 +123,7 @@ class RuleDecoder(NamedTuple):
         """The next state, each atom's log probability, and which atoms may be picked."""
         state, query = self.generator.step(state, previous)
         choices = next_choices(self.allowed, self.sizes, rule, position, self.allow_empty)
-        logits = query @ self.embeddings.T + self.bias + jnp.where(choices, 0, RULED_OUT)
+        logits = self.embeddings @ query + self.bias + jnp.where(choices, 0, RULED_OUT)
         return state, jax.nn.log_softmax(logits), choices
 
     def beam(self, width: int) -> tuple[Int[Array, "width length"], Float[Array, " width"]]:
@@ -163,7 +163,8 @@ class RuleDecoder(NamedTuple):
             choices = jnp.where(forced_atom < 0, choices, atoms == forced_atom)
             one_hot = sample_atom(key, logits, choices, temperature=temperature, fast_noise=True)
             scores = with_gumbel_noise(key, jax.lax.stop_gradient(logits), fast_noise=True)
-            rule = jnp.where(positions == position, one_hot.argmax().astype(jnp.int32), rule)
+            picked = jnp.where(one_hot > 0, atoms, 0).sum(dtype=jnp.int32)  # Quicker than `argmax`.
+            rule = jnp.where(positions == position, picked, rule)
             outputs = one_hot, logits, jnp.where(choices, scores, RULED_OUT)
             return (state, one_hot @ self.embeddings, rule), outputs
 
