@@ -21,7 +21,7 @@ from jaxlogic.counting.rule_space import RuleSpace, Tuning
 from jaxlogic.errors import InputError
 from jaxlogic.functional import best_subset, rule_stats
 from jaxlogic.functional.priors import rule_form_cost
-from jaxlogic.functional.ties import cheapest, is_cheaper
+from jaxlogic.functional.ties import AnyArray, cheapest, is_cheaper
 from jaxlogic.nn import GeneratorConfig
 from jaxlogic.nn.decoding import RuleDecoder, RuleWriter
 from jaxlogic.nn.layers import standardiser
@@ -176,29 +176,27 @@ class GeneratorChooser(Chooser):
         return rules[best], -scores[best]
 
     def __call__(self, rows: EncodedRows) -> Chosen:
-        rules, costs = self.without_search(rows)
+        proposed = self.without_search(rows)
         if (search := self.search) is None:
-            return rules, costs
+            return proposed
         # Atom 0 holds on every real row, so a first byte of zero marks the padding of a step.
-        is_searched = is_cheaper(self.search_above_cost, costs) & (rows.truth[:, 0] > 0)
+        is_searched = is_cheaper(self.search_above_cost, proposed[1]) & (rows.truth[:, 0] > 0)
 
         def search_some(some: tuple[EncodedRows, Array, Chosen]) -> Chosen:
             rows, is_searched, otherwise = some
             return jax.lax.cond(is_searched.any(), lambda: search(rows), lambda: otherwise)
 
-        found, found_costs = map_traced_rows(search_some, (rows, is_searched, (rules, costs)))
-        is_better = is_searched & is_cheaper(found_costs, costs)
-        return jnp.where(is_better[:, None], found, rules), jnp.where(is_better, found_costs, costs)
+        found = map_traced_rows(search_some, (rows, is_searched, proposed))
+        return _cheaper_of(proposed, found, is_searched)
 
     def run(self, rows: EncodedRows) -> tuple[np.ndarray, np.ndarray]:
-        if self.search is None or on_cpu():
-            return super().run(rows)
-        # An accelerator searches for a whole step if any row needs it. So the step first runs with a
-        # threshold that no row passes, and then again on the costly rows alone.
-        never = dataclasses.replace(self, search_above_cost=jax.device_put(np.float32(np.inf)))
-        rules, costs = Chooser.run(never, rows)
+        """As `__call__`, but the costly rows are gathered for the search's own compiled program."""
+        alone = dataclasses.replace(self, search=None)
+        rules, costs = map_rows(GeneratorChooser.without_search, (), (alone,), rows, self.step_rows)
         costly = np.flatnonzero(is_cheaper(np.asarray(self.search_above_cost), costs))
-        rules[costly], costs[costly] = super().run(take(rows, costly))
+        if self.search is not None and len(costly):
+            found = self.search.run(take(rows, costly))
+            rules[costly], costs[costly] = _cheaper_of((rules[costly], costs[costly]), found, True)
         return rules, costs
 
     def with_price(self, price: np.ndarray) -> Self:
@@ -220,6 +218,20 @@ class GeneratorChooser(Chooser):
     def alternatives(self, rows: EncodedRows, top: int) -> tuple[np.ndarray, np.ndarray]:
         wide = dataclasses.replace(self, beam_width=max(top, self.beam_width))
         return map_rows(GeneratorChooser._weighted_beams, (), (wide,), rows, self.step_rows)
+
+
+def _cheaper_of(
+    proposed: tuple[AnyArray, AnyArray],
+    found: tuple[AnyArray, AnyArray],
+    is_searched: AnyArray | bool,
+) -> tuple[AnyArray, AnyArray]:
+    """The generator's rules and costs, or the search's where those are clearly cheaper."""
+    (rules, costs), (found_rules, found_costs) = proposed, found
+    is_better, where = (
+        is_cheaper(found_costs, costs) & is_searched,
+        costs.__array_namespace__().where,
+    )
+    return where(is_better[:, None], found_rules, rules), where(is_better, found_costs, costs)
 
 
 def _threshold_rows(sample: EncodedRows) -> EncodedRows:

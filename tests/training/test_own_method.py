@@ -1,5 +1,6 @@
 """What a researcher can change: the generator, the loss, and the prediction inside their own code."""
 
+import dataclasses
 import pickle
 
 import jax
@@ -25,7 +26,7 @@ from jaxlogic import (
     training,
 )
 from jaxlogic.atoms import find_atoms
-from jaxlogic.selectors import generator_selector
+from jaxlogic.selectors.interface import Chooser
 from tests.recount import check_promises
 from tests.tables import bills
 from tests.training.test_trainer import KEY, trained
@@ -276,10 +277,12 @@ def test_calibrate_changes_the_smoothing_and_nothing_else(train):
     assert refitted.blend is after.blend and refitted.unseen is after.unseen
 
 
-def test_an_accelerators_two_passes_give_the_rules_of_one(model, test, monkeypatch):
+def test_the_two_passes_of_a_prediction_give_the_rules_of_the_traced_choice(model, test):
     predictor = model._predictor
     (rows,) = predictor.encode(predictor.fitted.pool.read(test[0]))
-    expected = predictor.chooser.run(rows)
-    monkeypatch.setattr(generator_selector, "on_cpu", lambda: False)
-    monkeypatch.setattr(generator_selector.GeneratorChooser, "step_rows", 2)
-    np.testing.assert_equal(predictor.chooser.run(rows), expected)
+    chooser = predictor.chooser
+    rules, costs = chooser.run(rows)
+    traced_rules, traced_costs = Chooser.run(chooser, rows)
+    np.testing.assert_equal(rules, traced_rules)
+    np.testing.assert_allclose(costs, traced_costs, atol=1e-5)
+    assert (dataclasses.replace(chooser, search=None).run(rows)[0] != rules).any()
