@@ -28,7 +28,9 @@ _BOUNDS = (0.01, 0.02, 0.04, 0.08, 0.16, 0.32, 0.64)
 CLEARLY_LESS = 0.9  # A share of what was misplaced before.
 _SOFTNESS = 0.001  # A book's choice is smoothed over costs this close, so that it has a gradient.
 _LEAST_LOG_ODDS = -40.0  # Smaller odds count for nothing, and are slow to compute.
-OPTIONS = 6  # Prices are fitted on this many of each row's cheapest rules.
+_OPTIONS = 4  # Prices are first fitted on this many of each row's cheapest rules.
+# They are fitted again, at most so often, while this share of the rows takes a rule outside its options.
+_MOST_ROUNDS, _MOST_UNFORESEEN = 8, 0.02
 
 
 def most_misplaced(rules: int) -> float:
@@ -101,6 +103,29 @@ def common_price(
     return best[1]
 
 
+def _negative_dual(
+    prices: np.ndarray,
+    options: np.ndarray,
+    costs: np.ndarray,
+    gaps: np.ndarray,
+    weights: np.ndarray,
+) -> tuple[float, np.ndarray]:
+    """Minus the rows' mean cost with `[rules, outputs]` prices included, and its gradient.
+
+    `options` names the rules that each row chooses among, as `[options, rows]`, and `costs` has their
+    costs. `gaps` is `[outputs, options, rows]`, stated minus believed. Options come before rows because
+    NumPy is slow to reduce a short last axis.
+    """
+    charges = zip(prices.T, gaps, strict=True)
+    offers = sum((price.take(options) * gap for price, gap in charges), costs)
+    least = offers.min(axis=0)
+    odds = np.exp(np.maximum((least - offers) / _SOFTNESS, _LEAST_LOG_ODDS))
+    sums = odds.sum(axis=0)
+    shares = odds * (weights / sums)
+    off = [np.bincount(options.ravel(), (shares * gap).ravel(), len(prices)) for gap in gaps]
+    return weights @ (_SOFTNESS * np.log(sums) - least), -np.column_stack(off)
+
+
 def rule_prices(
     space: RuleSpace,
     costs: np.ndarray,
@@ -113,6 +138,9 @@ def rule_prices(
     They maximise the dual function, which is the rows' mean cost with the prices included. Bounding the
     prices is the same as charging for each misplaced unit, and the lowest bound that suffices is used.
 
+    For speed, each row chooses among its few cheapest rules. Where the prices then send rows to other
+    rules, those are added to their options, and the prices are fitted again (column generation).
+
     Args:
         space: The model.
         costs: `[rows, rules]`, infinite where a rule cannot be given.
@@ -120,65 +148,67 @@ def rule_prices(
         beliefs: `[rows, outputs]`.
         weights: The rows' weights, which add up to 1.
     """
-    watched, count = np.flatnonzero(space.watched_outputs), len(figures)
-    total = space.believed_totals[watched].sum()
-    # Options come first in these arrays, because NumPy is slow to reduce a short last axis.
-    options = np.argsort(costs, axis=1, kind="stable")[:, :OPTIONS].T.copy()
-    option_costs = np.take_along_axis(costs.T, options, axis=0).astype(np.float64, order="C")
-    gaps = [figures[options, output] - beliefs[:, output] for output in watched]
-    unit = price_unit(space)
+    is_watched, count, rows = space.watched_outputs, len(figures), np.arange(len(costs))
+    stated, believed = figures[:, is_watched], beliefs[:, is_watched]
+    totals, unit = space.believed_totals[is_watched], price_unit(space)
 
     def prices_of(values: np.ndarray) -> np.ndarray:
         """Each rule's own price plus the common one, which comes last."""
         values = unit * values.reshape(count + 1, -1)
         return values[:-1] + values[-1]
 
-    def priced(values: np.ndarray) -> np.ndarray:
-        charges = zip(prices_of(values).T, gaps, strict=True)
-        return sum((price.take(options) * gap for price, gap in charges), option_costs)
+    def offers(values: np.ndarray) -> np.ndarray:
+        """`[rows, rules]`: the costs with the prices included."""
+        prices = prices_of(values).astype(costs.dtype)
+        return costs + (prices * stated).sum(axis=1, dtype=costs.dtype) - believed @ prices.T
 
-    def imbalance(shares: np.ndarray) -> np.ndarray:
-        """`[rules, outputs]`: stated minus believed, over the rows' weighted shares in their options."""
-        sums = [np.bincount(options.ravel(), (shares * gap).ravel(), count) for gap in gaps]
-        return np.column_stack(sums)
+    def objective(values: np.ndarray, *choices: np.ndarray) -> tuple[float, np.ndarray]:
+        dual, slopes = _negative_dual(prices_of(values), *choices)
+        gradient = unit * np.vstack([slopes, slopes.sum(axis=0)]).ravel()
+        return dual / totals.sum(), gradient / totals.sum()
 
-    def negative_dual(values: np.ndarray) -> tuple[float, np.ndarray]:
-        offers = priced(values)
-        least = offers.min(axis=0)
-        odds = np.exp(np.maximum((least - offers) / _SOFTNESS, _LEAST_LOG_ODDS))
-        sums = odds.sum(axis=0)
-        off = imbalance(odds * (weights / sums))
-        gradient = unit * np.vstack([off, off.sum(axis=0)]).ravel()
-        return weights @ (_SOFTNESS * np.log(sums) - least) / total, -gradient / total
-
-    def excess(values: np.ndarray) -> float:
+    def excess(given: np.ndarray) -> float:
         """How many times its aim the misplaced share is, or the bias, whichever is worse."""
-        is_taken = np.arange(len(options))[:, None] == priced(values).argmin(axis=0)
-        off = imbalance(is_taken * weights)
-        bias = np.abs(off.sum(axis=0) / space.believed_totals[watched]).max()
-        misplaced = np.abs(off).sum() / total / (_AIMED_SHARE * most_misplaced(count))
-        return max(misplaced, bias / _AIMED_BIAS)
+        gaps = weights[:, None] * (stated[given] - believed)
+        off = np.column_stack([np.bincount(given, gap, count) for gap in gaps.T])
+        misplaced = np.abs(off).sum() / totals.sum() / (_AIMED_SHARE * most_misplaced(count))
+        return max(misplaced, np.abs(off.sum(axis=0) / totals).max() / _AIMED_BIAS)
 
-    values = np.zeros((count + 1) * len(watched))
-    best = excess(values), values
+    def fit(values: np.ndarray, bound: float) -> tuple[np.ndarray, np.ndarray]:
+        """The best values within a bound, from a start at these; and the rule that each row then gets."""
+        limits = np.repeat([bound, 2 * _BOUNDS[-1]], [count * len(totals), len(totals)])
+        options = np.argpartition(offers(values), min(_OPTIONS, count) - 1)[:, :_OPTIONS].T.copy()
+        option_costs = costs[rows, options].astype(np.float64)
+        for _ in range(_MOST_ROUNDS):
+            gaps = np.ascontiguousarray(stated.T[:, options] - believed.T[:, None])
+            values = minimize(
+                objective,
+                values,
+                args=(options, option_costs, gaps, weights),
+                jac=True,
+                method="L-BFGS-B",
+                bounds=np.column_stack([-limits, limits]),
+                options={"maxiter": 40},
+            ).x
+            given = offers(values).argmin(axis=1)
+            is_new = (options != given).all(axis=0)
+            if weights @ is_new < _MOST_UNFORESEEN:
+                break
+            options = np.vstack([options, given])
+            option_costs = np.vstack([option_costs, np.where(is_new, costs[rows, given], np.inf)])
+        return values, given
+
+    values = np.zeros((count + 1) * len(totals))
+    best, least_costs = (excess(costs.argmin(axis=1)), values), costs.min(axis=1)
     for bound in _BOUNDS:
         if best[0] <= 1:
             break
-        limits = np.repeat([bound, 2 * _BOUNDS[-1]], [count * len(watched), len(watched)])
-        values = minimize(
-            negative_dual,
-            values,
-            jac=True,
-            method="L-BFGS-B",
-            bounds=np.column_stack([-limits, limits]),
-            options={"maxiter": 40},
-        ).x
-        taken = option_costs[priced(values).argmin(axis=0), np.arange(len(weights))]
-        if weights @ (taken - option_costs[0]) > MOST_FURTHER_COST:
+        values, given = fit(values, bound)
+        if weights @ (costs[rows, given] - least_costs) > MOST_FURTHER_COST:
             break
         # A higher bound must clearly help, or it would spoil the rules of a book that cannot balance.
-        if (found := excess(values)) < CLEARLY_LESS * best[0] or found <= 1:
+        if (found := excess(given)) < CLEARLY_LESS * best[0] or found <= 1:
             best = found, values
     prices = np.zeros(figures.shape, np.float32)
-    prices[:, watched] = prices_of(best[1])
+    prices[:, is_watched] = prices_of(best[1])
     return prices
