@@ -1,5 +1,6 @@
 """Which candidates enter a book: a greedy cover of the rows, improved by exchanging single rules."""
 
+import functools
 import heapq
 from dataclasses import dataclass
 
@@ -43,49 +44,67 @@ class Exchange:
         savings: `[rules, rows]`, how much cheaper than the empty rule each candidate is, or 0.
         figures: `[rules + 1, outputs]`, what the candidates state. The last line is the empty rule's.
         beliefs: `[rows, outputs]`.
-        charge: The cost of each unit by which a rule's rows are stated more or less than is believed.
     """
 
     savings: np.ndarray
     figures: np.ndarray
     beliefs: np.ndarray
-    charge: float
 
-    def _misplaced(self, kept: np.ndarray, offers: np.ndarray, rivals: np.ndarray) -> np.ndarray:
-        """What a book of the `kept` rules would misplace, with each of the rivals added in turn."""
+    def _misplaced(
+        self, book: np.ndarray, owners: np.ndarray, saved: np.ndarray, rivals: np.ndarray
+    ) -> np.ndarray:
+        """What a book would misplace, with each of the rivals added in turn.
+
+        `owners` has each row's place in the book, and `saved` what the rule there saves it.
+        """
         rows, outputs = self.beliefs.shape
-        owners = offers.argmax(axis=0)
-        gaps = self.figures[kept[owners]] - self.beliefs
+        gaps = self.figures[book[owners]] - self.beliefs
         cells = owners[:, None] * outputs + np.arange(outputs)
-        by_rule = sparse.csr_array(
-            (gaps.ravel(), (cells.ravel(), np.arange(rows).repeat(outputs))),
-            shape=(len(kept) * outputs, rows),
+        by_rule = sparse.csc_array(
+            (gaps.ravel(), cells.ravel(), outputs * np.arange(rows + 1)),
+            shape=(len(book) * outputs, rows),
         )
-        takes = (self.savings[rivals] > offers.max(axis=0)).astype(np.float32)
+        takes = (self.savings[rivals] > saved).astype(np.float32)
         left = by_rule.sum(axis=1)[:, None] - by_rule @ takes.T
         taken = takes.sum(axis=1)[:, None] * self.figures[rivals] - takes @ self.beliefs
         return np.abs(left).sum(axis=0) + np.abs(taken).sum(axis=1)
 
-    def improved(self, chosen: list[int]) -> list[int]:
-        """Gives each place of the book in turn to the best rule for it."""
+    def _gains_between(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """How each candidate's gain changes as the rows' best savings move.
+
+        In one row, it changes by the part of the move that lies below the candidate's own saving.
+        """
+        moved = np.flatnonzero(after != before)
+        some = self._by_row[moved]
+        ends = (np.repeat(saved[moved], np.diff(some.indptr)) for saved in (before, after))
+        changes = np.subtract(*(np.minimum(some.data, end) for end in ends))
+        return np.bincount(some.indices, changes, len(self.savings))
+
+    @functools.cached_property
+    def _by_row(self) -> sparse.csr_array:
+        return sparse.csr_array(self.savings).T.tocsr()
+
+    def improved(self, chosen: list[int], charge: float) -> list[int]:
+        """Gives each place of the book in turn to the best rule for it.
+
+        `charge` is the cost of each unit by which a rule's rows are stated more or less than is believed.
+        """
         # The empty rule comes first, so that it keeps the rows for which nothing is saved.
         book = np.array([-1, *chosen])
         offers = np.vstack([np.zeros_like(self.savings[:1]), self.savings[chosen]])
-        saved = np.zeros(offers.shape[1], offers.dtype)
+        owners, rows = offers.argmax(axis=0), np.arange(offers.shape[1])
+        saved = np.zeros(len(rows), offers.dtype)
         gains = self.savings.sum(axis=1, dtype=np.float64)  # What each candidate adds to `saved`.
         tried = np.clip(_TRIALS // len(book), *_RIVALS)
         for place in _PASSES * list(range(1, len(book))):
-            others = np.delete(offers, place, axis=0)
-            before, saved = saved, others.max(axis=0)
-            moved = np.flatnonzero(saved != before)
-            # Where a row's best saving moves, a candidate's gain changes by the part of that move
-            # which lies below its own saving.
-            low, high = np.sort([before[moved], saved[moved]], axis=0)
-            spans = self.savings.take(moved, axis=1).clip(low, high) - low
-            gains += spans @ np.sign(before - saved)[moved]
+            offers[place], is_left = 0, owners == place
+            owners[is_left] = offers[:, is_left].argmax(axis=0)
+            before, saved = saved, offers[owners, rows]
+            gains += self._gains_between(before, saved)
             best = np.argsort(-gains, kind="stable")[:tried]
             rivals = np.append(book[place], best[~np.isin(best, book)])
-            misplaced = self._misplaced(np.delete(book, place), others, rivals)
-            book[place] = rivals[(gains[rivals] - self.charge * misplaced).argmax()]
+            misplaced = self._misplaced(book, owners, saved, rivals)
+            book[place] = rivals[(gains[rivals] - charge * misplaced).argmax()]
             offers[place] = self.savings[book[place]]
+            owners[offers[place] > saved] = place
         return book[1:].tolist()

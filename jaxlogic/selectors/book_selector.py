@@ -46,7 +46,7 @@ _MOST_ATOM_COST = 0.01
 # Prices favour rules that are better calibrated and leak more. Lowering the leak's weight to this share
 # keeps the accuracy, at some cost in sufficiency. It does not help for amounts.
 _LEAK_SHARE = 0.8
-_CHARGES = 0.3, 1, 3  # The values of `Exchange.charge` that are tried, in the unit of prices.
+_CHARGES = 0.3, 1, 3  # The charges of an `Exchange` that are tried, in the unit of prices.
 _AIMED_SHARE = 0.6  # Of what a book may misplace.
 
 
@@ -144,9 +144,9 @@ class BookSelector(ClosedSelector):
             np.inf,
             savings[picked].max(axis=0, initial=0).mean() - MOST_FURTHER_COST,
         )
+        exchange = Exchange(savings, figures[:, watched], rows.beliefs[:, watched])
         for charge in price_unit(space) * np.array(_CHARGES):
-            exchange = Exchange(savings, figures[:, watched], rows.beliefs[:, watched], charge)
-            trial = exchange.improved(picked)
+            trial = exchange.improved(picked, charge)
             if savings[trial].max(axis=0, initial=0).mean() < least_saving:
                 break
             gaps = self.with_book(Book.of(rules[trial])).balanced(space, rows, weights).gaps
