@@ -55,6 +55,7 @@ class Job(NamedTuple):
 JOBS = {
     "Adult": Job("adult", 0.6),
     "Adult, book of 100": Job("adult", 0.5, max_rules=100),
+    "Adult, a second time": Job("adult", None, after="adult"),
     "1,000 rows": Job("adult", None, 1000),
     "1,000 rows, after another table": Job("heloc", 0.25, 1000, after="telco"),
     "Yelp": Job("yelp", 0.6),
