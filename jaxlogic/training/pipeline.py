@@ -45,8 +45,11 @@ def fit(
     if checkpoints := runner.checkpoints:
         runner.agreed(lambda: checkpoints.open(fingerprint(draft)))
     backbone_learns = not isinstance(draft, TrainedDraft)
+    if draft.wants_groups and backbone_learns:
+        # Word groups change the later programs, and are found at the end of this stage.
+        draft = _train_backbone(runner, draft)
     with precompiling(runner, draft):
-        if backbone_learns:
+        if not isinstance(draft, TrainedDraft):
             draft = _train_backbone(runner, draft)
         with progress_bar("calibration", 1, runner.verbose):
             draft = calibrate(draft)

@@ -1,4 +1,4 @@
-"""Compiles the later stages' programs on another core, while the backbone trains.
+"""Compiles the later stages' programs on another core, while the earlier stages run.
 
 Compilation takes most of the time of a small fit. A program depends only on array shapes, which are
 known as soon as the atoms are found, so the later steps can be compiled with placeholder rows.

@@ -12,6 +12,7 @@ from sklearn.model_selection import StratifiedKFold
 from jaxlogic import RuleClassifier
 from jaxlogic.runtime import forks, programs
 from jaxlogic.training import precompile
+from tests.tables import reviews
 
 
 def test_later_folds_compile_nothing(train, monkeypatch):
@@ -56,6 +57,15 @@ def test_compiling_ahead_changes_no_result(train, test, monkeypatch):
     in_thread = {name for name, thread in compiled if thread.startswith("jaxlogic-compile")}
     assert in_thread >= {"jit(_run_epoch)", "jit(_run_steps)"}
     assert records(cores=1) == ahead
+
+
+def test_the_programs_of_a_text_model_are_compiled_ahead_with_its_word_groups(monkeypatch):
+    drafts = []
+    monkeypatch.setattr(precompile, "cores", lambda: 2)
+    monkeypatch.setattr(precompile, "_compilations", lambda _, draft: drafts.append(draft) or ())
+    model = RuleClassifier(selector="search", text_columns="text").fit(*reviews(800, 0))
+    assert any(atom.words for atom in model.atoms_)
+    assert [draft.pool.atoms for draft in drafts] == [model._predictor.fitted.pool.atoms]
 
 
 def test_a_failure_to_compile_ahead_is_told_and_costs_no_fit(train, monkeypatch):
