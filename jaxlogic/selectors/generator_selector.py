@@ -179,8 +179,7 @@ class GeneratorChooser(Chooser):
         proposed = self.without_search(rows)
         if (search := self.search) is None:
             return proposed
-        # Atom 0 holds on every real row, so a first byte of zero marks the padding of a step.
-        is_searched = is_cheaper(self.search_above_cost, proposed[1]) & (rows.truth[:, 0] > 0)
+        is_searched = is_cheaper(self.search_above_cost, proposed[1])
 
         def search_some(some: tuple[EncodedRows, Array, Chosen]) -> Chosen:
             rows, is_searched, otherwise = some
@@ -227,10 +226,8 @@ def _cheaper_of(
 ) -> tuple[AnyArray, AnyArray]:
     """The generator's rules and costs, or the search's where those are clearly cheaper."""
     (rules, costs), (found_rules, found_costs) = proposed, found
-    is_better, where = (
-        is_cheaper(found_costs, costs) & is_searched,
-        costs.__array_namespace__().where,
-    )
+    is_better = is_cheaper(found_costs, costs) & is_searched
+    where = costs.__array_namespace__().where
     return where(is_better[:, None], found_rules, rules), where(is_better, found_costs, costs)
 
 
