@@ -119,8 +119,11 @@ def test_a_recount_keeps_the_rules_and_shows_what_moved(selector, book, test):
     assert again.book_[["rule_id", "rule"]].equals(model.book_[["rule_id", "rule"]])
     check_promises(again, X, y, test[0], lean=False)
     first = again.moved_.iloc[0]
-    # A list's rule need not name the members, if its earlier rules have taken all others.
-    assert X.member[again.explain(X).to_frame().rule_id == first.rule_id].all()
+    if selector == "list":
+        # A list's rule need not name the members, if its earlier rules have taken all others.
+        assert set(X.member[again.explain(X).to_frame().rule_id == first.rule_id]) == {True}
+    else:
+        assert "member = True" in first.rule
     assert (first.prediction_before, first.prediction) == ("stays", "leaves")
     assert first.support_before == model.book_.set_index("rule_id").support[first.rule_id]
     with pytest.warns(DataWarning, match="now cover fewer than"):
