@@ -19,6 +19,7 @@ from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.predictor import Predictor
 from jaxlogic.runtime.blocks import concatenate
 from jaxlogic.selectors import selector_class
+from jaxlogic.training.shortfall import outdated_backbone_notes
 
 
 def condensed(fitted: Fitted, max_rules: int, selector: str | None) -> Fitted:
@@ -141,4 +142,6 @@ def recounted(predictor: Predictor, table: Table, y: np.ndarray) -> Fitted:
                 f"rows. {fate}. Recount on more rows."
             ]
         )
-    return revised(new)
+    new = revised(new)
+    warn_all(outdated_backbone_notes(Predictor(new)))
+    return new

@@ -1,6 +1,7 @@
 """Books, lists, directions, recounts, cut-offs and reasons."""
 
 import json
+import warnings
 
 import jax
 import numpy as np
@@ -128,6 +129,22 @@ def test_a_recount_keeps_the_rules_and_shows_what_moved(selector, book, test):
     assert first.support_before == model.book_.set_index("rule_id").support[first.rule_id]
     with pytest.warns(DataWarning, match="now cover fewer than"):
         model.recount(X[:30], y[:30])
+
+
+@pytest.mark.parametrize("rows", [300, 3000])
+@pytest.mark.parametrize("kind", ["book", "regressor"])
+def test_a_recount_says_when_the_backbone_is_out_of_date(kind, rows, request):
+    model, (X, y) = request.getfixturevalue(kind).condense(8), customers(rows, 5)
+    changed = y.mask(X.member, "leaves")
+    if kind == "regressor":
+        y, changed = bills(X), bills(X) + 120 * X.member
+    with pytest.warns(DataWarning, match="backbone is out of date.*(ROC AUC|R squared)"):
+        model.recount(X, changed)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model.recount(X, y)
+        model.condense(8, selector="list").recount(X, changed)
+    assert not [warning for warning in caught if "out of date" in str(warning.message)]
 
 
 def way(atom):
