@@ -176,6 +176,7 @@ class Settings:
     search_beam_width: Annotated[int, Meta(ge=1, le=16)] = 2
     probabilities: Literal["counted", "estimated"] = "counted"
     calibrated: bool = True
+    list_reasons: Literal["earlier_rules", "own_rule"] = "earlier_rules"
     loss: Literal["auto", "squared", "poisson", "tweedie", "gamma"] = "auto"
     intervals: Literal["bounded", "student"] = "bounded"
     max_steps: Count | None = 512

@@ -50,7 +50,12 @@ _FORMAT_1_SETTINGS = {
     "generator.searched_share": 0,
 }
 # Likewise, for formats 1 and 2.
-_FORMAT_2_SETTINGS = {"calibrated": False, "loss": "squared", "text.checked_words": 0}
+_FORMAT_2_SETTINGS = {
+    "calibrated": False,
+    "loss": "squared",
+    "text.checked_words": 0,
+    "list_reasons": "own_rule",
+}
 _UNSEEN = ("unseen_truth", "unseen_vectors", "unseen_beliefs")
 
 

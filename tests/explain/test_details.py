@@ -72,8 +72,12 @@ def test_a_notebook_gets_marked_words_and_escaped_text(reader):
     assert "&lt;b&gt;a&lt;/b&gt; <mark>Refund</mark> &amp; more" in html
 
 
-@pytest.mark.parametrize("declined", ["bad", "risky"], ids=["sorted first", "sorted last"])
-def test_a_lists_reasons_count_against_the_declined_however_the_labels_sort(declined):
+@pytest.mark.parametrize(
+    ("declined", "calibrated"),
+    [("bad", True), ("risky", True), ("bad", False)],
+    ids=["sorted first", "sorted last", "uncalibrated"],
+)
+def test_a_lists_reasons_count_against_the_declined_however_the_labels_sort(declined, calibrated):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(
         {"late": rng.poisson(1.2, 1200), "income": rng.integers(15, 120, 1200).astype(float)}
@@ -81,6 +85,7 @@ def test_a_lists_reasons_count_against_the_declined_however_the_labels_sort(decl
     y = np.where(rng.logistic(size=1200) < X.late - 0.04 * X.income + 1, declined, "good")
     X.loc[::15, "income"], way = np.nan, 1 if declined > "good" else -1
     model = RuleClassifier(selector="list", max_rules=12, monotone={"late": way, "income": -way})
+    model.set_params(settings={"calibrated": calibrated})
     rows = X[model.fit(X, y).predict(X) == declined]
     for (_, row), explained in zip(
         rows.iterrows(), model.explain(rows, details="reasons"), strict=True
