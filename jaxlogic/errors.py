@@ -3,6 +3,7 @@
 import contextlib
 import difflib
 import inspect
+import numbers
 import warnings
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
@@ -64,3 +65,9 @@ def unknown_name(what: str, name: object, known: Iterable[object]) -> InputError
         f"Did you mean {folded[nearest[0]]!r}?" if nearest else f"Choose from {listing(known)}."
     )
     return InputError(f"Unknown {what} {name!r}. {advice}")
+
+
+def check_alpha(alpha: object) -> None:
+    """Raises unless this can be the level of a test."""
+    if not (isinstance(alpha, numbers.Real) and 0 < float(alpha) < 1):
+        raise InputError(f"alpha must lie between 0 and 1, not {alpha!r}.")

@@ -14,7 +14,7 @@ from jaxlogic.analysis.rows import rows_to_analyse
 from jaxlogic.data.design import Design
 from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.data.table import Name
-from jaxlogic.errors import InputError, warn_all
+from jaxlogic.errors import InputError, check_alpha, warn_all
 from jaxlogic.explain.counted import CountedRule
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.files.reading import find_column
@@ -172,8 +172,7 @@ def audit(
         raise InputError(
             "An audit needs the rows' targets. Without them, it can only show a group."
         )
-    if not 0 < alpha < 1:
-        raise InputError(f"alpha must lie between 0 and 1, not {alpha!r}.")
+    check_alpha(alpha)
     if (
         training
         and sample_weight is None

@@ -10,10 +10,11 @@ from jaxlogic.analysis.exporting.queries import conditions, script
 from jaxlogic.analysis.exporting.sql import (
     DIALECTS,
     SqlWriter,
+    check_dialect,
     table_name,
 )
 from jaxlogic.data.frames import TableLike
-from jaxlogic.errors import InputError, unknown_name
+from jaxlogic.errors import InputError
 from jaxlogic.explain.book_tables import book_records, training_choices
 from jaxlogic.explain.counted import CountedRule
 from jaxlogic.explain.explanations import flat_frame
@@ -79,8 +80,7 @@ def export_rules(
     """
     path = Path(path)
     ending = checked_ending(path, RULE_FORMATS)
-    if dialect not in DIALECTS:
-        raise unknown_name("SQL dialect", dialect, DIALECTS)
+    check_dialect(dialect)
     rules = _rules_in_use(model, X)
     fitted = predictor_of(model).fitted
     writers = {name: SqlWriter.of(fitted, name) for name in DIALECTS}

@@ -88,6 +88,12 @@ def _sum_of(terms: Sequence[str]) -> str:
     return _sum_of([f"({_sum_of(terms[at : at + 64])})" for at in range(0, len(terms), 64)])
 
 
+def check_dialect(dialect: str) -> None:
+    """Raises unless SQL can be written in this dialect."""
+    if dialect not in DIALECTS:
+        raise unknown_name("SQL dialect", dialect, DIALECTS)
+
+
 @dataclass(frozen=True)
 class SqlWriter:
     """Writes one model's rules in one dialect.
@@ -103,8 +109,7 @@ class SqlWriter:
     trims: bool = False
 
     def __post_init__(self) -> None:
-        if self.dialect not in DIALECTS:
-            raise unknown_name("SQL dialect", self.dialect, DIALECTS)
+        check_dialect(self.dialect)
 
     @classmethod
     def of(cls, fitted: Fitted, dialect: str) -> "SqlWriter":

@@ -22,7 +22,7 @@ from jaxlogic.analysis.reporting import pages
 from jaxlogic.data.design import Design, DesignNames, as_group_labels
 from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.data.table import Name, Table
-from jaxlogic.errors import InputError, printable, unknown_name
+from jaxlogic.errors import InputError, check_alpha, printable, unknown_name
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.predictor import CHUNK_ROWS, Choices, Predictor
@@ -237,8 +237,7 @@ def monitor(
         ignore: Columns that raise no alarm, nor do the rules that test them. The model still reads them.
     """
     predictor = predictor_of(model)
-    if not 0 < alpha < 1:
-        raise InputError(f"alpha must lie between 0 and 1, not {alpha!r}.")
+    check_alpha(alpha)
     fitted, rows = predictor.fitted, 0
     group_size, ignored = _batch_group_size(fitted, groups), _ignored_columns(fitted, ignore)
     comparisons = _comparisons(predictor, group_size, ignored)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from jaxlogic.analysis.exporting.sql import DIALECTS, SqlWriter
+from jaxlogic.analysis.exporting.sql import SqlWriter, check_dialect
 from jaxlogic.analysis.exporting.tables import sql_frame, write_sql_table
 from jaxlogic.analysis.slicing.excess import Excess
 from jaxlogic.analysis.slicing.slice_search import Rule, SliceSearch
@@ -24,7 +24,7 @@ from jaxlogic.data.schema import Schema, left_out_notes
 from jaxlogic.data.splits import sample_rows
 from jaxlogic.data.table import Name, Table, plain
 from jaxlogic.data.training_set import Labelled, TrainingSet, prepare_rows, read_labelled
-from jaxlogic.errors import InputError, listing, unknown_name, warn_all
+from jaxlogic.errors import InputError, check_alpha, listing, unknown_name, warn_all
 from jaxlogic.models.base import Folder
 from jaxlogic.runtime.forks import check_process
 from jaxlogic.runtime.meshes import make_mesh
@@ -55,6 +55,7 @@ class SliceOptions(NamedTuple):
     max_slices: int = 10
     alpha: float = 0.05
     dialect: str = "sqlite"
+    sql_table: Folder | None = None
 
 
 def _numbers(values: ColumnLike, rows: int) -> np.ndarray:
@@ -158,6 +159,8 @@ def find_slices(data: TrainingSet, values: np.ndarray, options: SliceOptions) ->
         1 if options.direction == "high" else -1,
     )
     table = data.schema.read(data.corpus.take(np.arange(len(values))))
+    if options.sql_table is not None:
+        write_sql_table(options.sql_table, "data", sql_frame(table, data.schema))
 
     def excess_of(rows: np.ndarray | slice) -> Excess:
         return Excess(sign * values[rows], data.design.take(rows))
@@ -210,15 +213,13 @@ def prepared(
 def _checked_options(options: SliceOptions) -> SliceOptions:
     if options.direction not in ("high", "low"):
         raise unknown_name("direction", options.direction, ["high", "low"])
-    if options.dialect not in DIALECTS:
-        raise unknown_name("SQL dialect", options.dialect, DIALECTS)
+    check_dialect(options.dialect)
     count = options.max_slices
     if not (isinstance(count, numbers.Integral) and 1 <= count <= MOST_SLICES):
         raise InputError(
             f"max_slices must be a whole number from 1 to {MOST_SLICES}, not {count!r}."
         )
-    if not (isinstance(options.alpha, numbers.Real) and 0 < options.alpha < 1):
-        raise InputError(f"alpha must lie between 0 and 1, not {options.alpha!r}.")
+    check_alpha(options.alpha)
     if not options.settings.validation_share:
         raise InputError("Slices are confirmed on held-out rows. Set validation_share above 0.")
     return options
@@ -269,7 +270,9 @@ def slices(
     """
     check_process()
     given = {"max_length": max_length, "random_state": random_state} | flatten(settings or {})
-    options = SliceOptions(make_settings(_SETTINGS | given), direction, max_slices, alpha, dialect)
+    options = SliceOptions(
+        make_settings(_SETTINGS | given), direction, max_slices, alpha, dialect, sql_table
+    )
     options, (frame, named) = _checked_options(options), as_frame(X)
     numbers = _numbers(values, len(frame))
     if (is_missing := np.isnan(numbers)).all():
@@ -284,7 +287,4 @@ def slices(
         warn_all([data])
         return pd.DataFrame([], columns=COLUMNS)
     warn_all(left_out_notes(data.schema.left_out))
-    if sql_table is not None:
-        table = data.schema.read(data.corpus.take(np.arange(len(rows.values))))
-        write_sql_table(sql_table, "data", sql_frame(table, data.schema))
     return find_slices(data, rows.values, options)
