@@ -5,6 +5,7 @@ import pytest
 
 from jaxlogic import RuleClassifier
 from jaxlogic.analysis import report
+from jaxlogic.analysis.reporting import pages
 from jaxlogic.analysis.reporting import reports as reporting
 from jaxlogic.data.adult import TARGET, load_adult
 from tests.tables import bills, reviews
@@ -156,7 +157,9 @@ def test_a_steered_text_model_on_a_narrow_screen(show, reader):
     assert X.text[0] in page.locator("article.card").first.inner_text()
     marks = page.locator("#rows mark:text-is('refund')")
     assert "refund" in marks.first.get_attribute("title").lower()
-    assert marks.first.evaluate("mark => mark.nextSibling.textContent").endswith(" for 0")
+    assert re.fullmatch(r"#\d, for 0", marks.first.evaluate("mark => mark.nextSibling.textContent"))
+    assert marks.first.evaluate("mark => getComputedStyle(mark).printColorAdjust") == "exact"
+    assert page.is_visible("#mark-key") and "a search finds" in page.text_content(".lead")
 
 
 def test_users_text_stays_text(show):
@@ -176,7 +179,15 @@ def test_users_text_stays_text(show):
 
 def test_regression_without_targets_and_what_was_sampled(show, regressor, test, monkeypatch):
     error = regressor.evaluate(test[0], bills(test[0]))["rmse"]
-    assert f"±{error:.3f}" in show(regressor, test[0], bills(test[0])).inner_text(".cards")
+    page = show(regressor, test[0], bills(test[0]))
+    assert f"±{error:.3f}" in page.inner_text(".cards")
+    assert "too close to call" not in page.inner_text("#summary")
+    go(page, page.get_by_role("link", name="Rows", exact=True))
+    actual = page.locator("article.card b").nth(2).inner_text()
+    assert actual.count(",") == (bills(test[0])[0] >= 1000)
+    assert float(actual.replace(",", "")) == pytest.approx(bills(test[0])[0])
+    for amount in (1234.56, -772_251.3, 123_456_700.0):
+        assert pages.number(amount) == page.evaluate("figure", amount) == f"{amount:,.0f}"
     monkeypatch.setattr(reporting, "MOST_ROWS", 100)
     page = show(regressor, test[0])
     assert "sample of 100 of the 300" in page.inner_text("#summary")

@@ -8,6 +8,8 @@ import pandas as pd
 import pytest
 
 from jaxlogic import RuleClassifier, load
+from jaxlogic.analysis.reporting.striking import strike_lines
+from jaxlogic.analysis.rows import rows_to_analyse
 from tests.analysis.test_report import column, downloaded, figures, go
 from tests.command_line import jaxlogic as run
 from tests.recount import Recount
@@ -70,14 +72,32 @@ def test_the_advice_on_striking_is_what_striking_does(show, form, request):
     worst = given[given > 0].mode()[0]
     y = y.mask(given == worst, y.map({"stays": "leaves", "leaves": "stays"}))
     line = show(model, X, y).locator("#strikes tbody tr").first.inner_text()
-    rows = given == worst
-    after = model.steer(strike=worst).explain(X[rows]).to_frame()
-    wrong = [(own != y[rows]).sum() for own in (model.predict(X[rows]), after.prediction)]
-    assert figures(line)[0] == worst and "Strike" in line and "clearly wrong for the rows" in line
-    heir = after.rule_id.value_counts()
-    assert f"{heir.iloc[0]} would go to rule {heir.index[0]}" in line
+    after = model.steer(strike=worst).explain(X).to_frame()
+    wrong = [(own != y).sum() for own in (model.predict(X), after.prediction)]
+    assert figures(line)[0] == worst and "clearly wrong for the rows" in line
+    assert ("Strike" in line) == (wrong[1] <= wrong[0])
+    heir = after.rule_id[given == worst].value_counts()
+    assert re.search(rf"{heir.iloc[0]} (rows )?would go to rule {heir.index[0]}\b", line)
     change = "stay at {}" if wrong[0] == wrong[1] else "go from {} to {}"
-    assert f"Their mistakes would {change.format(*wrong)}." in line
+    assert f"Over all rows, mistakes would {change.format(*wrong)}." in line
+
+
+def test_a_strike_counts_the_other_rows_and_weighs_mistakes_by_the_cut_off(ordered, test):
+    (X, y), model = test, ordered.with_threshold(0.2)
+    predictions = rows_to_analyse(model, X, y)
+    given, before = model.explain(X).to_frame().rule_id, model.predict(X)
+    cost, others = y.map({"leaves": 0.2, "stays": 0.8}), 0
+    rules = [
+        {"id": n, "text": "", "used": (given == n).sum(), "weak": "weak", "fails": False}
+        for n in (1, 2, 3)
+    ]
+    for line in strike_lines(predictions, rules):
+        after = model.steer(strike=line["id"]).predict(X)
+        assert line["others_turned"] == (before != after)[given != line["id"]].sum()
+        costs = [(cost * (own != y)).mean() for own in (before, after)]
+        assert line["costs"] == pytest.approx(costs) and line["strike"] == (costs[1] < costs[0])
+        others += line["others_turned"]
+    assert others
 
 
 def test_a_rare_outcome_opens_with_recall_and_every_rule_is_its_rate(show):
@@ -91,7 +111,7 @@ def test_a_rare_outcome_opens_with_recall_and_every_rule_is_its_rate(show):
     assert f"{precision:.1%}" in page.inner_text("#precision")
     assert f"lift of {precision / actual.mean():.1f}" in page.inner_text("#precision")
     rates = [f"{rate:.1%}" for rate in model.book_.count_True / model.book_.support]
-    cells = page.locator("#book-table td[data-name='In training']").all_inner_texts()
+    cells = page.locator("#book-table td[data-name='Rate of True in training']").all_inner_texts()
     assert [cell.split()[0] for cell in cells] == rates
     visit(page, "view=rules")
     go(page, page.locator("#sort-trained"))
@@ -122,6 +142,11 @@ def test_search_back_and_every_width(show, model, test):
         for width in (320, 480, 740, 830, 930, 970, 1280):
             page.set_viewport_size({"width": width, "height": 700})
             assert page.evaluate("document.documentElement.scrollWidth") <= width, (address, width)
+    visit(page, "view=rules")
+    page.emulate_media(media="print")
+    page.set_viewport_size({"width": 680, "height": 700})  # A4, less its margins.
+    assert page.evaluate("document.documentElement.scrollWidth") <= 680
+    page.emulate_media(media="screen")
     visit(page, condition)
     assert page.inner_text("#rules-heading") == "Rules: condition age < 35; predicting leaves"
 
@@ -137,6 +162,9 @@ def test_a_slice_of_the_models_errors_opens_its_rows(show, book):
     assert (
         downloaded(page, "Download these rows").row.tolist() == np.flatnonzero(is_spoilt).tolist()
     )
+    visit(page, "view=rows&page=2")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert "Only 26 to 50 of these 1,500 are printed" in page.inner_text("#row-list")
 
 
 def test_a_customer_is_found_by_id_and_by_the_files_line(browser, train, tmp_path):

@@ -22,6 +22,8 @@ def number(value: float | None) -> str:
         return ""
     if isinstance(value, int | np.integer):
         return f"{value:,}"
+    if abs(value) >= 1000:  # As `figure` in tables.js, so that every view gives the same amount.
+        return f"{value:,.0f}"
     return f"{value:.3f}" if 0.001 <= abs(value) < 100 else figure(value)
 
 

@@ -151,6 +151,7 @@ def _quoted(line: Line, is_reversed: bool) -> Line:
 
 def rule_lines(predictions: Predictions, clusters: np.ndarray) -> tuple[list[Line], list[Line]]:
     """Returns a summary of each rule, in the order of the records, and of each atom they use."""
+    fitted = predictions.fitted
     atoms = {atom: at for at, atom in enumerate(cited_atoms(predictions))}
     # Without a book, the rules are numbered by their use on these rows.
     ranks, lines = np.argsort(np.argsort(-predictions.used, kind="stable")) + 1, []
@@ -209,12 +210,15 @@ def rule_lines(predictions: Predictions, clusters: np.ndarray) -> tuple[list[Lin
             ],
             "group": atom.name,
             "isAbsence": atom.op in (AT_MOST, LACKS),
-            "arguesFor": _argues_for(predictions.fitted, atom),
+            "isTelling": bool(
+                atom.op in TEXT_OPS and fitted.leanings.is_telling[fitted.pool.places[atom]]
+            ),
+            "arguesFor": _argues_for(fitted, atom),
         }
         for atom in atoms
     ]
     lines = [{key: _json_scalar(value) for key, value in line.items()} for line in lines]
-    rare, classes = rare_class(predictions.fitted), predictions.fitted.target.classes
+    rare, classes = rare_class(fitted), fitted.target.classes
     for line, record in zip(lines, predictions.records, strict=True):
         line["quoted"] = _quoted(line, rare is not None and record.prediction != classes[rare])
     return lines, conditions

@@ -52,10 +52,11 @@ def _beliefs(predictions: Predictions) -> list[float]:
     """What the backbone believes of each row, on the scale on which the page quotes its rule."""
     beliefs, target = predictions.choices.beliefs, predictions.fitted.target
     if not target.classes:
-        return [float(f"{belief:.5g}") for belief in target.in_units(beliefs[:, 0])]
+        return [float(f"{belief:.7g}") for belief in target.in_units(beliefs[:, 0])]
     rare = rare_class(predictions.fitted)
     quoted = beliefs[np.arange(len(beliefs)), predictions.predicted if rare is None else rare]
-    return quoted.astype(float).round(4).tolist()
+    # Rounding must not make a belief look certain.
+    return quoted.astype(float).round(4).clip(0.0001, 0.9999).tolist()
 
 
 def _condition_bits(predictions: Predictions) -> str:

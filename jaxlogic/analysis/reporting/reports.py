@@ -120,6 +120,7 @@ def _contents(predictions: Predictions, clusters: int) -> dict[str, object]:
         "target": fitted.target.name,
         "clusters": groups,
         "detection": found,
+        "is_generated": fitted.selector.learns,
         "strikes": [] if form == "open" else strike_lines(predictions, rules),
         "fingerprint": model_fingerprint(fitted),
         "date": datetime.date.today().isoformat(),

@@ -23,8 +23,8 @@ function otherRules(row, rule) {
   const others = isList ? model.rules.slice(0, rule.place - 1) : model.rules.filter((other) => other !== rule && other.atoms.length && !fails(other).length);
   if (!others.length) return false;
   const opposed = others.filter((other) => outcomeOf(other) !== outcomeOf(rule)).length;
-  const title = `${isList ? `It misses the ${counted(others.length, "rule")} above` : `It also satisfies ${counted(others.length, "other rule")}`}${opposed ? `, ${whole(opposed)} for another outcome` : ""}`;
-  const why = !isList && element("p", { class: "key" }, `The network picks the true rule whose figure is near its belief, and whose other rows it believes to be most alike. That is the rule's sufficiency; this rule's is ${rule.sufficiency?.toFixed(2) ?? "unknown"}.`);
+  const title = `${isList ? `It misses the ${counted(others.length, "rule")} above` : `It also satisfies ${counted(others.length, "other rule")}`}${opposed ? `, ${whole(opposed)} ${model.classes ? "for another outcome" : "on the other side of the mean"}` : ""}`;
+  const why = !isList && element("p", { class: "key" }, `A row gets a true rule whose figure is near the network's belief, and whose other rows the network believes to be alike. That likeness is the rule's sufficiency; this rule's is ${rule.sufficiency?.toFixed(2) ?? "unknown"}.`);
   const items = others.map((other) => (isList ? ruleItem(other, "needs ", text(fails(other))) : ruleItem(other, text(other.atoms), other.sufficiency === null ? "" : `; sufficiency ${other.sufficiency.toFixed(2)}`)));
   return element("details", { class: "others", ...(isPrinting && { open: "" }) }, element("summary", {}, title), why, element("ul", {}, items));
 }
@@ -40,12 +40,12 @@ function rowCard(row, withRule) {
   const rule = model.rules[data.rules[row]];
   const conditions = rule.atoms.map((at) => model.conditions[at]);
   const cited = (column) => conditions.filter((condition) => condition.columns.includes(column.name));
-  const actual = data.actual && [", and was ", element("b", {}, cellOf(data.actual, row)), " ", data.missed[row] === 1 && element("span", { class: "flag" }, mistake)];
+  const actual = data.actual && [", and was ", element("b", {}, model.classes ? cellOf(data.actual, row) : Number(cellOf(data.actual, row)).toLocaleString("en-US", { maximumSignificantDigits: 15 })), " ", data.missed[row] === 1 && element("span", { class: "flag" }, mistake)];
   const cells = data.columns.filter((column) => !column.isText).sort((a, b) => cited(b).length - cited(a).length);
   return element(
     "article",
     { class: "card" },
-    element("p", {}, element("b", {}, `${data.labelName} ${data.labels[row]}${data.ids ? `, ${data.ids.name} ${cellOf(data.ids, row) ?? "(missing)"}` : ""}`), `: ${model.target} was predicted as `, element("b", {}, predictionOf(rule)), actual || [], data.far[row] === 1 && [" ", element("span", { class: "flag" }, "weak: the network believes otherwise of this row")]),
+    element("p", {}, element("b", {}, `${data.labelName} ${data.labels[row]}${data.ids ? `, ${data.ids.name} ${cellOf(data.ids, row) ?? "(missing)"}` : ""}`), `: ${model.target} was predicted as `, element("b", {}, predictionOf(rule)), actual || [], data.far[row] === 1 && [" ", element("span", { class: "flag" }, "weak: far from the network's belief")]),
     rule.hasNoReason && element("p", { class: "warning" }, "No reason was found: no word of the text clearly argues for the prediction."),
     (withRule || data.wording) && element("p", { class: "rule" }, ruleLink(rule), ` ${data.wording ? cellOf(data.wording, row) : rule.text}`),
     element("p", {}, cells.flatMap((column) => [element("span", { class: cited(column).length ? "item cited" : "item" }, element("small", {}, column.name), ` ${cellOf(column, row) ?? "(missing)"}`), " "])),
@@ -100,6 +100,9 @@ function showRows(now) {
     const [shown, links] = paged(rows, 25);
     const order = onlyMistakes && rows.length > 1 && element("span", {}, model.classes ? "The surest come first." : "The largest come first.");
     parts.push(element("p", { class: "tools" }, tab(counted(all.length, "row"), ""), model.labelled && tab(counted(mistakes.length, mistake), 1), order, button));
+    if (shown.some((row) => rowData().marks?.[row].length)) {
+      parts.push(element("p", { class: "key", id: "mark-key" }, "After each marked word come the condition that it meets (#1 is its rule's first) and the outcome that it argues for."));
+    }
     parts.push(...shown.map((row) => rowCard(row, !single)), links);
   } else {
     parts.push(element("p", {}, "This report was made without its rows."));

@@ -13,7 +13,8 @@ function predictionOf(rule) {
 const isList = model.form === "list";
 // The worst record is the lowest share that is right, but the highest rate of a rare outcome, or mean.
 const worstRecord = model.classes && !model.rare ? 1 : -1;
-const ofRare = model.rare ? `${model.rare} ` : "";
+const ofRare = model.rare ? `rate of ${model.rare} ` : "";
+const among = (rows) => (model.classes ? `of ${whole(rows)}` : `in ${counted(rows, "row")}`);
 const quoted = (name) => (rule) => rule.quoted[name];
 
 // The columns of the rules' table. Each sorts by the value that it shows, at first in its `order`.
@@ -22,12 +23,12 @@ const COLUMNS = [
   { key: "text", name: "If", order: 1, isWords: true, cell: (rule) => [element("span", { class: "lines" }, rule.text.replaceAll(" AND ", "\nAND ")), ...flags(rule)] },
   { key: "prediction", name: "Then", order: model.classes ? 1 : -1, isWords: Boolean(model.classes), cell: predictionOf },
   { key: "used", name: "Rows given", order: -1, cell: (rule) => whole(rule.used) },
-  { key: "trained", name: `${ofRare}in training`, order: worstRecord, value: quoted("trained"), cell: (rule) => [record(rule.quoted.trained), " ", element("small", {}, `of ${whole(rule.support)}`)] },
-  model.labelled && { key: "observed", name: `${ofRare}on these rows`, order: worstRecord, value: quoted("observed"), cell: (rule) => [record(rule.quoted.observed), " ", element("small", {}, rule.under ? `of ${whole(rule.under)}` : "no row")] },
+  { key: "trained", name: `${ofRare}in training`, order: worstRecord, value: quoted("trained"), cell: (rule) => [record(rule.quoted.trained), " ", element("small", {}, among(rule.support))] },
+  model.labelled && { key: "observed", name: `${ofRare}on these rows`, order: worstRecord, value: quoted("observed"), cell: (rule) => [record(rule.quoted.observed), " ", element("small", {}, rule.under ? among(rule.under) : "no row")] },
   model.labelled && { key: "mistakes", name: model.classes ? "Mistakes" : "Large errors", order: -1, cell: (rule) => whole(rule.mistakes) },
   model.labelled && !isList && { key: "given", name: `${ofRare}on those given it`, order: worstRecord, value: quoted("given"), cell: (rule) => record(rule.quoted.given) },
   { key: "sufficiency", name: "Sufficiency", order: 1, cell: (rule) => rule.sufficiency?.toFixed(2) },
-].filter(Boolean).map((column) => ({ value: (rule) => rule[column.key], ...column, name: model.rare && column.value ? column.name : column.name[0].toUpperCase() + column.name.slice(1) }));
+].filter(Boolean).map((column) => ({ value: (rule) => rule[column.key], ...column, name: column.name[0].toUpperCase() + column.name.slice(1) }));
 
 function ruleLink(rule, text = `Rule ${rule.id}`) {
   return element("a", { href: address({ view: "rows", rule: rule.id }, {}) }, text);
@@ -81,7 +82,7 @@ function showRules(now) {
 }
 
 function membersOf({ outcome, words }) {
-  const summary = element("summary", {}, `Argues for ${outcome}. ${counted(words.length, "word")}: ${words.slice(0, 12).join(", ")}${words.length > 12 ? ", \u2026" : ""}`);
+  const summary = element("summary", {}, `Argues for ${outcome}, with ${counted(words.length, "word")}: ${words.slice(0, 12).join(", ")}${words.length > 12 ? ", \u2026" : ""}`);
   return element("details", {}, summary, words.join(", "));
 }
 
@@ -90,7 +91,7 @@ function ruleCard(rule) {
   const { stated, trained, low, high, observed, given, givenLow, givenHigh } = rule.quoted;
   const between = (from, to) => (from === null ? "" : ` (95% interval ${record(from)} to ${record(to)})`);
   const of = (value, rows) => `${model.rare ? `${model.rare} in` : model.classes ? "Right for" : "Mean"} ${record(value)} ${model.classes ? "of" : "over"} the ${whole(rows)}`;
-  const satisfy = isList ? "reach this rule and satisfy it" : "satisfy it";
+  const satisfy = isList ? `reach this rule${rule.atoms.length ? " and satisfy it" : ""}` : "satisfy it";
   const groups = new Set(rule.atoms.map((at) => model.conditions[at].group).filter(Boolean));
   const chance = model.classes && `, with a stated chance of ${share(stated)}${model.rare ? ` for ${model.rare}` : ""}${model.intervalIsOfStated ? between(low, high) : ""}`;
   return element(
@@ -101,7 +102,7 @@ function ruleCard(rule) {
     line("In training", `${of(trained, rule.support)} training rows that ${satisfy}${model.intervalIsOfStated ? "" : between(low, high)}${model.classes ? "" : `, with a spread of ${figure(rule.spread)}`}`),
     rule.basis ? line("Those rows", rule.basis) : [],
     model.labelled && !isList ? line("On these rows", rule.under ? `${of(observed, rule.under)} that satisfy it, whichever rule they got` : "None satisfies it") : [],
-    model.labelled && rule.used ? line("On those given it", `${of(given, rule.used)} that ${isList ? satisfy : "get it"}${between(givenLow, givenHigh)}, where it states ${record(stated)}`) : [],
+    model.labelled && rule.used ? line(isList ? "On these rows" : "On those given it", `${of(given, rule.used)} that ${isList ? satisfy : "get it"}${between(givenLow, givenHigh)}, where it states ${record(stated)}`) : [],
     rule.sufficiency === null ? [] : line("Sufficiency", `${rule.sufficiency.toFixed(2)}, where 1 means that the rule says all that the network knew`),
     rule.cluster ? line("Cluster", element("a", { href: address({ view: "rules", cluster: rule.cluster }, {}) }, `Cluster ${rule.cluster}`)) : [],
     [...groups].flatMap((name) => line(name, membersOf(model.groups[name]))),

@@ -33,9 +33,14 @@ function paged(items, size) {
   if (isPrinting && items.length <= MOST_PRINTED) return [items, false];
   const last = Math.max(Math.ceil(items.length / size), 1);
   const page = Math.min(Math.max(parseInt(state().page, 10) || 1, 1), last);
+  const shown = items.slice((page - 1) * size, page * size);
+  if (isPrinting) {
+    const first = (page - 1) * size + 1;
+    return [shown, element("p", { class: "warning" }, `Only ${whole(first)} to ${whole(first + shown.length - 1)} of these ${whole(items.length)} are printed. Filter them to ${MOST_PRINTED} or fewer to print them all.`)];
+  }
   const link = (to, text) => to >= 1 && to <= last && element("a", { href: address({ page: to }), id: text.replace(" ", "-") }, text);
   const links = element("p", { class: "tools" }, link(page - 1, "Previous page"), element("span", {}, `Page ${whole(page)} of ${whole(last)}`), link(page + 1, "Next page"));
-  return [items.slice((page - 1) * size, page * size), last > 1 && links];
+  return [shown, last > 1 && links];
 }
 
 /** As in `jaxlogic explain`, a text that a spreadsheet would run as a formula gets an apostrophe. */
@@ -59,9 +64,9 @@ function marked(text, marks, rule) {
   let done = 0;
   for (const [, start, end, place] of marks.toSorted((a, b) => a[1] - b[1] || b[2] - a[2])) {
     if (start < done) continue;
-    const { text: condition, arguesFor } = model.conditions[rule.atoms[place]];
+    const { text: condition, arguesFor, isTelling } = model.conditions[rule.atoms[place]];
     const against = model.classes && arguesFor !== null && arguesFor !== rule.prediction;
-    const note = element("sup", {}, `${conditionNumber(rule, place)}${arguesFor === null ? "" : ` for ${arguesFor}`}`);
+    const note = element("sup", {}, `#${conditionNumber(rule, place)}${arguesFor === null ? "" : `, ${rule.hasNoReason && !isTelling ? "weakly " : ""}for ${arguesFor}`}`);
     pieces.push(letters.slice(done, start).join(""), element("mark", { class: against ? "against" : "", title: condition }, letters.slice(start, end).join("")), note);
     done = end;
   }
