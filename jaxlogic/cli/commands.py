@@ -63,7 +63,7 @@ def train(
     ] = None,
     rising: Annotated[
         list[str] | None,
-        Option(help="A column with which the later class, or the target, only rises."),
+        Option(help="A column with which the target, or the class that sorts last, only rises."),
     ] = None,
     falling: Annotated[
         list[str] | None, Option(help="One with which it only falls. Both are repeatable.")

@@ -99,6 +99,7 @@ def metrics(figures: "Metrics", title: str = "Metrics") -> None:
     table(
         f"{title} on {figures['rows']:,} rows", ["", "rules", "backbone"], beside_backbone(figures)
     )
+    say("The manual's page docs/records.md defines each metric.")
     hidden(figures.get("hidden", ()))
 
 
@@ -139,6 +140,10 @@ def book(model: "RuleModel", most: int | None = None) -> None:
         given = model.book_[["rule_id", "used", "stated", "believed_given", "observed_given"]]
         header = ["rule", "rows", "stated", "believed", "observed"]
         table("The training rows that get each rule", header, map(dict.values, json_rows(given)))
+        say(
+            "`stated` is the rule's figure, and `believed` the backbone's for these rows. `observed` is\n"
+            "their outcome, which can be more extreme, since the backbone was trained on them."
+        )
     word_groups(model, {atom.name for rule in rules[:most] for atom in rule.atoms})
 
 

@@ -182,7 +182,7 @@ def slices(lines: Sequence[Record], measure: str, rows: int, is_share: bool, low
 
     shown, way = percent if is_share else figure, "low" if low else "high"
     count = f"{len(lines)} slice{'s' * (len(lines) > 1)}" if lines else "No slice"
-    say(f"{count} of {rows:,} rows where the {measure} is unusually {way}", style="bold")
+    say(f"{count} where the {measure} is unusually {way}, among {rows:,} rows", style="bold")
     if not lines:
         say("Nothing that was found on one half of the rows held up on the other half.")
     for number, line in enumerate(lines, 1):

@@ -208,7 +208,8 @@ def steer(
     discourage: Annotated[Names, Option(help="A column, word or atom to use less.")] = None,
     strike: Annotated[list[int] | None, Option(help="The id of a book's rule to take out.")] = None,
     threshold: Annotated[
-        float | None, Option(help="Predict the later of two classes above this probability.")
+        float | None,
+        Option(help="Of two classes, predict the one that sorts last above this probability."),
     ] = None,
     cost: Annotated[float | None, Option(help="Of each --discourage.", show_default="0.05")] = None,
     training: Annotated[

@@ -24,7 +24,7 @@ def slices(
     ] = None,
     low: Annotated[bool, Option("--low", help="Find where the measure is lowest.")] = False,
     positive: Annotated[
-        str | None, Option(help="The positive class.", show_default="the later of two")
+        str | None, Option(help="The positive class.", show_default="the one that sorts last")
     ] = None,
     threshold: Annotated[
         float | None, Option(help="The score from which it is predicted.", show_default="0.5")

@@ -41,7 +41,7 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         rule_set: Rules as text. The model then chooses among these alone.
         soft_prior: A JAX function from a rule to its further cost; see docs/extending.md.
         max_rules: The size of a closed book, or of the list. No row gets a rule outside `book_`.
-        monotone: For some columns, 1 if the later class (or the target) may only rise with them,
+        monotone: For some columns, 1 if the class that sorts last (or the target) may only rise with them,
             and -1 if it may only fall.
         special_values: Numbers that are codes, such as -9 for "no record": a list for all columns,
             or lists by column. Like a gap, a code satisfies no threshold.
@@ -126,7 +126,7 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         return self._stated(X, top)
 
     def with_threshold(self, threshold: float) -> Self:
-        """A new model that predicts the later of two classes above this probability.
+        """A new model that predicts `classes_[1]`, of two classes, above this probability.
 
         Its rules argue for that decision. A book keeps its rules; `condense` finds new ones.
         """

@@ -67,7 +67,8 @@ class Monitoring:
         return not self.alarms
 
     def __str__(self) -> str:
-        verdict = "no alarm" if self.passed else f"{len(self.alarms):,} alarm(s), the worst first"
+        count = len(self.alarms)
+        verdict = {0: "no alarm", 1: "1 alarm"}.get(count, f"{count:,} alarms, the worst first")
         return "\n".join(
             [
                 f"{self.rows:,} rows: {verdict}.",

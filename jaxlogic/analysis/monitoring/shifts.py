@@ -55,7 +55,7 @@ class Shift:
 
     def lines(self) -> list[str]:
         """An alarm as it is printed."""
-        more = self.levels, *(f"Touches {rule}" for rule in self.rules), self.next_step
+        more = self.levels, *(f"It affects the rule {rule}" for rule in self.rules), self.next_step
         return [f"- {self}", *(f"  {line}" for line in more if line)]
 
 
