@@ -28,6 +28,8 @@ class Steering:
         beliefs: The backbone's beliefs after the bans, for each slot of the index; None if there is
             no ban or they could not be recomputed.
         belief_map: What calibrates the beliefs after the bans, in place of the model's own map.
+        checked_truth: What takes the place of the index's `checked_truth`, since a ban changes which
+            of the other words matter.
     """
 
     columns: tuple[Name, ...] = ()
@@ -37,6 +39,7 @@ class Steering:
     struck: tuple[tuple[int, ...], ...] = ()
     beliefs: np.ndarray | None = None
     belief_map: BeliefMap | None = None
+    checked_truth: np.ndarray | None = None
 
     @property
     def bans(self) -> tuple[Name, ...]:

@@ -135,8 +135,8 @@ def find(
 
     def reasons() -> list[list[Reason]]:
         by_rule = rank_reasons(outcomes, choices.rules, records, advice)
-        is_list = any(record.reached for record in records)
-        if is_list and outcomes.predictor.fitted.settings.list_reasons == "earlier_rules":
+        are_ordered = any(record.reached for record in records)
+        if are_ordered and outcomes.predictor.fitted.settings.list_reasons == "earlier_rules":
             return list(with_missed_rules(outcomes, table, choices, by_rule, advice))
         return [by_rule[at] for at in choices.given]
 

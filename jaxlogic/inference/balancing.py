@@ -41,7 +41,9 @@ def _priced_rows(space: RuleSpace, selector: Selector) -> tuple[EncodedRows, np.
     rows = selector.stored_rows(space, index.slots[index.checked_rows])
     own = None if own is None else own[index.checked_rows]
     _, weights = priced_sample(space, rows.beliefs, own, len(rows.beliefs))
-    return rows._replace(truth=rows.truth & index.checked_truth), weights
+    steered = space.steering.checked_truth
+    checked = index.checked_truth if steered is None else steered
+    return rows._replace(truth=rows.truth & checked), weights
 
 
 def _from_no_price(space: RuleSpace, selector: Selector) -> Balanced:

@@ -329,6 +329,7 @@ def describe(fitted: Fitted) -> Saved:
         "groups": index.design.groups,
         "kept_rows": index.design.kept,
         "steered_beliefs": steering.beliefs,
+        "steered_checked_truth": steering.checked_truth,
         **dict(zip(_UNSEEN, fitted.unseen or (), strict=False)),
         "source_rows": fitted.provenance.rows if fitted.provenance else None,
     }
@@ -407,6 +408,7 @@ def rebuild(saved: Saved, given: Iterable[object]) -> Fitted:
             discouraged=tuple(map(tuple, steering["discouraged"])),
             struck=tuple(map(tuple, steering.get("struck", ()))),
             beliefs=rows.get("steered_beliefs"),
+            checked_truth=rows.get("steered_checked_truth"),
             belief_map=_belief_map(steering.get("belief_map")),
         ),
         unseen=EncodedRows._make(map(rows.get, _UNSEEN)) if _UNSEEN[0] in rows else None,

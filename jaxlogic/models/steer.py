@@ -12,6 +12,7 @@ from jaxlogic.data.table import Name, Table
 from jaxlogic.errors import InputError, listing, warn_all
 from jaxlogic.inference.fitted import Fitted
 from jaxlogic.inference.predictor import Predictor
+from jaxlogic.inference.word_check import checks_words
 from jaxlogic.models.regrouping import without_banned_members
 from jaxlogic.models.revising import revised, with_beliefs
 
@@ -92,7 +93,28 @@ def steer(
             fitted, steering=dataclasses.replace(new, beliefs=None, belief_map=None)
         )
         new = with_beliefs(trial, _beliefs(trial, training))
-    return revised(without_banned_members(dataclasses.replace(fitted, steering=new)))
+    steered = without_banned_members(dataclasses.replace(fitted, steering=new))
+    return revised(steered if training is None else _with_words_checked(steered, training))
+
+
+def _in_order_of_fit(fitted: Fitted, training: Table) -> Table:
+    """The training rows, which the user may give in any order, in the order of the fit."""
+    index = fitted.index
+    if (kept := index.design.kept) is not None and len(training) > max(kept[-1], index.size):
+        training = training.take(kept)  # The others had a weight of zero.
+    found = index.find_rows(bits.row_keys(fitted.pool.evaluate(training)))
+    if found is None:
+        raise InputError(f"`data` must be the {index.size:,} rows that the model was fitted on.")
+    return training.take(found)
+
+
+def _with_words_checked(fitted: Fitted, training: Table) -> Fitted:
+    """Checks again which words matter in the rows on which prices are set."""
+    if (rows := fitted.index.checked_rows) is None or not checks_words(fitted):
+        return fitted
+    _, truth = Predictor(fitted).read(_in_order_of_fit(fitted, training).take(rows))
+    steering = dataclasses.replace(fitted.steering, checked_truth=truth)
+    return dataclasses.replace(fitted, steering=steering)
 
 
 def _beliefs(fitted: Fitted, training: Table | None) -> np.ndarray | None:
@@ -108,9 +130,4 @@ def _beliefs(fitted: Fitted, training: Table | None) -> np.ndarray | None:
         )
         warn_all([message])
         return None
-    if (kept := index.design.kept) is not None and len(training) > max(kept[-1], index.size):
-        training = training.take(kept)  # The others had a weight of zero.
-    found = index.find_rows(bits.row_keys(fitted.pool.evaluate(training)))
-    if found is None:
-        raise InputError(f"`data` must be the {index.size:,} rows that the model was fitted on.")
-    return predictor.beliefs(training)[found[index.positions]]
+    return predictor.beliefs(_in_order_of_fit(fitted, training))[index.positions]

@@ -117,7 +117,10 @@ def test_a_backbone_that_predicts_negative_amounts_still_adds_up():
 def test_texts_add_up_also_after_a_ban(reader):
     (texts, y), new = reviews(800, 0), reviews(3000, 1)[0]
     assert_adds_up(reader, texts, y, new)
-    assert_adds_up(reader.steer(ban=["rude"], data=texts), texts, y, new)
+    # Without a word that decided many texts, other words matter, and rules may cite them.
+    banned = pickle.loads(pickle.dumps(reader.steer(ban=["refund"], data=texts)))
+    assert_adds_up(banned, texts, y, new)
+    assert banned.with_threshold(0.5).calibration_ == banned.calibration_
     book = pickle.loads(pickle.dumps(reader.condense(8)))
     given = book.explain(texts).to_frame().rule_id.value_counts()
     assert book.book_.set_index("rule_id").used[given.index].equals(given.rename("used"))
