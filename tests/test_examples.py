@@ -21,6 +21,7 @@ from tests.tables import reviews
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+SLOW_PAGES = {"audit.md", "scripts.md"}
 RUNNABLE = re.compile(r"(?ms)^```(python|console)\n(.*?)^```")
 
 
@@ -50,6 +51,7 @@ def test_the_adult_loop_reaches_its_figure(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_the_own_method_example_changes_the_rules_with_public_names_alone(tmp_path):
     printed = run_example("own_method", "model", folder=tmp_path)
     lines = re.findall(
@@ -82,7 +84,12 @@ def folder(tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    "page", [p for p in PAGES if RUNNABLE.search(p.read_text())], ids=lambda p: p.name
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in SLOW_PAGES))
+        for page in PAGES
+        if RUNNABLE.search(page.read_text())
+    ],
 )
 def test_the_manuals_examples_run(page, folder, monkeypatch):
     """In the README's order and in one folder, as a reader would run them."""

@@ -122,7 +122,10 @@ def test_csv_holds_no_formula_and_own_code_no_sql(tmp_path):
     assert rules.sql.isna().to_dict() == {"'+x": False, "'@y": True, "'=z": False}
 
 
-@pytest.mark.parametrize("which", ["model", "steered", "regressor", "reader", "frozen"])
+@pytest.mark.parametrize(
+    "which",
+    ["model", "steered", "regressor", "reader", pytest.param("frozen", marks=pytest.mark.slow)],
+)
 def test_the_exported_function_gives_the_same_rules(which, request, test, tmp_path):
     X = reviews(100, 1)[0] if which in ("reader", "frozen") else test[0]
     if which == "frozen":

@@ -22,7 +22,9 @@ def test_the_index_is_the_usual_one():
     assert bins.psi == pytest.approx(expected, rel=1e-3) and bins.p_value < 1e-20
 
 
-@pytest.mark.parametrize(("rows", "batches"), [(200, 40), (3000, 20), (100_000, 1)])
+@pytest.mark.parametrize(
+    ("rows", "batches"), [(200, 40), (3000, 20), pytest.param(100_000, 1, marks=pytest.mark.slow)]
+)
 @pytest.mark.parametrize("kind", ["model", "regressor"])
 def test_batches_like_the_training_rows_pass(request, kind, rows, batches):
     model = request.getfixturevalue(kind)

@@ -43,7 +43,7 @@ def test_the_encoder_gives_pytorchs_outputs(kind, tmp_path):
             },
             0.8,
         ),
-        (
+        pytest.param(
             "bert",
             {
                 "fine_tune": True,
@@ -54,6 +54,7 @@ def test_the_encoder_gives_pytorchs_outputs(kind, tmp_path):
                 "epochs": 8,
             },
             0.8,
+            marks=pytest.mark.slow,
         ),
         ("roberta", {"fine_tune": False, "max_tokens": 40}, 0.65),
     ],

@@ -32,7 +32,12 @@ def test_scikit_learn_checks(estimator, check):
 
 
 @pytest.mark.parametrize(
-    "check", [check_fit_idempotent, check_estimators_pickle, check_estimators_overwrite_params]
+    "check",
+    [
+        check_fit_idempotent,
+        check_estimators_pickle,
+        pytest.param(check_estimators_overwrite_params, marks=pytest.mark.slow),
+    ],
 )
 def test_scikit_learn_checks_of_the_generator(check):
     check("RuleClassifier", RuleClassifier())

@@ -48,7 +48,10 @@ def lengths(frame):
     return np.column_stack([frame.text.str.len() / 50, frame.stars]).astype(np.float32)
 
 
-@pytest.mark.parametrize("backbone", ["bag", "columns", "frozen", "tuned", "custom"])
+@pytest.mark.parametrize(
+    "backbone",
+    ["bag", "columns", "frozen", pytest.param("tuned", marks=pytest.mark.slow), "custom"],
+)
 def test_a_ban_holds_on_every_backbone(backbone, tmp_path):
     (X, y), (new, _) = reviews(800, 0), reviews(60, 1)
     arguments = {

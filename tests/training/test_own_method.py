@@ -145,7 +145,11 @@ def test_a_stages_examples_are_positions_in_the_users_rows(indexed, train):
 
 @pytest.mark.parametrize(
     "settings",
-    [{}, {"atoms.max_candidates": 16}, {"generator.objective": "likelihood"}],
+    [
+        {},
+        {"atoms.max_candidates": 16},
+        pytest.param({"generator.objective": "likelihood"}, marks=pytest.mark.slow),
+    ],
     ids=["default", "few candidates", "likelihood"],
 )
 def test_an_extra_loss_sees_each_drawn_rule_of_its_own_row(settings, indexed, train):
@@ -203,7 +207,9 @@ def test_the_pure_predictor_gives_each_seeds_model(indexed, train, test):
 
 
 @pytest.mark.skipif(jax.device_count() < 8, reason="needs 8 devices")
-@pytest.mark.parametrize("kind", [AxisType.Explicit, AxisType.Auto])
+@pytest.mark.parametrize(
+    "kind", [AxisType.Explicit, pytest.param(AxisType.Auto, marks=pytest.mark.slow)]
+)
 def test_the_pure_predictor_runs_on_a_mesh(kind, taught, train):
     predict, mesh = training.build_predictor(taught), jax.make_mesh((2,), ("data",), (kind,))
     positions = np.arange(100, 164)
