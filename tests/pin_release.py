@@ -38,6 +38,7 @@ def models():
         selector="search", text_columns="text", word_groups=groups, settings=SMALL
     )
     yield "text", reader.fit(*reviews(400, 0)), texts
+    yield "banned", reader.steer(ban="refund", data=reviews(400, 0)[0]), texts
 
 
 def main():

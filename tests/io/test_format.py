@@ -1,5 +1,6 @@
 """Models of every released format must open, and give what they gave when they were saved."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -67,13 +68,20 @@ def test_the_stored_regressor_is_served_with_its_own_supports():
         assert_kept(served[field].tolist(), [record[field] for record in expected["records"]])
 
 
-@pytest.mark.parametrize("name", ["table", "regression", "book", "list", "text"])
-def test_format_2(name, tmp_path):
-    (X, expected), model = stored(name, "format2"), load(FIXTURES / "format2" / name)
+@pytest.mark.parametrize(
+    ("folder", "name"),
+    [
+        *itertools.product(["format2", "format3"], ["table", "regression", "book", "list", "text"]),
+        ("format3", "weighted"),
+        ("format3", "banned"),
+    ],
+)
+def test_later_formats(folder, name, tmp_path):
+    (X, expected), model = stored(name, folder), load(FIXTURES / folder / name)
     assert_kept(model.explain(X, details=True).to_records(), expected["records"])
     assert_kept(model.steering_, expected["steering"])
     model.save(tmp_path / "again")
-    assert_manifest_kept(tmp_path / "again", FIXTURES / "format2" / name)
+    assert_manifest_kept(tmp_path / "again", FIXTURES / folder / name)
 
 
 @pytest.mark.parametrize("name", ["table", "text", "regression", "steered", "paper"])

@@ -22,9 +22,10 @@ def test_the_releases_pickles_give_their_old_outputs(name):
         assert_kept(again.steering_, expected["steering"])
 
 
-def test_a_pickle_of_format_2():
-    model = pickle.loads(gzip.decompress((FIXTURES / "release-0.2.0/book.pickle.gz").read_bytes()))
-    X, expected = stored("book", "format2")
+@pytest.mark.parametrize(("version", "folder"), [("0.2.0", "format2"), ("0.3.0", "format3")])
+def test_the_pickles_of_later_releases(version, folder):
+    packed = (FIXTURES / f"release-{version}" / "book.pickle.gz").read_bytes()
+    model, (X, expected) = pickle.loads(gzip.decompress(packed)), stored("book", folder)
     assert_kept(model.explain(X, details=True).to_records(), expected["records"])
 
 
