@@ -83,10 +83,14 @@ def test_the_advice_on_striking_is_what_striking_does(show, form, request):
 
 
 def test_a_strike_counts_the_other_rows_and_weighs_mistakes_by_the_cut_off(ordered, test):
-    (X, y), model = test, ordered.with_threshold(0.2)
-    predictions = rows_to_analyse(model, X, y)
-    given, before = model.explain(X).to_frame().rule_id, model.predict(X)
-    cost, others = y.map({"leaves": 0.2, "stays": 0.8}), 0
+    X, y = test
+    given = ordered.explain(X).to_frame().rule_id
+    # A strike recounts the later rules. The cut-off is put where it moves one of them most.
+    old, new = (own.predict_proba(X)[given != 1, 1] for own in (ordered, ordered.steer(strike=1)))
+    cut_off = float((old + new)[abs(old - new).argmax()] / 2)
+    model = ordered.with_threshold(cut_off)
+    predictions, before = rows_to_analyse(model, X, y), model.predict(X)
+    cost, others = y.map({"leaves": cut_off, "stays": 1 - cut_off}), 0
     rules = [
         {"id": n, "text": "", "used": (given == n).sum(), "weak": "weak", "fails": False}
         for n in (1, 2, 3)
