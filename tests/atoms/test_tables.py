@@ -110,7 +110,12 @@ def test_each_can_be_banned_and_changed(lender):
     np.testing.assert_array_equal(
         steered.backbone_proba(X), steered.backbone_proba(X.assign(shop="s 7", when=X.when[0]))
     )
-    changes = [(r.row, r.change) for r in lender.explain(X, details=["change"]) if r.change]
+    changes = [
+        (r.row, r.change)
+        for fixed in ([], ["shop", "when", "months"])  # The grade is seldom the smallest change.
+        for r in lender.explain(X, details=["change"], fixed=fixed)
+        if r.change
+    ]
     assert {change.column for _, change in changes} == set(X)
     for row, change in changes:
         value = pd.Timestamp(change.value) if change.column == "when" else change.value
