@@ -57,8 +57,11 @@ def fitted(request):
 
 def test_every_form_adds_up(fitted):
     model, book, y, _ = fitted
-    for form in (model, book, model.condense(20, selector="list")):
-        assert_adds_up(form, X, y, NEW[:3000])
+    # Twenty rules follow the beliefs loosely, so on 3,000 rows chance alone moves their total by 1%.
+    many = claims(60_000, 2)[0]
+    forms = [(model, NEW[:3000]), (book, many), (model.condense(20, selector="list"), many)]
+    for form, new in forms:
+        assert_adds_up(form, X, y, new)
         assert abs(form.calibration_["total"]) < 0.02
 
 
