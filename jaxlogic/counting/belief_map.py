@@ -60,6 +60,24 @@ class BeliefMap:
         return BeliefMap(self.slope * later.slope, tuple(offsets.tolist()))
 
 
+def _class_scales(
+    probabilities: np.ndarray, weights: np.ndarray | None, shares: np.ndarray
+) -> np.ndarray:
+    """The factor on each class's odds under which the rows' mean probabilities are these shares.
+
+    This is iterative proportional fitting.
+    """
+    weights = np.ones(len(probabilities)) if weights is None else weights.astype(np.float64)
+    weights, scales = weights / weights.sum(), np.ones(len(shares))
+    for _ in range(_MOST_OFFSET_STEPS):
+        believed = scales * ((weights / (probabilities @ scales)) @ probabilities)
+        step = shares.clip(SMALLEST_AMOUNT) / believed.clip(SMALLEST_AMOUNT)
+        scales *= step
+        if np.abs(np.log(step)).max() < 1e-4:
+            break
+    return scales
+
+
 @dataclass(frozen=True)
 class Believed:
     """What a backbone believes of some labelled rows.
@@ -92,17 +110,14 @@ class Believed:
     def with_slope(self, slope: float) -> BeliefMap:
         """The map of this slope under which the beliefs add up to the targets."""
         actual, deviance = self._actual, self.target.deviance
-        offsets = np.zeros(self.target.outputs)
-        beliefs = np.asfortranarray(self.beliefs)  # Sums over a few classes are then far quicker.
-        for _ in range(_MOST_OFFSET_STEPS):
-            believed = self._mean(BeliefMap(slope, tuple(offsets))(beliefs, deviance))
-            if self.target.classes or deviance.is_for_amounts:
-                step = np.log(actual.clip(SMALLEST_AMOUNT) / believed.clip(SMALLEST_AMOUNT))
-            else:
-                step = actual - believed
-            offsets += step
-            if np.abs(step).max() < 1e-4:
-                break
+        unshifted = BeliefMap(slope, (0.0,) * self.target.outputs)
+        beliefs = unshifted(self.beliefs.astype(np.float64), deviance)
+        if self.target.classes:
+            offsets = np.log(_class_scales(beliefs, self.weights, actual))
+        elif deviance.is_for_amounts:
+            offsets = np.log(actual.clip(SMALLEST_AMOUNT) / self._mean(beliefs))
+        else:
+            offsets = actual - self._mean(beliefs)
         return BeliefMap(slope, tuple(offsets.tolist()))
 
     def best_slope(self, design_effect: float) -> float:
