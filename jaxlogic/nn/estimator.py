@@ -10,6 +10,7 @@ from jaxtyping import Array, Float
 
 from jaxlogic.deviances import SQUARED_ERROR, Deviance
 from jaxlogic.functional import RuleStats, uncertainty_weighted_loss
+from jaxlogic.functional.sampler import straight_through
 from jaxlogic.functional.statistics import TINY
 from jaxlogic.nn.embedding import AtomEmbedding
 from jaxlogic.nn.layers import Perceptron, to_belief
@@ -66,6 +67,17 @@ class Estimate(NamedTuple):
             leak=self.leak_share * base.leak,
             votes=self.outcome,  # Votes are not estimated. The class shares are a proxy for them.
         )
+
+    def lend_gradient(self, exact: RuleStats, base: RuleStats) -> RuleStats:
+        """A rule's `exact` statistics, with the gradient of this estimate.
+
+        The counts take the gradient of the estimate's logarithm, and so change by the same factor as it
+        does. A rule of two rows can be estimated at thousands, and a change of that many rows in so
+        small a count would make the gradient explode.
+        """
+        factor = jnp.exp(straight_through(jnp.zeros(()), self.log_coverage))
+        stats = jax.tree.map(straight_through, exact, self.to_stats(base))
+        return stats._replace(support=factor * exact.support, rows=factor * exact.rows)
 
 
 class ConsequentEstimator(nnx.Module):

@@ -212,7 +212,7 @@ class CostLoss:
 
             frozen_embeddings = jax.lax.stop_gradient(candidates.gather(estimator_embeddings))
             estimate = frozen(draw.one_hots @ frozen_embeddings)
-            stats = jax.tree.map(straight_through, exact, estimate.to_stats(base))
+            stats = estimate.lend_gradient(exact, base)
             cost = record_cost(priors, belief, stats, base)
             cost += _drawn_form_cost(priors, belief, stats, draw.one_hots, candidates)
             shortfall = straight_through(

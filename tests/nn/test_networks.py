@@ -5,6 +5,7 @@ import pytest
 from flax import nnx
 
 from jaxlogic import functional as F
+from jaxlogic.functional.priors import record_cost
 from jaxlogic.nn import ConsequentEstimator, EstimatorConfig, Generator, GeneratorConfig
 from jaxlogic.nn.backbone_network import BackboneConfig, BagConfig, TunedConfig
 from jaxlogic.nn.estimator import Estimate
@@ -48,6 +49,28 @@ def test_the_estimators_loss_by_hand_and_for_a_rule_without_rows():
     expected = np.log(10) ** 2 / 2 + constant
     assert estimator.loss(guess, stats(0, 0.0, 0.0), base) == pytest.approx(expected, rel=1e-5)
     assert estimator.uncertainties()["sigma_leak"] == pytest.approx(0.5)
+
+
+@pytest.mark.parametrize("estimated_rows", [0.1, 2, 5000])
+def test_the_gradient_of_a_rare_rules_cost_does_not_grow_with_its_estimated_rows(estimated_rows):
+    def stats(rows, share):
+        outcome = jnp.array([share, 1 - share])
+        return F.RuleStats(jnp.float32(rows), jnp.float32(rows), outcome, jnp.float32(0), outcome)
+
+    base, belief = stats(10_000, 0.5), jnp.array([0.99, 0.01])
+
+    def cost(stats):
+        return record_cost(F.Priors(), belief, stats, base)
+
+    def drawn_cost(log_coverage):
+        guess = Estimate(jnp.array([0.6, 0.4]), log_coverage, jnp.float32(0.5))
+        return cost(guess.lend_gradient(stats(2, 1.0), base))
+
+    value, slope = jax.value_and_grad(drawn_cost)(jnp.log(estimated_rows / 10_000))
+    more, fewer = (cost(stats(2 * np.exp(change), 1.0)) for change in (0.05, -0.05))
+    np.testing.assert_allclose(value, cost(stats(2, 1.0)), rtol=1e-5)
+    np.testing.assert_allclose(slope, (more - fewer) / 0.1, rtol=0.01)
+    assert slope < -0.1
 
 
 def test_weights_are_grouped_by_the_kind_of_module_that_owns_them():
