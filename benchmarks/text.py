@@ -1,6 +1,7 @@
 """Quality on text: rules against their backbone and TF-IDF, under word deletion, and as reasons."""
 
 import json
+from argparse import Namespace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,7 +11,7 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from benchmarks.common import TEXTS, Split, Targets, arguments, load, markdown, remembered
+from benchmarks.common import TEXTS, Split, Targets, arguments, fitted, load, markdown, remembered
 from jaxlogic import RuleClassifier, analysis
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
@@ -54,6 +55,8 @@ FAIR = {
     ("bag-vectors", "ag_news"): 32,
     ("bag-vectors", "yelp"): 32,
 }
+# The default backbone is fitted with these seeds too, since one seed can hide an unstable training.
+FURTHER_SEEDS = (1, 2)
 SAMPLE_SEED, MOST_MISLEADING = 2026, 5
 LABELS = Path(__file__).parent / "labelled_reasons"
 COLUMNS = [
@@ -105,6 +108,12 @@ def measure(folder: Path, name: str, run: Run) -> dict[str, Any]:
     return figures | peer | {"rows": len(split.X), "examples": examples}
 
 
+def sufficiency(options: Namespace, name: str, seed: int) -> float:
+    """That of the default model with another seed."""
+    split = load(name, options.data, seed)
+    return fitted(options, name, seed).evaluate(split.X_test, split.y_test)["sufficiency"]
+
+
 def labelled(key: str, name: str, examples: list[dict[str, Any]]) -> pd.DataFrame:
     """The stored labels of one run's explanations, and whether each `is_current` in this run's."""
     lines = (LABELS / f"{key}-{name}.jsonl").read_text("utf-8").splitlines()
@@ -139,9 +148,13 @@ def main() -> None:
             f"{label}: accuracy", figures["accuracy"], figures["backbone_accuracy"] - 0.005
         )
         if (key, name) in SUFFICIENCY:
-            targets.at_least(
-                f"{label}: sufficiency", figures["sufficiency"], SUFFICIENCY[key, name]
+            further = (
+                remembered(options.results, f"text-{name}-{seed}", sufficiency, options, name, seed)
+                for seed in FURTHER_SEEDS
+                if key == "bag"
             )
+            lowest = min([figures["sufficiency"], *further])
+            targets.at_least(f"{label}: lowest sufficiency", lowest, SUFFICIENCY[key, name])
         if (key, name) in FAIR:
             labels = labelled(key, name, figures["examples"])
             is_unmarked = ~labels.explanation.str.contains("\nWEAK")
