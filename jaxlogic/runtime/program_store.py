@@ -4,6 +4,7 @@ The store only saves time. A program that cannot be read or written is compiled 
 """
 
 import contextlib
+import copyreg
 import functools
 import hashlib
 import os
@@ -22,6 +23,11 @@ MOST_BYTES = 256_000_000
 _SUFFIX = ".program"
 _CACHE_HIT = "/jax/compilation_cache/cache_hits"
 _compiling = threading.local()
+
+# In JAX 0.12, an array's type holds the singleton `AutoLayout`, which is compared by identity. Pickle
+# would copy it, and a stored program's results could then not be differentiated. So it is pickled by name.
+if type(_layout := getattr(jax.typeof(0), "layout", None)).__name__ == "AutoLayoutSingleton":
+    copyreg.pickle(type(_layout), lambda _: "AutoLayout")
 
 
 def store_folder() -> Path | None:

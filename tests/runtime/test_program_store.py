@@ -122,3 +122,10 @@ def test_a_new_process_fits_another_small_table_without_tracing(model, test, tmp
     model.predict(test[0])
     printed = subprocess.check_output([sys.executable, "-c", code, tmp_path / "rows"], text=True)
     assert float(printed) == RuleClassifier().fit(X, y).predict_proba(X).sum(axis=0)[1]
+
+
+def test_a_stored_programs_results_have_ordinary_types_and_can_be_trained_on(store):
+    fresh, stored = (Program(Deviance.impurity, static=1)(Deviance(), VALUES) for _ in range(2))
+    assert jax.typeof(stored) == jax.typeof(fresh)
+    gradient = jax.jit(jax.grad(lambda weights: weights @ VALUES))(stored)
+    np.testing.assert_array_equal(gradient, VALUES)
