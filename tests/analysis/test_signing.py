@@ -140,6 +140,8 @@ def test_search_back_and_every_width(show, model, test):
     go(page, link)
     go(page, page.go_back)
     assert page.evaluate("scrollY") == place > 0
+    # A bias near 0 is written with many digits, which makes its table as wide as it gets.
+    page.locator(".pair td.n").first.evaluate("cell => cell.textContent = '-0.0006117'")
     condition = "view=rules&outcome=leaves&condition=age < 35"
     for address in ("view=summary", condition, "view=clusters", "view=rows"):
         visit(page, address)
