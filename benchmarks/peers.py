@@ -121,7 +121,11 @@ def anchor(split: Split) -> Metrics:
     _, seconds = timed(
         lambda: [explainer.explain_instance(row, predict) for row in X_test[:SLOW_ROWS]]
     )
-    tests = {"eq": np.equal, "leq": np.less_equal, "geq": np.greater}
+    tests: dict[str, Callable[..., np.ndarray]] = {
+        "eq": np.equal,
+        "leq": np.less_equal,
+        "geq": np.greater,
+    }
     binned = [explainer.disc.discretize(rows) for rows in (X, X_test)]
     rules = []
     for parts, predicted in zip(found, predict(X_test[:SLOW_ROWS]), strict=True):
@@ -132,7 +136,9 @@ def anchor(split: Split) -> Metrics:
             )
             for rows in binned
         )
-        rules.append((len({part[:2] for part in parts}), seen.sum(), under, predicted))
+        rules.append(
+            (len({part[:2] for part in parts}), int(seen.sum()), np.asarray(under), predicted)
+        )
     return figures | _rule_figures(rules, split.y_test) | {"seconds": seconds / SLOW_ROWS}
 
 
@@ -160,7 +166,7 @@ def _path_figures(split: Split, paths: list[np.ndarray], predicted: np.ndarray) 
     seen, new = np.split(leaves.ravel(), [len(paths[0])])
     supports = np.bincount(seen, minlength=len(kinds))
     rules = (
-        (kinds[leaf].sum(), supports[leaf], new == leaf, p)
+        (kinds[leaf].sum(), int(supports[leaf]), new == leaf, p)
         for leaf, p in zip(new, predicted, strict=True)
     )
     return _rule_figures(rules, split.y_test)

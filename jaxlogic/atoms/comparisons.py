@@ -1,6 +1,6 @@
 """Evaluates the atoms of number, date, category and boolean columns."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,12 @@ from jaxlogic.atoms.atom import CYCLES, DAY, HOUR, IN, MISSING, NOT_IN, PRESENT,
 from jaxlogic.data.table import Cells
 from jaxlogic.data.zones import clock_times
 
-OPERATORS = {">=": np.greater_equal, "<": np.less, "=": np.equal, "!=": np.not_equal}
+OPERATORS: dict[str, Callable[..., np.ndarray]] = {
+    ">=": np.greater_equal,
+    "<": np.less,
+    "=": np.equal,
+    "!=": np.not_equal,
+}
 
 
 class Comparer:

@@ -63,5 +63,5 @@ def _word_offsets(words: Sequence[Atom], texts: np.ndarray, splits_elisions: boo
     phrases = [phrase_tokens(word.value) for word in words]
     for row, text in enumerate(texts):
         for word, start, end, _ in find_places(text, phrases, splits_elisions):
-            places[word, :, row] = min(places[word, 0, row], end), start
+            places[word, :, row] = min(int(places[word, 0, row]), end), start
     return places

@@ -141,7 +141,8 @@ def _parts_without_atoms(
 def _truth_part(pool: AtomPool, settings: Settings, numeric: bool) -> Part:
     """The network over the simple atoms that are not words."""
     network, reads = settings.backbone, pool.tabular
-    atoms = pool.room(np.flatnonzero(reads).max(initial=0) + 1, 64, 0 if pool.schema.texts else 1)
+    last = int(np.flatnonzero(reads).max(initial=0))
+    atoms = pool.room(last + 1, 64, 0 if pool.schema.texts else 1)
     if network.ramps:
         return ramp_part(pool, atoms, network, sharp=numeric)
     body = PerceptronConfig(

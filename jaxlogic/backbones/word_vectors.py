@@ -43,7 +43,7 @@ def word_vectors(encoder: PretrainedEncoder) -> WordVectors:
         weights = jax.device_put(
             {name: w for name, w in encoder.weights.items() if not name.startswith("pooler/")}
         )
-        ids, _ = TokenPacker(encoder.tokenizer_json)([list(words)], _LENGTHS[-1])
+        ids, _ = TokenPacker(encoder.tokenizer_json)([list(words)], int(_LENGTHS[-1]))
         lengths = _LENGTHS[np.searchsorted(_LENGTHS, np.count_nonzero(ids, axis=1))]
         vectors = np.empty((len(ids), config.layer.width), np.float32)
         step = _CPU_STEP_WORDS if on_cpu() else _ACCELERATOR_STEP_WORDS

@@ -22,7 +22,7 @@ def sorted_slots(
     order = np.lexsort((beliefs.max(axis=1) * np.where(top % 2, 1, -1), top, strata))
     sizes = np.bincount(strata)
     spans = -(-sizes // (group_words * WORD)) * group_words
-    slots = np.full(max(words, spans.sum()) * WORD, -1, np.int32)
+    slots = np.full(max(words, int(spans.sum())) * WORD, -1, np.int32)
     shifts = (spans.cumsum() - spans) * WORD - (sizes.cumsum() - sizes)
     slots[np.arange(len(order)) + np.repeat(shifts, sizes)] = order
     word_strata = np.repeat(np.arange(len(sizes), dtype=np.int32), spans)

@@ -51,7 +51,7 @@ def hold_out_groups(strata: np.ndarray, groups: np.ndarray, share: float, seed: 
     own, sizes = group_strata(strata, groups), np.bincount(groups)
     order = np.lexsort((shuffle_keys(np.arange(len(own)), seed), own))
     # A group that has much more than the wanted share of the rows would leave too few to train on.
-    order = order[sizes[order] <= max(2 * share * len(groups), sizes.min())]
+    order = order[sizes[order] <= max(2 * share * len(groups), int(sizes.min()))]
     count = max(round(share * len(order)), 1) if share else 0
     is_held = np.zeros(len(own), bool)
     is_held[order[((np.arange(count) + 0.5) * len(order) / max(count, 1)).astype(int)]] = True
@@ -87,7 +87,8 @@ def sample_rows(strata: np.ndarray, size: int, seed: int) -> np.ndarray:
         return np.ones(len(strata), bool)
     sizes = np.bincount(strata)
     floor = np.minimum(sizes, max(1, size // (4 * len(sizes))))
-    rest = (sizes - floor) * max(size - floor.sum(), 0) // max((sizes - floor).sum(), 1)
+    left = max(size - int(floor.sum()), 0)
+    rest = (sizes - floor) * left // max(int((sizes - floor).sum()), 1)
     return _pick(strata, floor + rest, shuffle_keys(np.arange(len(strata)), seed))
 
 

@@ -50,7 +50,7 @@ def cores() -> int:
 
 def default_device() -> jax.Device:
     """Where arrays go in this thread, which `jax.default_device` may have changed."""
-    chosen = jax.config.jax_default_device  # type: ignore[attr-defined]
+    chosen = jax.config.jax_default_device  # type: ignore[attr-defined, unused-ignore]
     return chosen if isinstance(chosen, jax.Device) else jax.local_devices(backend=chosen)[0]
 
 
@@ -205,7 +205,7 @@ class Program(Generic[Result]):
 
     def __call__(self, *arguments: object) -> Result:
         check_process()
-        if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+        if jax.config.jax_disable_jit:  # type: ignore[attr-defined, unused-ignore]
             return self.function(
                 *arguments[: self._static], *jax.device_put(arguments[self._static :])
             )

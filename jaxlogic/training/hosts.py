@@ -49,7 +49,7 @@ def gather(value: Result) -> list[Result]:
     payload = np.frombuffer(pickle.dumps(value, protocol=5), np.uint8)
     written = process_allgather(np.array([len(payload)], np.int64).view(np.uint8))
     sizes = np.ascontiguousarray(written).view(np.int64).ravel()
-    padded = np.pad(payload, (0, sizes.max() - len(payload)))
+    padded = np.pad(payload, (0, int(sizes.max()) - len(payload)))
     pieces = [
         process_allgather(padded[at : at + _MESSAGE_BYTES])
         for at in range(0, len(padded), _MESSAGE_BYTES)

@@ -143,8 +143,9 @@ class ColumnWatch:
 
     def _of_atom(self, kind: str, at: int, what: str | None = None) -> Finding:
         old, new, discount = self._old, self._new, self._sizes.at(self.correlation)
-        difference = discount.compare_shares(old.by_atom[at], old.rows, new.by_atom[at], new.rows)
-        shares = old.by_atom[at] / old.rows, new.by_atom[at] / new.rows
+        before, after = float(old.by_atom[at]), float(new.by_atom[at])
+        difference = discount.compare_shares(before, old.rows, after, new.rows)
+        shares = before / old.rows, after / new.rows
         return Finding.of(
             kind, self.name, difference, from_to(what or str(self._atoms[at]), *shares)
         )
