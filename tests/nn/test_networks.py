@@ -30,17 +30,16 @@ def test_a_generator_remembers_the_rule_so_far_and_survives_as_plain_weights(kin
     assert after_one.shape == (8,) and np.abs(after_one - after_two).max() > 0.01
 
 
+def stats(rows, share, leak=0.0):
+    outcome = jnp.array([share, 1 - share])
+    return F.RuleStats(jnp.float32(rows), jnp.float32(rows), outcome, jnp.float32(leak), outcome)
+
+
 def test_the_estimators_loss_by_hand_and_for_a_rule_without_rows():
     estimator = ConsequentEstimator(
         EstimatorConfig(atoms=4, features=2, outputs=2, width=4), nnx.Rngs(0)
     )
     estimator.log_sigmas[...] = jnp.log(jnp.array([0.1, 1.0, 0.5]))
-
-    def stats(rows, share, leak):
-        outcome = jnp.array([share, 1 - share])
-        return F.RuleStats(
-            jnp.float32(rows), jnp.float32(rows), outcome, jnp.float32(leak), outcome
-        )
 
     guess = Estimate(jnp.array([0.6, 0.4]), jnp.log(0.1), jnp.float32(0.5))
     base, constant = stats(100, 0.5, 0.2), np.log(0.1 * 0.5)
@@ -53,14 +52,10 @@ def test_the_estimators_loss_by_hand_and_for_a_rule_without_rows():
 
 @pytest.mark.parametrize("estimated_rows", [0.1, 2, 5000])
 def test_the_gradient_of_a_rare_rules_cost_does_not_grow_with_its_estimated_rows(estimated_rows):
-    def stats(rows, share):
-        outcome = jnp.array([share, 1 - share])
-        return F.RuleStats(jnp.float32(rows), jnp.float32(rows), outcome, jnp.float32(0), outcome)
-
     base, belief = stats(10_000, 0.5), jnp.array([0.99, 0.01])
 
-    def cost(stats):
-        return record_cost(F.Priors(), belief, stats, base)
+    def cost(record):
+        return record_cost(F.Priors(), belief, record, base)
 
     def drawn_cost(log_coverage):
         guess = Estimate(jnp.array([0.6, 0.4]), log_coverage, jnp.float32(0.5))
