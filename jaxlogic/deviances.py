@@ -60,20 +60,28 @@ class Deviance:
         return -2 * values * logarithms if self.name == "poisson" else 2 * logarithms
 
     def smoothed(
-        self, means: AnyArray, rows: AnyArray, added: ArrayLike, overall: ArrayLike
+        self,
+        means: AnyArray,
+        rows: AnyArray,
+        added: ArrayLike,
+        overall: ArrayLike,
+        least_total: ArrayLike = 0.0,
     ) -> Any:
         """The mean of `rows` targets, with `added` pseudo-rows at the overall mean.
 
         Amounts are averaged with the pseudo-rows geometrically. An arithmetic average would lift a
-        rule of small amounts far above every one of its rows.
+        rule of small amounts far above every one of its rows. Rows whose amounts are all zero are taken
+        to add up to `least_total`, as no number of them shows that nothing can happen.
         """
         trust = rows / (rows + added)
-        if self.is_for_amounts:
-            # Zeros are kept out of the power, whose gradient there is infinite.
-            is_positive = means > 0
-            ratio = means.__array_namespace__().where(is_positive, means / overall, 1)
-            return overall * ratio**trust * (is_positive | (rows == 0))
-        return overall + (means - overall) * trust
+        if not self.is_for_amounts:
+            return overall + (means - overall) * trust
+        where = means.__array_namespace__().where
+        ratio = where(
+            means > 0, means / overall, (least_total / overall / rows.clip(1e-9)).clip(0, 1)
+        )
+        # Zeros are kept out of the power, whose gradient there is infinite.
+        return overall * where(ratio > 0, ratio, 1) ** trust * ((ratio > 0) | (rows == 0))
 
 
 SQUARED_ERROR = Deviance()

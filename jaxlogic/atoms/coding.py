@@ -32,6 +32,12 @@ class CodedColumn(NamedTuple):
         return self.column.kind in ("number", "date") or self.column.ordered
 
     @property
+    def may_be_named(self) -> np.ndarray:
+        """Marks the levels that an atom may name. A category must be common, or declared by the user."""
+        is_free = self.column.kind != "category"
+        return np.array([is_free or level in self.column.known for level in self.levels], bool)
+
+    @property
     def sizes(self) -> np.ndarray:
         """The number of rows at each level."""
         return np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:]

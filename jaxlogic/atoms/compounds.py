@@ -48,7 +48,7 @@ def find_compounds(
     if name == BEFORE:
         groups = [(a, b) for a, b in groups if atoms[a].column == atoms[b].column]
     proposals = [Atom(name, terms=tuple(atoms[at] for at in group)) for group in groups]
-    join = Joiner(table, proposals, pool.code, pool.schema.splits_elisions)
+    join = Joiner(table, proposals, pool.code, pool.schema.word_rules)
 
     seen = {np.packbits(line).tobytes() for line in truth}
     found, lines, best_term_gains = [], [], []

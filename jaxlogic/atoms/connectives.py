@@ -7,7 +7,7 @@ import numpy as np
 from jaxlogic.atoms.atom import AND, BEFORE, FIXED, MISSING, NOT, OR, PRESENT, TEXT_OPS, Atom
 from jaxlogic.atoms.custom import Connective, CustomAtom
 from jaxlogic.data.table import Name, Table
-from jaxlogic.data.tokens import find_places, has_words, phrase_tokens
+from jaxlogic.data.tokens import WordRules, find_places, has_words, phrase_tokens
 
 ARITIES = {OR: 2, NOT: 1, BEFORE: 2}
 
@@ -20,7 +20,7 @@ class Joiner:
         table: Table,
         compounds: Sequence[Atom],
         code: Mapping[str, CustomAtom | Connective],
-        splits_elisions: bool,
+        word_rules: WordRules,
     ) -> None:
         self._table, self._code = table, code
         self._worded: dict[Name, np.ndarray] = {}
@@ -28,7 +28,7 @@ class Joiner:
         ordered = {term for atom in compounds if atom.op == BEFORE for term in atom.terms}
         for name, cells in table.columns.items():
             if words := [term for term in ordered if term.column == name]:
-                offsets = _word_offsets(words, cells.values, splits_elisions)
+                offsets = _word_offsets(words, cells.values, word_rules)
                 self._places.update(zip(words, offsets, strict=True))
 
     def __call__(self, atom: Atom, terms: Sequence[np.ndarray]) -> np.ndarray:
@@ -56,12 +56,12 @@ class Joiner:
         return self._worded[leaf.column]
 
 
-def _word_offsets(words: Sequence[Atom], texts: np.ndarray, splits_elisions: bool) -> np.ndarray:
+def _word_offsets(words: Sequence[Atom], texts: np.ndarray, word_rules: WordRules) -> np.ndarray:
     """`[words, 2, rows]`: where each word's first occurrence ends, and where its last starts."""
     places = np.full((len(words), 2, len(texts)), -1, np.int32)
     places[:, 0] = np.iinfo(np.int32).max
     phrases = [phrase_tokens(word.value) for word in words]
     for row, text in enumerate(texts):
-        for word, start, end, _ in find_places(text, phrases, splits_elisions):
+        for word, start, end, _ in find_places(text, phrases, word_rules):
             places[word, :, row] = min(int(places[word, 0, row]), end), start
     return places

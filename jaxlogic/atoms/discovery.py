@@ -1,6 +1,7 @@
 """Gathering a model's atoms: from the columns, from the user, and by joining them."""
 
 import dataclasses
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
@@ -21,8 +22,9 @@ from jaxlogic.atoms.words import find_words
 from jaxlogic.config import Settings, flatten, make_settings
 from jaxlogic.data.corpus import InMemory
 from jaxlogic.data.frames import ColumnLike, TableLike, as_frame, text_names
-from jaxlogic.data.schema import Schema, left_out_notes
-from jaxlogic.data.table import Name
+from jaxlogic.data.limits import FEWEST_TO_NAME
+from jaxlogic.data.schema import Declared, Schema, left_out_notes
+from jaxlogic.data.table import Column, Label, Name
 from jaxlogic.data.targets import Task
 from jaxlogic.data.tokens import tokenise
 from jaxlogic.data.training_set import TrainingSet, prepare_rows, read_labelled
@@ -59,7 +61,7 @@ def find_atoms(
         sample_weight: As for a model's `fit`.
         groups: As for a model's `fit`.
 
-    >>> atoms = find_atoms([["red"], ["red"], ["blue"], ["blue"]], ["stop", "stop", "go", "go"])
+    >>> atoms = find_atoms([["red"], ["blue"]] * 10, ["stop", "go"] * 10)
     >>> atoms.text([1, 0]), atoms.truth([["red"]]).tolist()
     ('x0 = blue', [[True, False, True]])
     """
@@ -68,7 +70,9 @@ def find_atoms(
     frame, named = as_frame(X)
     texts = text_names(X, named, text_columns)
     rows = read_labelled(InMemory(frame), y, sample_weight, groups, owner="find_atoms")
-    data = prepare_rows(rows, resolved, owner="find_atoms", task=task, named=named, texts=texts)
+    data = prepare_rows(
+        rows, resolved, owner="find_atoms", task=task, columns=Declared(named, texts)
+    )
     warn_all(left_out_notes(data.schema.left_out))
     pool = discover_atoms(data, resolved, given.code)
     return dataclasses.replace(pool, given_settings=tuple(given.settings.items()))
@@ -109,6 +113,27 @@ def cited_negations(schema: Schema, settings: Settings) -> frozenset[str]:
     return negation_words(settings.text.negations) if schema.texts else frozenset()
 
 
+def _with_categories(schema: Schema, more: Mapping[Name, Sequence[Label]]) -> Schema:
+    """The schema with further categories, after the common ones."""
+
+    def widened(column: Column) -> Column:
+        if column.kind != "category" or column.ordered:
+            return column
+        labels = dict.fromkeys([*column.categories, *more.get(column.name, ())])
+        return dataclasses.replace(column, categories=tuple(labels))
+
+    return dataclasses.replace(schema, columns=tuple(map(widened, schema.columns)))
+
+
+def _named_values(atoms: Sequence[Atom]) -> dict[Name, list[Label]]:
+    """The values that the user's own atoms test, by column. A model may keep these, however rare."""
+    named: dict[Name, list[Label]] = defaultdict(list)
+    for leaf in (leaf for atom in atoms for leaf in atom.leaves()):
+        if leaf.column is not None and leaf.value is not None:
+            named[leaf.column] += leaf.value if isinstance(leaf.value, tuple) else [leaf.value]
+    return named
+
+
 def discover_atoms(
     data: TrainingSet, settings: Settings, code: Mapping[str, CustomAtom | Connective]
 ) -> AtomPool:
@@ -127,12 +152,15 @@ def discover_atoms(
     ]
     groups = read_groups(settings.text.word_groups)
     given += own_group_atoms(schema.texts, groups)
+    whole = _with_categories(schema, {name: own.labels for name, own in table.columns.items()})
     given += [
-        atom for text in atom_settings.extra for atom in parse_rule(text, schema, code, groups)
+        atom for text in atom_settings.extra for atom in parse_rule(text, whole, code, groups)
     ]
     given += [
-        Atom(FIXED, terms=parse_rule(text, schema, code, groups)) for text in atom_settings.rules
+        Atom(FIXED, terms=parse_rule(text, whole, code, groups)) for text in atom_settings.rules
     ]
+    schema = _with_categories(schema, _named_values(given))
+
     atoms, openers = given, []
     if atom_settings.discover:
         is_round = (
@@ -140,9 +168,10 @@ def discover_atoms(
         )
         search = TableAtoms(data, atom_settings, guide, is_round)
         atoms, openers = search.atoms() + given, search.openers()
+        fewest_texts = max(min_support, FEWEST_TO_NAME)
         for column in schema.texts:
             cells, values = table.columns[column], guide.scores
-            atoms += find_words(column, cells, values, labelled, settings.text, min_support)
+            atoms += find_words(column, cells, values, labelled, settings.text, fewest_texts)
     simple = AtomPool.of(atoms, schema, code)
     some = guide.rows[: compounds.ROWS]
     for name in dict.fromkeys(atom_settings.connectives):

@@ -18,6 +18,7 @@ from jaxlogic.atoms.protected_words import protected_words
 from jaxlogic.atoms.stopwords import STOP_WORDS
 from jaxlogic.atoms.word_groups import group_atoms, group_name, phrases_in
 from jaxlogic.config import TextSettings
+from jaxlogic.data.limits import FEWEST_TO_NAME
 from jaxlogic.data.table import Name
 from jaxlogic.data.token_streams import PhraseFinder, TokenStream, texts_with
 from jaxlogic.data.tokens import is_unspaced, phrase_tokens, tokenise
@@ -118,10 +119,14 @@ class GroupFinder:
         return TokenStream.of(self.rows.texts)
 
     @cached_property
+    def _texts_with_token(self) -> np.ndarray:
+        return texts_with(self._stream.token_counts())
+
+    @cached_property
     def _dictionary(self) -> list[str]:
         """The phrases, the texts' words from the commonest down, and then the words of the vectors."""
         stream = self._stream
-        by_frequency = np.argsort(-texts_with(stream.token_counts()), kind="stable")
+        by_frequency = np.argsort(-self._texts_with_token, kind="stable")
         seen = [stream.vocabulary[at] for at in by_frequency if stream.are_words[at]]
         words = dict.fromkeys([*self.phrases, *seen, *(self.vectors or [()])[0]])
         return list(words)[:_MOST_DICTIONARY_WORDS]
@@ -145,14 +150,20 @@ class GroupFinder:
 
     @cached_property
     def _may_join(self) -> np.ndarray:
-        """Marks the dictionary's entries that are neither stop words nor name a protected group."""
+        """Marks the dictionary's entries that may be printed as members.
+
+        They are no stop words, name no protected group, and are either common or known to the encoder.
+        """
+        texts = dict(zip(self._stream.vocabulary, self._texts_with_token.tolist(), strict=True))
+        public = {*self.phrases, *(self.vectors.vocabulary if self.vectors else ())}
         given = STOP_WORDS if self.settings.stop_words == "auto" else self.settings.stop_words
         stop = {token for word in given for token in tokenise(word)}
         protected = protected_words(self.settings.protected_words)
         entries = zip(self._dictionary, map(phrase_tokens, self._dictionary), strict=True)
         return np.array(
             [
-                protected.isdisjoint(tokens)
+                (entry in public or texts.get(entry, 0) >= FEWEST_TO_NAME)
+                and protected.isdisjoint(tokens)
                 and not any(name in entry for name in protected if is_unspaced(entry[0]))
                 and not stop.issuperset(tokens)
                 for entry, tokens in entries

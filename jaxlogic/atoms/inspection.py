@@ -9,7 +9,6 @@ from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import CONTAINS, FIXED
 from jaxlogic.atoms.directions import BOTH_WAYS
 from jaxlogic.atoms.pool import AtomPool
-from jaxlogic.data.special import code_notes
 from jaxlogic.data.table import Table
 from jaxlogic.errors import listing
 
@@ -48,11 +47,10 @@ def inspect_atoms(
 ) -> Iterator[str]:
     """Yields warnings about the atoms.
 
-    They cover numbers that look like special codes, text columns in which most texts match no word
-    atom, columns that leak the target, and fixed rules with too little support.
+    They cover text columns in which most texts match no word atom, columns that leak the target, and
+    fixed rules with too little support.
     """
     schema, holds = pool.schema, bits.unpack(truth[:_INSPECTED_ROWS])
-    yield from code_notes(schema, sample)
     columns = np.array([atom.column for atom in pool.atoms], object)
     for column in schema.columns:
         column_atoms = np.flatnonzero(columns == column.name)
@@ -63,7 +61,7 @@ def inspect_atoms(
             if (unmatched & ~sample.columns[column.name].missing[:_INSPECTED_ROWS]).mean() > 0.5:
                 yield (
                     f"Most texts of {column.name!r} contain no word that is common enough for an "
-                    "atom. Add rows, or lower min_support."
+                    "atom. Add rows."
                 )
         elif len(column_atoms) and len(schema.columns) > 1 and len(holds) >= 20:
             patterns = holds[:, column_atoms] @ np.random.default_rng(0).integers(

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlogic.atoms.atom import CUSTOM, WORD_OPS, Atom
 from jaxlogic.atoms.pool import AtomPool
-from jaxlogic.data.spelling import fold
+from jaxlogic.data.folding import fold
 from jaxlogic.data.table import Name
 from jaxlogic.data.tokens import join, phrase_tokens, tokenise
 from jaxlogic.errors import unknown_name
@@ -47,7 +47,7 @@ def interpret(name: object, pool: AtomPool) -> Meaning:
     if not schema.texts or not tokenise(text) or looks_like_atom:
         known = [*map(str, schema.names), *map(str, pool.atoms[1:])]
         raise unknown_name("column or atom", text, known)
-    tokens = tokenise(text.strip('"') or text, schema.splits_elisions)
+    tokens = tokenise(text.strip('"') or text, schema.word_rules)
     phrase = f" {' '.join(tokens)} "
     mask = pool.where(
         lambda a: any(

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from jaxlogic.data.token_streams import TokenStream
-from jaxlogic.data.tokens import find_places, tokenise
+from jaxlogic.data.tokens import WordRules, find_places, tokenise
 
 # The stems of contractions such as "don't" and "won't".
 _STEMS = "do does did is are was were has have had could would should wo ca ai need must".split()  # noqa: SIM905
@@ -43,12 +43,12 @@ def negated(stream: TokenStream, negations: frozenset[str]) -> np.ndarray:
 
 
 def plain_occurrences(
-    text: str, phrases: Sequence[Sequence[str]], negations: frozenset[str], splits_elisions: bool
+    text: str, phrases: Sequence[Sequence[str]], negations: frozenset[str], word_rules: WordRules
 ) -> list[tuple[int, int, int]]:
     """The phrase, the start and the end of each occurrence that is not negated."""
-    is_negated = negated(TokenStream.of([text], splits_elisions), negations) if negations else None
+    is_negated = negated(TokenStream.of([text], word_rules), negations) if negations else None
     return [
         (number, start, end)
-        for number, start, end, at in find_places(text, phrases, splits_elisions)
+        for number, start, end, at in find_places(text, phrases, word_rules)
         if is_negated is None or not is_negated[at]
     ]

@@ -29,8 +29,8 @@ from jaxlogic.atoms.connectives import ARITIES
 from jaxlogic.atoms.custom import Connective, CustomAtom
 from jaxlogic.atoms.cuts import as_number, date_text
 from jaxlogic.atoms.proposals import ordered_atom
+from jaxlogic.data.folding import LOOSE_TRUTHS
 from jaxlogic.data.schema import Schema
-from jaxlogic.data.spelling import LOOSE_TRUTHS
 from jaxlogic.data.table import Column, Label
 from jaxlogic.data.tokens import join, tokenise
 from jaxlogic.errors import InputError, listing, unknown_name

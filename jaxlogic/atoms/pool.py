@@ -147,7 +147,7 @@ class AtomPool:
         for index, atom in enumerate(self.atoms):
             if atom.column is not None:
                 groups[atom.column, atom.op in TEXT_OPS].append(index)
-        matcher = partial(WordMatcher, splits_elisions=self.schema.splits_elisions)
+        matcher = partial(WordMatcher, word_rules=self.schema.word_rules)
         return [
             (name, np.array(at), matcher(self.rule(at)) if words else Comparer(self.rule(at)))
             for (name, words), at in groups.items()
@@ -189,7 +189,7 @@ class AtomPool:
             )
         if not self._derived:
             return truth
-        join = Joiner(table, self._derived, self.code, self.schema.splits_elisions)
+        join = Joiner(table, self._derived, self.code, self.schema.word_rules)
         for atom in self._derived:
             truth[self.places[atom]] = (
                 self.code[atom.value].evaluate(table.frame)

@@ -98,7 +98,7 @@ def threshold_atoms(coded: CodedColumn, starts: list[int]) -> list[Atom]:
 
 def category_atoms(coded: CodedColumn, most: int, min_support: int) -> list[Atom]:
     """Tests for each of the commonest values."""
-    sizes = coded.sizes
+    sizes = coded.sizes * coded.may_be_named
     common = [
         at
         for at in np.argsort(-sizes, kind="stable")[:most]
@@ -125,8 +125,8 @@ def set_atoms(coded: CodedColumn, values: np.ndarray, guide: Guide, bins: int) -
     if count < _MIN_CATEGORIES_FOR_SETS:
         return
     sizes, sums = level_sums(codes, values[rows], count, weights)
-    # Skip categories that are seen only once or twice, because their mean target is mostly noise.
-    known = np.flatnonzero(sizes >= 3 * guide.design_effect)
+    # The mean target of a category that is worth only one or two independent rows is mostly noise.
+    known = np.flatnonzero((sizes >= 3 * guide.design_effect) & coded.may_be_named)
     for output in _outputs_to_search(values[rows]):
         frequent_codes = np.where(np.isin(codes, known), codes, -1)
         if not levels_differ(

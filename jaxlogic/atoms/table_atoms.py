@@ -14,6 +14,7 @@ from jaxlogic.atoms.gain import gain, strongest
 from jaxlogic.atoms.guide import Guide
 from jaxlogic.atoms.round_cuts import round_cuts
 from jaxlogic.config.settings import AtomSettings
+from jaxlogic.data.limits import FEWEST_TO_NAME
 from jaxlogic.data.training_set import TrainingSet
 from jaxlogic.errors import warn_all
 
@@ -159,7 +160,7 @@ class TableAtoms:
         atoms = [atom for own in self._by_column for atom in own]
         most = self.settings.max_categories
         for coded, own in zip(self._columns_and_pairs[0], self._by_column, strict=True):
-            common = np.count_nonzero(coded.sizes >= self.guide.min_support)
+            common = np.count_nonzero(coded.sizes >= max(self.guide.min_support, FEWEST_TO_NAME))
             if (
                 not coded.has_order
                 and common > most

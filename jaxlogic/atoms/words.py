@@ -15,7 +15,7 @@ from jaxlogic.atoms.stopwords import STOP_WORDS
 from jaxlogic.config import TextSettings
 from jaxlogic.data.table import Cells, Name
 from jaxlogic.data.token_streams import Phrase, PhraseFinder, TokenStream, texts_with
-from jaxlogic.data.tokens import is_unspaced, join, phrase_tokens, tokenise
+from jaxlogic.data.tokens import WordRules, is_unspaced, join, phrase_tokens, tokenise
 
 # Stop words and symbols normally get no atom. They do if they explain this share of the target's
 # variance: the first value is for a single token, and the second for a pair that contains one.
@@ -30,8 +30,8 @@ _Term = TypeVar("_Term", str, Phrase)
 class WordMatcher:
     """Evaluates one column's word atoms and word groups."""
 
-    def __init__(self, atoms: Sequence[Atom], splits_elisions: bool) -> None:
-        self._splits_elisions = splits_elisions
+    def __init__(self, atoms: Sequence[Atom], word_rules: WordRules) -> None:
+        self._word_rules = word_rules
         members = [[tuple(phrase_tokens(phrase)) for phrase in atom.phrases] for atom in atoms]
         phrases = {phrase: at for at, phrase in enumerate(dict.fromkeys(itertools.chain(*members)))}
         self._finder = PhraseFinder(list(phrases))
@@ -68,7 +68,7 @@ class WordMatcher:
         Atoms that test for absence, such as `lacks`, are false on a text without words. With
         `negations`, negated occurrences do not count towards atoms that test for presence.
         """
-        stream = TokenStream.of(cells.values, self._splits_elisions)
+        stream = TokenStream.of(cells.values, self._word_rules)
         starts, phrases = self._finder.find(stream)
         truth = np.zeros((len(self._absent), stream.texts), bool)
         plain = ~negated(stream, negations)[starts] if negations else slice(None)

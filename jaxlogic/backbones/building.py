@@ -40,12 +40,14 @@ def _pretrained(
     encoder: PretrainedEncoder, columns: tuple[Name, ...], settings: Settings, has_head: bool
 ) -> Part:
     text, network, config = settings.text, settings.backbone, encoder.config
-    limit = min(text.max_tokens, config.positions - config.first_position)
+    limit = config.window if text.max_tokens == "auto" else min(text.max_tokens, config.window)
     if limit < 3 * len(columns):
         raise InputError(
             f"{limit} tokens cannot hold {len(columns)} text columns. Raise text.max_tokens."
         )
-    tokeniser = Tokeniser(columns, encoder.tokenizer_json, limit)
+    tokeniser = Tokeniser(
+        columns, encoder.tokenizer_json, limit, has_windows=text.max_tokens == "auto"
+    )
     if text.fine_tune is False or (text.fine_tune == "auto" and (on_cpu() or has_head)):
         head = VectorConfig(inputs=config.layer.width, width=network.width, dropout=network.dropout)
         weights: Weights = {}

@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from jaxlogic.backbones.protocol import Inputs
 from jaxlogic.data.frames import TEXT
+from jaxlogic.data.limits import FEWEST_TO_NAME
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.splits import deal_folds, deal_group_folds
 from jaxlogic.data.table import Name, Table, as_written, plain
@@ -104,6 +105,7 @@ class ExternalBackbone:
         categoricals: The columns that it takes as pandas categoricals, each with its categories
             and whether they are ordered.
         is_numbered: Whether it was fitted on the classes' numbers, because it refuses their labels.
+        blanked: The identifiers, if it was fitted here. It gets them empty, and so learns nothing of them.
     """
 
     model: Any
@@ -111,6 +113,7 @@ class ExternalBackbone:
     form: str
     categoricals: tuple[tuple[Name, tuple[object, ...], bool], ...]
     is_numbered: bool = False
+    blanked: tuple[Name, ...] = ()
     reads_truth_alone = False
     served_rows = None
 
@@ -124,12 +127,14 @@ class ExternalBackbone:
 
     def _rows(self, frame: pd.DataFrame) -> pd.DataFrame | np.ndarray | list[str]:
         """The rows as the model was given them at training."""
-        if self.form != "frame":
-            return frame[TEXT].fillna("").tolist() if self.form == "texts" else frame.to_numpy()
         typed = frame.copy(deep=False)
+        for name in self.blanked:
+            typed[name] = 0 if frame[name].dtype.kind in "iuf" else ""
+        if self.form != "frame":
+            return frame[TEXT].fillna("").tolist() if self.form == "texts" else typed.to_numpy()
         for name, categories, ordered in self.categoricals:
-            if not isinstance(frame[name].dtype, pd.CategoricalDtype):
-                codes = pd.Index(categories).get_indexer(frame[name])
+            if not isinstance(typed[name].dtype, pd.CategoricalDtype):
+                codes = pd.Index(categories).get_indexer(typed[name])
                 typed[name] = pd.Categorical.from_codes(codes, categories, ordered)
         for name in _category_names(typed) if _is_catboost(self.model) else ():
             # CatBoost takes a category only as a string or an integer, and never a gap.
@@ -248,8 +253,16 @@ def _categoricals(
     for name, values in frame.items():
         holds_strings = values.dtype.kind == "O" and name not in schema.texts
         if isinstance(values.dtype, pd.CategoricalDtype) or (from_strings and holds_strings):
-            dtype = values.astype("category").dtype
-            found.append((plain(name), tuple(map(plain, dtype.categories)), bool(dtype.ordered)))
+            values = values.astype("category")
+            rows, is_ordered = values.value_counts(sort=False), bool(values.dtype.ordered)
+            # A rare category keeps its position, by which a fitted model may know it, and loses its name.
+            labels = [
+                plain(label) if is_ordered or count >= FEWEST_TO_NAME else f"(rare {at})"
+                for at, (label, count) in enumerate(rows.items())
+            ]
+            found.append(
+                (plain(name), () if name in schema.identifiers else (*labels,), is_ordered)
+            )
     return tuple(found)
 
 
@@ -262,13 +275,14 @@ def adopt_model(
     comes from a copy that never saw it, nor its group.
     """
     schema, target, fitted = data.schema, data.target, is_fitted(model)
-    frame = data.corpus.take(np.arange(len(data.targets)))
+    frame = schema.read(data.corpus.take(np.arange(len(data.targets)))).frame
     form = "frame" if schema.named else "texts" if schema.names == (TEXT,) else "array"
     # Boosted trees take categoricals and refuse strings. A Pipeline has its own steps for them.
     categoricals = _categoricals(frame, schema, not fitted and not isinstance(model, Pipeline))
     backbone = ExternalBackbone(model, target, form, categoricals)
     if fitted:
         return backbone, backbone.beliefs(frame)
+    backbone = dataclasses.replace(backbone, blanked=schema.identifiers)
     if (
         target.classes and _library_of(model) == "xgboost"
     ):  # It takes only the labels 0, 1, 2 and so on.

@@ -94,6 +94,13 @@ class NeuralBackbone:
         """Whether the first part is an encoder that learns, and so reads padded token ids."""
         return isinstance(self.featurizers[0], TunedFeaturizer)
 
+    @property
+    def window(self) -> int:
+        """The most tokens that its fine-tuned encoder reads at once."""
+        first = self.featurizers[0]
+        assert isinstance(first, TunedFeaturizer)
+        return first.config.encoder.window
+
     @functools.cached_property
     def weights_on_device(self) -> Weights:
         """The weights, which are copied to the device once."""
@@ -121,7 +128,7 @@ class NeuralBackbone:
             self.weights_on_device | jax.device_put(changed) if changed else self.weights_on_device
         )
         if self.fine_tunes:
-            return map_by_length(forward_pass, (self.config,), (weights,), inputs)
+            return map_by_length(forward_pass, (self.config,), (weights,), inputs, self.window)
         step = 16 if on_cpu() else block_rows()
         return map_rows(forward_pass, (self.config,), (weights,), inputs, step)
 
@@ -131,6 +138,12 @@ class NeuralBackbone:
         if not isinstance(last, TruthFeaturizer):
             return self
         return self.with_weights({name: self.weights[name] * ~atoms[: last.atoms]})
+
+    @property
+    def reads_windows(self) -> bool:
+        """Whether its first served input is token ids, which may have any number of windows."""
+        first = self.featurizers[0]
+        return isinstance(first, FrozenFeaturizer | TunedFeaturizer) and first.tokeniser.has_windows
 
     @property
     def served_rows(self) -> int | None:

@@ -8,7 +8,7 @@ from jaxtyping import Float, Num, UInt8
 
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.backbones.protocol import Inputs
-from jaxlogic.data.corpus import Corpus
+from jaxlogic.data.corpus import Corpus, stacked
 from jaxlogic.data.table import Table
 
 
@@ -62,4 +62,4 @@ def encode_corpus(
     for table in map(pool.schema.read, corpus.frames()):
         truth = pool.evaluate(table, citable)
         batches.append([truth, *(featurizer(table, truth) for featurizer in featurizers)])
-    return [corpus.join(np.concatenate(parts)) for parts in zip(*batches, strict=True)]
+    return [corpus.join(stacked(parts)) for parts in zip(*batches, strict=True)]

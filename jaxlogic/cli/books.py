@@ -7,7 +7,7 @@ from typer import Argument, Option
 
 import jaxlogic
 from jaxlogic.cli import display, findings, inputs
-from jaxlogic.cli.options import AsJson, Data, DataOrHeldOut, Model, NewModel, Target
+from jaxlogic.cli.options import AsJson, Data, DataOrHeldOut, Model, NewModel, Replace, Target
 
 
 def book(
@@ -41,6 +41,7 @@ def condense(
         Path | None, Option(help="A .png, .svg or .pdf of accuracy against size.")
     ] = None,
     target: Target = None,
+    replace: Replace = False,
     *,
     file: dict[str, object],
 ) -> None:
@@ -51,7 +52,7 @@ def condense(
 
     loaded = jaxlogic.load(model)
     inputs.check_outputs([plot], model, loaded, data)
-    inputs.check_new_model(out, model)
+    inputs.check_new_model(out, model, replace)
     if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
         raise jaxlogic.InputError(f"Cannot draw {plot}. Name a .png, .svg or .pdf file.")
     rows = (
@@ -82,6 +83,7 @@ def recount(
     out: NewModel,
     target: Target = None,
     as_json: AsJson = False,
+    replace: Replace = False,
     *,
     file: dict[str, object],
 ) -> None:
@@ -89,7 +91,7 @@ def recount(
     from jaxlogic.files.writers import json_rows
 
     loaded = jaxlogic.load(model)
-    inputs.check_new_model(out, model)
+    inputs.check_new_model(out, model, replace)
     source = inputs.open_source(data, file)
     recounted = source.recounted(loaded, target)
     display.notes(source.notes)

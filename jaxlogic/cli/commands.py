@@ -53,7 +53,8 @@ def train(
         list[str] | None, Option(help="A column of codes, to read as categories. Repeatable.")
     ] = None,
     special: Annotated[
-        list[str] | None, Option(help="A number that is a code, as -9 or COLUMN=-9. Repeatable.")
+        list[str] | None,
+        Option(help="A number that is a code, as -9 or COLUMN=-9; or none. Repeatable."),
     ] = None,
     max_rules: Annotated[
         int | None, Option(help="Give no rule outside a book of this size.")

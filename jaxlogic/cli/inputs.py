@@ -9,6 +9,8 @@ from jaxlogic.cli.options import ROLES
 from jaxlogic.errors import InputError
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from jaxlogic.data.table import Name
     from jaxlogic.explain.reasons import Phrase
     from jaxlogic.models.base import RuleModel
@@ -69,6 +71,24 @@ def training_rows(
     return rows.where(training_positions(model, rows.X))
 
 
+def remembered_rows(model: "RuleModel") -> "pd.DataFrame | None":
+    """The training rows from the file that the model remembers, if a ban would need them."""
+    from jaxlogic.models.base import predictor_of
+    from jaxlogic.models.model_source import are_training_rows, trained_from
+
+    source = trained_from(model).source
+    if not source or predictor_of(model).backbone.reads_truth_alone:
+        return None
+    cure = "Name the training file with --training."
+    try:
+        X = training_rows(model, source, {}, None).X
+    except InputError as error:
+        raise InputError(f"A ban needs the training rows again. {cure} ({error})") from None
+    if not are_training_rows(model, X):
+        raise InputError(f"A ban needs the training rows again, and {source} has changed. {cure}")
+    return X
+
+
 def _as_in_training(
     model: "RuleModel", data: str, file: dict[str, object]
 ) -> tuple[str, dict[str, object]]:
@@ -104,12 +124,17 @@ def check_not_data(outputs: Sequence[Path], data: Sequence[str | None]) -> None:
             raise InputError(f"Writing {path} would replace the data file. Choose another name.")
 
 
-def check_new_model(out: Path, source: Path) -> None:
+def check_new_model(out: Path, source: Path, may_replace: bool) -> None:
     """Raises unless a model that is made from the one in `source` may be saved to `out`."""
     from jaxlogic.io.folder import check_destination
 
     if source.resolve() in out.resolve().parents:
         raise InputError(f"{out} lies inside the model {source}. Name a folder elsewhere.")
+    if out.exists() and out.samefile(source) and not may_replace:
+        raise InputError(
+            f"{out} is the model that this command reads, and would be lost. Name another folder, or "
+            "pass --replace."
+        )
     check_destination(out)
 
 

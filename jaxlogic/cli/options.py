@@ -15,6 +15,7 @@ DataOrHeldOut = Annotated[
 ]
 Target = Annotated[str | None, Option(help="The target column, if not the one of training.")]
 NewModel = Annotated[Path, Option(help="The new model's folder.", show_default=False)]
+Replace = Annotated[bool, Option("--replace", help="Allow --out to be the model that is read.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
 
 _FILE_OPTIONS: dict[str, tuple[str, type, str]] = {

@@ -7,7 +7,7 @@ from typer import Argument, Exit, Option
 
 import jaxlogic
 from jaxlogic.cli import display, findings, inputs
-from jaxlogic.cli.options import AsJson, Data, DataOrHeldOut, Model, Target
+from jaxlogic.cli.options import AsJson, Data, DataOrHeldOut, Model, Replace, Target
 
 Names = list[str] | None
 
@@ -120,7 +120,7 @@ def audit(
     data: Data,
     training: Annotated[
         bool,
-        Option("--training", help="DATA is the training file: recount, and exit 1 on a mismatch."),
+        Option("--training", help="DATA is the training file: recount every figure."),
     ] = False,
     group: Annotated[
         str | None, Option(help="A column by which to show outcomes and proxies.")
@@ -131,7 +131,7 @@ def audit(
     *,
     file: dict[str, object],
 ) -> None:
-    """Recount the rules on the training file, or test whether their figures hold on another."""
+    """Recount the rules on the training file, or test them on another. Exits with 1 if they fail."""
     from jaxlogic import analysis
 
     loaded = jaxlogic.load(model)
@@ -147,12 +147,7 @@ def audit(
     else:
         findings.audit(found.to_record())
         display.hidden(found.hidden)
-        if loaded.word_groups_ and not training and found.passed is False:
-            display.note(
-                "Word groups are made of the words that did best on the training rows, so their "
-                "records flatter. Part of this drift would show on any new rows."
-            )
-    if training and not found.passed:
+    if found.passed is False:
         raise Exit(1)
 
 
@@ -213,10 +208,15 @@ def steer(
     ] = None,
     cost: Annotated[float | None, Option(help="Of each --discourage.", show_default="0.05")] = None,
     training: Annotated[
-        str | None, Option(help="The training file, to measure sufficiency after a ban on text.")
+        str | None,
+        Option(
+            help="The training file, which a ban on a model of texts reads again.",
+            show_default="the one of train",
+        ),
     ] = None,
     target: Target = None,
     as_json: AsJson = False,
+    replace: Replace = False,
     *,
     file: dict[str, object],
 ) -> None:
@@ -228,9 +228,12 @@ def steer(
             "Name what to steer, with --ban, --hide, --discourage, --strike or --threshold."
         )
     loaded = jaxlogic.load(model)
-    inputs.check_new_model(out, model)
+    inputs.check_new_model(out, model, replace)
     rows = inputs.rows_if_any(loaded, data, file, target)
-    seen = inputs.training_rows(loaded, training, file, target).X if training else None
+    if training:
+        seen = inputs.training_rows(loaded, training, file, target).X
+    else:
+        seen = inputs.remembered_rows(loaded) if ban else None
     costs = discourage or () if cost is None else dict.fromkeys(discourage or (), cost)
     steered = loaded.steer(ban or (), hide or (), costs, data=seen, strike=strike or ())
     if threshold is not None:

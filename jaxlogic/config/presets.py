@@ -37,6 +37,7 @@ PRESETS: dict[str, dict[str, object]] = {
             "negations": (),
             "decisive_tokens": False,
             "fine_tune": True,
+            "max_tokens": 128,
         },
         "estimator": {
             **_PAPER_SCHEDULE,

@@ -31,7 +31,7 @@ class AtomSettings:
     sets: bool = True
     date_parts: bool = True
     bands: bool = True
-    special: tuple[str, ...] = ()
+    special: Auto | tuple[str, ...] = "auto"
     max_table_atoms: Count = 4096
     max_candidates: Annotated[int, Meta(ge=2)] = 384
     connectives: tuple[str, ...] = ()
@@ -82,7 +82,7 @@ class TextSettings:
     bag_dropout: Share = 0.5
     bag_weight_decay: Weight = 5.0
     bag_linear: bool = True
-    max_tokens: Annotated[int, Meta(ge=8)] = 128
+    max_tokens: Annotated[int, Meta(ge=8)] | Auto = "auto"
     head_labels: tuple[str, ...] = ()
     fine_tune: bool | Auto = "auto"
     precision: Literal["auto", "float32", "bfloat16"] = "auto"

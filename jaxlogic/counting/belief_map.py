@@ -21,7 +21,7 @@ _CLOSE_ENOUGH = 0.005
 _LEAST_GAIN = 10.0
 _SLOPES = 0.05, 8.0
 _MOST_SLOPE_VALUES = 1 << 15  # The slope is fitted on a sample of this many rows times outputs.
-_MOST_OFFSET_STEPS = 60
+_MOST_OFFSET_STEPS = 300
 _SMALLEST_PROBABILITY = 1e-12
 
 
@@ -60,7 +60,7 @@ class BeliefMap:
         return BeliefMap(self.slope * later.slope, tuple(offsets.tolist()))
 
 
-def _class_scales(
+def class_factors(
     probabilities: np.ndarray, weights: np.ndarray | None, shares: np.ndarray
 ) -> np.ndarray:
     """The factor on each class's odds under which the rows' mean probabilities are these shares.
@@ -113,7 +113,7 @@ class Believed:
         unshifted = BeliefMap(slope, (0.0,) * self.target.outputs)
         beliefs = unshifted(self.beliefs.astype(np.float64), deviance)
         if self.target.classes:
-            offsets = np.log(_class_scales(beliefs, self.weights, actual))
+            offsets = np.log(class_factors(beliefs, self.weights, actual))
         elif deviance.is_for_amounts:
             offsets = np.log(actual.clip(SMALLEST_AMOUNT) / self._mean(beliefs))
         else:

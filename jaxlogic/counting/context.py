@@ -155,6 +155,7 @@ def make_context(space: "RuleSpace", table: CountTable) -> SelectionContext:
         atom_evidence=put(_evidence(space)),
         deviance=space.target.deviance,
         centre=np.float32(space.centre),
+        least_total=np.float32(tuning.least_total),
         price=put(np.array(tuning.price or [0] * space.target.outputs, np.float32)),
         groups=_group_floor(space, table),
         soft_prior=None

@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import numpy as np
 from jax.sharding import Mesh
-from jax.typing import ArrayLike
 from jaxtyping import Array, Int
 from scipy.special import entr
 
@@ -14,8 +13,7 @@ from jaxlogic.atoms import bits
 from jaxlogic.counting.device_means import DeviceMeans
 from jaxlogic.counting.index import RowIndex
 from jaxlogic.data.summaries import Summary, summarise_each
-from jaxlogic.functional import Deviance, count_by_class, make_lean, smooth_counts
-from jaxlogic.functional.ties import AnyArray
+from jaxlogic.functional import count_by_class, make_lean
 from jaxlogic.runtime.blocks import block_rows, map_rows
 from jaxlogic.runtime.meshes import AXIS, place
 from jaxlogic.runtime.programs import on_cpu
@@ -77,28 +75,6 @@ def count_block(
     """Returns the rules, made lean if `prune` is set, and their row counts by class."""
     counts = count_by_class(atom_bits, rules, word_classes, classes)
     return make_lean(atom_bits, rules) if prune else rules, counts
-
-
-def stated_from_counts(
-    counts: AnyArray,
-    means: AnyArray | None,
-    smoothing: ArrayLike,
-    overall: ArrayLike,
-    deviance: Deviance,
-) -> AnyArray:
-    """The figure that rules state, from their exact records, in NumPy or in JAX.
-
-    Args:
-        counts: `[rules, outputs]`, each rule's rows in each class, or all of them in regression. With
-            weights, a row counts as its weight over the mean weight.
-        means: In regression, `[rules, 1]`, the mean target of those rows.
-        smoothing: The rows that are added to each class, or at the overall mean.
-        overall: The mean target of all rows.
-        deviance: The loss of a numeric target.
-    """
-    if means is None:
-        return smooth_counts(counts, smoothing)
-    return deviance.smoothed(means, counts, smoothing, overall)
 
 
 class PackedRows:

@@ -13,12 +13,13 @@ from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.config import Settings
 from jaxlogic.counting.belief_map import BeliefMap, Believed
 from jaxlogic.counting.context import SelectionContext, make_context, usable_atoms
-from jaxlogic.counting.counter import RuleCounter, stated_from_counts
+from jaxlogic.counting.counter import RuleCounter
 from jaxlogic.counting.distances import LEAST_DISTANCE, distance
 from jaxlogic.counting.index import RowIndex
 from jaxlogic.counting.leanings import Leanings, find_leanings
 from jaxlogic.counting.relevance import Relevance
 from jaxlogic.counting.soft_prior import SoftPrior
+from jaxlogic.counting.stating import Formula
 from jaxlogic.counting.steering import Steering
 from jaxlogic.data.targets import Target
 from jaxlogic.functional.priors import pseudo_counts
@@ -44,6 +45,8 @@ class Tuning:
         sample_seed: The seed of the sample of rows on which selectors count.
         search_above_cost: Where the generator's rule costs more than this, the search is run too.
         price: As in `Priors`, for each output; empty if there is none.
+        factors: As in `Formula`; empty if there are none.
+        least_total: As in `Priors`.
     """
 
     min_support: int
@@ -56,6 +59,13 @@ class Tuning:
     sample_seed: int = 0
     search_above_cost: float | None = None
     price: tuple[float, ...] = ()
+    factors: tuple[float, ...] = ()
+    least_total: float = 0.0
+
+    @property
+    def unbalanced(self) -> "Tuning":
+        """The tuning without its price and its factors."""
+        return dataclasses.replace(self, price=(), factors=())
 
     @property
     def counts_groups(self) -> bool:
@@ -149,6 +159,11 @@ class RuleSpace:
         return np.bincount(classes, self.index.design.relative, self.target.outputs) / len(classes)
 
     @property
+    def has_common_price(self) -> bool:
+        """Whether a price is set for all rules. With more classes, one would take many runs of a selector."""
+        return self.target.outputs <= 2
+
+    @property
     def watched_outputs(self) -> np.ndarray:
         """Marks the outputs whose totals are balanced. Of two classes, the rarer one decides both."""
         if self.target.outputs == 2:
@@ -173,6 +188,18 @@ class RuleSpace:
     def smoothing(self) -> ArrayLike:
         """The pseudo-counts that smooth a rule's class counts, or its mean target in regression."""
         return pseudo_counts(self.tuning.beta, self.base_rates)
+
+    @cached_property
+    def formula(self) -> Formula:
+        """What turns a rule's record into its figure."""
+        return Formula(
+            smoothing=self.smoothing,
+            factors=np.array(self.tuning.factors) if self.tuning.factors else None,
+            overall=self.overall,
+            zero=-self.target.origin / self.target.unit,
+            least_total=self.tuning.least_total,
+            deviance=self.target.deviance,
+        )
 
     @property
     def class_weights(self) -> np.ndarray | None:
@@ -244,4 +271,4 @@ class RuleSpace:
             counts, means = counter.weighted_counts(rules), None
         else:
             counts, means, _ = np.hsplit(counter.moments(rules), 3)
-        return stated_from_counts(counts, means, self.smoothing, self.overall, self.target.deviance)
+        return self.formula(counts, means)

@@ -71,10 +71,7 @@ class Steering:
         phrases = [phrase_tokens(phrase) for phrase in self.words]
         for name in schema.texts if phrases else ():
             texts = np.array(
-                [
-                    delete_phrases(text, phrases, schema.splits_elisions)
-                    for text in columns[name].values
-                ],
+                [delete_phrases(text, phrases, schema.word_rules) for text in columns[name].values],
                 object,
             )
             columns[name], frame[name] = Cells(texts, texts == ""), texts

@@ -1,6 +1,6 @@
 """Access to training rows, either by position or in batches, wherever they are stored."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -97,3 +97,10 @@ def concat_frames(batches: list[pd.DataFrame]) -> pd.DataFrame:
         if isinstance(dtype, pd.CategoricalDtype):
             frame.isetitem(at, frame.iloc[:, at].astype("category"))
     return frame
+
+
+def stacked(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """Joins arrays row after row. Token ids are as wide as their longest text, and are padded with 0."""
+    if parts[0].ndim == 2 and len(widths := {part.shape[1] for part in parts}) > 1:
+        parts = [np.pad(part, [(0, 0), (0, max(widths) - part.shape[1])]) for part in parts]
+    return np.concatenate(parts)

@@ -8,7 +8,8 @@ import pandas as pd
 from jaxlogic.data.zones import as_tzinfo, some_times, zone_of
 from jaxlogic.errors import InputError
 
-_TIME = r"(?:[T ,]+\d{1,2}:\d\d(?::\d\d(?:[.,]\d+)?)? ?(?:[AaPp][Mm])?(?: ?(?:Z|UTC|[-+]\d\d:?\d{0,2}))?)?"
+_ZONE_NAME = r"(?:Z|UTC|GMT|[-+]\d\d:?\d{0,2})"
+_TIME = rf"(?:[T ,:]+\d{{1,2}}:\d\d(?::\d\d(?:[.,]\d+)?)?\s?(?:[AaPp][Mm])?(?: ?{_ZONE_NAME})?)?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_FIRST = re.compile(rf"\d{{4}}([-/.])\d\d?\1\d\d?{_TIME}")
 # With dots and a two-digit year, the day and month need two digits too: 1.2.10 is a version.
@@ -16,16 +17,16 @@ _YEAR_LAST = re.compile(
     rf"(?!\d\.\d\d?\.\d\d$|\d\d\.\d\.\d\d$)(\d\d?)([-/.])(\d\d?)\2(\d{{4}}|\d\d)({_TIME})"
 )
 _WITH_MONTH_NAME = re.compile(
-    rf"(?:\w{{3,9}}, )?(?:\d\d?\.?[- ]{_MONTH}|{_MONTH} \d\d?(?:st|nd|rd|th)?),?[- ](?:\d{{4}}|\d\d)"
-    + _TIME,
+    rf"(?:\w{{3,9}}, )?(?:\d\d?\.?[-/ ]?{_MONTH},?[-/ ]?|{_MONTH} \d\d?(?:st|nd|rd|th)?,?[- ])"
+    r"(?:\d{4}|\d\d)" + _TIME,
     re.IGNORECASE,
 )
-_SHORT_YEAR = re.compile(rf"(?<=[-/. ])\d\d(?={_TIME}$)")
+_SHORT_YEAR = re.compile(rf"(?<=[-/. A-Za-z])\d\d(?={_TIME}$)")
 _BIRTH = re.compile(r"birth|born|(?:^|[^a-z])dob(?:$|[^a-z])|geburt|naissance|nacimiento")
 _CENTURY_PIVOT = 69  # As in POSIX, two-digit years from here on are of the 1900s.
 # A two-digit year at most this far ahead is read as a future date, except in a birth date column.
 _MAX_YEARS_AHEAD = 15
-_ZONE = re.compile(r":\d\d[\d.,]* ?(?:[AaPp][Mm])? ?(?:Z|UTC|[-+]\d\d:?\d{0,2})$")
+_ZONE = re.compile(rf":\d\d[\d.,]*\s?(?:[AaPp][Mm])? ?({_ZONE_NAME})$")
 
 
 def looks_like_date(text: str) -> bool:
@@ -33,9 +34,7 @@ def looks_like_date(text: str) -> bool:
     return any(shape.fullmatch(text) for shape in (_YEAR_FIRST, _YEAR_LAST, _WITH_MONTH_NAME))
 
 
-def date_order(
-    texts: list[str], column: object, trained: str | None, notes: list[str]
-) -> str | None:
+def date_order(texts: list[str], column: object, trained: str | None) -> str | None:
     """Finds whether the day (`dmy`) or the month (`mdy`) comes first; None if it does not matter.
 
     If no value settles the question, the order used in training (`trained`) applies. Raises if the
@@ -52,11 +51,6 @@ def date_order(
     if not day_first and all(match[2] == "." for match in found):
         return "dmy"
     if trained and not day_first:
-        first = "day" if trained == "dmy" else "month"
-        notes.append(
-            f"Column {column!r}: {unclear[0][0]!r} is read with the {first} first, as at training. If "
-            "that is wrong, see --date-order."
-        )
         return trained
     raise InputError(
         f"Column {column!r} holds dates such as {unclear[0][0]!r}, and it is unclear whether the "
@@ -97,6 +91,8 @@ def short_years(texts: list[str], column: object, notes: list[str]) -> str | Non
 
 
 def _year_first(text: str, order: str | None, years: str | None) -> str | None:
+    # SAS and web servers put a colon between the date and the time.
+    text = re.sub(r"(?<=[A-Za-z/])(\d{2,4}):(?=\d\d:)", r"\1 ", " ".join(text.split()))
     if short := _short_year(text):
         pivot = datetime.date.today().year % 100 + 1 if years == "past" else _CENTURY_PIVOT
         text = (
@@ -110,9 +106,15 @@ def _year_first(text: str, order: str | None, years: str | None) -> str | None:
     return f"{match[4]}-{int(month):02}-{int(day):02}{match[5]}" if int(month) <= 12 else None
 
 
-def mixes_zones(texts: list[str]) -> bool:
-    """Whether some times name a zone and others do not."""
-    return len({bool(_ZONE.search(text)) for text in texts if ":" in text}) > 1
+def check_zones(texts: list[str], column: object) -> None:
+    """Raises if some times have no zone, while others have an offset from UTC."""
+    zones = {text: _ZONE.search(text) for text in texts if ":" in text}
+    shifted = [text for text, zone in zones.items() if zone and re.search("[1-9]", zone[1])]
+    if shifted and (plain := [text for text, zone in zones.items() if not zone]):
+        raise InputError(
+            f"Column {column!r} has times with a zone, such as {shifted[0]!r}, and times without one, "
+            f"such as {plain[0]!r}. Give every time its offset, or none."
+        )
 
 
 def parse_dates(

@@ -78,6 +78,11 @@ def arrow_to_pandas(table: pa.Table | pa.RecordBatch) -> pd.DataFrame:
         ):
             signed = pa.dictionary(pa.int64(), arrow_type.value_type, arrow_type.ordered)
             table = table.set_column(at, field.with_type(signed), table.column(at).cast(signed))
+        elif getattr(arrow_type, "extension_name", None) == "arrow.uuid":
+            texts = pa.array(
+                [key and str(key) for key in table.column(at).to_pylist()], pa.string()
+            )
+            table = table.set_column(at, field.with_type(pa.string()), texts)
     return table.to_pandas(types_mapper=_WHOLE_NUMBERS.get)
 
 

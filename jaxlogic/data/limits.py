@@ -7,6 +7,9 @@ BATCH_ROWS = 32_768
 MAX_COLUMNS = 20_000
 MAX_CLASSES = 1000
 MAX_CELL = 10_000_000
+# A category or a word that fewer rows have could single out a person, so it is neither stored nor
+# printed. Ten is the usual floor in statistical disclosure control.
+FEWEST_TO_NAME = 10
 MAX_ROWS = 2**31 - 2**20  # Counts and slots are int32.
 
 

@@ -4,6 +4,8 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
+import pandas as pd
+
 _CURRENCY = "[$\u00a2-\u00a5\u20a0-\u20c0]|(?:US|CA|AU|NZ|HK|R)\\$|USD|EUR|GBP|CHF|JPY|INR|kr\\.?"
 _WRAPPED = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+])? ?(?:(?:{_CURRENCY}) ?)?(?P<late_sign>-)?"
@@ -11,6 +13,7 @@ _WRAPPED = re.compile(
     rf"(?P<last_sign>-)? ?(?:{_CURRENCY}|(?P<percent>%))?(?(open)\))"
 )
 _INFINITE = re.compile(r"[-+]?(inf|infinity)", re.IGNORECASE)
+_IN_DOUBT = r"-?[1-9][0-9]{0,2}\.[0-9]{3}"
 _LOOKALIKES = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
 
 
@@ -36,6 +39,8 @@ def parse_number(text: str, decimal: str, percent: str = "points") -> int | floa
     inner = outer and _DIGITS[decimal].fullmatch(outer["digits"])
     if not outer or not inner or not (inner[1] or inner[2]) or len(text) > 400:
         return None
+    if outer["exponent"] and not inner[1].isdigit() and inner[1]:
+        return None  # A number with an exponent has no thousands separators.
     negative = outer["open"] or "-" in (outer["sign"], outer["late_sign"], outer["last_sign"])
     whole = ("-" if negative else "") + (re.sub("[^0-9]", "", inner[1]) or "0")
     exponent = int(outer["exponent"][1:]) if outer["exponent"] else 0
@@ -54,3 +59,17 @@ def decimal_marks(texts: Iterable[str]) -> set[str]:
         if len(readable) == 1:
             implied.add(readable[0])
     return implied
+
+
+def stored_number(text: str) -> str:
+    """Gives a typed number's text an exponent if its point could be taken for a thousands separator.
+
+    >>> stored_number("3.756"), stored_number("3.75")
+    ('3.756e0', '3.75')
+    """
+    return f"{text}e0" if re.fullmatch(_IN_DOUBT, text) else text
+
+
+def as_stored(texts: pd.Series) -> pd.Series:
+    """Undoes `stored_number`, for a column of strings that is not read as numbers."""
+    return texts.str.replace(f"^({_IN_DOUBT})e0$", r"\1", regex=True)

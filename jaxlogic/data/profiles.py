@@ -4,11 +4,12 @@ import dataclasses
 
 import numpy as np
 
+from jaxlogic.data.limits import FEWEST_TO_NAME
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Cells, Column, Table, plain
 
-# A column of numbers is discrete if it has at most so many values, each in so many rows on average.
-_MOST_LEVELS, _ROWS_FOR_A_LEVEL = 512, 3
+# A column of numbers is discrete if this share of its rows have one of at most so many common values.
+_COMMON_SHARE, _MOST_LEVELS = 0.9, 512
 
 
 def quantities(column: Column, cells: Cells) -> np.ndarray:
@@ -31,8 +32,11 @@ def with_profiles(schema: Schema, sample: Table) -> Schema:
         if column.kind not in ("number", "date"):
             return column
         values = quantities(column, sample.columns[column.name])
-        levels = np.unique(values) if column.kind == "number" else values[:0]
-        is_discrete = len(levels) <= min(_MOST_LEVELS, len(sample) / _ROWS_FOR_A_LEVEL)
+        levels, rows = np.unique(
+            values if column.kind == "number" else values[:0], return_counts=True
+        )
+        levels, rows = levels[rows >= FEWEST_TO_NAME], rows[rows >= FEWEST_TO_NAME]
+        is_discrete = len(levels) <= _MOST_LEVELS and rows.sum() >= _COMMON_SHARE * len(values)
         kept = tuple(map(plain, levels)) if is_discrete else ()
         return dataclasses.replace(column, median=median_of(values), levels=kept)  # type: ignore[arg-type]
 

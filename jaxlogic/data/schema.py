@@ -1,26 +1,38 @@
 """The columns that a model was fitted on, and how later frames are converted to match them."""
 
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxlogic.data.frames import TableLike, as_frame, is_texts, numpy_twin
-from jaxlogic.data.kinds import LeftOut, describe_column
+from jaxlogic.data.kinds import IDENTIFIER, LeftOut, describe_column, describe_text
 from jaxlogic.data.limits import MAX_CELL, check_width
-from jaxlogic.data.spelling import Spelling, is_written
+from jaxlogic.data.numerals import stored_number
+from jaxlogic.data.spelling import Spelling, is_written, without_gaps
 from jaxlogic.data.table import Cells, Column, Name, Table, as_written, plain
-from jaxlogic.errors import InputError, listing, unknown_name, warn_all
+from jaxlogic.data.tokens import WORD_RULES, WordRules
+from jaxlogic.data.zones import some_times
+from jaxlogic.errors import InputError, listing, unknown_name
 
-_ZONE_LOST = (
-    "had a time zone at training, and has none here, so it is read as UTC. If it is local time, "
-    "add its zone."
-)
-_ZONE_GAINED = (
-    "had no time zone at training, and has one here, so its clock time is compared. Convert it to "
-    "the zone of the training times, and remove that."
-)
+
+class Declared(NamedTuple):
+    """What is known of a training frame besides its cells.
+
+    Attributes:
+        named: Whether the names of its columns are the user's.
+        texts: The columns that the user declared as text.
+        spelling: If it comes from a file, what read that file.
+        identifiers: The columns that name people or rows, if they were looked for before rows were held
+            out.
+    """
+
+    named: bool = True
+    texts: Collection[Name] = ()
+    spelling: Spelling | None = None
+    identifiers: Collection[Name] | None = None
 
 
 @dataclass(frozen=True)
@@ -32,14 +44,21 @@ class Schema:
         columns: The columns that the model reads.
         left_out: The others, each with the reason.
         named: Whether the names are the user's. If not, later columns are taken in order.
-        splits_elisions: As for `tokenise`.
+        word_rules: How its texts are split into words.
+        groups: The identifier from which the rows' groups are taken, if there is one.
     """
 
     names: tuple[Name, ...]
     columns: tuple[Column, ...]
     left_out: tuple[tuple[Name, str], ...]
     named: bool
-    splits_elisions: bool = True
+    word_rules: WordRules = WORD_RULES
+    groups: Name | None = None
+
+    @property
+    def identifiers(self) -> tuple[Name, ...]:
+        """The columns that are left out because they name people or number the rows."""
+        return tuple(name for name, reason in self.left_out if reason == IDENTIFIER)
 
     @property
     def texts(self) -> tuple[Name, ...]:
@@ -87,12 +106,15 @@ class Schema:
         """Converts the columns that the model uses to typed cells."""
         known = _single_row_cells(frame, self.columns) if len(frame) == 1 else {}
         columns = {c.name: known.get(c.name) or read_cells(frame[c.name], c) for c in self.columns}
+        # The user's own atoms and backbone read the frame, and should meet the same categories.
+        for column in (c for c in self.columns if c.kind == "category" and c.name not in known):
+            if _is_respelt(frame[column.name], column):
+                frame = frame.copy(deep=False)
+                frame[column.name] = _respelt(frame[column.name], column, columns[column.name])
         return Table(columns, frame)
 
 
-def find_schema(
-    frame: pd.DataFrame, named: bool, text_columns: Collection[Name] = ()
-) -> tuple[Schema, list[str]]:
+def find_schema(frame: pd.DataFrame, declared: Declared) -> tuple[Schema, list[str]]:
     """Gives each column of a training frame its kind. Also returns what deserves a warning."""
     if frame.shape[1] == 0:
         raise InputError(
@@ -100,27 +122,25 @@ def find_schema(
             "Pass at least one column besides the target."
         )
     check_width(frame.shape[1], "X")
-    for name in text_columns:
+    for name in declared.texts:
         if name not in list(frame.columns):
             raise unknown_name("text column", name, frame.columns)
-    spelling = Spelling(
-        percents=dict(frame.attrs.get("percents", {})),
-        settled_years=dict(frame.attrs.get("years", {})),
-        settled=dict(frame.attrs.get("orders", {})),
-    )
+    spelling = replace(declared.spelling or Spelling(), notes=[])
     columns, left_out = [], []
     for name, values in frame.items():
-        try:
-            declared = name in text_columns
-            columns.append(
-                Column(plain(name), "text")
-                if declared
-                else describe_column(numpy_twin(values), spelling)
-            )
-        except LeftOut as reason:
-            left_out.append((plain(name), str(reason)))
+        if name in declared.texts:
+            columns.append(describe_text(values))
+        elif name in (declared.identifiers or ()):
+            left_out.append((plain(name), IDENTIFIER))
+        else:
+            try:
+                columns.append(
+                    describe_column(numpy_twin(values), spelling, declared.identifiers is None)
+                )
+            except LeftOut as reason:
+                left_out.append((plain(name), str(reason)))
     names = tuple(map(plain, frame.columns))
-    return Schema(names, tuple(columns), tuple(left_out), named), spelling.notes
+    return Schema(names, tuple(columns), tuple(left_out), declared.named), spelling.notes
 
 
 def left_out_notes(left_out: Iterable[tuple[Name, str]]) -> list[str]:
@@ -149,12 +169,13 @@ def _single_row_cells(frame: pd.DataFrame, columns: Iterable[Column]) -> dict[Na
     found, present = {}, np.zeros(1, bool)
     for column in columns:
         value, dtype = row[column.name]
-        if column.kind == "number" and isinstance(dtype, np.dtype) and dtype.kind in "iuf":
+        is_number = isinstance(dtype, np.dtype) and dtype.kind in "iuf"
+        if column.kind == "number" and is_number and not column.missing:
             found[column.name] = Cells(
                 np.array([value], dtype), present if value == value else ~present
             )
-        elif column.kind == "category" and isinstance(value, str) and value in column.by_text:
-            found[column.name] = Cells(np.zeros(1, np.int32), present, (column.by_text[value],))
+        elif column.kind == "category" and isinstance(value, str) and value in column.known:
+            found[column.name] = Cells(np.zeros(1, np.int32), present, (value,))
     return found
 
 
@@ -170,9 +191,10 @@ def read_cells(values: pd.Series, column: Column) -> Cells:
     if values.dtype == object:
         values = values.infer_objects()
     if values.dtype == object and column.kind != "date":
-        values = values.map(str, na_action="ignore").astype("string")
+        values = values.map(_as_text, na_action="ignore").astype("string")
     if is_written(values):
-        values = Spelling.of(column).read(values, column, fitted=True)
+        values = Spelling(stores_numbers=True).read(values, column, fitted=True)
+    values = without_gaps(values, column.missing)
     missing = np.asarray(pd.isna(values.array))
     if column.kind == "date":
         return Cells(_dates(values, missing, column), missing)
@@ -205,9 +227,19 @@ def _dates(values: pd.Series, missing: np.ndarray, column: Column) -> np.ndarray
         dates = pd.DatetimeIndex(pd.to_datetime(values, utc=column.zoned))
     except (TypeError, ValueError):
         raise _wrong_type(values, column) from None
-    if column.zoned != (getattr(values.iloc[missing.argmin()], "tzinfo", None) is not None):
-        change = _ZONE_LOST if column.zoned else _ZONE_GAINED
-        warn_all([f"Column {column.name!r} {change}"])
+    # A time without a zone can stand only for one in UTC. In any other zone it could be read in two ways.
+    first = values.iloc[missing.argmin()]
+    has_zone = getattr(first, "tzinfo", None) is not None
+    if column.zoned and not has_zone and column.zone not in (None, "UTC"):
+        raise InputError(
+            f"Column {column.name!r} had the time zone {column.zone} at training, and has none here. "
+            "Add the zone, with `dt.tz_localize` or as an offset after each time."
+        )
+    if has_zone and not column.zoned and any(t.utcoffset() for t in some_times(values.dropna())):
+        raise InputError(
+            f"Column {column.name!r} had no time zone at training, and has one here. Convert it to the "
+            "zone of the training times, and then remove the zone."
+        )
     return dates.tz_localize(None).to_numpy().astype("datetime64[us]")
 
 
@@ -231,12 +263,32 @@ def _category_cells(values: pd.Series, column: Column) -> Cells:
         codes, distinct = values.array.factorize()
     except TypeError:
         raise _wrong_type(values, column) from None
-    labels = [plain(label) for label in distinct]
-    if by_text := column.by_text:
-        labels = [by_text.get(as_written(label), label) for label in labels]
-    merged = {label: at for at, label in enumerate(dict.fromkeys(labels))}
-    positions = np.array([*(merged[label] for label in labels), -1], np.int32)
-    return Cells(positions[codes], codes < 0, tuple(merged))
+    labels = [column.label_of(plain(label)) for label in distinct]
+    merged = {
+        label: at for at, label in enumerate(dict.fromkeys(x for x in labels if x is not None))
+    }
+    positions = np.array([*(merged.get(x, -1) for x in labels), -1], np.int32)[codes]  # type: ignore[arg-type]
+    return Cells(positions, positions < 0, tuple(merged))
+
+
+def _as_text(value: object) -> str:
+    """A cell of a column that mixes strings and numbers."""
+    return value if isinstance(value, str) else stored_number(str(value))
+
+
+def _is_respelt(values: pd.Series, column: Column) -> bool:
+    """Whether some cell spells a known category in another way."""
+    if isinstance(values.dtype, pd.CategoricalDtype):
+        return False
+    others = (value for value in map(plain, values.dropna().unique()) if value not in column.known)
+    return any(column.label_of(value) in column.known for value in others)
+
+
+def _respelt(values: pd.Series, column: Column, cells: Cells) -> pd.Series:
+    """A category column as the user gave it, but with each known category spelt as in training."""
+    labels = np.array([*map(column.known.get, cells.labels), None], object)[cells.values]
+    spelt = np.where(pd.isna(labels), values.to_numpy(object), labels)
+    return pd.Series(spelt, values.index, name=values.name).infer_objects()
 
 
 def _wrong_type(values: pd.Series, column: Column) -> InputError:

@@ -1,82 +1,28 @@
 """Parses columns of strings into numbers, dates, booleans and categories."""
 
 import re
-import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
-from jaxlogic.data.dates import date_order, looks_like_date, mixes_zones, parse_dates, short_years
+from jaxlogic.data.dates import check_zones, date_order, looks_like_date, parse_dates, short_years
+from jaxlogic.data.folding import LOOSE_TRUTHS, TRUTHS, TYPED_GAPS, fold, tidy
+from jaxlogic.data.identifiers import is_named_as_code
+from jaxlogic.data.limits import FEWEST_TO_NAME
 from jaxlogic.data.numerals import decimal_marks, parse_number
-from jaxlogic.data.table import Column, Kind
+from jaxlogic.data.table import Column, Kind, Name, as_written, plain
 from jaxlogic.errors import InputError
 
-GAPS = frozenset({"", "n/a", "na", "nan", "null", "?", "<na>", "nat", "\\n", "#n/a", "#na"})
-# These mean "missing" in number, date and boolean columns, but could be real category names.
-TYPED_GAPS = GAPS | {
-    "none",
-    "nil",
-    "missing",
-    "unknown",
-    "n.a.",
-    "-",
-    "--",
-    ".",
-    "\u2013",
-    "\u2014",
-}
-TYPED_GAPS |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
-TRUTHS = {"true": True, "false": False}
-LOOSE_TRUTHS = TRUTHS | {"yes": True, "no": False, "1": True, "0": False, "t": True, "f": False}
-LOOSE_TRUTHS |= {"y": True, "n": False, "1.0": True, "0.0": False}
-
 _PLAIN_NUMBER = r"-?(?:[0-9]{1,15}\.[0-9]*|\.[0-9]+|[0-9]{1,18})(?:[eE][-+]?[0-9]{1,3})?"
-_CODE = re.compile(r"0[0-9]+|[0-9]{19,}")
+_CODE = r"\s*(?:0[0-9]+|[0-9]{19,})\s*"
 _POSTCODE = re.compile(r"(?:^|[^a-z])(?:zip|plz|(?:zip|post|postal)[^a-z]?code)(?:$|[^a-z])")
 # The number of values that are inspected to guess a column's kind or decimal mark.
 _SAMPLE_VALUES = 2000
-_TYPOGRAPHY = str.maketrans(
-    "\u2018\u2019\u201c\u201d\u2010\u2013\u2014", "''\"\"---", "\u200b\ufeff"
-)
-
-
-def tidy(text: str) -> str:
-    """A written value without outer spaces, and with its accents in one Unicode form."""
-    return unicodedata.normalize("NFC", text.strip().strip("\0"))
-
-
-def typed_plainly(text: object) -> str:
-    """Normalises typographic variants of quotes, dashes and spaces to their plain forms."""
-    plain = unicodedata.normalize("NFKC", tidy(str(text))).translate(_TYPOGRAPHY)
-    return " ".join(plain.split())
-
-
-def fold(text: object) -> str:
-    """Normalises a name or label for comparison, ignoring case, spacing and typography."""
-    return typed_plainly(text).casefold()
-
-
-def commonest_spellings(counts: pd.Series, form: Callable[[str], str]) -> dict[str, str]:
-    """Maps each rarer spelling of a value to its most frequent spelling.
-
-    `counts` holds the frequency of each value. Two strings spell the same value if `form` gives the
-    same result for both.
-    """
-    first: dict[str, str] = {}
-    ordered = counts[counts > 0].sort_values(ascending=False, kind="stable").index
-    spelt = {text: first.setdefault(form(text), text) for text in ordered if isinstance(text, str)}
-    return {text: common for text, common in spelt.items() if text != common}
-
-
-def stored_number(text: str) -> str:
-    """Pads a number's text if needed, so that its point is not mistaken for a thousands separator.
-
-    >>> stored_number("3.756"), stored_number("3.75")
-    ('3.7560', '3.75')
-    """
-    return f"{text}0" if re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", text) else text
+_MOSTLY = 0.9  # A column is of numbers or dates if this share of its distinct values are.
+_LEAST_CODE_SHARE = 0.01  # Fewer rows with a leading zero are slips among numbers, and not codes.
+_LARGEST_FRACTION = 2  # A column with a larger median holds percentage points, and not fractions.
 
 
 def is_written(values: pd.Series) -> bool:
@@ -88,9 +34,24 @@ def is_written(values: pd.Series) -> bool:
     )
 
 
+def without_gaps(values: pd.Series, spellings: Collection[str]) -> pd.Series:
+    """A column of any type, in which the cells that are spelt in one of these ways are missing."""
+    if not spellings:
+        return values
+    if values.dtype.kind in "iuf":
+        gaps: list[object] = [parse_number(text, ".") for text in spellings]
+    else:
+        folded = set(map(fold, spellings))
+        gaps = [value for value in values.dropna().unique() if fold(as_written(value)) in folded]
+    is_gap = values.isin([gap for gap in gaps if gap is not None])
+    return values.mask(is_gap) if is_gap.any() else values
+
+
 @dataclass
 class Spelling:
     """Parses one source's strings, and remembers the formats that it detects for later batches.
+
+    A format is taken from the user's option, or else from the source's own values, or else from training.
 
     Attributes:
         decimal: The decimal mark, if the user gave it.
@@ -98,10 +59,11 @@ class Spelling:
         percent: `points` or `fraction`, if the user gave it.
         years: `past` or `future`, if the user gave it.
         missing: Further spellings of a missing value.
-        usual_decimal: The decimal mark to assume if the values are ambiguous. With None, ambiguous
-            values raise an error.
+        shown_decimal: The decimal mark that the source's other columns show.
+        usual_decimal: The decimal mark to assume if nothing else settles it. With None, that is an error.
         stores_numbers: Whether the source has typed numbers, as JSON and xlsx do. These arrive as
             strings made by `stored_number`.
+        stores_fractions: Whether `85%` is how the source displays the number 0.85, as a workbook does.
     """
 
     decimal: str | None = None
@@ -109,51 +71,55 @@ class Spelling:
     percent: str | None = None
     years: str | None = None
     missing: tuple[str, ...] = ()
+    shown_decimal: str | None = None
     usual_decimal: str | None = "."
     stores_numbers: bool = False
+    stores_fractions: bool = False
     notes: list[str] = field(default_factory=list)
-    percents: dict[object, str] = field(default_factory=dict)
-    settled_years: dict[object, str] = field(default_factory=dict)
-    settled: dict[object, str] = field(default_factory=dict)
+    _percents: dict[object, str] = field(default_factory=dict)
+    _years: dict[object, str] = field(default_factory=dict)
+    _formats: dict[object, str] = field(default_factory=dict)
 
-    @classmethod
-    def of(cls, column: Column) -> "Spelling":
-        """A `Spelling` with the column's format from training, so that batches need not detect it."""
-        return cls(settled={column.name: column.written} if column.written else {})
+    def column(self, name: Name, kind: Kind) -> Column:
+        """A column with the formats in which this source has written it."""
+        return Column(
+            name,
+            kind,
+            percent=self._percents.get(name, self.percent if kind == "number" else None),
+            years=self._years.get(name),
+            written=self._formats.get(name),
+            missing=self.missing,
+        )
 
     def survey(self, columns: Iterable[pd.Series]) -> None:
-        """Sets the default decimal mark, if the unambiguous numbers in these columns agree on one."""
+        """Sets `shown_decimal`, if the unambiguous numbers in these columns agree on one mark."""
         marks: set[str] = set()
         for values in columns:
             texts = self._present(values.iloc[:_SAMPLE_VALUES].dropna().unique())[:200]
             if all(_is_number(text) for text in texts):
                 marks |= decimal_marks(texts)
         if len(marks) == 1:
-            self.usual_decimal = marks.pop()
+            self.shown_decimal = marks.pop()
 
-    def guess(self, values: pd.Series) -> Kind:
-        """The kind of a column of strings: number, date, boolean or else category."""
-        distinct = values.dropna().unique()
-        first = self._present(distinct[:_SAMPLE_VALUES])
+    def guess(self, values: pd.Series, fewest_numbers: int = 1) -> Kind:
+        """The kind of a column of strings: number, date, boolean or else category.
+
+        A few stray words do not make a column of numbers or dates categorical. `read` refuses them.
+        """
+        counts = values.value_counts(sort=False)
+        first = self._present(counts.index[:_SAMPLE_VALUES])
         if not first or _POSTCODE.search(str(values.name).casefold()):
             return "category"
         if all(text.casefold() in TRUTHS for text in first):
             return "boolean"
         for kind, fits in (("number", _is_number), ("date", looks_like_date)):
-            if sum(map(fits, first)) < 0.9 * len(first):
+            strays = {text for text in first if not fits(text)}
+            if len(strays) > (1 - _MOSTLY) * len(first) and not _are_few_rows(strays, counts):
                 continue
-            rest = pd.Series(distinct, dtype="string")
-            if kind == "number":
-                if rest.str.strip().str.fullmatch(_CODE.pattern).any():
-                    return "category"
-                rest = rest[~rest.str.fullmatch(_PLAIN_NUMBER)]
-            unparsed = [text for text in self._present(rest) if not fits(text)]
-            if not unparsed:
-                return "number" if kind == "number" else "date"
-            self.notes.append(
-                f"Column {values.name!r} holds mostly {kind}s, but is read as categories because "
-                f"of {unparsed[0]!r}. Correct such cells, or name them as gaps with --missing."
-            )
+            if kind == "date":
+                return "date"
+            is_code = (strays and is_named_as_code(values.name)) or _holds_codes(counts)
+            return "category" if is_code or len(counts) < fewest_numbers else "number"
         return "category"
 
     def read(self, values: pd.Series, column: Column, *, fitted: bool) -> pd.Series:
@@ -161,10 +127,11 @@ class Spelling:
 
         `fitted` says that `column` comes from a trained model.
         """
-        codes, distinct = pd.factorize(values)
+        codes, distinct = pd.factorize(without_gaps(values, (*self.missing, *column.missing)))
         texts = pd.Series(distinct, dtype="string")
         if column.kind == "category":
-            typed = self._categories([tidy(text) for text in texts], column)
+            typed = pd.Series([column.label_of(text) for text in texts], dtype=object)
+            typed = typed.astype("string") if is_written(typed) else typed
         else:
             if column.kind == "number":
                 typed = self._numbers(texts, column, fitted)
@@ -174,71 +141,54 @@ class Spelling:
                 typed = pd.Series([LOOSE_TRUTHS.get(fold(text)) for text in texts], dtype="boolean")
             for at in np.flatnonzero(typed.isna()):
                 if self._present([texts.iloc[at]]):
-                    row = values.index[np.argmax(codes == at)]
-                    raise InputError(
-                        f"Column {column.name!r} holds {column.kind}s, but "
-                        f"{values.index.name or 'row'} {row} has {texts.iloc[at]!r}. Correct the "
-                        "cell, or, if it stands for a missing value, leave it empty or name it "
-                        "with --missing."
-                    )
+                    raise _stray_cell(values, int(np.argmax(codes == at)), column, fitted)
         return pd.Series(typed.array.take(codes, allow_fill=True), values.index, name=values.name)
 
     def _present(self, texts: Iterable[str]) -> list[str]:
         gaps = TYPED_GAPS | set(map(fold, self.missing))
         return [text for text in map(tidy, texts) if text.casefold() not in gaps]
 
-    def _categories(self, texts: list[str], column: Column) -> pd.Series:
-        known = {text for text in column.categories if isinstance(text, str)}
-        # A new spelling maps to the most frequent of the equivalent spellings seen in training.
-        by_fold = {fold(text): text for text in reversed(column.categories) if text in known}
-        gaps = GAPS | set(map(fold, self.missing))
-        others = [text for text in [*texts, *known] if text.casefold() not in gaps]
-        # Among codes such as DE and FR, or EU and APAC, NA is Namibia or North America.
-        codes = sum(bool(re.fullmatch("[A-Z]{2,5}", text)) for text in others)
-        if others and codes > 0.8 * len(others) and any(len(text) == 2 for text in others):
-            known.add("NA")
-        known -= set(self.missing)
-
-        def spelt(text: str) -> str | None:
-            if text in known:
-                return text
-            return None if fold(text) in gaps else by_fold.get(fold(text), text)
-
-        return pd.Series([spelt(text) for text in texts], dtype="string")
-
     def _numbers(self, texts: pd.Series, column: Column, fitted: bool) -> pd.Series:
-        mark = self.decimal or self.settled.get(column.name)
-        is_plain = texts.str.fullmatch(_PLAIN_NUMBER) & ~texts.isin(self.missing)
-        if (mark or self.usual_decimal) == "." and is_plain.all():
+        is_plain = texts.str.fullmatch(_PLAIN_NUMBER)
+        mark = self._decimal_mark(texts[texts.str.contains("[.,]")], column)
+        if mark == "." and is_plain.all():
             whole = texts.str.fullmatch("-?[0-9]+").all()
             return texts.astype("Int64") if whole else texts.astype("float64")
-        present = self._present(texts)
-        mark = mark or self._find_mark(present, column)
-        percent = self.percent or column.percent
+        present, percent = self._present(texts), "points"
         if any("%" in text for text in present):
-            if fitted and not percent:
-                raise InputError(
-                    f"Column {column.name!r} has percent signs here, but had none at training. "
-                    "Pass --percent points if 12% stands for 12, or --percent fraction for 0.12."
-                )
-            self.percents[column.name] = percent or "points"
-        parsed = {text: parse_number(text, mark, percent or "points") for text in present}
+            percent = self._percents[column.name] = self._percent(column, fitted)
+        parsed = {text: parse_number(text, mark, percent) for text in present}
         if self.stores_numbers:
             parsed |= {
-                text: parse_number(text, ".")
-                for text in texts[is_plain]
-                if parsed.get(text) is None
+                text: parse_number(text, ".", percent) for text in present if parsed[text] is None
             }
         numbers = [parsed.get(tidy(text)) for text in texts]
         whole = all(isinstance(n, int) and abs(n) < 2**63 for n in numbers if n is not None)
         return pd.Series(numbers, dtype="Int64" if whole else "float64")
 
-    def _find_mark(self, texts: list[str], column: Column) -> str:
-        marked = [text for text in texts if "," in text or "." in text]
-        marks = decimal_marks(marked[:_SAMPLE_VALUES])
-        if len(marks) == 1:
-            return self.settled.setdefault(column.name, marks.pop())
-        unclear = next(filter(_is_number, marked), None)
+    def _percent(self, column: Column, fitted: bool) -> str:
+        """Whether `12%` is 12 `points`, or the `fraction` 0.12."""
+        if known := self.percent or column.percent:
+            return known
+        if self.stores_fractions and abs(float(column.median or 0)) <= _LARGEST_FRACTION:
+            return "fraction"
+        if not fitted:
+            return "points"
+        raise InputError(
+            f"Column {column.name!r} has percent signs here, but had none at training. "
+            "Pass --percent points if 12% stands for 12, or --percent fraction for 0.12."
+        )
+
+    def _decimal_mark(self, marked: pd.Series, column: Column) -> str:
+        """The decimal mark of a column, of which these distinct cells have a point or a comma."""
+        mark = self.decimal or self._formats.get(column.name)
+        if not mark and len(shown := decimal_marks(_telling_cells(marked))) == 1:
+            mark = shown.pop()
+        if mark:
+            return self._formats.setdefault(column.name, mark)
+        if mark := self.shown_decimal or column.written:
+            return self._formats.setdefault(column.name, mark) if len(marked) else mark
+        unclear = next(filter(_is_number, map(tidy, marked)), None)
         if self.usual_decimal or unclear is None:
             return self.usual_decimal or "."
         raise InputError(
@@ -247,19 +197,48 @@ class Spelling:
         )
 
     def _dates(self, texts: list[str], column: Column, fitted: bool) -> pd.Series:
-        order = self.date_order or self.settled.get(column.name)
-        if order := order or date_order(texts, column.name, column.written, self.notes):
-            self.settled[column.name] = order
-        years = self.years or column.years or self.settled_years.get(column.name)
+        order = self.date_order or self._formats.get(column.name)
+        if order := order or date_order(texts, column.name, column.written):
+            self._formats[column.name] = order
+        years = self.years or column.years or self._years.get(column.name)
         if years := years or short_years(texts, column.name, self.notes):
-            self.settled_years[column.name] = years
-        mixed = f"Column {column.name!r} has times with and without a zone. Those without are read as UTC."
-        if mixes_zones(texts) and mixed not in self.notes:
-            self.notes.append(mixed)
-        return parse_dates(
-            ["" if text in self.missing else text for text in texts], order, years, not fitted
-        )
+            self._years[column.name] = years
+        check_zones(texts, column.name)
+        return parse_dates(texts, order, years, finds_zone=not column.zoned)
 
 
 def _is_number(text: str) -> bool:
     return any(parse_number(text, mark) is not None for mark in ".,")
+
+
+def _telling_cells(marked: pd.Series) -> Iterable[str]:
+    """Enough of the cells with a point or a comma to show the decimal mark. `1,234` shows nothing."""
+    return map(tidy, marked[~marked.str.fullmatch(r"\D*[1-9][0-9]{0,2}[.,][0-9]{3}\D*")][:50])
+
+
+def _are_few_rows(strays: set[str], counts: pd.Series) -> bool:
+    """Whether some values are slips in a column of few values, such as ratings."""
+    if len(strays) >= min(len(counts) / 2, FEWEST_TO_NAME):
+        return False
+    rows = counts[[tidy(text) in strays for text in counts.index]].sum()
+    return bool(rows < min(FEWEST_TO_NAME, counts.sum() / 20))
+
+
+def _holds_codes(counts: pd.Series) -> bool:
+    """Whether numerals with these frequencies are codes, as their leading zeros or their length show."""
+    texts = pd.Series(counts.index, dtype="string")
+    rows = counts.to_numpy()[texts.str.fullmatch(_CODE).to_numpy(bool)].sum()
+    return bool(
+        rows >= _LEAST_CODE_SHARE * counts.sum() or (rows and texts.str.len().nunique() == 1)
+    )
+
+
+def _stray_cell(values: pd.Series, at: int, column: Column, fitted: bool) -> InputError:
+    other = (
+        "" if fitted else " If the column holds codes, give it the type `category` (--category)."
+    )
+    return InputError(
+        f"Column {column.name!r} holds {column.kind}s, but {values.index.name or 'row'} "
+        f"{plain(values.index[at])} has {values.iloc[at]!r}. Correct the cell, or, if it stands for a "
+        f"missing value, leave it empty or name it with --missing.{other}"
+    )

@@ -8,6 +8,9 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
+from jaxlogic.data.folding import GAPS, fold, tidy
+from jaxlogic.data.numerals import parse_number
+
 Name = str | int | float
 Label = str | int | float | bool  # A category or a class, as `plain` returns it.
 Kind = Literal["number", "category", "boolean", "date", "text"]
@@ -15,25 +18,29 @@ Kind = Literal["number", "category", "boolean", "date", "text"]
 
 @dataclass(frozen=True)
 class Column:
-    """A column as it was at training.
+    """A column as it was at training, which also says how its cells are read from any source.
 
     Attributes:
         name: Its label in the DataFrame, never a position.
         kind: How its values are read.
-        categories: A category column's commonest values.
+        categories: The values that at least ten rows have, the commonest first, and any that the
+            user has named.
         zoned: Whether its dates had a time zone. They are then compared and printed in UTC.
         zone: The zone in which the hours and days of such dates are taken. None stands for UTC.
         percent: How `12%` was read, if it occurred: as `points` (12) or as a `fraction` (0.12).
         years: Whether ambiguous two-digit years were read as `past` or `future`.
         written: How its strings were parsed: `dmy` or `mdy` for dates, or the decimal mark for
-            numbers that a DataFrame held as strings.
+            numbers.
         dtype: `float16` or `float32` if it had that type, in which its numbers are then compared.
         ordered: Whether it is an ordered categorical. `categories` then lists every category, in
             order.
         special: The numbers in it that are codes and not quantities, such as -9 for "no record".
         direction: 1 if the prediction may only rise with it, -1 if only fall, and otherwise 0.
-        levels: If it is a column of numbers that takes only a few values, all of those.
+        levels: If it is a column of numbers that takes only a few values, the common ones.
         median: That of its numbers, or the day of its median date.
+        missing: The user's own spellings of a missing value.
+        has_gaps: Whether any training row lacks its value.
+        has_infinities: Whether any has an infinite one.
     """
 
     name: Name
@@ -50,16 +57,53 @@ class Column:
     zone: str | None = None
     levels: tuple[int | float, ...] = ()
     median: int | float | str | None = None
+    missing: tuple[str, ...] = ()
+    has_gaps: bool = True
+    has_infinities: bool = False
 
     @cached_property
-    def by_text(self) -> dict[str, Label]:
-        """Maps each category's text to the category. Empty if strings are mixed with other types.
+    def known(self) -> dict[Label, Label]:
+        """Maps each category to itself, so that an equal value of another type, such as 7.0, finds it."""
+        return {label: label for label in self.categories}
 
-        Text files have no types, so the string "7" must match the training category 7, and the
-        number 7 must match the category "7".
+    @cached_property
+    def by_folded(self) -> dict[str, Label | None]:
+        """What each `fold`ed text stands for: the commonest category that is spelt so, or a gap."""
+        categories = {fold(as_written(label)): label for label in reversed(self.categories)}
+        return dict.fromkeys(GAPS) | categories | dict.fromkeys(map(fold, self.missing))
+
+    @cached_property
+    def by_number(self) -> dict[int | float, Label]:
+        """The categories that are numerals, by their number, unless two of them have the same one."""
+        found: dict[int | float | None, list[Label]] = {}
+        for label in self.categories:
+            found.setdefault(parse_number(as_written(label), "."), []).append(label)
+        return {n: own[0] for n, own in found.items() if n is not None and len(own) == 1}
+
+    def label_of(self, value: Label) -> Label | None:
+        """The category that a cell spells, or None for a gap. Any other value is returned as it is.
+
+        Letter case, spacing and the cell's type are ignored, and so is the zero that a spreadsheet takes
+        from a code.
+
+        >>> column = Column("zip", "category", ("02134", "Other", "1.1"))
+        >>> [column.label_of(value) for value in (2134.0, " OTHER", "n/a", "1.10")]
+        ['02134', 'Other', None, '1.10']
         """
-        uniform = len({isinstance(label, str) for label in self.categories}) == 1
-        return {as_written(label): label for label in self.categories if uniform}
+        if value in self.known:
+            return self.known[value]
+        text = tidy(as_written(value))
+        if text in self.known:
+            return text
+        if (folded := fold(text)) in self.by_folded:
+            return self.by_folded[folded]
+        for number in (parse_number(text, mark) for mark in ".," if self.by_number):
+            if number is None or (label := self.by_number.get(number)) is None:
+                continue
+            # As texts, the versions 1.1 and 1.10 differ.
+            if number % 1 == 0 or not (isinstance(value, str) and isinstance(label, str)):
+                return label
+        return text if isinstance(value, str) else value
 
 
 class Cells(NamedTuple):

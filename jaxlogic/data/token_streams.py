@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from jaxlogic.data.tokens import is_word, tokenise
+from jaxlogic.data.tokens import WORD_RULES, WordRules, is_word, tokenise
 
 Phrase = tuple[str, ...]
 _MOST_REMEMBERED_TOKENS = 1 << 23
@@ -27,17 +27,17 @@ class _TokenMemory:
 
     def _forget(self) -> None:
         self._numbers = defaultdict(itertools.count(1).__next__, {"": 0})
-        self._texts, self._size = dict[tuple[str, bool], bytes](), 0
+        self._texts, self._size = dict[tuple[str, WordRules], bytes](), 0
 
-    def _packed(self, text: str, splits_elisions: bool) -> bytes:
-        if (key := (text, splits_elisions)) not in self._texts:
+    def _packed(self, text: str, word_rules: WordRules) -> bytes:
+        if (key := (text, word_rules)) not in self._texts:
             numbers = array("i", map(self._numbers.__getitem__, (*tokenise(*key), "")))
             self._texts[key], self._size = numbers.tobytes(), self._size + len(numbers)
         return self._texts[key]
 
-    def read(self, texts: Iterable[str], splits_elisions: bool) -> tuple[list[str], np.ndarray]:
+    def read(self, texts: Iterable[str], word_rules: WordRules) -> tuple[list[str], np.ndarray]:
         """The `vocabulary` and the `numbers` of a stream. They do not depend on earlier texts."""
-        packed = (self._packed(text, splits_elisions) for text in texts)
+        packed = (self._packed(text, word_rules) for text in texts)
         numbers = np.frombuffer(b"".join([bytes(4), *packed]), np.int32)
         numbers, used = pd.factorize(numbers)
         tokens = list(self._numbers)
@@ -77,9 +77,9 @@ class TokenStream:
     texts: int
 
     @classmethod
-    def of(cls, texts: Iterable[str], splits_elisions: bool = True) -> "TokenStream":
+    def of(cls, texts: Iterable[str], word_rules: WordRules = WORD_RULES) -> "TokenStream":
         """Tokenises the texts."""
-        vocabulary, numbers = (_MEMORY.get() or _TokenMemory()).read(texts, splits_elisions)
+        vocabulary, numbers = (_MEMORY.get() or _TokenMemory()).read(texts, word_rules)
         ends = numbers == 0
         return cls(vocabulary, numbers, ends.cumsum(dtype=np.int32) - ends, int(ends.sum()))
 

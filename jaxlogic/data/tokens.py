@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import regex
 
+from jaxlogic.data.folding import without_turkish_dots
+
 _SCRIPTS = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
 # The long-vowel marks belong to no script, but only ever occur in Japanese.
 _UNSPACED = "[[" + "".join(rf"\p{{{s}}}" for s in _SCRIPTS) + "\u30fc\uff70]&&[\\p{L}\\p{N}]]"
@@ -31,42 +33,57 @@ _TOKEN_OR_ELIDED = regex.compile(
 )
 
 
-def _pattern(text: str, splits_elisions: bool) -> "re.Pattern[str] | regex.Pattern[str]":
+class WordRules(NamedTuple):
+    """How texts are split and normalised. A model keeps the rules by which its words were counted.
+
+    Attributes:
+        splits_elisions: Whether "l'erreur" is three tokens, and not one.
+        ignores_turkish_dots: Whether the dotted and the dotless i are one letter.
+    """
+
+    splits_elisions: bool = True
+    ignores_turkish_dots: bool = True
+
+
+WORD_RULES = WordRules()
+_AS_STORED = WordRules(False, False)  # These leave alone a phrase that any rules have normalised.
+
+
+def _pattern(text: str, rules: WordRules) -> "re.Pattern[str] | regex.Pattern[str]":
     """The quickest pattern that finds this text's tokens."""
-    if splits_elisions and _MAY_HAVE_ELISION.search(text):
+    if rules.splits_elisions and _MAY_HAVE_ELISION.search(text):
         return _TOKEN_OR_ELIDED
     return _ASCII_TOKEN if text.isascii() else _TOKEN
 
 
-def _normalise(token: str, splits_elisions: bool) -> str:
+def _normalise(token: str, rules: WordRules) -> str:
     if token.isascii():
         return token.lower()
-    if splits_elisions and token == "\u2019":
+    if rules.splits_elisions and token == "\u2019":
         return "'"
     if not _WORD.match(token):
         return token  # A sign such as the trade mark must not turn into a word.
     folded = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", token).casefold())
     folded = folded.replace("\u2019", "'")
+    folded = without_turkish_dots(folded) if rules.ignores_turkish_dots else folded
     # A few characters, such as one half, expand to several tokens; they stay as they are.
     return folded if _WORD.fullmatch(folded) else token
 
 
-def tokenise(text: str, splits_elisions: bool = True) -> list[str]:
+def tokenise(text: str, rules: WordRules = WORD_RULES) -> list[str]:
     """Splits a text into normalised words, and one token for each other non-space character.
-
-    Models of formats 1 and 2 were counted without `splits_elisions`, so "l'erreur" is one word to them.
 
     >>> tokenise("Don't go, CAFÉ 料理 l'erreur")
     ["don't", 'go', ',', 'café', '料', '理', 'l', "'", 'erreur']
     """
-    if (pattern := _pattern(text, splits_elisions)) is _ASCII_TOKEN:
+    if (pattern := _pattern(text, rules)) is _ASCII_TOKEN:
         return pattern.findall(text.lower())
-    return [_normalise(token, splits_elisions) for token in pattern.findall(text)]
+    return [_normalise(token, rules) for token in pattern.findall(text)]
 
 
 def phrase_tokens(phrase: str) -> list[str]:
     """Undoes `join`, whichever way the tokens were split."""
-    return tokenise(phrase, splits_elisions=False)
+    return tokenise(phrase, _AS_STORED)
 
 
 def is_word(token: str) -> bool:
@@ -98,14 +115,10 @@ class Place(NamedTuple):
     first_token: int
 
 
-def find_places(
-    text: str, phrases: Sequence[Sequence[str]], splits_elisions: bool
-) -> Iterator[Place]:
+def find_places(text: str, phrases: Sequence[Sequence[str]], rules: WordRules) -> Iterator[Place]:
     """Yields each occurrence of each phrase, from the start of the text."""
-    matches: list[re.Match[str] | regex.Match[str]] = [
-        *_pattern(text, splits_elisions).finditer(text)
-    ]
-    tokens = [_normalise(match[0], splits_elisions) for match in matches]
+    matches: list[re.Match[str] | regex.Match[str]] = [*_pattern(text, rules).finditer(text)]
+    tokens = [_normalise(match[0], rules) for match in matches]
     by_first_token = defaultdict(list)
     for number, phrase in enumerate(phrases):
         by_first_token[phrase[0]].append((number, list(phrase)))
@@ -115,16 +128,14 @@ def find_places(
                 yield Place(number, matches[at].start(), matches[at + len(phrase) - 1].end(), at)
 
 
-def without_each(text: str, sets: Sequence[Sequence[str]], splits_elisions: bool) -> list[str]:
+def without_each(text: str, sets: Sequence[Sequence[str]], rules: WordRules) -> list[str]:
     """For each set of phrases, the text without their occurrences. All else stays as it is written.
 
-    >>> without_each("Good food, good view", [["good"], ["view", "food"]], True)
+    >>> without_each("Good food, good view", [["good"], ["view", "food"]], WORD_RULES)
     [' food,  view', 'Good , good ']
     """
     phrases = list(dict.fromkeys(itertools.chain(*sets)))
-    places = (
-        list(find_places(text, [*map(phrase_tokens, phrases)], splits_elisions)) if phrases else []
-    )
+    places = list(find_places(text, [*map(phrase_tokens, phrases)], rules)) if phrases else []
     variants = []
     for removed in sets:
         pieces, done = [], 0
@@ -135,10 +146,10 @@ def without_each(text: str, sets: Sequence[Sequence[str]], splits_elisions: bool
     return variants
 
 
-def delete_phrases(text: str, phrases: Sequence[Sequence[str]], splits_elisions: bool) -> str:
+def delete_phrases(text: str, phrases: Sequence[Sequence[str]], rules: WordRules) -> str:
     """Removes the phrases from a text, and normalises its spacing so that they leave no trace.
 
-    >>> delete_phrases("Las Vegas food,  in las vegas.", [["las", "vegas"]], True)
+    >>> delete_phrases("Las Vegas food,  in las vegas.", [["las", "vegas"]], WORD_RULES)
     'food, in.'
     """
     lasts = {phrase[-1] for phrase in phrases}
@@ -146,9 +157,9 @@ def delete_phrases(text: str, phrases: Sequence[Sequence[str]], splits_elisions:
     written: list[str] = []
     tokens: list[str] = []
     # Use a stack, because deleting one phrase can join its neighbours into another.
-    for token in _pattern(text, splits_elisions).findall(text):
+    for token in _pattern(text, rules).findall(text):
         written.append(token)
-        tokens.append(_normalise(token, splits_elisions))
+        tokens.append(_normalise(token, rules))
         for phrase in longest_first if tokens[-1] in lasts else ():
             if tokens[-len(phrase) :] == phrase:
                 del tokens[-len(phrase) :], written[-len(phrase) :]

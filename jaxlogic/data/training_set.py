@@ -18,9 +18,10 @@ from jaxlogic.data.design import (
     nonzero_rows,
 )
 from jaxlogic.data.frames import ColumnLike, TableLike
+from jaxlogic.data.identifiers import groups_note, identifier_keys, largest_groups, numbered_groups
 from jaxlogic.data.limits import check_length
-from jaxlogic.data.schema import Schema, find_schema
-from jaxlogic.data.special import with_codes
+from jaxlogic.data.schema import Declared, Schema, find_schema
+from jaxlogic.data.special import with_named_codes, with_noticed_codes
 from jaxlogic.data.splits import hold_out, sample_rows, value_strata
 from jaxlogic.data.table import Name, Table
 from jaxlogic.data.targets import ClassWeight, Target, Task, as_targets, learn_target, name_of
@@ -172,15 +173,46 @@ def _given_validation(
         raise InputError(f"In the validation rows: {error}") from None
 
 
+def _identifier_keys(corpus: Corpus, names: Collection[Name]) -> dict[Name, np.ndarray]:
+    batches = [
+        [identifier_keys(frame[name]) for name in names] for frame in corpus.frames() if names
+    ]
+    return {
+        name: corpus.join(np.concatenate([batch[at] for batch in batches]))
+        for at, name in enumerate(names)
+    }
+
+
+def _found_schema(rows: Labelled, declared: Declared) -> Schema:
+    """The columns' kinds. If the user gave no groups, an identifier that repeats gives them."""
+    schema, notes = find_schema(rows.corpus.preview(), declared)
+    warn_all(notes)
+    if rows.design.groups is not None:
+        return schema
+    if (found := largest_groups(_identifier_keys(rows.corpus, schema.identifiers))) is None:
+        return schema
+    warn_all([groups_note(*found)])
+    return replace(schema, groups=found[0])
+
+
+def named_groups(corpus: Corpus, schema: Schema, design: Design) -> Design:
+    """The design of some rows, whose groups are taken from the schema's identifier if it has none."""
+    if design.groups is not None or schema.groups is None or not len(corpus):
+        return design
+    (keys,) = _identifier_keys(corpus, [schema.groups]).values()
+    if not keys.any():  # A file may lack the column.
+        return design
+    names = design.names._replace(groups=schema.groups)
+    return replace(design, groups=numbered_groups(keys), names=names)
+
+
 def prepare_rows(
     rows: Labelled,
     settings: Settings,
     *,
     owner: str,
     task: Task | None,
-    schema: Schema | None = None,
-    named: bool = True,
-    texts: Collection[Name] = (),
+    columns: Schema | Declared,
     class_weight: ClassWeight = None,
     validation: Validation | None = None,
     across_hosts: Callable[[Corpus], Corpus] = lambda corpus: corpus,
@@ -192,9 +224,7 @@ def prepare_rows(
         settings: Those of the fit.
         owner: The public function or class that error messages name.
         task: By default, fractions in `y` mean regression.
-        schema: The columns' kinds, if they are known already.
-        named: Whether the user named the columns. It is used only if `schema` is None.
-        texts: The columns that the user declared as text. It is used only if `schema` is None.
+        columns: The columns' kinds, or else what is known towards finding them.
         class_weight: As for a model.
         validation: As for `fit`.
         across_hosts: As for `read_labelled`.
@@ -203,11 +233,13 @@ def prepare_rows(
     target = learn_target(rows.values, task, rows.name, class_weight, settings.loss, weights)
     if class_weight is not None and not target.classes:
         raise InputError("class_weight has no meaning in regression. Leave it out.")
-    if schema is None:
-        schema, notes = find_schema(rows.corpus.preview(), named, texts)
-        warn_all(notes)
-    schema = _with_directions(with_codes(schema, settings.atoms.special), settings, target)
+    schema = _found_schema(rows, columns) if isinstance(columns, Declared) else columns
+    schema = _with_directions(with_named_codes(schema, settings.atoms.special), settings, target)
     data = training_set(rows, schema, target, settings)
+    if isinstance(columns, Declared):
+        data = replace(
+            data, schema=with_noticed_codes(schema, data.sampled, settings.atoms.special)
+        )
     if validation is not None:
         return replace(data, validation=_given_validation(validation, data, owner, across_hosts))
     # Use a different seed from the sample's. With the same seed, the sample would consist mostly of
@@ -221,7 +253,11 @@ def training_set(rows: Labelled, schema: Schema, target: Target, settings: Setti
 
     It draws the sample, and if the user gave no groups, it looks for copies of rows.
     """
-    corpus, values, design, _ = rows
+    corpus, values, design = (
+        rows.corpus,
+        rows.values,
+        named_groups(rows.corpus, schema, rows.design),
+    )
     targets, seed = target.encode(values), settings.random_state
     if target.deviance.is_for_amounts and (targets.min() < 0 or not targets.any()):
         raise InputError(

@@ -22,7 +22,7 @@ from jaxlogic.atoms.atom import (
 )
 from jaxlogic.atoms.negation import plain_occurrences
 from jaxlogic.data.table import Name
-from jaxlogic.data.tokens import phrase_tokens, tokenise
+from jaxlogic.data.tokens import WORD_RULES, WordRules, phrase_tokens, tokenise
 from jaxlogic.errors import printable
 from jaxlogic.inference.fitted import Fitted
 
@@ -67,12 +67,12 @@ class TextReader:
 
     Attributes:
         negations: A word is not cited where it follows one of these.
-        splits_elisions: As for `tokenise`.
+        word_rules: As for `tokenise`.
         outcomes: As from `group_outcomes`.
     """
 
     negations: frozenset[str] = frozenset()
-    splits_elisions: bool = False
+    word_rules: WordRules = WORD_RULES
     outcomes: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
@@ -80,7 +80,7 @@ class TextReader:
         """The reader of a fitted model."""
         pool = fitted.pool
         negations = pool.negations if fitted.selector.minds_negations else frozenset()
-        return cls(negations, pool.schema.splits_elisions, group_outcomes(fitted))
+        return cls(negations, pool.schema.word_rules, group_outcomes(fitted))
 
     def spans(
         self, atoms: Iterable[Atom], texts: Mapping[Name, str], among: Words | None = None
@@ -90,7 +90,7 @@ class TextReader:
         leaves = [a for atom in atoms for a in atom.leaves() if a.op in (CONTAINS, TWICE, AT_LEAST)]
         for column, text in texts.items():
             tables = [_by_first_token(leaf.phrases) for leaf in leaves if leaf.column == column]
-            tokens = dict.fromkeys(tokenise(text, self.splits_elisions) if tables else ())
+            tokens = dict.fromkeys(tokenise(text, self.word_rules) if tables else ())
             begun = (
                 value for table in tables for token in tokens for value in table.get(token, ())
             )
@@ -100,7 +100,7 @@ class TextReader:
                 spans += [
                     {"column": column, "value": values[at], "start": start, "end": end}
                     for at, start, end in plain_occurrences(
-                        text, phrases, self.negations, self.splits_elisions
+                        text, phrases, self.negations, self.word_rules
                     )
                 ]
         return spans

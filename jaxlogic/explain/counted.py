@@ -123,7 +123,7 @@ class CountedRule:
         if self.rule_id is not None:
             lines.insert(0, ("RULE", str(self.rule_id)))
         if self.weak:
-            lines.append(("WEAK", "; ".join(self.weak)))
+            lines.append(("WEAK", printable("; ".join(self.weak))))
         if self.hidden:
             hidden = printable(", ".join(self.hidden))
             lines.append(

@@ -19,7 +19,7 @@ from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.data.schema import read_cells
 from jaxlogic.data.table import Cells, Column, Name, Table
-from jaxlogic.data.tokens import delete_phrases, phrase_tokens
+from jaxlogic.data.tokens import WordRules, delete_phrases, phrase_tokens
 from jaxlogic.errors import printable
 from jaxlogic.explain.counted import CountedRule
 from jaxlogic.explain.outcomes import Classes, Outcomes
@@ -121,12 +121,12 @@ def _date_edits(moment: np.datetime64, leaves: list[Atom], zoned: bool) -> list[
     return edits
 
 
-def _text_edits(text: str, leaves: list[Atom], splits_elisions: bool) -> list[str]:
+def _text_edits(text: str, leaves: list[Atom], word_rules: WordRules) -> list[str]:
     """For each test, the text with the words that it lacks, or without those that it has."""
     return [
         " ".join([text, *leaf.phrases[: 1 + leaf.value if leaf.words else 1]])
         if leaf.op in (LACKS, AT_MOST)
-        else delete_phrases(text, [*map(phrase_tokens, leaf.phrases)], splits_elisions)
+        else delete_phrases(text, [*map(phrase_tokens, leaf.phrases)], word_rules)
         for leaf in leaves
     ]
 
@@ -156,7 +156,7 @@ def _new_values(
     """The rows to edit, and for each the position of its new value in a list of values."""
     if column.kind == "text":
         texts = [
-            _text_edits(text, leaves, pool.schema.splits_elisions)
+            _text_edits(text, leaves, pool.schema.word_rules)
             for text, leaves in zip(cells.values, tests, strict=True)
         ]
         rows = np.repeat(np.arange(len(texts)), [*map(len, texts)])

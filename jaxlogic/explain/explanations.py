@@ -66,7 +66,7 @@ class Explanation(CountedRule):
                 )
             )
             parts = [(f"{weight:.0%}", rule._brief()) for weight, rule in self.mixture]
-            notes = [line for line in lines if line[0] == "NOTE"]
+            notes = [line for line in lines if line[0] in ("WEAK", "NOTE")]
             return [("MIX", f"{stated}, from these rules by weight"), *parts, *notes]
         lines += [
             (f"Reason {n}", printable(reason["text"]))

@@ -1,9 +1,10 @@
 """A model's rules for some rows, chosen once and shared by every view of them."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from jaxlogic.backbones.external import ExternalBackbone
 from jaxlogic.data.design import Design
 from jaxlogic.data.summaries import Summary
 from jaxlogic.data.table import Table
+from jaxlogic.data.unfamiliar import unfamiliar_cells
 from jaxlogic.errors import InputError
 from jaxlogic.explain import details as detail
 from jaxlogic.explain.cited_words import TextReader, citable_words
@@ -31,13 +33,20 @@ from jaxlogic.inference.predictor import Choices, Predictor
 
 
 def _marked_for_rows(
-    records: list[CountedRule], given: np.ndarray, is_far: np.ndarray
+    records: list[CountedRule], given: np.ndarray, marks: Mapping[str, np.ndarray]
 ) -> tuple[list[CountedRule], np.ndarray]:
-    """Gives the rows that are far from their rule a copy of its record, which says so."""
-    rules, places = np.unique(given[is_far], return_inverse=True)
-    marked = [replace(records[at], weak=(*records[at].weak, FAR_FROM_BELIEF)) for at in rules]
+    """Gives the rows that have marks of their own a copy of their rule's record, which lists them too."""
+    has_marks = np.column_stack([given, *marks.values()])
+    rows = np.flatnonzero(has_marks[:, 1:].any(axis=1))
+    if not len(rows):
+        return records, given
+    kinds, places = np.unique(has_marks[rows], axis=0, return_inverse=True)
+    marked = [
+        replace(records[at], weak=(*records[at].weak, *compress(marks, own)))
+        for at, *own in kinds.tolist()
+    ]
     given = given.copy()
-    given[is_far] = len(records) + places
+    given[rows] = len(records) + places.ravel()
     return records + marked, given
 
 
@@ -141,12 +150,16 @@ class Predictions:
         """Marks the rows whose rule is far from what is believed of them."""
         return misses_its_row(self.predictor, self.choices)
 
+    @cached_property
+    def unfamiliar(self) -> dict[str, np.ndarray]:
+        """The marks for new categories and first gaps, each with a mask of its rows."""
+        return unfamiliar_cells(self.fitted.read_columns, self.table)
+
     @property
     def is_weak(self) -> np.ndarray:
         """Marks the rows whose explanation is marked WEAK, for any reason."""
-        return (
-            np.array([bool(r.weak) for r in self.records], bool)[self.choices.given] | self.is_far
-        )
+        by_rule = np.array([bool(r.weak) for r in self.records], bool)[self.choices.given]
+        return np.logical_or.reduce([by_rule, self.is_far, *self.unfamiliar.values()])
 
     @cached_property
     def given_rows(self) -> GivenRows:
@@ -248,11 +261,12 @@ class Predictions:
             extras = detail.find(
                 wanted, self.outcomes, self.table, self.choices, records, advice or Advice()
             )
-            records, given = _marked_for_rows(records, given, self.is_far)
+            records, given = _marked_for_rows(records, given, {FAR_FROM_BELIEF: self.is_far})
         elif wanted:
             raise InputError("Details describe a single rule. Pass details or top, not both.")
         else:
             records, given, extras = mix(self.outcomes, self.table, top).explained(self.outcomes)
+        records, given = _marked_for_rows(records, given, self.unfamiliar)
         texts = {name: self.table.columns[name].values for name in self.fitted.pool.schema.texts}
         is_checked = self.predictor.word_check is not None
         return Explanations(

@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from jaxlogic.data.folding import fold, tidy
 from jaxlogic.data.limits import check_width
-from jaxlogic.data.spelling import fold, tidy
 from jaxlogic.errors import InputError, listing
 from jaxlogic.files import totals
 

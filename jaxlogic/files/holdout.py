@@ -8,6 +8,12 @@ from jaxlogic.data.targets import Task
 from jaxlogic.errors import InputError, listing
 
 
+def _are_months(numbers: pd.Series) -> bool:
+    """Whether all numbers could be a month and a year, as 10.2023 is."""
+    years = (numbers % 1 * 10_000).round(6)
+    return bool((numbers.between(1, 13) & years.between(1900, 2099) & (years % 1 == 0)).all())
+
+
 def _sortable_times(times: pd.Series) -> np.ndarray:
     """The values of the column that `--time` names, checked."""
     if pd.api.types.infer_dtype(times) in ("date", "datetime"):
@@ -16,6 +22,11 @@ def _sortable_times(times: pd.Series) -> np.ndarray:
         raise InputError(
             f"--time needs dates or numbers, but {times.name!r} holds values such as "
             f"{times.iloc[0]!r}. Name another column, or write its dates as 2024-03-01."
+        )
+    if times.dtype.kind == "f" and _are_months(times.dropna()):
+        raise InputError(
+            f"{times.name!r} holds months such as {times.dropna().iloc[0]:.4f}, which as numbers are not "
+            "in the order of time. Write them as 2023-10-01."
         )
     if gaps := int(times.isna().sum()):
         raise InputError(

@@ -27,27 +27,25 @@ def _columns(item: Record) -> dict[str, list[object]] | None:
     return {name: [column[label] for label in parts[0]] for name, column in item.items()}
 
 
-def _with_dates(name: str, cells: list[Any], notes: list[str]) -> list[object]:
-    """Converts a column to ISO dates if its values look like milliseconds since 1970.
+def may_be_time(cell: str) -> tuple[bool, bool]:
+    """Whether a cell could be milliseconds since 1970 at a midnight, and at any likely time.
 
     pandas writes dates that way, with nothing to distinguish them from ordinary numbers.
     """
-    present = [cell for cell in cells if cell is not None]
-    if not all(isinstance(cell, str) and re.fullmatch(r"-?\d{1,13}", cell) for cell in present):
-        return cells
-    times = [*map(int, present)]
-    if not any(times) or not (
-        all(time % _DAY == 0 for time in times) or all(time in _LIKELY_TIMES for time in times)
-    ):
-        return cells
-    notes.append(
-        f"Column {name!r} is read as dates, which pandas writes as numbers such as {times[0]}. If it "
-        "holds numbers, write the table with orient='records'."
+    if not re.fullmatch(r"-?\d{1,13}", cell):
+        return False, False
+    return int(cell) % _DAY == 0, int(cell) in _LIKELY_TIMES
+
+
+def as_dates(cells: pd.Series) -> pd.Series:
+    """Milliseconds since 1970 as dates in ISO 8601."""
+    dates = cells.map(
+        lambda cell: pd.Timestamp(int(cell), unit="ms").isoformat(), na_action="ignore"
     )
-    return [cell and pd.Timestamp(int(cell), unit="ms").isoformat() for cell in cells]
+    return dates.astype("string")
 
 
-def rows_of(item: Record, notes: list[str]) -> list[Record]:
+def rows_of(item: Record) -> list[Record]:
     """The rows in a file's only JSON object. An object with no table layout is a single row."""
     if item.keys() == {"schema", "data"}:
         return [
@@ -55,5 +53,4 @@ def rows_of(item: Record, notes: list[str]) -> list[Record]:
         ]
     if (columns := _columns(item)) is None:
         return [item]
-    cells = (_with_dates(name, column, notes) for name, column in columns.items())
-    return [dict(zip(columns, row, strict=True)) for row in zip(*cells, strict=True)]
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

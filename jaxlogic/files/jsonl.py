@@ -3,17 +3,20 @@
 import contextlib
 import itertools
 import json
+import operator
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
 
+from jaxlogic.data.folding import tidy
+from jaxlogic.data.identifiers import is_named_as_code
 from jaxlogic.data.limits import MAX_CELL, check_width
-from jaxlogic.data.spelling import stored_number, tidy
+from jaxlogic.data.numerals import stored_number
 from jaxlogic.errors import InputError
 from jaxlogic.files.grids import LINE
-from jaxlogic.files.json_tables import rows_of
+from jaxlogic.files.json_tables import as_dates, may_be_time, rows_of
 from jaxlogic.files.streams import open_text
 
 _JSON_LINES_SUFFIXES = {".jsonl", ".ndjson"}
@@ -53,9 +56,7 @@ def _values(path: Path, encoding: str) -> Iterator[tuple[int, object]]:
                 yield line, _parse(whole, path, line)
 
 
-def _objects(
-    path: Path, encoding: str, notes: list[str]
-) -> Iterator[tuple[int, dict[str, object]]]:
+def _objects(path: Path, encoding: str) -> Iterator[tuple[int, dict[str, object]]]:
     values = _values(path, encoding)
     head = list(itertools.islice(values, 2))
     if (
@@ -64,7 +65,7 @@ def _objects(
         and _JSON_LINES_SUFFIXES.isdisjoint(path.suffixes)
     ):
         with contextlib.suppress(TypeError, LookupError, AttributeError):  # Then it is no table.
-            head = [(head[0][0], rows_of(head[0][1], notes))]
+            head = [(head[0][0], rows_of(head[0][1]))]
     for line, found in itertools.chain(head, values):
         for item in found if isinstance(found, list) else [found]:
             if not isinstance(item, dict):
@@ -92,17 +93,28 @@ def read_batches(path: Path, encoding: str, size: int, notes: list[str]) -> Iter
 
     They are indexed by line. Objects that share one, as those of an array do, are numbered from 1.
     """
-    # A first pass, as a key may first appear on any line.
-    names, shares_lines, previous = dict[str, None](), False, 0
-    for line, item in _objects(path, encoding, []):
-        names |= dict.fromkeys(name for name, _ in _cells(item))
+    # A first pass, as a key may first appear on any line, and only a whole column shows that it is dates.
+    names, shares_lines, previous = dict[str, tuple[bool, ...]](), False, 0
+    examples: dict[str, str] = {}
+    for line, item in _objects(path, encoding):
+        for name, cell in _cells(item):
+            if any(so_far := names.setdefault(name, (True, True))) and cell not in (None, "0"):
+                names[name] = tuple(map(operator.and_, so_far, may_be_time(cell)))
+                examples[name] = cell
         shares_lines, previous = shares_lines or line == previous, line
     check_width(len(names), path)
     if not names:
         raise InputError(f"{path} is empty. Export the table again.")
-    objects = _objects(path, encoding, notes)
+    dates = [name for name in examples if any(names[name]) and not is_named_as_code(name)]
+    notes += [
+        f"Column {name!r} is read as dates, which pandas writes as numbers such as {examples[name]}. If "
+        "it holds numbers, save the table as CSV."
+        for name in dates
+    ]
+    objects = _objects(path, encoding)
     if shares_lines:
         objects = enumerate((item for _, item in objects), 1)
     while batch := list(itertools.islice(objects, size)):
         index = pd.Index([place for place, _ in batch], name="object" if shares_lines else LINE)
-        yield pd.DataFrame([dict(_cells(item)) for _, item in batch], index, [*names], "string")
+        frame = pd.DataFrame([dict(_cells(item)) for _, item in batch], index, [*names], "string")
+        yield frame.assign(**{name: as_dates(frame[name]) for name in dates})

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from jaxlogic.data.folding import GAPS, LOOSE_TRUTHS, TYPED_GAPS, commonest_spellings, fold
 from jaxlogic.data.numerals import parse_number
-from jaxlogic.data.spelling import GAPS, LOOSE_TRUTHS, TYPED_GAPS, commonest_spellings, fold
 from jaxlogic.data.table import Label, plain
 from jaxlogic.data.targets import Task
 from jaxlogic.errors import InputError

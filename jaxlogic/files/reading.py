@@ -6,8 +6,10 @@ import pandas as pd
 
 from jaxlogic.config import FileSettings
 from jaxlogic.data.corpus import concat_frames
-from jaxlogic.data.kinds import is_free_text
-from jaxlogic.data.spelling import Spelling, commonest_spellings, fold, is_written, typed_plainly
+from jaxlogic.data.folding import fold, tidy
+from jaxlogic.data.kinds import gaps_among, is_free_text
+from jaxlogic.data.numerals import as_stored
+from jaxlogic.data.spelling import Spelling, is_written, without_gaps
 from jaxlogic.data.table import Column, Name
 from jaxlogic.errors import InputError, listing, unknown_name
 
@@ -33,6 +35,7 @@ class TableSource:
         options: The user's file format options.
         notes: Warnings for the user, collected while reading.
         target: The source's own target column, if it names one.
+        spelling: What parses its strings, and knows the formats that they have shown.
     """
 
     target: str | None = None
@@ -43,7 +46,7 @@ class TableSource:
         self.name = name
         self.options = given = options or FileSettings()
         self.notes = [] if notes is None else notes
-        self._spelling = Spelling(
+        self.spelling = Spelling(
             given.decimal,
             given.date_order,
             given.percent,
@@ -83,44 +86,36 @@ class TableSource:
             raise InputError(f"{self.name} has a header but no rows. Export the table again.")
         kept = {find_column(name, frame.columns) for name in (*verbatim, *unread)}
         forced = {find_column(name, frame.columns) for name in self.options.categories}
-        for name in forced:
-            frame[name] = frame[name].astype("category") if self._typed else frame[name]
         written = [n for n in frame if not self._typed and n not in kept and is_written(frame[n])]
-        self._spelling.survey(frame[name] for name in written)
-        for name in written:
-            kind = "category" if name in forced else self._spelling.guess(frame[name])
-            if kind == "category" and name not in forced and is_free_text(frame[name]):
-                continue
-            values = self._spelling.read(frame[name], Column(name, kind), fitted=False)
-            frame[name] = self._categorical(values) if kind == "category" else values
-        spelling = self._spelling
-        orders = {
-            name: order for name, order in spelling.settled.items() if order in ("dmy", "mdy")
-        }
-        frame.attrs |= {
-            "percents": spelling.percents,
-            "years": spelling.settled_years,
-            "orders": orders,
-        }
+        self.spelling.survey(frame[name] for name in written)
+        for name in frame:
+            if name in kept:
+                frame[name] = self._as_written(frame[name])
+            elif name in forced:
+                frame[name] = self._categories(frame[name]).astype("category")
+            elif not self._typed or self.options.missing:
+                frame[name] = self.typed(frame[name])
         return frame.reset_index(drop=True)
 
-    def _categorical(self, values: pd.Series) -> pd.Series:
-        changes = commonest_spellings(values.value_counts(), typed_plainly)
-        if changes:
-            rare, common = next(iter(changes.items()))
-            self.notes.append(
-                f"Column {values.name!r}: values that differ only in the kind of quotes, dashes or "
-                f"spaces are read as one, such as {rare!r} and {common!r}."
-            )
-            values = values.map(changes).fillna(values).astype("string")
-        return values.astype("category")
+    def _as_written(self, values: pd.Series) -> pd.Series:
+        return as_stored(values) if self.spelling.stores_numbers and is_written(values) else values
+
+    def _categories(self, values: pd.Series) -> pd.Series:
+        """A column without the spaces around its strings, and with its gaps as missing values."""
+        values = without_gaps(self._as_written(values), self.options.missing)
+        if self._typed:
+            return values
+        counts = values.value_counts(sort=False)
+        cells = {text: tidy(text) for text in counts.index.drop(gaps_among(counts))}
+        return values.map(cells).astype("string")
 
     def typed(self, values: pd.Series) -> pd.Series:
-        """Infers the kind of a whole column that `batches` left as strings, and converts it."""
+        """Infers the kind of a whole column of the source, and converts it."""
         if self._typed or not is_written(values):
-            return values
-        column = Column(values.name, self._spelling.guess(values))
-        return self._spelling.read(values, column, fitted=False)
+            return without_gaps(values, self.options.missing)
+        if (kind := self.spelling.guess(values)) != "category":
+            return self.spelling.read(values, Column(values.name, kind), fitted=False)
+        return self._as_written(values) if is_free_text(values) else self._categories(values)
 
     def batches(
         self,
@@ -143,16 +138,20 @@ class TableSource:
                 for name in asked:
                     find_column(name, raw.columns)
                 sources = self._match(list(raw.columns), columns, optional, needed_by)
-                self._spelling.survey(raw[n] for n in sources.values() if is_written(raw[n]))
+                self.spelling.survey(raw[n] for n in sources.values() if is_written(raw[n]))
             typed = {}
             for name, column in columns.items():
                 values = (
                     raw[sources[name]] if name in sources else pd.Series(None, raw.index, object)
                 )
-                written = column and is_written(values) and column.kind != "text"
-                if column and written and not (self._typed and column.kind == "category"):
-                    values = self._spelling.read(values, column, fitted=True)
-                typed[name] = values
+                if column is None or column.kind in ("text", "category"):
+                    values = self._as_written(values)
+                if column is None or column.kind == "text":
+                    typed[name] = values
+                elif is_written(values):
+                    typed[name] = self.spelling.read(values, column, fitted=True)
+                else:
+                    typed[name] = without_gaps(values, (*self.options.missing, *column.missing))
             yield pd.DataFrame(typed, raw.index)
 
     def _match(

@@ -1,10 +1,13 @@
 """The columns of a source that say how its rows count: a weight or an exposure, and groups."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
-from jaxlogic.data.design import as_group_labels, as_weights
+from jaxlogic.data.design import as_weights
+from jaxlogic.data.identifiers import identifier_keys
+from jaxlogic.data.spelling import without_gaps
 from jaxlogic.errors import InputError
 
 
@@ -44,6 +47,11 @@ def weighted_targets(
             f"With --exposure, {y.name!r} must hold the number of events in each row, but it has "
             f"{y.iloc[0]!r}. Convert it, or use --weight."
         )
+    if is_exposure and (is_negative := y < 0).any():
+        raise InputError(
+            f"{y.name!r} counts events, but is negative in {is_negative.sum():,} row(s), such as "
+            f"{y[is_negative].iloc[0]:g}. If that is a code for a gap, name it with --missing."
+        )
     if (is_zero := weights == 0).any():
         events = y[is_zero].astype(float).sum() if is_exposure else 0
         lost = f" They had {events:,g} of the events, which no rate accounts for." if events else ""
@@ -52,9 +60,9 @@ def weighted_targets(
     return (y.astype(float) / weights).rename(y.name) if is_exposure else y, weights
 
 
-def group_labels(groups: pd.Series, rows: pd.Index) -> pd.Series:
-    """The groups of some rows of the source, none of which may be blank."""
-    labels = groups.astype(object).map(lambda g: g.strip() or None if isinstance(g, str) else g)
-    padded = labels.where(labels.index.isin(rows), "")
-    as_group_labels(padded, len(groups), f"The column {groups.name!r}")
-    return labels.loc[rows]
+def group_labels(groups: pd.Series, missing: Sequence[str]) -> pd.Series:
+    """Each row's group. A row with a gap there, in any spelling, gets a group of its own."""
+    keys = identifier_keys(without_gaps(groups, missing))
+    labels = groups.astype(object).map(lambda g: g.strip() if isinstance(g, str) else g)
+    firsts = labels.groupby(keys).transform("first")
+    return firsts.where(keys != 0, "(row " + groups.index.to_series().astype(str) + ")")

@@ -11,8 +11,12 @@ import pandas as pd
 from jaxlogic.config import DataSettings, FileSettings
 from jaxlogic.data import adult
 from jaxlogic.data.corpus import Corpus, InMemory, Streamed, concat_frames, spread_rows
-from jaxlogic.data.spelling import fold
-from jaxlogic.data.table import Name
+from jaxlogic.data.folding import fold
+from jaxlogic.data.identifiers import groups_note, identifier_keys, largest_groups
+from jaxlogic.data.kinds import names_rows
+from jaxlogic.data.schema import Declared
+from jaxlogic.data.spelling import without_gaps
+from jaxlogic.data.table import Column, Name
 from jaxlogic.data.targets import Task
 from jaxlogic.errors import InputError, listing, unknown_name
 from jaxlogic.files import tfds
@@ -44,10 +48,11 @@ class Dataset:
             sample of them.
         length: The source's rows, with or without a label.
         task: `classification` or `regression`.
-        text_columns: The columns that the user declared as text.
+        declared: What is known of the columns.
+        readings: How the target and any weights were read, if they are numbers.
         notes: What the user should know about the reading.
         weights: Any weights or exposures, of the held-out rows too.
-        groups: Likewise, any groups.
+        groups: Likewise, any groups that are not those of an identifier among the inputs.
     """
 
     corpus: Corpus
@@ -57,7 +62,8 @@ class Dataset:
     held_out: int
     length: int
     task: Task
-    text_columns: list[Name]
+    declared: Declared
+    readings: tuple[Column, ...]
     notes: list[str]
     weights: pd.Series | None
     groups: pd.Series | None
@@ -100,6 +106,8 @@ class _Columns(NamedTuple):
     target: Name
     texts: list[Name]
     unused: list[Name]  # Those that are no input.
+    dropped: list[Name]  # Those of them that have no other role.
+    id: Name | None
     weight: Name | None
     groups: Name | None
     time: Name | None
@@ -125,7 +133,9 @@ class _Columns(NamedTuple):
                 "need a column of their own."
             )
         unused = [name for name in (target, *dropped, weight, groups) if name is not None]
-        return cls(target, texts, list(dict.fromkeys(unused)), weight, groups, time)
+        roleless = [name for name in dropped if name not in (weight, groups, time)]
+        key = find_column(data.id, names) if data.id else None
+        return cls(target, texts, list(dict.fromkeys(unused)), roleless, key, weight, groups, time)
 
     @property
     def labelling(self) -> list[Name]:
@@ -134,10 +144,31 @@ class _Columns(NamedTuple):
         return list(dict.fromkeys(name for name in named if name is not None))
 
 
-def _read(
-    source: TableSource, data: DataSettings
-) -> tuple[_Columns, pd.DataFrame, Callable[[pd.Index], Corpus]]:
-    """The columns' names, a frame with at least the `labelling` ones, and what gives any rows' inputs."""
+def _identifiers(frame: pd.DataFrame, named: _Columns) -> list[Name]:
+    """The columns that name people or rows, whether they are inputs or dropped."""
+    inputs = (name for name in frame if name not in (*named.unused, *named.texts))
+    return [name for name in inputs if names_rows(frame[name])] + [
+        name for name in named.dropped if name == named.id or names_rows(frame[name], True)
+    ]
+
+
+class _Read(NamedTuple):
+    """A source that has been opened for training.
+
+    Attributes:
+        named: The names of its columns.
+        identifiers: As from `_identifiers`.
+        frame: All rows, with at least those columns and the `labelling` ones.
+        inputs: Gives the inputs of any rows.
+    """
+
+    named: _Columns
+    identifiers: list[Name]
+    frame: pd.DataFrame
+    inputs: Callable[[pd.Index], Corpus]
+
+
+def _read(source: TableSource, data: DataSettings) -> _Read:
     wanted = data.target or source.target
     if not (isinstance(source, TableFile) and source.parquet_rows() > STREAMED_ROWS):
         parsed = [name for name in (wanted, data.weight, data.exposure, data.time) if name]
@@ -145,16 +176,33 @@ def _read(
         unread = [n for n in (*data.drop, data.groups, data.id) if n and fold(n) not in is_parsed]
         frame = source.read(parsed, data.text, unread)
         named = _Columns.of(data, wanted, frame.columns)
-        return named, frame, lambda at: InMemory(frame.drop(columns=named.unused).loc[at])
-    path, names = source.path, next(parquet_batches(source.path)).columns
-    named = _Columns.of(data, wanted, names)
-    coded = {find_column(name, names): "category" for name in data.file.categories}
-    frame = concat_frames(list(parquet_batches(path, [*map(str, named.labelling)])))
+        inputs = frame.drop(columns=named.unused)
+        return _Read(named, _identifiers(frame, named), frame, lambda at: InMemory(inputs.loc[at]))
+
+    path, first = source.path, next(parquet_batches(source.path))
+    named = _Columns.of(data, wanted, first.columns)
+    coded = {find_column(name, first.columns): "category" for name in data.file.categories}
+    identifiers = _identifiers(first.astype(coded), named)
+    whole = dict.fromkeys(map(str, [*named.labelling, *identifiers]))
+    frame = concat_frames(list(parquet_batches(path, list(whole)))).apply(source.typed)
 
     def read() -> Iterator[pd.DataFrame]:
         return (batch.astype(coded).drop(columns=named.unused) for batch in parquet_batches(path))
 
-    return named, frame, lambda at: Streamed(read, at.to_numpy())
+    return _Read(named, identifiers, frame, lambda at: Streamed(read, at.to_numpy()))
+
+
+def _groups(read: _Read, rows: pd.Index, source: TableSource) -> pd.Series | None:
+    """The groups of some rows: those that the user named, or else those of an identifier that repeats."""
+    missing, name = source.options.missing, read.named.groups
+    if name is not None:
+        return group_labels(read.frame[name], missing).loc[rows]
+    columns = (without_gaps(read.frame.loc[rows, name], missing) for name in read.identifiers)
+    if (found := largest_groups({own.name: identifier_keys(own) for own in columns})) is None:
+        return None
+    if found[0] in read.named.unused:  # Otherwise the fit says so.
+        source.notes.append(groups_note(*found))
+    return pd.Series(found[1], rows, name=found[0])
 
 
 def load_dataset(data: DataSettings, seed: int) -> Dataset:
@@ -163,13 +211,12 @@ def load_dataset(data: DataSettings, seed: int) -> Dataset:
     if data.exposure and data.task == "classification":
         raise InputError("A rate is a number. Leave out --task classification, or use --weight.")
     source = open_source(data.source, data.file, [])
-    (named, frame, rows), notes = _read(source, data), source.notes
-    labels, weights, groups = frame[named.target], None, None
+    named, identifiers, frame, rows = read = _read(source, data)
+    labels, weights, notes = frame[named.target], None, source.notes
     y = unify_labels(labels[has_label(labels, notes)], notes)
     if named.weight is not None:
         y, weights = weighted_targets(y, frame[named.weight], bool(data.exposure), notes)
-    if named.groups is not None:
-        groups = group_labels(frame[named.groups], y.index)
+    groups = _groups(read, y.index, source)
     task: Task = (
         "regression"
         if data.exposure
@@ -192,10 +239,15 @@ def load_dataset(data: DataSettings, seed: int) -> Dataset:
         held_out=int(held.sum()),
         length=len(labels),
         task=task,
-        text_columns=named.texts,
+        declared=Declared(True, named.texts, source.spelling, identifiers),
+        readings=tuple(
+            source.spelling.column(name, "number")
+            for name in (named.target, named.weight)
+            if name is not None
+        ),
         notes=notes,
         weights=weights,
-        groups=groups,
+        groups=groups if groups is not None and groups.name in named.unused else None,
     )
 
 

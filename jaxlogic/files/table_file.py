@@ -41,17 +41,17 @@ class TableFile(TableSource):
             return columnar.arrow_batches(self.path, is_stream=self._magic != columnar.FEATHER)
         self._typed = False
         if workbooks.is_workbook(self.path, self._magic):
-            self._spelling.stores_numbers = True
+            self.spelling.stores_numbers = self.spelling.stores_fractions = True
             rows = workbooks.read_rows(self.path, self.options.sheet, expected, self.notes)
             return grids.batch_rows(rows, self.path, expected, BATCH_ROWS, self.notes)
         encoding = self.options.encoding or streams.find_encoding(
             self.path, self.options.usual_encoding, self.notes
         )
         if jsonl.is_json(self.path, encoding):
-            self._spelling.stores_numbers = True
+            self.spelling.stores_numbers = True
             return jsonl.read_batches(self.path, encoding, BATCH_ROWS, self.notes)
         dialect = delimited.find_dialect(self.path, encoding, self.options.separator, expected)
         if dialect[0] == ";":  # The separator of countries that write a decimal comma.
-            self._spelling.usual_decimal = None
+            self.spelling.usual_decimal = None
         rows = delimited.read_rows(self.path, encoding, *dialect)
         return grids.batch_rows(rows, self.path, expected, BATCH_ROWS, self.notes)

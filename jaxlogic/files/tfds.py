@@ -2,12 +2,14 @@
 
 import contextlib
 import importlib
+import importlib.util
 import os
 import shutil
 import sys
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -34,12 +36,24 @@ def _without_tensorflow() -> Iterator[None]:
         compat=SimpleNamespace(as_text=os.fsdecode),
         errors=SimpleNamespace(UnimplementedError=FileNotFoundError),  # What a web address gives.
     )
-    before = downloader.tf, extractor.tf
-    downloader.tf = extractor.tf = stand_in
-    try:
+    with (
+        mock.patch.object(downloader, "tf", stand_in),
+        mock.patch.object(extractor, "tf", stand_in),
+    ):
         yield
-    finally:
-        downloader.tf, extractor.tf = before
+
+
+@contextlib.contextmanager
+def _without_the_cloud() -> Iterator[None]:
+    """Keeps TFDS from look-ups in Google's cloud, both for prepared copies and for community datasets."""
+    from tensorflow_datasets.core import visibility
+    from tensorflow_datasets.core.utils import gcs_utils
+
+    with (
+        mock.patch.object(gcs_utils, "_is_gcs_disabled", True),
+        visibility.set_availables_tmp([visibility.DatasetType.TFDS_PUBLIC]),
+    ):
+        yield
 
 
 def _builder(name: str) -> "DatasetBuilder":
@@ -47,10 +61,6 @@ def _builder(name: str) -> "DatasetBuilder":
 
     # TFDS stops registering its older builders, such as Yelp's, at the first that lacks a package.
     importlib.import_module("tensorflow_datasets.text")
-    # No look-ups in Google's cloud: neither for prepared copies nor for community datasets.
-    tfds.core.utils.gcs_utils._is_gcs_disabled = True  # noqa: SLF001
-    visibility = tfds.core.visibility
-    visibility.set_availables([visibility.DatasetType.TFDS_PUBLIC])
     if (
         "/" not in name.partition(":")[0]
         and not name.partition(":")[2][:1].isdigit()
@@ -99,7 +109,13 @@ def load_tfds(source: str) -> tuple[pd.DataFrame, str | None]:
         The rows of the split (`train` by default), and the dataset's own target if it names one.
     """
     name, _, split = source.removeprefix(PREFIX).partition("@")
-    builder, split = _builder(name), split or "train"
+    if importlib.util.find_spec("array_record") is None:
+        raise InputError(
+            "TensorFlow Datasets are read through the package array_record, which TFDS installs only on "
+            "Linux. Install it, or save the dataset as a Parquet file and name that."
+        )
+    with _without_the_cloud():
+        builder, split = _builder(name), split or "train"
     info = builder.info
     if split.partition("[")[0] not in info.splits:
         raise unknown_name(f"split of {name}", split, list(info.splits))
@@ -111,5 +127,10 @@ def load_tfds(source: str) -> tuple[pd.DataFrame, str | None]:
             f"({error}). Prepare it again with `tfds build {name} --file_format=array_record`."
         ) from None
     frame = pd.DataFrame([_columns(example, info.features) for example in examples])
+    if (
+        builder.name == "yelp_polarity_reviews"
+    ):  # Its builder leaves the escapes of its CSV file in.
+        for escaped, plain in (("\\n", "\n"), ('\\""', '"'), ('""', '"')):
+            frame["text"] = frame["text"].str.replace(escaped, plain, regex=False)
     keys = info.supervised_keys
     return frame, keys[1] if keys and isinstance(keys[1], str) else None

@@ -7,10 +7,11 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from jaxlogic.data.spelling import stored_number
+from jaxlogic.data.numerals import stored_number
 from jaxlogic.errors import InputError, listing
 from jaxlogic.files import totals
 from jaxlogic.files.grids import HEAD_ROWS, Row, find_header
@@ -44,6 +45,8 @@ def _text(cell: "ReadOnlyCell") -> str:
         digits = cell.number_format
         if len(digits) > 1 and set(digits) == {"0"}:  # A code, shown with its leading zeros.
             return f"{value:0{len(digits)}.0f}"
+        if "%" in re.sub(r'"[^"]*"|\\.', "", digits):  # In quotes, the sign is only a suffix.
+            return stored_number(f"{Decimal(str(value)).scaleb(2):f}") + "%"
         return stored_number(
             str(int(value) if value == int(value) and abs(value) < 1e15 else value)
         )

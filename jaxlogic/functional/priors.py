@@ -65,6 +65,7 @@ class Priors(NamedTuple):
         centre: In regression, the mean target, towards which a rule's mean is smoothed.
         price: `[outputs]`, charged for each unit by which a rule states more than is believed.
         groups: Where rows come in groups, how many of those a rule must cover. A model sets it.
+        least_total: For amounts, what a rule's rows are taken to add up to if all of them are zero.
     """
 
     gamma: ArrayLike = 0.8
@@ -86,6 +87,7 @@ class Priors(NamedTuple):
     centre: ArrayLike = 0.0
     price: Float[Array, " outputs"] | None = None
     groups: GroupFloor | None = None
+    least_total: ArrayLike = 0.0
 
 
 def points_wrong(priors: Priors, prediction: Array, atoms: Array) -> Array:
@@ -120,6 +122,7 @@ def stated(
     added: ArrayLike,
     overall: ArrayLike = 0.0,
     deviance: Deviance = SQUARED_ERROR,
+    least_total: ArrayLike = 0.0,
 ) -> AnyArray:
     """The figure that rules state, in NumPy or in JAX. It is the paper's consequent.
 
@@ -129,16 +132,19 @@ def stated(
         added: The rows that smoothing adds, from `pseudo_counts`.
         overall: The mean target of all rows, towards which a mean is smoothed.
         deviance: The loss of a numeric target.
+        least_total: As in `Priors`.
     """
     if outcome.shape[-1] == 1:
-        return deviance.smoothed(outcome, rows[..., None], added, overall)
+        return deviance.smoothed(outcome, rows[..., None], added, overall, least_total)
     return smooth_counts(outcome * rows[..., None], added)
 
 
 def stated_under(priors: Priors, stats: RuleStats) -> Array:
     """The figure that a rule with these statistics states, with the smoothing of `priors`."""
     added = pseudo_counts(priors.beta, priors.base_rates)
-    return stated(stats.outcome, stats.rows, added, priors.centre, priors.deviance)
+    return stated(
+        stats.outcome, stats.rows, added, priors.centre, priors.deviance, priors.least_total
+    )
 
 
 def divergence(belief: Array, prediction: Array, deviance: Deviance = SQUARED_ERROR) -> Array:

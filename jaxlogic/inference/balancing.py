@@ -1,4 +1,8 @@
-"""The last step of a fit and of every later change: making the stated figures hold for their rows."""
+"""The last step of a fit and of every later change: making the stated figures hold for their rows.
+
+Prices steer rows to the rules that suit them. Whatever they leave of a total's error is removed by a factor
+on the stated figures, which needs no further run of the selector.
+"""
 
 import dataclasses
 from collections.abc import Iterator
@@ -6,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jaxlogic.backbones.row_arrays import EncodedRows
+from jaxlogic.counting.belief_map import class_factors
 from jaxlogic.counting.rule_space import RuleSpace
 from jaxlogic.counting.steering import Steering
 from jaxlogic.errors import warn_all
@@ -13,10 +18,13 @@ from jaxlogic.inference.fitted import Balance, Fitted
 from jaxlogic.inference.predictor import Predictor
 from jaxlogic.inference.word_check import checks_words
 from jaxlogic.runtime.blocks import concatenate, take
-from jaxlogic.selectors.interface import Balanced, Selector, gaps_by_rule
+from jaxlogic.selectors.interface import Balanced, RuleUse, Selector
 from jaxlogic.selectors.prices import MOST_BIAS, most_misplaced, priced_sample
 
-# A gap that is worth fewer rows than this gets no warning, since a single row may decide it.
+# A total gets a factor if it is off by this share, and by half a row. The rest of the promised bound is
+# left for the error of measuring it on a sample.
+_TOLERATED_BIAS = 0.75 * MOST_BIAS
+# A book gets no warning for misplacing fewer rows than this in a rule, since a single row may decide it.
 _FEWEST_ROWS_TO_WARN = 5
 
 
@@ -46,98 +54,83 @@ def _priced_rows(space: RuleSpace, selector: Selector) -> tuple[EncodedRows, np.
     return rows._replace(truth=rows.truth & checked), weights
 
 
-def _from_no_price(space: RuleSpace, selector: Selector) -> Balanced:
-    """Balances a selector that needs only what the index holds of the training rows."""
-    if space.tuning.price:
-        space = dataclasses.replace(space, tuning=dataclasses.replace(space.tuning, price=()))
-    return selector.balanced(space, *_priced_rows(space, selector))
+def _priced_by_stand_in(space: RuleSpace, selector: Selector) -> Balanced:
+    """Prices the stand-in of a selector, which needs only what the index holds of the training rows."""
+    return selector.stand_in.balanced(space, *_priced_rows(space, selector.stand_in))
 
 
 def with_first_price(space: RuleSpace, selector: Selector) -> RuleSpace:
     """The space with the price under which a selector is trained, which is that of its stand-in."""
-    if not space.settings.calibrated:
+    if not (space.settings.calibrated and space.has_common_price):
         return space
-    return dataclasses.replace(space, tuning=_from_no_price(space, selector.stand_in).tuning)
+    return dataclasses.replace(space, tuning=_priced_by_stand_in(space, selector).tuning)
 
 
-def _rows_with_z(
-    fitted: Fitted, sample: EncodedRows | None, weights: np.ndarray | None
-) -> tuple[EncodedRows, np.ndarray] | None:
-    """Weighted training rows for a selector that reads `z`; None if that cannot be had."""
-    if fitted.backbone.reads_truth_alone:
-        slots, weights = _priced_slots(fitted, fitted.selector)
-        return concatenate(list(Predictor(fitted).encode_stored(slots))), weights
-    if sample is None:
-        return None
-    rows, weights = priced_sample(
-        fitted, sample.beliefs, weights, fitted.selector.priced_rows(fitted)
-    )
-    return take(sample, rows), weights
+def _factors(fitted: Fitted, use: RuleUse) -> tuple[float, ...]:
+    """The factor on each output under which its total holds; none if all hold as they are."""
+    # The rows may be a sample, which is off in its beliefs about as far as in its figures.
+    wanted = fitted.actual + use.believed.sum(axis=0) - fitted.mean(fitted.training_beliefs)
+    off, target = use.weights @ use.figures - wanted, fitted.target
+    allowed = np.maximum(_TOLERATED_BIAS * fitted.believed_totals, 0.5 / fitted.index.size)
+    if (np.abs(off) <= allowed).all():
+        return ()
+    if target.classes:
+        factors = class_factors(use.figures, use.weights, np.maximum(wanted, fitted.actual / 2))
+    else:
+        factors = 1 - off / (use.weights @ target.sizes(use.figures)).clip(1e-12)
+    # They are printed, and are used as they are printed.
+    return tuple(float(f"{factor:.4g}") for factor in factors.clip(1e-3))
 
 
-def _total_gaps(fitted: Fitted, gaps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each watched output, stated minus actual per training row, and the size of its total."""
-    off = gaps.sum(axis=0) + fitted.mean(fitted.training_beliefs) - fitted.actual
-    return off[fitted.watched_outputs], fitted.believed_totals[fitted.watched_outputs]
-
-
-def _balance(fitted: Fitted, gaps: np.ndarray) -> Balance:
-    """The total's bias and the misplaced share, from each given rule's gap."""
-    off, totals = _total_gaps(fitted, gaps)
-    misplaced = None
+def _balance(fitted: Fitted, use: RuleUse) -> Balance:
+    """The total's bias and the misplaced share."""
+    watched = fitted.watched_outputs
+    off = (use.gaps.sum(axis=0) + fitted.mean(fitted.training_beliefs) - fitted.actual)[watched]
+    totals, misplaced = fitted.believed_totals[watched], None
     if fitted.selector.book is not None:
-        misplaced = float(np.abs(gaps[:, fitted.watched_outputs]).sum() / totals.sum())
+        misplaced = float(np.abs(use.gaps[:, watched]).sum() / totals.sum())
     return Balance(total=float(max(off / totals, key=abs)), misplaced=misplaced)
 
 
-def _notes(fitted: Fitted, gaps: np.ndarray, misplaced: float | None) -> Iterator[str]:
-    book, (off, totals) = fitted.selector.book, _total_gaps(fitted, gaps)
+def _notes(fitted: Fitted, misplaced: float | None) -> Iterator[str]:
+    if (book := fitted.selector.book) is None or not (misplaced and fitted.selector.weighs_costs):
+        return
     # In regression the gaps are in units of the target's noise, which one row can shift by about 1.
     least = _FEWEST_ROWS_TO_WARN * fitted.tuning.design_effect / fitted.index.size
-    advice = (
-        "Condense it again, with a higher max_rules" if book else "Allow more atoms or longer rules"
-    )
-    if (is_off := np.abs(off) > np.maximum(MOST_BIAS * totals, least)).any():
-        share = max((off / totals)[is_off], key=abs)
-        total = "the total of a class" if len(off) > 1 else "its total"
+    rules, total = len(book.ids), fitted.believed_totals[fitted.watched_outputs].sum()
+    if misplaced > max(most_misplaced(rules), least * rules**0.5 / total):
         yield (
-            f"The model is not calibrated: on its training rows, {total} "
-            f"is stated {abs(share):.1%} too {'high' if share > 0 else 'low'}. {advice}; or add rows."
+            f"The book is not calibrated rule by rule: {misplaced:.1%} of the total is misplaced between "
+            "its rules. Condense it again, with a higher max_rules; or use selector='list'."
         )
-    elif book and misplaced is not None and fitted.selector.weighs_costs:
-        rules = len(book.ids)
-        if misplaced > max(most_misplaced(rules), least * rules**0.5 / totals.sum()):
-            yield (
-                f"The book is not calibrated rule by rule: {misplaced:.1%} of the total is "
-                f"misplaced between its rules. {advice}; or use selector='list'."
-            )
 
 
 def _adopted(fitted: Fitted, found: Balanced, warns: bool) -> Fitted:
-    balance = _balance(fitted, found.gaps)
-    warn_all(_notes(fitted, found.gaps, balance.misplaced) if warns else ())
-    return dataclasses.replace(
-        fitted, selector=found.selector, tuning=found.tuning, balance=balance
-    )
+    tuning = dataclasses.replace(found.tuning, factors=_factors(fitted, found.use))
+    fitted = dataclasses.replace(fitted, selector=found.selector, tuning=tuning)
+    balance = _balance(fitted, found.use._replace(figures=fitted.formula.scaled(found.use.figures)))
+    warn_all(_notes(fitted, balance.misplaced) if warns else ())
+    return dataclasses.replace(fitted, balance=balance)
+
+
+def _rows_with_z(fitted: Fitted) -> tuple[EncodedRows, np.ndarray]:
+    """Weighted training rows, which a backbone that reads only the atoms can encode again."""
+    slots, weights = _priced_slots(fitted, fitted.selector)
+    return concatenate(list(Predictor(fitted).encode_stored(slots))), weights
 
 
 def balanced(fitted: Fitted, warns: bool = True) -> Fitted:
-    """The model with new prices, under which its figures hold. It warns if they cannot be made to."""
+    """The model with new prices and factors, under which its figures hold."""
     if not fitted.settings.calibrated:
         return fitted
     if fitted.steering.bans and fitted.steering.beliefs is None:
         return dataclasses.replace(fitted, balance=None)
-    found = _from_no_price(fitted, fitted.selector.stand_in)
-    if fitted.selector.learns:
-        # The stand-in's price is corrected for the selector itself, if that can be run.
-        fitted = dataclasses.replace(fitted, tuning=found.tuning)
-        rows = _rows_with_z(fitted, None, None)
-        found = (
-            fitted.selector.balanced(fitted, *rows)
-            if rows
-            else found._replace(selector=fitted.selector)
-        )
-    return _adopted(fitted, found, warns)
+    fitted, selector = dataclasses.replace(fitted, tuning=fitted.tuning.unbalanced), fitted.selector
+    if selector.learns and fitted.backbone.reads_truth_alone:
+        fitted = dataclasses.replace(fitted, tuning=with_first_price(fitted, selector).tuning)
+        return _adopted(fitted, selector.balanced(fitted, *_rows_with_z(fitted)), warns)
+    found = _priced_by_stand_in(fitted, selector)
+    return _adopted(fitted, found._replace(selector=selector) if selector.learns else found, warns)
 
 
 def balanced_after_training(
@@ -149,14 +142,16 @@ def balanced_after_training(
         fitted: The model.
         sample: Training rows with their `z`.
         weights: Any weights of those rows.
-        keeps_price: Whether only to measure the total, and so to leave every row its rule.
+        keeps_price: Whether to leave every row its rule.
     """
-    selector, rows = fitted.selector, _rows_with_z(fitted, sample, weights)
-    assert rows is not None
-    if not keeps_price:
-        return _adopted(fitted, selector.balanced(fitted, *rows), warns=True)
-    gaps = gaps_by_rule(fitted, selector.chooser(fitted).run(rows[0])[0], fitted.counter, *rows)
-    return _adopted(fitted, Balanced(selector, fitted.tuning, gaps), warns=True)
+    selector = fitted.selector
+    if fitted.backbone.reads_truth_alone:
+        rows, weights = _rows_with_z(fitted)
+    else:
+        some, weights = priced_sample(fitted, sample.beliefs, weights, selector.priced_rows(fitted))
+        rows = take(sample, some)
+    balance = selector.as_it_is if keeps_price else selector.balanced
+    return _adopted(fitted, balance(fitted, rows, weights), warns=True)
 
 
 def without_steering(fitted: Fitted) -> Fitted:

@@ -1,7 +1,9 @@
 """The result of a fit, as plain data."""
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 
@@ -15,6 +17,7 @@ from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.config import DataSettings
 from jaxlogic.counting.rule_space import RuleSpace
 from jaxlogic.counting.soft_prior import SoftPrior
+from jaxlogic.data.table import Column
 from jaxlogic.errors import InputError
 from jaxlogic.nn import EstimatorConfig
 from jaxlogic.nn.own_generator import CustomGenerator
@@ -64,20 +67,27 @@ class Provenance:
         length: The rows in the source, with or without a label.
         held_out: How many of them it kept from the fit.
         rows: Each training row's position in the source.
+        readings: How the target and any weights were read.
+        folder: Where the command ran, and so where the paths in `data` start; None if unknown.
     """
 
     data: DataSettings
     length: int
     held_out: int
     rows: np.ndarray
+    readings: tuple[Column, ...] = ()
+    folder: str | None = field(default_factory=os.getcwd)
 
-    @classmethod
-    def of_recount(
-        cls, data: DataSettings, source: str, length: int, rows: np.ndarray
-    ) -> "Provenance":
-        """Other rows, with the same columns and file options. The source is empty if they are Python's."""
+    def recounted(self, data: DataSettings, source: str, length: int, rows: np.ndarray) -> Self:
+        """Other rows, with the same columns. The source is empty if they are Python's."""
         data = replace(data, source=source, test=None, holdout=0.0, time=None)
-        return cls(data=data, length=length, held_out=0, rows=rows)
+        return replace(self, data=data, length=length, held_out=0, rows=rows, folder=os.getcwd())
+
+    def locate(self, source: str) -> str:
+        """The path of a source from any folder. If no file is where it was, the name stays as it is."""
+        path = os.path.normpath(os.path.join(self.folder or "", source))
+        is_here = os.path.isfile(source) and os.path.isfile(path) and os.path.samefile(source, path)
+        return path if os.path.isfile(path) and not is_here else source
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -140,6 +150,11 @@ class Fitted(RuleSpace):
         design, is_rate = self.index.design, provenance.data.exposure is not None
         design = replace(design, names=design.names._replace(is_rate=is_rate))
         return replace(self, provenance=provenance, index=replace(self.index, design=design))
+
+    @property
+    def read_columns(self) -> list[Column]:
+        """The columns that the model reads, which are those that are neither left out nor banned."""
+        return [c for c in self.pool.schema.columns if c.name not in self.steering.columns]
 
     @property
     def makes_lean(self) -> bool:

@@ -1,7 +1,7 @@
 """The one traced step of a prediction: from encoded rows to each row's rule and its figure.
 
 It has three parts: the selector's `Chooser` picks a rule, `count_block` makes it lean and counts it on
-all training rows, and `stated_from_counts` gives its figure. An exported function and
+all training rows, and a `Formula` gives its figure. An exported function and
 `training.build_predictor` run them in one program. A `Predictor` runs the same three parts one after
 the other, so that it counts each distinct rule only once, and states its figure in float64.
 """
@@ -14,8 +14,9 @@ import numpy as np
 from jaxtyping import Array, Float, Int, UInt32
 
 from jaxlogic.backbones.row_arrays import EncodedRows
-from jaxlogic.counting.counter import count_block, stated_from_counts
-from jaxlogic.functional import Deviance, unpack_truth
+from jaxlogic.counting.counter import count_block
+from jaxlogic.counting.stating import Formula
+from jaxlogic.functional import unpack_truth
 from jaxlogic.functional.coverage import sort_rule
 from jaxlogic.functional.kernels import cover
 from jaxlogic.functional.priors import stated
@@ -38,8 +39,6 @@ class _Form:
         estimator: The consequent estimator's configuration if predictions are estimated; None if
             they are counted.
         training_rows: The number of training rows.
-        overall: The mean standardised target of the training rows.
-        deviance: The loss of a numeric target.
         origin: With `unit`, it turns a standardised target into the user's units.
         unit: See `origin`.
     """
@@ -50,8 +49,6 @@ class _Form:
     makes_lean: bool
     estimator: EstimatorConfig | None
     training_rows: int
-    overall: float
-    deviance: Deviance
     origin: float
     unit: float
 
@@ -66,7 +63,7 @@ class PredictionStep:
     word_classes: Int[Array, " words"]
     targets: Float[Array, " slots"]
     slot_weights: Float[Array, " slots"] | None  # Over their mean; None if they are equal.
-    smoothing: Float[Array, "..."]
+    formula: Formula
     class_weights: Float[Array, " classes"] | None
     estimator: Weights
     book: tuple[Int[Array, "rules length"], Int[Array, " rules"]] | None  # Its rules and their ids.
@@ -85,8 +82,6 @@ class PredictionStep:
             makes_lean=fitted.makes_lean,
             estimator=fitted.estimator_config if is_estimated else None,
             training_rows=index.size,
-            overall=fitted.overall,
-            deviance=fitted.target.deviance,
             origin=fitted.target.origin,
             unit=fitted.target.unit,
         )
@@ -95,7 +90,7 @@ class PredictionStep:
             "word_classes": index.word_classes,
             "targets": index.targets.astype(np.float32),
             "slot_weights": None if own is None else own.astype(np.float32),
-            "smoothing": np.asarray(fitted.smoothing, np.float32),
+            "formula": jax.tree.map(np.float32, fitted.formula),
             "class_weights": None if weights is None else weights.astype(np.float32),
             "estimator": fitted.estimator if is_estimated else {},
             "book": None if book is None else (book.rules, book.ids.astype(np.int32)),
@@ -113,16 +108,16 @@ class PredictionStep:
         return by_word @ members, (weights * self.targets).sum(keepdims=True)
 
     def _stated(self, rules: Array, counts: Array) -> Array:
-        form = self.form
+        form, formula = self.form, self.formula
         if form.estimator is not None:
             guess = estimate_block(form.estimator, self.estimator, rules)
             rows = jnp.exp(guess.log_coverage) * form.training_rows
-            return stated(guess.outcome, rows, self.smoothing, form.overall, form.deviance)
+            return stated(guess.outcome, rows, formula.smoothing, formula.overall, formula.deviance)
         weights, means = counts.astype(jnp.float32), None
         if form.outputs == 1 or self.slot_weights is not None:
             weights, sums = jax.lax.map(self._sums, rules)
             means = sums / jnp.where(weights > 0, weights, 1) if form.outputs == 1 else None
-        return stated_from_counts(weights, means, self.smoothing, form.overall, form.deviance)
+        return formula(weights, means)
 
     def __call__(self, rows: EncodedRows) -> dict[str, Array]:
         """Each row's rule and record, under the keys that `analysis.export_function` describes."""

@@ -115,7 +115,7 @@ class WordCheck:
                     [pool[a].value for a in atoms if pool[a].column == name] for _, atoms in own
                 ]
                 text = table.columns[name].values[row]
-                variants += without_each(text, sets, pool.schema.splits_elisions)
+                variants += without_each(text, sets, pool.schema.word_rules)
             texts = np.array(variants, object)
             columns[name], frame[name] = Cells(texts, texts == ""), texts
         return Table(columns, frame)

@@ -11,6 +11,7 @@ from jaxlogic.backbones.encoder import FrozenFeaturizer, Tokeniser, TunedFeaturi
 from jaxlogic.backbones.neural import Featurizer
 from jaxlogic.backbones.own_network import CustomBackbone, CustomFeaturizer
 from jaxlogic.backbones.truths import TruthFeaturizer
+from jaxlogic.data.tokens import WordRules
 from jaxlogic.nn.backbone_network import PerceptronConfig, TruthConfig, TunedConfig, VectorConfig
 from jaxlogic.nn.table_network import RampConfig
 from jaxlogic.nn.transformer import BertConfig, LayerConfig
@@ -28,6 +29,11 @@ _RAMP_KEYS = (
     "has_trend",
     "is_padded",
 )
+
+
+def word_rules_of(facts: Mapping[str, Any]) -> WordRules:
+    """The rules whose fields are among these facts."""
+    return WordRules._make(facts[name] for name in WordRules._fields)
 
 
 def _describe_layers(config: PerceptronConfig) -> Facts:
@@ -65,6 +71,7 @@ def _describe_encoder(
         "columns": tokeniser.columns,
         "max_tokens": tokeniser.max_tokens,
         "pair_template": tokeniser.pair_template,
+        "has_windows": tokeniser.has_windows,
         "blueprint": {"encoder": encoder, **more},
     }
     return facts, {"tokeniser": np.frombuffer(tokeniser.definition.encode(), np.uint8)}
@@ -86,13 +93,15 @@ def _encoder(facts: Mapping[str, Any], arrays: Weights) -> tuple[Tokeniser, Bert
         vocabulary=encoder["vocabulary"],
         positions=encoder["positions"],
         first_position=encoder["first_position"],
-        pooling=encoder.get("pooling", "mean"),
-        pooler=encoder.get("pooler"),
-        has_second_segment=encoder.get("has_second_segment", False),
+        pooling=encoder["pooling"],
+        pooler=encoder["pooler"],
+        has_second_segment=encoder["has_second_segment"],
     )
     definition = arrays["tokeniser"].tobytes().decode()
-    columns, pair_template = tuple(facts["columns"]), facts.get("pair_template", False)
-    return Tokeniser(columns, definition, facts["max_tokens"], pair_template), config
+    columns, pair_template = tuple(facts["columns"]), facts["pair_template"]
+    return Tokeniser(
+        columns, definition, facts["max_tokens"], pair_template, facts["has_windows"]
+    ), config
 
 
 def describe_featurizer(part: Featurizer) -> tuple[str, Facts, Weights]:
@@ -117,9 +126,11 @@ def describe_featurizer(part: Featurizer) -> tuple[str, Facts, Weights]:
                 "width": part.width,
                 "dropout": part.dropout,
                 "outputs": part.outputs,
-                "splits_elisions": part.splits_elisions,
+                "buckets": part.buckets,
+                **part.word_rules._asdict(),
             }
-            return "bag", facts, {}
+            used = np.array(part.used_buckets, np.int32)
+            return "bag", facts, {"used_buckets": used} if len(used) else {}
         case FrozenFeaturizer():
             head = {
                 "width": part.config.width,
@@ -163,8 +174,10 @@ def rebuild_featurizer(
                 slots=facts["slots"],
                 width=facts["width"],
                 dropout=facts["dropout"],
-                outputs=facts.get("outputs", 0),
-                splits_elisions=facts.get("splits_elisions", False),
+                outputs=facts["outputs"],
+                word_rules=word_rules_of(facts),
+                buckets=facts["buckets"],
+                used_buckets=tuple(arrays["used_buckets"].tolist()) if facts["buckets"] else (),
             )
         case "frozen":
             tokeniser, encoder = _encoder(facts, arrays)
@@ -172,7 +185,7 @@ def rebuild_featurizer(
                 inputs=encoder.layer.width,
                 width=shape["width"],
                 dropout=shape["dropout"],
-                depth=shape.get("depth", 1),
+                depth=shape["depth"],
             )
             return FrozenFeaturizer(tokeniser, encoder, under("encoder", arrays), precision, head)
         case "tuned":

@@ -1,9 +1,11 @@
 """The model folder: a JSON manifest, Orbax weights and the training rows. See docs/format.md."""
 
+import contextlib
 import hashlib
 import json
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +13,10 @@ import numpy as np
 
 from jaxlogic.errors import InputError, listing
 from jaxlogic.files.atomic import read_folder, replacing_folder
-from jaxlogic.inference.fitted import Fitted
+from jaxlogic.inference.fitted import Fitted, Provenance
 from jaxlogic.io.arrays import read_arrays, write_arrays
-from jaxlogic.io.manifest import Saved, check_format, describe, rebuild
+from jaxlogic.io.manifest import Saved, check_format, describe, provenance_of, rebuild
+from jaxlogic.io.migrate import in_todays_format
 from jaxlogic.io.own_code import find_code
 
 MANIFEST = "manifest.json"
@@ -64,10 +67,21 @@ def _check_replaceable(folder: Path) -> None:
         )
 
 
+def _move_source(manifest: dict[str, Any], move: Callable[[str], str]) -> None:
+    """Changes the path of the folder in which a command found the model's data."""
+    if isinstance(target := manifest.get("target"), dict) and target.get("folder"):
+        with contextlib.suppress(
+            ValueError
+        ):  # On Windows, no relative path leads to another drive.
+            target["folder"] = move(target["folder"])
+
+
 def write(folder: Path, fitted: Fitted) -> None:
     """Writes a model beside `folder`, and moves it there once it is whole."""
     check_destination(folder)
     manifest, weights, rows = describe(fitted)
+    # A folder tells nothing of the machine that wrote it, and may move together with its data.
+    _move_source(manifest, lambda path: os.path.relpath(path, folder.resolve()))
     with replacing_folder(folder) as draft:
         write_arrays(draft / "weights", weights)
         (draft / "rows").mkdir()
@@ -105,7 +119,17 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
         check_format(contents, path)
     if contents.pop("sha256", None) != _seal(contents):
         raise _damaged(path, "has been altered")
+    _move_source(contents, lambda path: os.path.normpath(folder.resolve() / path))
     return contents
+
+
+def read_provenance(folder: Path) -> Provenance | None:
+    """Where a saved model's rows came from, without their positions. None if that cannot be told."""
+    try:
+        target = in_todays_format(read_folder(folder, _read_manifest), {})["target"]
+    except InputError:
+        return None
+    return provenance_of(target, np.zeros(0, int))
 
 
 def _verified_files(folder: Path, listed: dict[str, dict[str, int | str]]) -> dict[str, Path]:

@@ -1,8 +1,8 @@
 """A fitted model as JSON values and named arrays, and back. docs/format.md describes them.
 
 Every key of the format is written out, here or in the selector that it belongs to, so that renaming
-a field cannot change a file. The settings are the exception: their names are public, and so are as
-fixed as the format.
+a field cannot change a file. The fields of the settings and of a `Column` are the exception, and so are
+as fixed as the format. Older formats are the business of `migrate.py`.
 """
 
 import dataclasses
@@ -32,30 +32,15 @@ from jaxlogic.data.targets import Target
 from jaxlogic.errors import InputError
 from jaxlogic.functional import Deviance
 from jaxlogic.inference.fitted import Balance, Code, Fitted, Provenance
-from jaxlogic.io.featurizers import Facts, describe_featurizer, rebuild_featurizer
+from jaxlogic.io.featurizers import Facts, describe_featurizer, rebuild_featurizer, word_rules_of
+from jaxlogic.io.migrate import in_todays_format
 from jaxlogic.io.own_code import find_code, label
 from jaxlogic.nn.weights import Weights, fits, prefixed, under
 from jaxlogic.selectors import selector_class
 from jaxlogic.selectors.interface import SelectorRecord
 from jaxlogic.version import __version__
 
-FORMAT = 3
-# The settings that format 1 lacks, at the values that keep its models as they were.
-_FORMAT_1_SETTINGS = {
-    "atoms": {"sets": False, "date_parts": False, "bands": False},
-    "backbone": {"ramps": 0, "trees": 0},
-    "prior.smoothing": "even",
-    "intervals": "student",
-    "text": {"groups": 0, "negations": (), "decisive_tokens": False, "bag_linear": False},
-    "generator.searched_share": 0,
-}
-# Likewise, for formats 1 and 2.
-_FORMAT_2_SETTINGS = {
-    "calibrated": False,
-    "loss": "squared",
-    "text.checked_words": 0,
-    "list_reasons": "own_rule",
-}
+FORMAT = 4
 _UNSEEN = ("unseen_truth", "unseen_vectors", "unseen_beliefs")
 
 
@@ -98,6 +83,8 @@ def _describe_target(target: Target, provenance: Provenance | None) -> Facts:
             "run": to_dict(provenance.data),
             "held_out": provenance.held_out,
             "source_length": provenance.length,
+            "readings": [*map(dataclasses.asdict, provenance.readings)],
+            "folder": provenance.folder,
         }
     return facts
 
@@ -108,8 +95,8 @@ def _target(facts: Facts, class_weights: list[float] | None) -> Target:
             name=facts["name"],
             mean=facts["mean"],
             scale=facts["scale"],
-            deviance=Deviance(facts.get("loss", "squared")),
-            amount_unit=facts.get("unit"),
+            deviance=Deviance(facts["loss"]),
+            amount_unit=facts["unit"],
         )
     return Target(
         name=facts["name"],
@@ -139,10 +126,7 @@ def _describe_design(design: Design) -> Facts:
     }
 
 
-def _design(manifest: Facts, rows: Mapping[str, np.ndarray]) -> Design:
-    if (facts := manifest.get("design")) is None:
-        # Format 2 knows how often the typical row was copied, but not which rows were.
-        return Design(assumed_size=manifest["tuning"].get("copies", 1.0))
+def _design(facts: Facts, rows: Mapping[str, np.ndarray]) -> Design:
     return Design(
         weights=rows.get("weights"),
         groups=rows.get("groups"),
@@ -153,79 +137,54 @@ def _design(manifest: Facts, rows: Mapping[str, np.ndarray]) -> Design:
     )
 
 
-def _provenance(facts: Facts, rows: Mapping[str, np.ndarray]) -> Provenance | None:
-    if "run" not in facts:
+def provenance_of(target: Facts, source_rows: np.ndarray) -> Provenance | None:
+    """Where a command took a model's rows from, as the manifest's `target` says."""
+    if "run" not in target:
         return None
     return Provenance(
-        data=update(DataSettings(), facts["run"]),
-        length=facts["source_length"],
-        held_out=facts["held_out"],
-        rows=rows["source_rows"],
+        data=update(DataSettings(), target["run"]),
+        length=target["source_length"],
+        held_out=target["held_out"],
+        rows=source_rows,
+        readings=tuple(map(_column, target["readings"])),
+        folder=target["folder"],
     )
 
 
+def _column(facts: Facts) -> Column:
+    fields: Facts = {key: tuple(v) if isinstance(v, list) else v for key, v in facts.items()}
+    return Column(**fields)
+
+
 def _describe_schema(schema: Schema) -> Facts:
-    columns = [
-        {
-            "name": column.name,
-            "kind": column.kind,
-            "categories": column.categories,
-            "zoned": column.zoned,
-            "percent": column.percent,
-            "written": column.written,
-            "dtype": column.dtype,
-            "ordered": column.ordered,
-            "special": column.special,
-            "direction": column.direction,
-            "years": column.years,
-            "zone": column.zone,
-            "levels": column.levels,
-            "median": column.median,
-        }
-        for column in schema.columns
-    ]
+    fields = [field.name for field in dataclasses.fields(Column)]
     return {
         "names": schema.names,
-        "columns": columns,
+        "columns": [{key: getattr(column, key) for key in fields} for column in schema.columns],
         "left_out": schema.left_out,
         "named": schema.named,
-        "splits_elisions": schema.splits_elisions,
+        "groups": schema.groups,
+        **schema.word_rules._asdict(),
     }
 
 
 def _schema(facts: Facts) -> Schema:
-    columns = (
-        Column(
-            name=column["name"],
-            kind=column["kind"],
-            categories=tuple(column["categories"]),
-            zoned=column["zoned"],
-            percent=column["percent"],
-            years=column.get("years"),
-            zone=column.get("zone"),
-            levels=tuple(column.get("levels", ())),
-            median=column.get("median"),
-            written=column["written"],
-            dtype=column["dtype"],
-            ordered=column.get("ordered", False),
-            special=tuple(column.get("special", ())),
-            direction=column.get("direction", 0),
-        )
-        for column in facts["columns"]
-    )
     return Schema(
         names=tuple(facts["names"]),
-        columns=tuple(columns),
+        columns=tuple(map(_column, facts["columns"])),
         left_out=tuple(map(tuple, facts["left_out"])),
         named=facts["named"],
-        splits_elisions=facts.get("splits_elisions", False),
+        word_rules=word_rules_of(facts),
+        groups=facts["groups"],
     )
 
 
 def _describe_backbone(backbone: Backbone) -> tuple[list[tuple[str, Facts]], Weights]:
     if isinstance(backbone, ExternalBackbone):
         facts: Facts = {"form": backbone.form, "categoricals": backbone.categoricals}
-        return [("external", facts | {"numbered": backbone.is_numbered})], {}
+        return [
+            ("external", facts | {"numbered": backbone.is_numbered, "blanked": backbone.blanked})
+        ], {}
     assert isinstance(backbone, NeuralBackbone)
     parts, weights = [], prefixed("backbone", backbone.weights)
     for at, featurizer in enumerate(backbone.featurizers):
@@ -239,18 +198,20 @@ def _backbone(saved: Saved, target: Target, settings: Settings, code: Code) -> B
     parts, precision = saved.manifest["readers"], settings.text.prediction_precision
     if parts[0][0] == "external":
         facts = parts[0][1]
-        check_model(code.backbone, target, is_numbered := facts.get("numbered", False))
+        check_model(code.backbone, target, is_numbered := facts["numbered"])
         categoricals = tuple(
             (name, tuple(labels), ordered) for name, labels, ordered in facts["categoricals"]
         )
-        return ExternalBackbone(code.backbone, target, facts["form"], categoricals, is_numbered)
+        return ExternalBackbone(
+            code.backbone, target, facts["form"], categoricals, is_numbered, tuple(facts["blanked"])
+        )
     featurizers = tuple(
         rebuild_featurizer(
             kind, facts, under(f"readers/{at}", saved.weights), code.backbone, precision
         )
         for at, (kind, facts) in enumerate(parts)
     )
-    deviance = Deviance(saved.manifest.get("backbone_loss", "squared"))
+    deviance = Deviance(saved.manifest["backbone_loss"])
     backbone = NeuralBackbone(
         featurizers, target.outputs, under("backbone", saved.weights), deviance
     )
@@ -287,6 +248,8 @@ def describe(fitted: Fitted) -> Saved:
             "dear_cost": tuning.search_above_cost,
             "class_weights": fitted.target.class_weights,
             "price": tuning.price,
+            "factors": tuning.factors,
+            "least_total": tuning.least_total,
         },
         "design": _describe_design(index.design),
         "belief_map": _describe_map(fitted.belief_map),
@@ -340,17 +303,14 @@ def describe(fitted: Fitted) -> Saved:
 
 def rebuild(saved: Saved, given: Iterable[object]) -> Fitted:
     """Undoes `describe`, with the user's code. Raises ValueError if the parts do not fit together."""
+    saved = saved._replace(manifest=in_todays_format(saved.manifest, saved.rows))
     manifest, weights, rows = saved
     code = find_code(manifest["code"], given)
     tuning = manifest["tuning"]
     steering = manifest["steering"]
     settings = update(Settings(), manifest["settings"])
     target = _target(manifest["target"], tuning["class_weights"])
-    if manifest["format"] == 1:
-        settings = update(settings, _FORMAT_1_SETTINGS)
-    if manifest["format"] <= 2:
-        settings = update(settings, _FORMAT_2_SETTINGS)
-    balance = manifest.get("balance")
+    balance = manifest["balance"]
     pool = AtomPool.of(
         map(Atom.from_record, manifest["atoms"]), _schema(manifest["schema"]), code.atoms
     )
@@ -359,8 +319,8 @@ def rebuild(saved: Saved, given: Iterable[object]) -> Fitted:
         target=target,
         pool=dataclasses.replace(
             pool,
-            is_padded=manifest.get("padded", False),
-            openers=tuple(map(tuple, manifest.get("openers", ()))),
+            is_padded=manifest["padded"],
+            openers=tuple(map(tuple, manifest["openers"])),
             bands=settings.atoms.bands,
             negations=cited_negations(pool.schema, settings),
         ),
@@ -375,17 +335,16 @@ def rebuild(saved: Saved, given: Iterable[object]) -> Fitted:
             beta=tuning["beta"],
             pseudo_rows=tuning["pseudo_rows"],
             max_candidates=tuning["max_candidates"],
-            design_effect=tuning.get("copies", 1.0),
-            min_groups=tuning.get("min_groups", 1),
-            largest_group=tuning.get("largest_group", 1),
-            # Up to format 2, a model with `max_rules` drew its sample with the seed 0.
-            sample_seed=tuning.get(
-                "sample_seed", 0 if settings.max_rules else settings.random_state
-            ),
-            search_above_cost=tuning.get("dear_cost"),
-            price=tuple(tuning.get("price", ())),
+            design_effect=tuning["copies"],
+            min_groups=tuning["min_groups"],
+            largest_group=tuning["largest_group"],
+            sample_seed=tuning["sample_seed"],
+            search_above_cost=tuning["dear_cost"],
+            price=tuple(tuning["price"]),
+            factors=tuple(tuning["factors"]),
+            least_total=tuning["least_total"],
         ),
-        belief_map=_belief_map(manifest.get("belief_map")) or BeliefMap(),
+        belief_map=_belief_map(manifest["belief_map"]) or BeliefMap(),
         balance=balance and Balance(total=balance["total"], misplaced=balance["misplaced"]),
         index=RowIndex(
             atom_bits=rows["atom_bits"],
@@ -394,7 +353,7 @@ def rebuild(saved: Saved, given: Iterable[object]) -> Fitted:
             targets=rows["targets"],
             beliefs=rows["beliefs"],
             negated=rows.get("negated"),
-            design=_design(manifest, rows),
+            design=_design(manifest["design"], rows),
             checked_rows=rows.get("checked_rows"),
             checked_truth=rows.get("checked_truth"),
         ),
@@ -406,14 +365,14 @@ def rebuild(saved: Saved, given: Iterable[object]) -> Fitted:
             words=tuple(steering["words"]),
             hidden=tuple(steering["hidden"]),
             discouraged=tuple(map(tuple, steering["discouraged"])),
-            struck=tuple(map(tuple, steering.get("struck", ()))),
+            struck=tuple(map(tuple, steering["struck"])),
             beliefs=rows.get("steered_beliefs"),
             checked_truth=rows.get("steered_checked_truth"),
-            belief_map=_belief_map(steering.get("belief_map")),
+            belief_map=_belief_map(steering["belief_map"]),
         ),
         unseen=EncodedRows._make(map(rows.get, _UNSEEN)) if _UNSEEN[0] in rows else None,
-        history=tuple(manifest.get("history", ())),
-        provenance=_provenance(manifest["target"], rows),
+        history=tuple(manifest["history"]),
+        provenance=provenance_of(manifest["target"], rows.get("source_rows", np.zeros(0, int))),
     )
     selector = fitted.selector.restored(fitted, SelectorRecord(manifest, weights))
     fitted = dataclasses.replace(fitted, selector=selector)

@@ -10,7 +10,8 @@ from jaxlogic.atoms.given import NOT_WRAPPED, as_list, read_given_atoms
 from jaxlogic.atoms.word_groups import read_groups
 from jaxlogic.backbones.building import split_backbone
 from jaxlogic.config import Settings, flatten, make_settings, to_dict, update
-from jaxlogic.data.special import read_code
+from jaxlogic.config.settings import Auto
+from jaxlogic.data.special import NO_CODES, read_code
 from jaxlogic.errors import InputError, unknown_name
 from jaxlogic.inference.fitted import Code, Fitted
 
@@ -30,24 +31,30 @@ _SIGNS = {"prior.rising": 1, "prior.falling": -1}
 
 def _written_codes(given: object) -> list[str]:
     """`special_values` as the entries of `atoms.special`."""
-    by_column = (
-        {f"{name}=": codes for name, codes in given.items()}
-        if isinstance(given, Mapping)
-        else {"": given}
-    )
-    entries = [f"{prefix}{code}" for prefix, codes in by_column.items() for code in as_list(codes)]
+    if given is None:
+        return []
+    by_column = {"": given}
+    if isinstance(given, Mapping) and given:
+        by_column = {f"{name}=": codes for name, codes in given.items()}
+    entries = [
+        f"{prefix}{code}"
+        for prefix, own in by_column.items()
+        for code in as_list(own) or [NO_CODES]
+    ]
     for entry in entries:
         read_code(entry)
     return entries
 
 
-def _given_codes(entries: Iterable[str]) -> object:
+def _given_codes(entries: Iterable[str] | Auto) -> object:
     """Undoes `_written_codes`. A mixture of both forms stays as it is written."""
+    if entries == "auto":
+        return None
     by_column: dict[str | None, list[float]] = {}
     for name, code in map(read_code, entries):
-        by_column.setdefault(name, []).append(code)
+        by_column.setdefault(name, []).extend([] if code is None else [code])
     if None not in by_column:
-        return by_column or None
+        return by_column or []
     return by_column[None] if len(by_column) == 1 else list(entries)
 
 

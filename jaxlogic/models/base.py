@@ -18,9 +18,10 @@ from jaxlogic.backbones.external import ExternalBackbone
 from jaxlogic.counting.soft_prior import SoftPrior
 from jaxlogic.data.corpus import InMemory
 from jaxlogic.data.frames import ColumnLike, TableLike, as_frame, text_names
+from jaxlogic.data.schema import Declared
 from jaxlogic.data.table import Name, Table
 from jaxlogic.data.targets import Task
-from jaxlogic.data.training_set import Validation, read_labelled
+from jaxlogic.data.training_set import Validation, named_groups, read_labelled
 from jaxlogic.errors import InputError, listing, warn_all
 from jaxlogic.explain.book_tables import book_frame, moved_frame, reversal_notes
 from jaxlogic.explain.explanations import Explanations
@@ -29,8 +30,7 @@ from jaxlogic.explain.mixture import mix
 from jaxlogic.explain.outcomes import outcomes_of
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.explain.reasons import Advice, Phrase
-from jaxlogic.inference.blanks import lost_column_notes
-from jaxlogic.inference.fitted import Epoch, Fitted, Provenance
+from jaxlogic.inference.fitted import Epoch, Fitted
 from jaxlogic.inference.predictor import Predictor
 from jaxlogic.io import folder, manifest, pickles
 from jaxlogic.io.fingerprints import model_fingerprint
@@ -60,6 +60,7 @@ def _attributes(fitted: Fitted) -> dict[str, object]:
         "min_support_": fitted.tuning.min_support,
         "min_groups_": fitted.tuning.min_groups,
         "beta_": fitted.tuning.beta,
+        "factors_": np.array(fitted.tuning.factors or [1.0] * fitted.target.outputs),
         "word_groups_": {atom.name: list(atom.words) for atom in fitted.pool if atom.words},
         "steering_": fitted.steering_summary,
         "calibration_": fitted.balance and dataclasses.asdict(fitted.balance),
@@ -180,8 +181,7 @@ class RuleModel(BaseEstimator):
             self._task,
             InMemory(frame),
             y,
-            named=named,
-            texts=text_names(X, named, self.text_columns),
+            declared=Declared(named, text_names(X, named, self.text_columns)),
             sample_weight=sample_weight,
             groups=groups,
             validation=validation,
@@ -296,8 +296,8 @@ class RuleModel(BaseEstimator):
                 them. Every output then says so.
             discourage: Columns, words or atoms that rules may use only at an extra cost. Pass a
                 mapping to set each cost.
-            data: The `X` of `fit`. After a ban, a model that reads more than its atoms needs it
-                to measure sufficiency, which is otherwise None.
+            data: The `X` of `fit`. A ban needs it if the model reads more than its atoms, as one of
+                texts or with a backbone of your own does.
             strike: The ids of a book's rules to take out. The other rules keep theirs.
         """
         fitted = predictor_of(self).fitted
@@ -341,8 +341,9 @@ class RuleModel(BaseEstimator):
         """
         frame, earlier = table_of(self, X).frame, self._predictor.fitted.provenance
         rows = read_labelled(InMemory(frame), y, sample_weight, groups, owner=type(self).__name__)
-        warn_all(missing_design_notes(self._predictor.fitted, rows.design))
-        provenance = earlier and Provenance.of_recount(
+        design = named_groups(rows.corpus, self._predictor.fitted.pool.schema, rows.design)
+        warn_all(missing_design_notes(self._predictor.fitted, design))
+        provenance = earlier and earlier.recounted(
             earlier.data, "", len(frame), np.arange(len(frame))
         )
         return self._revised(recounted(self._predictor, rows, provenance))
@@ -418,10 +419,7 @@ def predictor_of(model: RuleModel) -> Predictor:
 
 def table_of(model: RuleModel, X: TableLike) -> Table:
     """The user's rows, checked against a fitted model's columns and typed as they were then."""
-    fitted = predictor_of(model).fitted
-    table = fitted.pool.read(X, type(model).__name__)
-    warn_all(lost_column_notes(fitted, table))
-    return table
+    return predictor_of(model).fitted.pool.read(X, type(model).__name__)
 
 
 def predictions_of(

@@ -60,6 +60,7 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         min_support_: The minimum support in force.
         min_groups_: The fewest groups that a rule may rest on; 1 if the rows have none.
         beta_: The smoothing: `classes * beta` rows at the base rates are added to each record.
+        factors_: What each class's smoothed share is multiplied by, so that the totals hold. Most often 1.
         steering_: What is `banned`, `hidden` and `discouraged`.
         book_: With `max_rules`, a table of the rules, with their ids and records.
         reversed_: With `max_rules`, how many of the backbone's decisions the rules reverse.

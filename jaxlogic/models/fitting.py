@@ -9,7 +9,7 @@ from typing import Any
 from jaxlogic.config import Settings
 from jaxlogic.data.corpus import Corpus
 from jaxlogic.data.frames import ColumnLike
-from jaxlogic.data.table import Name
+from jaxlogic.data.schema import Declared
 from jaxlogic.data.targets import Task
 from jaxlogic.data.training_set import Validation, prepare_rows, read_labelled
 from jaxlogic.errors import InputError
@@ -57,8 +57,7 @@ def fit_rows(
     corpus: Corpus,
     y: ColumnLike,
     *,
-    named: bool,
-    texts: list[Name],
+    declared: Declared,
     sample_weight: ColumnLike | None = None,
     groups: ColumnLike | None = None,
     validation: Validation | None = None,
@@ -72,8 +71,7 @@ def fit_rows(
         task: What kind of model it is.
         corpus: The training rows; among several hosts, this one's.
         y: Their targets.
-        named: Whether the columns' names are the user's.
-        texts: The declared text columns.
+        declared: What is known of the columns.
         sample_weight: As for `fit`.
         groups: As for `fit`.
         validation: As for `fit`.
@@ -100,8 +98,7 @@ def fit_rows(
             settings,
             owner=owner,
             task=task,
-            named=named,
-            texts=texts,
+            columns=declared,
             class_weight=arguments.get("class_weight"),
             validation=validation,
             across_hosts=across_hosts,

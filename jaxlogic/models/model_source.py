@@ -11,7 +11,7 @@ import pandas as pd
 from jaxlogic.atoms.bits import row_keys
 from jaxlogic.config import DataSettings, FileSettings
 from jaxlogic.data.corpus import concat_frames
-from jaxlogic.data.spelling import fold
+from jaxlogic.data.folding import fold
 from jaxlogic.data.table import Column, Name
 from jaxlogic.errors import InputError
 from jaxlogic.explain.explanations import Explanations
@@ -30,7 +30,20 @@ from jaxlogic.models.loading import model_of
 def trained_from(model: RuleModel) -> DataSettings:
     """What `train` was told about this model's data; no source if it was fitted in Python."""
     provenance = predictor_of(model).fitted.provenance
-    return provenance.data if provenance else DataSettings(source="")
+    if provenance is None:
+        return DataSettings(source="")
+    data = provenance.data
+    return replace(
+        data, source=provenance.locate(data.source), test=data.test and provenance.locate(data.test)
+    )
+
+
+def _number_column(model: RuleModel, name: Name) -> Column:
+    """How a target or a weight is read: as it was in training."""
+    provenance = predictor_of(model).fitted.provenance
+    readings = (column for column in provenance.readings) if provenance else ()
+    column = next((c for c in readings if fold(c.name) == fold(name)), Column(name, "number"))
+    return replace(column, name=name, percent=column.percent or trained_from(model).file.percent)
 
 
 def usual_roles(model: RuleModel) -> Roles:
@@ -122,7 +135,7 @@ class Source:
     def _options(self, model: RuleModel) -> FileSettings:
         """This source's file options, with the encoding and the missing-value markers of training.
 
-        The other options from training are not reused, because this file may have another format.
+        Its other formats may be its own. Where its values leave one in doubt, each column has training's.
         """
         trained = trained_from(model).file
         return replace(
@@ -165,8 +178,7 @@ class Source:
         roles = self.roles.or_else(usual_roles(model))
         weight = roles.weight or roles.exposure
         if name is not None:
-            percent = trained_from(model).file.percent or "points"
-            extra[name] = None if classes else Column(name, "number", percent=percent)
+            extra[name] = None if classes else _number_column(model, name)
         asked = (
             []
             if group is None
@@ -174,7 +186,7 @@ class Source:
         )
         optional = [] if needed else [*extra]
         if weight is not None:
-            extra[weight] = Column(weight, "number")
+            extra[weight] = _number_column(model, weight)
         if roles.groups is not None:
             extra[roles.groups] = None
         # The model's usual columns may be absent, but for an exposure beside its events.
@@ -214,7 +226,7 @@ class Source:
         if weight and _has_values(frame, weight):
             y, weights = weighted_targets(y, frame[weight], bool(roles.exposure), self.notes)
         if roles.groups and _has_values(frame, roles.groups):
-            groups = group_labels(frame[roles.groups], y.index)
+            groups = group_labels(frame[roles.groups], source.options.missing).loc[y.index]
         return rows.at(y.index)._replace(y=y, weights=weights, groups=groups)
 
     def _check_roles(self, model: RuleModel, roles: Roles, target: Name) -> None:
@@ -245,7 +257,8 @@ class Source:
             return None
         optional = [] if self.roles.groups else [name]
         frame = self._whole(self._open(model).batches({name: None}, optional, {name} - {*optional}))
-        return group_labels(frame[name], frame.index) if _has_values(frame, name) else None
+        missing = self._options(model).missing
+        return group_labels(frame[name], missing) if _has_values(frame, name) else None
 
     def recounted(self, model: RuleModel, target: str | None) -> RuleModel:
         """The book with its records taken from this source, which it then remembers as `train` would."""
@@ -258,9 +271,11 @@ class Source:
         roles = Roles(groups=roles.groups) if rows.weights is None else roles
         roles = replace(roles, groups=None) if rows.groups is None else roles
         data = replace(trained, file=options, **asdict(roles))
-        provenance = Provenance.of_recount(
-            data, self.name, rows.length, rows.X.index.to_numpy(np.int64)
+        positions = rows.X.index.to_numpy(np.int64)
+        earlier = predictor_of(model).fitted.provenance or Provenance(
+            data=data, length=0, held_out=0, rows=positions
         )
+        provenance = earlier.recounted(data, self.name, rows.length, positions)
         recounted = model.recount(rows.X, rows.y, **rows.design)
         return model_of(predictor_of(recounted).fitted.read_from(provenance))
 
@@ -339,9 +354,7 @@ def held_out_rows(model: RuleModel, notes: list[str]) -> SourceRows:
     try:
         rows = held_out_source(model, notes).labelled(model)
     except InputError as error:
-        where = (
-            f"The held-out rows are in {data.test or data.source}, as seen from where `train` ran"
-        )
+        where = f"The held-out rows are in {data.test or data.source}"
         raise InputError(f"{where}, and cannot be read. {cure} ({error})") from None
     if data.test:
         return rows

@@ -3,10 +3,12 @@
 import dataclasses
 from collections.abc import Iterator
 
+from jaxlogic.data.corpus import InMemory
 from jaxlogic.data.design import Design, DesignNames, as_group_labels, as_weights
 from jaxlogic.data.frames import ColumnLike
 from jaxlogic.data.targets import as_targets, name_of
-from jaxlogic.errors import warn_all
+from jaxlogic.data.training_set import named_groups
+from jaxlogic.errors import InputError, warn_all
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.inference.fitted import Fitted
 
@@ -26,6 +28,7 @@ def labelled_predictions(
     names = DesignNames(name_of(sample_weight), name_of(groups))
     design = Design.of(as_weights(sample_weight, count), as_group_labels(groups, count), names)
     table, targets = rows.table if design.kept is None else rows.table.take(design.kept), None
+    design = named_groups(InMemory(table.frame), rows.fitted.pool.schema, design)
     if owner is not None:
         targets = rows.fitted.target.read(as_targets(y, count, owner, design.kept))
         design = design.measured_on(targets)
@@ -36,14 +39,23 @@ def labelled_predictions(
         design = dataclasses.replace(
             design,
             correlation=max(measured, trained.correlation),
-            assumed_size=min(trained.typical_size, len(table)) if groups is None else 1.0,
+            assumed_size=min(trained.typical_size, len(table)) if design.groups is None else 1.0,
         )
     return Predictions(rows.predictor, table, targets, design)
 
 
 def missing_weight_notes(fitted: Fitted, design: Design) -> Iterator[str]:
-    """Yields a warning if the training rows had weights, and some new labelled rows have none."""
+    """Yields a warning if the training rows had weights, and some new labelled rows have none.
+
+    That is right after downsampling, where new rows do count alike. Rates without their exposures are
+    refused.
+    """
     if fitted.index.design.relative is not None and design.weights is None:
+        if fitted.index.design.names.is_rate:
+            raise InputError(
+                "The model predicts a rate, so labelled rows need their exposures. Pass them as "
+                "sample_weight."
+            )
         yield (
             "The model's records are weighted, but these rows have no weights, so they all count alike. "
             "Pass theirs as sample_weight (--weight or --exposure)."

@@ -19,7 +19,7 @@ from jaxlogic.inference.fitted import Fitted, Provenance
 from jaxlogic.inference.predictor import Predictor
 from jaxlogic.models.revising import revised, with_beliefs
 from jaxlogic.training.records import calibrating_map, index_of, tuned_for_design
-from jaxlogic.training.shortfall import outdated_backbone_notes
+from jaxlogic.training.shortfall import check_backbone_is_current
 
 
 def _with_earlier_records(predictor: Predictor) -> Book:
@@ -95,5 +95,5 @@ def recounted(predictor: Predictor, rows: Labelled, provenance: Provenance | Non
         new = dataclasses.replace(new, steering=steering)
     warn_all(_thin_rule_notes(Predictor(new)))
     new = revised(new)
-    warn_all(outdated_backbone_notes(Predictor(new)))
+    check_backbone_is_current(Predictor(new))
     return new

@@ -26,9 +26,8 @@ def condensed(fitted: Fitted, max_rules: int, selector: str | None) -> Fitted:
     changes = {"max_rules": max_rules, "selector": selector or fitted.settings.selector}
     settings = make_settings(to_dict(fitted.settings) | changes)
     unfitted = selector_class(settings).unfitted(settings)
-    unpriced = dataclasses.replace(fitted.tuning, price=())
     fitted = dataclasses.replace(
-        fitted, settings=settings, selector=unfitted, tuning=unpriced, estimator={}
+        fitted, settings=settings, selector=unfitted, tuning=fitted.tuning.unbalanced, estimator={}
     )
     closed, tuning = unfitted.fit(fitted, None)
     return balanced(dataclasses.replace(fitted, selector=closed, tuning=tuning))

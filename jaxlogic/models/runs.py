@@ -1,22 +1,24 @@
 """A whole run: read a source, fit, save and test."""
 
+import itertools
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from jaxlogic.config import RunSettings, make_settings
+from jaxlogic.config import DataSettings, RunSettings, make_settings
 from jaxlogic.data.corpus import spread_rows
+from jaxlogic.data.folding import fold
 from jaxlogic.errors import InputError, listing
 from jaxlogic.explain.explanations import Explanations
 from jaxlogic.explain.metrics import Metrics
 from jaxlogic.files.sources import load_dataset, open_source, resolve
 from jaxlogic.files.writers import json_rows, output_format, write_frames, write_records
 from jaxlogic.inference.fitted import Code, Provenance
-from jaxlogic.io.folder import MANIFEST, check_destination
+from jaxlogic.io.folder import MANIFEST, check_destination, read_provenance
 from jaxlogic.models.arguments import settings_to_arguments
 from jaxlogic.models.base import RuleModel, predictions_of
 from jaxlogic.models.fitting import fit_rows
@@ -45,17 +47,36 @@ class Run:
     events: tuple[float, float] | None
 
 
+def _came_from(folder: Path, data: DataSettings) -> bool:
+    """Whether `train` made the model in this folder from the same source, and for the same target."""
+    if (earlier := read_provenance(folder)) is None or not earlier.data.source:
+        return False
+    sources = earlier.locate(earlier.data.source), data.source
+    is_same = Path(sources[0]).resolve() == Path(sources[1]).resolve()
+    return is_same and fold(earlier.data.target) == fold(data.target)
+
+
+def _default_folders(source: str) -> Iterator[Path]:
+    """`runs/NAME`, and then `runs/NAME-2` and so on."""
+    stem = _ENDINGS.sub("", Path(source).name).replace(":", "_") or "model"
+    return (Path("runs", f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
+
+
 def train(run: RunSettings, tell: Callable[[str], None]) -> Run:
     """Reads the data, fits, saves and evaluates. `tell` gets each note as it arises."""
-    stem = _ENDINGS.sub("", Path(run.data.source).name).replace(":", "_") or "model"
-    folder = Path(run.out or Path("runs") / stem)
+    source, settings = resolve(run.data), make_settings(run.model)
+    free = (
+        path
+        for path in _default_folders(run.data.source)
+        if not (path / MANIFEST).exists() or _came_from(path, source)
+    )
+    folder = Path(run.out or next(free))
     check_destination(folder)
     if (folder / MANIFEST).exists():
         tell(f"The model in {folder} will be replaced once the new one is whole.")
     checkpoints = Checkpoints(Path(f"{folder.resolve()}.checkpoints"), replace=not run.resume)
     if run.resume and not checkpoints.exist:
         tell("There is no checkpoint to resume from, so the fit starts at the beginning.")
-    source, settings = resolve(run.data), make_settings(run.model)
     if source.test:
         # Fail before the fit if the test source cannot be opened.
         open_source(source.test, source.file, [])
@@ -77,14 +98,16 @@ def train(run: RunSettings, tell: Callable[[str], None]) -> Run:
         data.task,
         data.corpus,
         data.y,
-        named=True,
-        texts=data.text_columns,
+        declared=data.declared,
         sample_weight=weights,
         groups=groups,
         checkpoints=checkpoints,
     )
     provenance = Provenance(
-        data=source,
+        data=source
+        if groups is None
+        else replace(source, groups=source.groups or str(groups.name)),
+        readings=data.readings,
         length=data.length,
         held_out=data.held_out,
         rows=data.y.index.to_numpy(np.int64),

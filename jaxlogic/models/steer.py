@@ -3,6 +3,7 @@
 import dataclasses
 import numbers
 from collections.abc import Iterable, Mapping
+from difflib import get_close_matches
 
 import numpy as np
 
@@ -59,6 +60,12 @@ def steer(
                 "column. Ban the column, or hide or discourage the atom."
             )
         if kind == "word" and not atoms.any():
+            columns = [str(column) for column in pool.schema.names]
+            if '"' not in str(name) and (close := get_close_matches(str(name), columns, 1, 0.75)):
+                raise InputError(
+                    f"{name!r} is no column. Did you mean {close[0]!r}? To ban it as a word, put it "
+                    "in double quotes."
+                )
             message = (
                 f"{name!r} is no column, and no atom has it. It is banned as a word of the texts."
             )
@@ -118,16 +125,16 @@ def _with_words_checked(fitted: Fitted, training: Table) -> Fitted:
 
 
 def _beliefs(fitted: Fitted, training: Table | None) -> np.ndarray | None:
-    """Recomputes the training rows' beliefs after a ban; None if that needs missing raw rows."""
+    """Recomputes the training rows' beliefs after a ban; None if it can do without them."""
     index, predictor = fitted.index, Predictor(fitted)
     if fitted.backbone.reads_truth_alone:
         stored = [chunk.beliefs for chunk in predictor.encode_stored()]
         return np.concatenate(stored)[index.positions]
     if training is None:
-        message = (
-            "After this ban, sufficiency is unknown, and the stated figures cannot be calibrated. Pass "
-            "the training rows as `data` (--training)."
+        if not fitted.settings.calibrated:
+            return None  # Only the sufficiency needs them, and that is then null.
+        raise InputError(
+            "After a ban, this model must read its training rows again to keep its figures right, and it "
+            "does not store them. Pass the X of its fit as `data` (--training FILE)."
         )
-        warn_all([message])
-        return None
     return predictor.beliefs(_in_order_of_fit(fitted, training))[index.positions]

@@ -10,7 +10,6 @@ from jaxtyping import Array, Float, Integer, PRNGKeyArray, UInt8
 from jaxlogic.deviances import SQUARED_ERROR, Deviance
 from jaxlogic.nn.layers import Perceptron, dropout, fold, unpack_bytes
 from jaxlogic.nn.table_network import Forest, RampNetwork
-from jaxlogic.nn.token_ids import unpack_ids
 from jaxlogic.nn.transformer import BertConfig
 from jaxlogic.nn.weights import Constant
 
@@ -143,8 +142,7 @@ class TunedNetwork(nnx.Module):
 
     def __call__(self, ids: Integer[Array, "rows tokens"], key: PRNGKeyArray | None) -> Vectors:
         dtype = self.config.prediction_precision if key is None else self.config.precision
-        ids, visible, segments = unpack_ids(ids)
-        pooled = self.encoder.pool(ids, visible, fold(key, 0), dtype, segments)
+        pooled = self.encoder.pool_windows(ids, fold(key, 0), dtype)
         return dropout(fold(key, 1), pooled, 0.1)
 
 

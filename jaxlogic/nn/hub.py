@@ -10,7 +10,7 @@ from jaxlogic.errors import InputError
 
 
 def fetch(name: str, file: str) -> Path | None:
-    """The local path of a model's file, or None if it has none. Offline, the cache is used."""
+    """The local path of a model's file, or None if the model has none. Offline, the cache is used."""
     if Path(name).is_dir():
         return Path(name, file) if Path(name, file).is_file() else None
     from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
@@ -27,14 +27,11 @@ def fetch(name: str, file: str) -> Path | None:
             "model, run `hf auth login`"
         )
     except Exception as error:  # The hub's client raises errors of many kinds.
-        if (
-            file != "config.json"
-            and isinstance(error, errors.LocalEntryNotFoundError)
-            and isinstance(try_to_load_from_cache(name, "config.json"), str)
-        ):
+        # The cache also holds the hub's earlier word that a file is absent, as an object that is no path.
+        if not isinstance(try_to_load_from_cache(name, file), str | None):
             return None
         cause = (
-            "is no folder here, and could not be fetched from huggingface.co "
+            f"is no folder here, and its {file} could not be fetched from huggingface.co "
             f"({type(error).__name__}). Check the connection, or download the model and pass its "
             "folder"
         )

@@ -83,7 +83,7 @@ class PretrainedEncoder:
     def _tokenise(
         self, columns: Sequence[Sequence[str]], max_tokens: int, fewest: int
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        most = self.config.positions - self.config.first_position
+        most = self.config.window
         if any(isinstance(texts, str) for texts in columns) or not fewest <= max_tokens <= most:
             raise InputError(f"Pass a list of texts, and a max_tokens from {fewest} to {most}.")
         packed, _ = TokenPacker(self.tokenizer_json)([*map(list, columns)], max_tokens)
@@ -221,6 +221,15 @@ def _tokenizer(name: str) -> str:
         ) from None
 
 
+def _labels(written: dict[str, Any]) -> tuple[str, ...]:
+    """The name of each of a classifier's outputs. Either of its two maps may hold only stock names."""
+    given = [*written.get("id2label", {}).items()]
+    given += [(str(at), label) for label, at in (written.get("label2id") or {}).items()]
+    named = {at: str(label) for at, label in reversed(given) if label != f"LABEL_{at}"}
+    count = len(written.get("id2label") or dict(given)) or written.get("num_labels", 2)
+    return tuple(named.get(str(at), f"LABEL_{at}") for at in range(count))
+
+
 def load_encoder(name: str | os.PathLike[str]) -> PretrainedEncoder:
     """Reads a BERT, DistilBERT or RoBERTa model from a folder, or by its name on the Hugging Face hub."""
     # Silence the notice from transformers that PyTorch is missing, as it is not needed.
@@ -228,11 +237,7 @@ def load_encoder(name: str | os.PathLike[str]) -> PretrainedEncoder:
     name = os.path.expanduser(name)
     if not isinstance(written := read_json(name, "config.json"), dict):
         raise InputError(f"The backbone {name!r} has no config.json. Name a Hugging Face model.")
-    config, named = _config(name, written), written.get("id2label", {})
-    labels = tuple(
-        named.get(str(at), f"LABEL_{at}")
-        for at in range(len(named) or written.get("num_labels", 2))
-    )
+    config, labels = _config(name, written), _labels(written)
     weights, head = _weights(name, written["model_type"], config, len(labels))
     is_multi_label = written.get("problem_type") == "multi_label_classification"
     return PretrainedEncoder(

@@ -35,34 +35,56 @@ class TokenPacker:
             self._between = (np.array(pair.ids)[special] + 1).tolist()
             self._second_sign = -1 if pair.type_ids[-1] else 1
 
-    def _joined(self, parts: Sequence[Sequence[int]], max_tokens: int) -> tuple[np.ndarray, bool]:
-        """One row's packed ids, and whether any of its texts was cut."""
-        lengths = [*map(len, parts)]
-        share = fair_share(lengths, max_tokens - 2 - len(self._between) * (len(parts) - 1))
+    def _joined(self, parts: Sequence[Sequence[int]]) -> list[int]:
         tokens = [self._start]
         for at, part in enumerate(parts):
             ending = self._between if at < len(parts) - 1 else [self._end]
             sign = self._second_sign if at else 1
-            tokens += [sign * token for token in (*(n + 1 for n in part[:share]), *ending)]
-        return np.array(tokens), max(lengths) > share
+            tokens += [sign * token for token in (*(n + 1 for n in part), *ending)]
+        return tokens
 
-    def __call__(self, columns: Sequence[Sequence[str]], max_tokens: int) -> tuple[np.ndarray, int]:
-        """Returns `[rows, max_tokens]` packed ids, and the number of rows that were truncated.
+    def _windows(self, parts: Sequence[Sequence[int]], max_tokens: int) -> list[list[int]]:
+        """One row's packed ids, in as many windows as its longest text needs.
+
+        A text that is short enough stands whole in each, as a question does beside the parts of its passage.
+        """
+        lengths = [*map(len, parts)]
+        share = fair_share(lengths, max_tokens - 2 - len(self._between) * (len(parts) - 1))
+        return [
+            self._joined([part[at : at + share] if len(part) > share else part for part in parts])
+            for at in range(0, max(*lengths, 1), max(share, 1))
+        ]
+
+    def windows(
+        self, columns: Sequence[Sequence[str]], max_tokens: int, most: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the `[windows, max_tokens]` packed ids of all rows, and how many windows each row needs.
 
         A packed id is the token's id plus one, so that 0 means padding. It is negative in the second
-        segment. The longest of a row's texts are truncated first.
+        segment. Of each row, at `most` so many windows are returned.
         """
-        ids, cut = np.zeros((len(columns[0]), max_tokens), np.int32), 0
-        for first in range(0, len(ids), 1024):
+        blocks = [np.zeros((0, max_tokens), np.int32)]
+        counts: list[int] = []
+        for first in range(0, len(columns[0]), 1024):
             batches = (_without_surrogates(texts[first : first + 1024]) for texts in columns)
             encoded = [
                 self._backend.encode_batch_fast(b, add_special_tokens=False) for b in batches
             ]
-            for line, parts in zip(ids[first:], zip(*encoded, strict=True), strict=False):
-                joined, is_cut = self._joined([part.ids for part in parts], max_tokens)
-                line[: len(joined)] = joined
-                cut += is_cut
-        return ids, cut
+            rows = [
+                self._windows([p.ids for p in row], max_tokens)
+                for row in zip(*encoded, strict=True)
+            ]
+            windows = [window for row in rows for window in row[:most]]
+            blocks.append(np.zeros((len(windows), max_tokens), np.int32))
+            for line, window in zip(blocks[-1], windows, strict=True):
+                line[: len(window)] = window
+            counts += map(len, rows)
+        return np.concatenate(blocks), np.array(counts, int)
+
+    def __call__(self, columns: Sequence[Sequence[str]], max_tokens: int) -> tuple[np.ndarray, int]:
+        """Returns each row's first window, and the number of rows that are cut short by that."""
+        ids, counts = self.windows(columns, max_tokens, most=1)
+        return ids, int((counts > 1).sum())
 
 
 def _without_surrogates(texts: Sequence[str]) -> list[str]:

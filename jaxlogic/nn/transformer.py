@@ -11,6 +11,7 @@ from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Integer, PRNGKeyArray
 
 from jaxlogic.nn.layers import dropout, fold
+from jaxlogic.nn.token_ids import unpack_ids
 
 # Training on sequences longer than this recomputes each layer's activations to save memory.
 _MAX_TOKENS_WITHOUT_REMAT = 128
@@ -155,6 +156,25 @@ class BertEncoder(nnx.Module):
             visible.sum(axis=1, keepdims=True), 1
         )
 
+    def pool_windows(
+        self, packed: Integer[Array, "rows tokens"], key: PRNGKeyArray | None, dtype: DTypeLike
+    ) -> Float[Array, "rows width"]:
+        """`pool` of a `TokenPacker`'s ids, in which a long text's windows stand side by side.
+
+        The vectors of its windows are averaged, each by its number of tokens.
+        """
+        rows, tokens = packed.shape
+        is_one = isinstance(tokens, int) and tokens <= self.config.window
+        ids, visible, segments = unpack_ids(
+            packed if is_one else packed.reshape(-1, self.config.window)
+        )
+        pooled = self.pool(ids, visible, key, dtype, segments)
+        if is_one:
+            return pooled
+        sizes = visible.sum(axis=1, dtype=pooled.dtype).reshape(rows, -1, 1)
+        shares = sizes / jnp.maximum(sizes.sum(axis=1, keepdims=True), 1)
+        return (shares * pooled.reshape(rows, -1, pooled.shape[1])).sum(axis=1)
+
 
 @dataclass(frozen=True, kw_only=True)
 class BertConfig:
@@ -173,6 +193,11 @@ class BertConfig:
     pooling: str = "mean"
     pooler: str | None = None
     has_second_segment: bool = False
+
+    @property
+    def window(self) -> int:
+        """The most tokens that it reads at once."""
+        return self.positions - self.first_position
 
     def build(self, rngs: nnx.Rngs) -> BertEncoder:
         return BertEncoder(self, rngs)

@@ -29,18 +29,23 @@ from jaxlogic.selectors.closed import (
     rules_holding,
     slots_by_weight,
 )
-from jaxlogic.selectors.interface import Balanced, Chooser, Chosen, Selector, gaps_by_rule
+from jaxlogic.selectors.interface import Balanced, Chooser, Chosen, Selector
 from jaxlogic.selectors.prices import (
     CLEARLY_LESS,
     MOST_FURTHER_COST,
     most_misplaced,
     price_unit,
+    priced_sample,
     rule_prices,
 )
 from jaxlogic.selectors.simplicity import description_lengths
 
 _SCORING_ROWS = 8192  # The training rows whose costs decide which rules enter the book.
 _CHUNK = 1024
+# Prices are set on this many costs or gaps, within these limits on the rows.
+_PRICED_VALUES, _PRICED_ROWS = 1 << 22, (2048, 24_576)
+# Each rule has a price for each class. With more classes, a rule has too few rows of each to set them.
+_MOST_PRICED_CLASSES = 16
 _CPU_STEP_ROWS = 16
 # On small data, much of an atom's apparent gain is noise, and the book would vary from fit to fit.
 # So each atom in a book costs an extra `_BOOK_ROWS / rows`, up to `_MOST_ATOM_COST`.
@@ -98,6 +103,10 @@ class BookChooser(Chooser):
         return self.rules[cheapest(costs)], costs.min(axis=1)
 
 
+def _has_prices(space: RuleSpace) -> bool:
+    return space.settings.calibrated and space.target.outputs <= _MOST_PRICED_CLASSES
+
+
 def _savings(context: SelectionContext, rules: np.ndarray, rows: EncodedRows) -> np.ndarray:
     """`[rules, rows]`: how much cheaper than the empty rule each rule is for each row, or 0."""
     # The padding adds at least one empty rule at the end, which `BookChooser` needs.
@@ -132,7 +141,7 @@ class BookSelector(ClosedSelector):
         """
         settings, context = space.settings, self.adjusted(space, space.context)
         most, per_bit = (settings.max_rules or 1) - 1, settings.prior.simplicity
-        prefers_simple = settings.calibrated and per_bit > 0 and most >= _FEWEST_SIMPLE_RULES
+        prefers_simple = _has_prices(space) and per_bit > 0 and most >= _FEWEST_SIMPLE_RULES
         rows = self.stored_rows(space, slots_by_weight(space, _SCORING_ROWS))
         if not len(rules := candidate_rules(space, context, rows, with_singles=prefers_simple)):
             return self.with_book(Book.of(rules)), space.tuning
@@ -143,14 +152,14 @@ class BookSelector(ClosedSelector):
             simple = cheapest_cover(savings, most, np.exp(-per_bit * lengths))
             if self._holds_up(space, rows, rules[simple], rules[picked]):
                 return self.with_book(Book.of(rules[simple])), space.tuning
-        if settings.calibrated:
+        if _has_prices(space):
             picked = self._balanceable(space, rows, rules, savings, picked)
         return self.with_book(Book.of(rules[picked])), space.tuning
 
     def _misplaced(self, space: RuleSpace, rows: EncodedRows, rules: np.ndarray) -> float:
         """What a book of these rules misplaces with its best prices, as a share of what it may."""
         watched, weights = space.watched_outputs, np.full(len(rows.truth), 1 / len(rows.truth))
-        gaps = self.with_book(Book.of(rules)).balanced(space, rows, weights).gaps
+        gaps = self.with_book(Book.of(rules)).balanced(space, rows, weights).use.gaps
         allowed = most_misplaced(len(rules) + 1) * space.believed_totals[watched].sum()
         return float(np.abs(gaps[:, watched]).sum() / allowed)
 
@@ -196,16 +205,23 @@ class BookSelector(ClosedSelector):
     def balanced(self, space: RuleSpace, rows: EncodedRows, weights: np.ndarray) -> Balanced:
         """Gives each rule the price at which it suits its own rows."""
         unpriced = self.with_book(replace(self.book, prices=None))
-        in_force, chooser = self.rules_in_force(space), unpriced.chooser(space)
-        costs = map_rows(BookChooser.costs, (), (chooser,), chooser.inputs(rows), chooser.step_rows)
+        if not _has_prices(space):
+            return unpriced.as_it_is(space, rows, weights)
+        values = max(len(self.book.ids), 8 * space.target.outputs)
+        most = int(np.clip(_PRICED_VALUES // values, *_PRICED_ROWS))
+        at, shares = priced_sample(space, rows.beliefs, weights, most)
+        in_force, chooser, some = (
+            self.rules_in_force(space),
+            unpriced.chooser(space),
+            take(rows, at),
+        )
+        costs = map_rows(BookChooser.costs, (), (chooser,), chooser.inputs(some), chooser.step_rows)
         figures = space.stated(in_force.rules, space.counter)
         prices = np.zeros((len(self.book.ids), space.target.outputs), np.float32)
         prices[np.isin(self.book.ids, in_force.ids)] = rule_prices(
-            space, costs[:, : len(figures)], figures, rows.beliefs, weights
+            space, costs[:, : len(figures)], figures, some.beliefs, shares
         )
-        priced = self.with_book(replace(self.book, prices=prices))
-        gaps = gaps_by_rule(space, priced.chooser(space).run(rows)[0], space.counter, rows, weights)
-        return Balanced(priced, space.tuning, gaps)
+        return self.with_book(replace(self.book, prices=prices)).as_it_is(space, rows, weights)
 
     def chooser(self, space: RuleSpace) -> BookChooser:
         book, chooser = self.rules_in_force(space), self.rival_chooser(space, space.context)

@@ -20,7 +20,7 @@ from jaxlogic.data.training_set import named_rng
 from jaxlogic.functional.search import subset_masks
 from jaxlogic.nn.layers import unpack_bytes
 from jaxlogic.runtime.blocks import take
-from jaxlogic.selectors.interface import Selector, SelectorRecord
+from jaxlogic.selectors.interface import MEASURED_ROWS, Selector, SelectorRecord
 from jaxlogic.selectors.search_selector import SearchChooser
 
 _SEARCHED_ROWS = 4096
@@ -28,8 +28,6 @@ _MOST_CANDIDATES = 4095
 # The most single atoms that are tried as rules, and as additions to a list's rules.
 MOST_ATOMS = 1024
 _RULES_PER_BLOCK = 32
-# Prices are set on this many costs or gaps, within these limits on the rows.
-_PRICED_VALUES, _PRICED_ROWS = 1 << 22, (2048, 24_576)
 
 
 def padded(per_rule: np.ndarray) -> np.ndarray:
@@ -61,8 +59,7 @@ class ClosedSelector(Selector):
         return self.book.where(is_usable & ~is_struck)
 
     def priced_rows(self, space: RuleSpace) -> int:
-        values = max(len(self.book.ids), 8 * space.target.outputs)
-        return int(np.clip(_PRICED_VALUES // values, *_PRICED_ROWS))
+        return MEASURED_ROWS
 
     def to_record(self) -> SelectorRecord:
         book = self.book
@@ -74,7 +71,7 @@ class ClosedSelector(Selector):
     def restored(self, space: RuleSpace, record: SelectorRecord) -> Self:
         facts = record.facts["book"]
         earlier = facts["earlier"] and np.array(facts["earlier"])
-        prices = facts.get("prices") and np.array(facts["prices"], np.float32)
+        prices = facts["prices"] and np.array(facts["prices"], np.float32)
         return self.with_book(
             Book(np.array(facts["rules"], np.int32), np.array(facts["ids"]), earlier, prices)
         )

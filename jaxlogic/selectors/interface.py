@@ -12,6 +12,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
 from jaxtyping import Array, Float, Int
+from scipy import sparse
 
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.config import Settings
@@ -28,6 +29,8 @@ from jaxlogic.selectors.prices import common_price
 
 Chosen = tuple[Int[Array, "rows length"], Float[Array, " rows"]]  # Each row's rule, and its cost.
 _PRICED_ROWS = 2048
+# A rare class's total is made up of small shares on the rows of all other classes, so it takes many rows.
+MEASURED_ROWS = 32_768
 
 
 def _call(chooser: "Chooser", rows: EncodedRows) -> Chosen:
@@ -82,33 +85,51 @@ class Chooser:
         )
 
 
+class RuleUse(NamedTuple):
+    """The rules that some weighted training rows get.
+
+    Attributes:
+        figures: `[rules, outputs]`, what each rule states.
+        weights: The weight of each rule's rows. They add up to 1.
+        believed: `[rules, outputs]`, the weighted sum of those rows' beliefs.
+    """
+
+    figures: np.ndarray
+    weights: np.ndarray
+    believed: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        space: RuleSpace,
+        rules: np.ndarray,
+        counter: RuleCounter,
+        rows: EncodedRows,
+        weights: np.ndarray,
+    ) -> "RuleUse":
+        """The use of rules, where `rules` has that of each row."""
+        rules, given = counter.distinct_lean(rules)
+        members = sparse.csr_array((weights, (given, np.arange(len(given)))))
+        return cls(space.stated(rules, counter), members.sum(axis=1), members @ rows.beliefs)
+
+    @property
+    def gaps(self) -> np.ndarray:
+        """`[rules, outputs]`: stated minus believed, summed over each rule's rows."""
+        return self.weights[:, None] * self.figures - self.believed
+
+
 class Balanced(NamedTuple):
-    """A selector whose figures hold for its rows, as far as it could make them.
+    """A selector whose figures hold for its rows, as far as prices could make them.
 
     Attributes:
         selector: The selector, with any prices of its own.
         tuning: The model's tuning.
-        gaps: What is left, as `[rules, outputs]`: stated minus believed, summed over each given rule's
-            rows with their weights.
+        use: The rules that the rows then get.
     """
 
     selector: "Selector"
     tuning: Tuning
-    gaps: np.ndarray
-
-
-def gaps_by_rule(
-    space: RuleSpace,
-    rules: np.ndarray,
-    counter: RuleCounter,
-    rows: EncodedRows,
-    weights: np.ndarray,
-) -> np.ndarray:
-    """`Balanced.gaps`, where `rules` has the rule of each row."""
-    rules, given = counter.distinct_lean(rules)
-    gaps = np.zeros((len(rules), space.target.outputs))
-    np.add.at(gaps, given, weights[:, None] * (space.stated(rules, counter)[given] - rows.beliefs))
-    return gaps
+    use: RuleUse
 
 
 class SelectorRecord(NamedTuple):
@@ -171,16 +192,25 @@ class Selector(Protocol):
 
     def priced_rows(self, space: RuleSpace) -> int:
         """The most training rows that `balanced` is worth running on."""
-        return _PRICED_ROWS
+        return _PRICED_ROWS if space.has_common_price else MEASURED_ROWS
+
+    def as_it_is(self, space: RuleSpace, rows: EncodedRows, weights: np.ndarray) -> Balanced:
+        """The rules that these weighted training rows get under the prices that there are."""
+        rules, _ = self.chooser(space).run(rows)
+        return Balanced(
+            self, space.tuning, RuleUse.of(space, rules, self.counter(space), rows, weights)
+        )
 
     def balanced(self, space: RuleSpace, rows: EncodedRows, weights: np.ndarray) -> Balanced:
-        """Makes the figures stated for these weighted training rows add up to their beliefs."""
-        chooser, found = self.chooser(space), dict[bytes, np.ndarray]()
+        """Sets the prices under which the figures of these weighted training rows add up to their beliefs."""
+        if not (space.has_common_price and self.weighs_costs):
+            return self.as_it_is(space, rows, weights)
+        chooser, found = self.chooser(space), dict[bytes, RuleUse]()
 
         def trial(price: np.ndarray) -> tuple[np.ndarray, float]:
             rules, costs = chooser.with_price(price).run(rows)
-            gaps = found[price.tobytes()] = gaps_by_rule(space, rules, space.counter, rows, weights)
-            return gaps.sum(axis=0), weights @ costs - price @ gaps.sum(axis=0)
+            use = found[price.tobytes()] = RuleUse.of(space, rules, space.counter, rows, weights)
+            return use.gaps.sum(axis=0), weights @ costs - price @ use.gaps.sum(axis=0)
 
         price = common_price(space, trial)
         tuning = dataclasses.replace(space.tuning, price=tuple(price.tolist()))

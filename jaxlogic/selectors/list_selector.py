@@ -6,7 +6,7 @@ numbered from the pool's width on, so the counter treats a list's rules like any
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import jax
@@ -28,13 +28,11 @@ from jaxlogic.selectors.closed import (
     random_slots,
     rules_holding,
 )
-from jaxlogic.selectors.interface import Balanced, Chooser, Chosen, Selector, gaps_by_rule
+from jaxlogic.selectors.interface import Chooser, Chosen, Selector
 from jaxlogic.selectors.list_growth import grow_list
-from jaxlogic.selectors.prices import MOST_BIAS
 from jaxlogic.selectors.search_selector import rival_search
 
 _GROWING_ROWS = 49_152  # The most training rows on which a list is grown.
-_MOST_HALVINGS = 8
 
 
 @jax.tree_util.register_dataclass
@@ -107,21 +105,6 @@ class ListSelector(ClosedSelector):
             rules = np.delete(rules, at, axis=0)
         rules = _lean(space.index.atom_bits, rules) if len(rules) else rules
         return self.with_book(Book.of(rules)), space.tuning
-
-    def balanced(self, space: RuleSpace, rows: EncodedRows, weights: np.ndarray) -> Balanced:
-        """A rule is counted on the very rows that get it, so only smoothing can bias a list's total.
-
-        So `beta` is halved until that bias is small, unless the user has set it.
-        """
-        counter, rules = self.counter(space), self.rules_in_force(space).rules
-        shares = counter.outcomes(rules)[1] / space.index.size
-        allowed = MOST_BIAS / 2 * space.believed_totals
-        for _ in range(_MOST_HALVINGS if space.settings.prior.beta == "auto" else 0):
-            if (np.abs(shares @ space.stated(rules, counter) - space.actual) <= allowed).all():
-                break
-            space = replace(space, tuning=replace(space.tuning, beta=space.tuning.beta / 2))
-        gaps = gaps_by_rule(space, self.chooser(space).run(rows)[0], counter, rows, weights)
-        return Balanced(self, space.tuning, gaps)
 
     def rules_in_force(self, space: RuleSpace) -> Book:
         book = super().rules_in_force(space)

@@ -105,7 +105,9 @@ class SearchSelector(Selector):
 
     def priced_rows(self, space: RuleSpace) -> int:
         # A stand-in's price is only the first guess at another selector's.
-        return super().priced_rows(space) // (2 if self.beam_width else 1)
+        return super().priced_rows(space) // (
+            2 if self.beam_width and space.has_common_price else 1
+        )
 
     def chooser(self, space: RuleSpace) -> Chooser:
         width = self.beam_width or space.settings.search_beam_width

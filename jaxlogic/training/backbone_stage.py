@@ -33,7 +33,12 @@ def network_of(draft: Draft) -> NeuralBackbone:
 def labelled_batch(draft: Draft, positions: np.ndarray) -> LabelledRows:
     """The training rows at these positions, with token ids cut to the length that they need."""
     batch = take(draft.rows, positions)
-    return batch._replace(inputs=trimmed(batch.inputs)) if network_of(draft).fine_tunes else batch
+    network = network_of(draft)
+    return (
+        batch._replace(inputs=trimmed(batch.inputs, network.window))
+        if network.fine_tunes
+        else batch
+    )
 
 
 def with_trained_backbone(draft: Draft, backbone: Backbone) -> TrainedDraft:

@@ -34,7 +34,14 @@ _SEARCHED_ROWS = 2048
 def _stated(stats: RuleStats, beta: float, priors: Priors) -> np.ndarray:
     rates = None if priors.base_rates is None else np.asarray(priors.base_rates)
     outcome, rows, centre = map(np.asarray, (stats.outcome, stats.rows, priors.centre))
-    return stated(outcome, rows, pseudo_counts(beta, rates), centre, priors.deviance)
+    return stated(
+        outcome,
+        rows,
+        pseudo_counts(beta, rates),
+        centre,
+        priors.deviance,
+        np.asarray(priors.least_total),
+    )
 
 
 def fit_beta(

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 INTERVAL = 5.0  # The fewest seconds between two checkpoints.
 _STAMP = "jaxlogic-checkpoint"
+STAGES = ("backbone", "refit", "imitation", "estimator", "gumbel")  # Those of a fit, by name.
 
 
 class Snapshot(NamedTuple):
@@ -131,9 +132,9 @@ class Checkpoints:
 
     def clear(self) -> None:
         """Deletes the checkpoints, and the folder unless something else has been put there."""
-        for path in self.folder.glob("*stage-*"):
+        for path in filter(Path.is_dir, map(self._path, STAGES)):
             shutil.rmtree(path)
-        for path in self.folder.glob(f"*{_STAMP}*"):
-            path.unlink()
+        for path in (self.folder / _STAMP, *self.folder.glob(f".{_STAMP}.*.partial")):
+            path.unlink(missing_ok=True)
         if self.folder.is_dir() and not any(self.folder.iterdir()):
             self.folder.rmdir()

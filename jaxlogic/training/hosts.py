@@ -11,7 +11,7 @@ import pandas as pd
 from jax.experimental.compilation_cache import compilation_cache
 from jax.experimental.multihost_utils import process_allgather
 
-from jaxlogic.data.corpus import PREVIEW_ROWS, Corpus, concat_frames, spread_rows
+from jaxlogic.data.corpus import PREVIEW_ROWS, Corpus, concat_frames, spread_rows, stacked
 from jaxlogic.errors import InputError, listing
 from jaxlogic.runtime.programs import on_cpu
 
@@ -98,4 +98,4 @@ class SharedCorpus:
         return self._local.frames()
 
     def join(self, array: np.ndarray) -> np.ndarray:
-        return np.concatenate(gather(array))
+        return stacked(gather(array))

@@ -5,6 +5,8 @@ import dataclasses
 import numpy as np
 import pandas as pd
 
+from jaxlogic.backbones.bag import BagFeaturizer
+from jaxlogic.backbones.neural import NeuralBackbone
 from jaxlogic.backbones.protocol import Backbone
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.counting.rule_space import RuleSpace
@@ -23,6 +25,8 @@ from jaxlogic.training.shortfall import shortfall_notes
 _CHUNK_ROWS = 65_536
 # Each checked row costs several passes of the backbone. This many fix a total to about 1%.
 _CHECKED_ROWS = 1024
+# Each further class takes as many again, up to these numbers with a bag of words and with any other.
+_MOST_CHECKED_IN_A_BAG, _MOST_CHECKED_ROWS = 16_384, 2048
 
 
 def has_trained_selector(draft: IndexedDraft) -> bool:
@@ -37,7 +41,12 @@ def _with_checked_rows(
     if not (checks_words(space) and space.settings.calibrated):
         return space
     by_belief = data.sample[np.argsort(space.index.slots[data.sample])]
-    rows = np.sort(by_belief[spread_rows(len(by_belief), _CHECKED_ROWS)])
+    is_bag = isinstance(backbone, NeuralBackbone) and isinstance(
+        backbone.featurizers[0], BagFeaturizer
+    )
+    wanted = _CHECKED_ROWS * max(space.target.outputs - 1, 1)
+    count = min(wanted, _MOST_CHECKED_IN_A_BAG if is_bag else _MOST_CHECKED_ROWS)
+    rows = np.sort(by_belief[spread_rows(len(by_belief), count)])
     with quietly():  # These rows have had their warnings.
         table = space.pool.schema.read(data.corpus.take(rows))
     truth = WordCheck(space, backbone)(table, citable[rows])

@@ -95,10 +95,11 @@ class PurePredictor:
         """The step with these weights, and with the `beta` that the paper's objective learns."""
         step = self._step
         chooser = step.chooser.with_weights(self._generator_weights(params), self._sample)
-        smoothing = step.smoothing
+        smoothing = step.formula.smoothing
         if "log_beta" in params:
             smoothing = smoothing * jnp.exp(params["log_beta"]) / self._predictor.fitted.tuning.beta
-        return dataclasses.replace(step, chooser=chooser, smoothing=smoothing)
+        formula = dataclasses.replace(step.formula, smoothing=smoothing)
+        return dataclasses.replace(step, chooser=chooser, formula=formula)
 
     def _predict(self, params: Weights, batch: Examples) -> dict[str, Array]:
         step, backbone = self._with_params(params), self._predictor.backbone

@@ -37,6 +37,14 @@ def _min_groups(data: TrainingSet, settings: Settings, min_support: int) -> int:
     return min(wanted, max(round(min_support / data.design.effect), 2))
 
 
+def _least_total(data: TrainingSet) -> float:
+    """Half of a typical amount that is not zero. For a rate that is half an event, as in Jeffreys' prior."""
+    if not data.target.deviance.is_for_amounts:
+        return 0.0
+    amounts = data.targets * (1 if (weights := data.weights_of()) is None else weights)
+    return float(np.float32(np.median(amounts[amounts > 0]) / 2))
+
+
 def _design_notes(data: TrainingSet) -> Iterator[str]:
     rows, weights = len(data.targets), data.design.relative
     if weights is not None and (unevenness := np.square(weights).mean()) > _MOST_UNEVEN:
@@ -66,6 +74,7 @@ def tuned_for_design(tuning: Tuning, data: TrainingSet, settings: Settings) -> T
         design_effect=design.effect,
         min_groups=_min_groups(data, settings, tuning.min_support),
         largest_group=int(design.group_sizes.max()),
+        least_total=_least_total(data),
     )
 
 

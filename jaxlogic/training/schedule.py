@@ -114,7 +114,7 @@ def _fine_tuning_schedule(
     devices: int,
 ) -> Schedule:
     """Whole passes over the rows, in batches of texts of about one length."""
-    lengths = length_buckets(draft.rows.inputs[0])
+    lengths = length_buckets(draft.rows.inputs[0], backbone.window)
     size = text.batch_size + -text.batch_size % devices
     steps = -(-int((~draft.data.held).sum()) // (size * text.accumulate))
     chunks = -(-min(steps, text.max_steps or steps) // SCAN_STEPS)

@@ -7,6 +7,7 @@ import numpy as np
 
 from jaxlogic.backbones.row_arrays import LabelledRows
 from jaxlogic.counting.rule_space import RuleSpace
+from jaxlogic.errors import InputError
 from jaxlogic.inference.predictor import Predictor
 from jaxlogic.selectors.closed import random_slots, rules_holding, slot_weights
 
@@ -115,8 +116,8 @@ def _average_records(
     return shares @ (means * totals[:, None]) - own
 
 
-def outdated_backbone_notes(predictor: Predictor) -> Iterator[str]:
-    """Yields a warning if a recounted book would score clearly better without its backbone.
+def check_backbone_is_current(predictor: Predictor) -> None:
+    """Raises if a recounted book would score clearly better without its backbone.
 
     A recount renews the records, but the old backbone still picks among a row's true rules. Its picks
     are compared with making no pick at all, which is to average the records of those rules.
@@ -133,8 +134,8 @@ def outdated_backbone_notes(predictor: Predictor) -> Iterator[str]:
     weights = slot_weights(fitted, slots)
     averaged = _average_records(predictor, is_true, outcomes, weights)
     if gap := _clear_gap(fitted, picked, averaged, targets, weights):
-        yield (
-            "The backbone is out of date on these rows. The rules that it picks do worse than the "
-            f"plain average of each row's true rules: {gap}. The new records are right, but fit "
-            "again on these rows before you predict."
+        raise InputError(
+            "The backbone is out of date on these rows. After a recount, the rules that it picks would do "
+            f"worse than the plain average of each row's true rules: {gap}. Fit again on these rows. To "
+            "see which rules have moved, audit the book on them."
         )

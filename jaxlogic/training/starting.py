@@ -22,6 +22,7 @@ from jaxlogic.counting.rule_space import Tuning
 from jaxlogic.counting.soft_prior import SoftPrior
 from jaxlogic.data.corpus import InMemory
 from jaxlogic.data.frames import ColumnLike, TableLike
+from jaxlogic.data.limits import FEWEST_TO_NAME
 from jaxlogic.data.profiles import with_profiles
 from jaxlogic.data.schema import left_out_notes
 from jaxlogic.data.table import Table
@@ -58,9 +59,11 @@ def _without_unused_columns(pool: AtomPool, settings: Settings, reads_frame: boo
     used = {*schema.texts, *(atom.column for atom in pool)}
     if reads_frame or settings.backbone.reads == "columns":
         used = set(schema.names)
-    reason = "none of its values is common or telling enough"
+    reason = f"none of its values is telling, and has at least {FEWEST_TO_NAME} rows"
     unused = tuple((column.name, reason) for column in schema.columns if column.name not in used)
-    left_out = () if reads_frame else schema.left_out + unused
+    left_out = schema.left_out + unused
+    if reads_frame:  # The user's code may read any column, but no rule names an identifier.
+        left_out = tuple(pair for pair in left_out if pair[0] in schema.identifiers)
     no_atom = (
         ["No column gives an atom, so every row gets the base rate."] if len(pool) == 1 else []
     )
@@ -226,7 +229,7 @@ def start_draft(
         resolved,
         owner="start_draft",
         task=task,
-        schema=atoms.schema,
+        columns=atoms.schema,
         class_weight=class_weight,
         validation=validation,
     )

@@ -32,6 +32,9 @@ def _t_test(old: Summary, new: Summary) -> np.ndarray:
 def tested_rules(predictions: Predictions) -> pd.DataFrame:
     """The rules that cover enough rows to test, indexed by position, with unadjusted p-values."""
     old, new = predictions.outcomes.summary(predictions.choices.rules), predictions.under
+    if predictions.fitted.intervals_follow_smoothing:
+        # Words are picked for doing well on the training rows, so their plain shares would always drift.
+        old = old._replace(mean=predictions.given_rows.figures)
     is_tested = (new.rows >= FEWEST_FOR_GAP) & (old.rows > 0)
     usage = predictions.usage.assign(trained=old.mean)[is_tested]
     fields = ["rule", "prediction", "used", "support", "trained", "under", "observed", "rule_id"]

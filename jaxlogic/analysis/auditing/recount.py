@@ -17,7 +17,7 @@ from jaxlogic.atoms.atom import Atom
 from jaxlogic.atoms.custom import Connective, CustomAtom
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Name, Table
-from jaxlogic.data.tokens import has_words, phrase_tokens, tokenise
+from jaxlogic.data.tokens import WordRules, has_words, phrase_tokens, tokenise
 from jaxlogic.data.zones import as_tzinfo
 
 _COMPARE = {">=": operator.ge, "<": operator.lt, "=": operator.eq, "!=": operator.ne}
@@ -52,8 +52,7 @@ class Recount:
         self._frame = typed_frame(table, schema)
         self._code = code
         self._texts: dict[Name | None, _Texts] = {
-            name: _Texts(self._frame[name].fillna(""), schema.splits_elisions)
-            for name in schema.texts
+            name: _Texts(self._frame[name].fillna(""), schema.word_rules) for name in schema.texts
         }
         self._holds = functools.lru_cache(max(16, _CACHED_BYTES // len(table)))(self._evaluate)
 
@@ -111,12 +110,12 @@ class Recount:
 class _Texts:
     """One text column, with an index from each token to the rows that contain it."""
 
-    def __init__(self, texts: pd.Series, splits_elisions: bool) -> None:
+    def __init__(self, texts: pd.Series, word_rules: WordRules) -> None:
         self.worded = np.array([has_words(text) for text in texts], bool)
         self._spaced: list[str] = []
         self._rows: dict[str, list[int]] = defaultdict(list)
         for row, text in enumerate(texts):
-            tokens = tokenise(text, splits_elisions)
+            tokens = tokenise(text, word_rules)
             self._spaced.append(_spaced(tokens))
             for token in set(tokens):
                 self._rows[token].append(row)

@@ -83,7 +83,7 @@ def export_rules(
     check_dialect(dialect)
     rules = _rules_in_use(model, X)
     fitted = predictor_of(model).fitted
-    writers = {name: SqlWriter.of(fitted, name) for name in DIALECTS}
+    writers = {name: SqlWriter(fitted.pool.schema, name) for name in DIALECTS}
 
     def records(sql: Iterable[object]) -> list[dict[str, object]]:
         return [

@@ -11,6 +11,7 @@ from jaxtyping import Array, PyTree
 
 from jaxlogic.atoms import bits
 from jaxlogic.backbones.external import ExternalBackbone
+from jaxlogic.backbones.neural import NeuralBackbone
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.data.frames import TableLike
 from jaxlogic.data.schema import Schema
@@ -68,7 +69,7 @@ def _blank_row(schema: Schema) -> Table:
 
 
 def export_function(model: RuleModel, path: Folder | None = None) -> bytes:
-    """Serialises the model for any batch size on CPU, CUDA and TPU; also to `path` if given.
+    """Serialises the model for batches of one row or more on CPU, CUDA and TPU; also to `path` if given.
 
     `jax.export.deserialize(data).call(*inputs)` takes the arrays of `function_inputs`. It returns
     each row's `rule`, as positions in the exported `atoms` padded with 0, and its `support` and
@@ -83,11 +84,13 @@ def export_function(model: RuleModel, path: Folder | None = None) -> bytes:
     # A user's model may reject a blank row, so it gets zero rows, which still give the shape of its
     # output.
     blank = blank.take(slice(0)) if isinstance(predictor.backbone, ExternalBackbone) else blank
-    (rows,) = jax.export.symbolic_shape("rows")
+    rows, windows = jax.export.symbolic_shape("rows, windows")
     shapes = [
         jax.ShapeDtypeStruct((rows, *array.shape[1:]), jax.dtypes.canonicalize_dtype(array.dtype))
         for array in _inputs(predictor, blank)
     ]
+    if isinstance(predictor.backbone, NeuralBackbone) and predictor.backbone.reads_windows:
+        shapes[1] = jax.ShapeDtypeStruct((rows, windows * shapes[1].shape[1]), shapes[1].dtype)
     with jax.default_matmul_precision("highest"):
         exported = jax.export.export(jax.jit(_served_function(predictor)), platforms=PLATFORMS)(
             *shapes

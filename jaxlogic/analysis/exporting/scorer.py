@@ -1,42 +1,53 @@
 """A list as one SQL query, which predicts where there is no Python; and a query that checks it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from jaxlogic.analysis.exporting.sql import SqlWriter, identifier, table_name
+from jaxlogic.analysis.exporting.sql import (
+    LONGEST_POSTGRESQL_NAME,
+    SqlWriter,
+    identifier,
+    table_name,
+)
 from jaxlogic.analysis.rows import rows_to_analyse
 from jaxlogic.data.design import as_group_labels
 from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.data.table import as_written, plain
-from jaxlogic.errors import InputError, listing, printable, warn_all
+from jaxlogic.errors import InputError, printable
 from jaxlogic.explain.book_tables import book_records
 from jaxlogic.explain.counted import CountedRule
 from jaxlogic.files.atomic import replacing_file
 from jaxlogic.models.base import Folder, RuleModel, predictor_of
 
-_LONGEST_POSTGRESQL_NAME = 63  # In bytes. PostgreSQL silently truncates longer names.
 _CHECKED_ROWS = 1000
 
 
-def _by_rule(
-    writer: SqlWriter, records: Sequence[CountedRule], values: Iterable[object], name: str
-) -> str:
-    listed = list(values)
+def _by_rule(writer: SqlWriter, records: Sequence[CountedRule], values: Sequence[object]) -> str:
     branches = [
         f"\n    WHEN {r.rule_id} THEN {writer.literal(value)}"
-        for r, value in zip(records, listed, strict=True)
+        for r, value in zip(records, values, strict=True)
     ]
     case = f"CASE rule_id{''.join(branches)}\n  END"
-    if isinstance(listed[0], float):  # Otherwise the database would read these as decimals.
-        case = f"CAST({case} AS DOUBLE PRECISION)"
-    return f"{case} AS {identifier(name)}"
+    # Otherwise the database would read these as decimals.
+    return f"CAST({case} AS DOUBLE PRECISION)" if isinstance(values[0], float) else case
+
+
+def _joined(texts: Sequence[str]) -> str:
+    """Concatenates texts, in brackets of 64, because databases limit the depth of an expression."""
+    if len(texts) <= 64:
+        return "\n      || ".join(texts) or "''"
+    return _joined([f"({_joined(texts[at : at + 64])})" for at in range(0, len(texts), 64)])
 
 
 def _scorer(model: RuleModel, dialect: str, table: str, kept: Sequence[str]) -> str:
-    """The query, without its semicolon. The table's name is quoted already."""
+    """The query, without its semicolon. `table` is all that follows its innermost FROM.
+
+    It reads each column's cells, then finds each row's rule and marks, and then looks up the rule's figures.
+    """
     predictor = predictor_of(model)
     fitted = predictor.fitted
     if fitted.selector.weighs_costs:
@@ -44,19 +55,23 @@ def _scorer(model: RuleModel, dialect: str, table: str, kept: Sequence[str]) -> 
             "Only a list predicts without its network. Fit with selector='list', or call "
             "condense(N, selector='list')."
         )
-    writer, records = SqlWriter.of(fitted, dialect), book_records(predictor)
+    writer, records = SqlWriter(fitted.pool.schema, dialect, is_read=True), book_records(predictor)
     outputs = {"prediction": [record.prediction for record in records]}
     for label in fitted.target.classes:
         outputs[f"probability_{label}"] = [
             (record.probabilities or {})[label] for record in records
         ]
     if dialect == "postgresql" and any(
-        len(name.encode()) > _LONGEST_POSTGRESQL_NAME for name in outputs
+        len(name.encode()) > LONGEST_POSTGRESQL_NAME for name in outputs
     ):
         raise InputError(
             "A label is too long for a column name in PostgreSQL. Fit with shorter ones."
         )
-    if taken := {name.casefold() for name in kept} & {"rule_id", *map(str.casefold, outputs)}:
+    if taken := {name.casefold() for name in kept} & {
+        "rule_id",
+        "weak",
+        *map(str.casefold, outputs),
+    }:
         raise InputError(f"The scorer has its own column {min(taken)!r}. Do not keep the table's.")
     branches = []
     for record in records:
@@ -67,31 +82,31 @@ def _scorer(model: RuleModel, dialect: str, table: str, kept: Sequence[str]) -> 
         branches.append(
             f"    -- {printable(record.rule)}\n    WHEN {condition} THEN {record.rule_id}\n"
         )
-    own = [*map(writer.column_name, kept)]
-    columns = [
-        *own,
-        "rule_id",
-        *(_by_rule(writer, records, values, name) for name, values in outputs.items()),
+    # A kept column may also be one that rules read, so it travels under another name.
+    own = {f"kept_{at}": writer.column_name(name) for at, name in enumerate(kept, 1)}
+    cells = [
+        *(f"{name} AS {alias}" for alias, name in own.items()),
+        *writer.read_columns(fitted.read_columns),
     ]
+    marks = [
+        f"CASE WHEN {condition} THEN {writer.literal(f'; {mark}')} ELSE '' END"
+        for condition, mark in writer.marks(fitted.read_columns)
+    ]
+    of_rule = _by_rule(writer, records, ["".join(f"; {mark}" for mark in r.weak) for r in records])
+    columns = [
+        *(f"{alias} AS {name}" for alias, name in own.items()),
+        "rule_id",
+        *(f"{_by_rule(writer, records, x)} AS {identifier(name)}" for name, x in outputs.items()),
+        f"substr({of_rule} || marks, 3) AS weak",
+    ]
+    # Without this, SQLite and PostgreSQL would read a cell again for every condition that tests it.
+    once = {"sqlite": " LIMIT -1 OFFSET 0", "postgresql": " OFFSET 0"}.get(dialect, "")
     return (
         "SELECT\n  " + ",\n  ".join(columns) + f"\nFROM (\n  SELECT {', '.join([*own, 'CASE'])}\n"
-        f"{''.join(branches)}  END AS rule_id\n  FROM {table}\n) AS scored"
+        f"{''.join(branches)}  END AS rule_id,\n    {_joined(marks)} AS marks\n"
+        "  FROM (\n    SELECT\n      " + ",\n      ".join(cells or ["1"]) + "\n"
+        f"    FROM {table}{once}\n  ) AS cells{once}\n) AS scored"
     )
-
-
-def _parsing_notes(model: RuleModel) -> Iterator[str]:
-    """Warns of the columns whose text the model parses, which SQL cannot do."""
-    records = book_records(predictor := predictor_of(model))
-    used = {leaf.column for record in records for atom in record.atoms for leaf in atom.leaves()}
-    columns = predictor.fitted.pool.schema.columns
-    if parsed := [
-        c.name for c in columns if c.name in used and (c.written or c.percent or c.years)
-    ]:
-        yield (
-            f"The model read {listing(parsed)} from text such as 12% or 03/04/24, which SQL cannot do. "
-            "The table must hold numbers and dates there. To compare it with Python, use "
-            "export_scorer_check (--check)."
-        )
 
 
 def _write(path: Folder, query: str) -> str:
@@ -111,19 +126,19 @@ def export_scorer(
 ) -> str:
     """Writes a list as one SELECT, and returns it.
 
-    For each row of the table, it gives `rule_id`, `prediction` and each `probability_LABEL`.
+    For each row of the table, it gives `rule_id`, `prediction`, each `probability_LABEL`, and the marks
+    as `weak`. It reads the table's cells as the model reads them.
 
     Args:
         model: One with `selector="list"`.
         path: The file.
         dialect: `"sqlite"`, `"duckdb"` or `"postgresql"`.
-        table: The table or view to score, with the model's columns, and its gaps as nulls.
+        table: The table or view to score, with the model's columns.
         keep: Columns of the table to return as well, such as its key.
         schema: The database schema that the table lies in, if it must be named.
     """
     kept = [keep] if isinstance(keep, str) else list(keep)
     query = _scorer(model, dialect, table_name(table, schema), kept)
-    warn_all(_parsing_notes(model))
     return _write(path, f"{query};\n")
 
 
@@ -155,7 +170,6 @@ def export_scorer_check(
     """
     if (key := key or getattr(keys, "name", None)) is None:
         raise InputError("Say which column of the table holds the keys, as in key='id'.")
-    scorer = _scorer(model, dialect, table_name(table, schema), [str(key)])
     rows = rows_to_analyse(model, X)
     texts = pd.Series(as_group_labels(keys, len(rows.table), "The key")).map(plain).map(as_written)
     if texts.duplicated().any():
@@ -164,18 +178,23 @@ def export_scorer_check(
         )
     ids = pd.Series([record.rule_id for record in rows.records]).take(rows.choices.given).to_numpy()
     turns = texts.groupby(ids).cumcount().to_numpy()
-    writer, checked = (
-        SqlWriter.of(rows.fitted, dialect),
-        np.argsort(turns, kind="stable")[:_CHECKED_ROWS],
-    )
-    values = ",\n  ".join(f"({writer.literal(texts[row])}, {ids[row]})" for row in np.sort(checked))
+    writer = SqlWriter(rows.fitted.pool.schema, dialect)
+    checked = np.sort(np.argsort(turns, kind="stable")[:_CHECKED_ROWS])
+    values = ",\n  ".join(f"({writer.literal(texts[row])}, {ids[row]})" for row in checked)
+    # A quoted literal takes the key's own type, so that the database can use the key's index. In SQLite a
+    # column may have no type, so numbers are listed as such too.
+    listed = [writer.literal(text) for text in texts[checked]]
+    listed += [t for t in texts[checked] if dialect == "sqlite" and re.fullmatch("-?[0-9]+", t)]
+    name = writer.column_name(key)
+    source = f"{table_name(table, schema)}\n    WHERE {name} IN ({', '.join(listed)})"
     return _write(
         path,
         f"-- Returns no row if the scorer and Python give these {len(checked):,} rows the same rules.\n"
-        f"WITH python_answers (row_key, rule_id) AS (VALUES\n  {values}\n)\n"
-        f"SELECT row_key AS {identifier(key)}, python_answers.rule_id AS python_rule_id, "
-        "sql_answers.rule_id AS sql_rule_id\n"
-        f"FROM python_answers LEFT JOIN (\n{scorer}\n) AS sql_answers\n"
-        f"ON CAST(sql_answers.{writer.column_name(key)} AS TEXT) = row_key\n"
+        f"WITH python_answers (row_key, rule_id) AS (VALUES\n  {values}\n),\n"
+        f"sql_answers AS MATERIALIZED (SELECT CAST({name} AS TEXT) AS row_key, rule_id FROM (\n"
+        f"{_scorer(model, dialect, source, [str(key)])}\n) AS answers)\n"
+        f"SELECT python_answers.row_key AS {identifier(key)}, "
+        "python_answers.rule_id AS python_rule_id, sql_answers.rule_id AS sql_rule_id\n"
+        "FROM python_answers LEFT JOIN sql_answers ON sql_answers.row_key = python_answers.row_key\n"
         "WHERE sql_answers.rule_id IS NULL OR sql_answers.rule_id <> python_answers.rule_id;\n",
     )

@@ -2,26 +2,28 @@
 
 import functools
 import itertools
-import re
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
+from jaxlogic.analysis.exporting.sql_cells import CellSql
 from jaxlogic.analysis.exporting.sql_values import (
     date_test,
-    number_literal,
+    literal,
     number_test,
     whole_seconds,
 )
 from jaxlogic.atoms import atom as ops
 from jaxlogic.atoms.atom import Atom
 from jaxlogic.data.schema import Schema
-from jaxlogic.data.table import Column, as_written
-from jaxlogic.data.tokens import has_words, phrase_tokens, tokenise
+from jaxlogic.data.table import Column, Name
+from jaxlogic.data.tokens import WordRules, has_words, phrase_tokens, tokenise
+from jaxlogic.data.unfamiliar import first_gap_mark, new_value_mark
 from jaxlogic.data.zones import offset_changes
 from jaxlogic.errors import unknown_name, warn_all
-from jaxlogic.inference.fitted import Fitted
 
 DIALECTS = ("sqlite", "duckdb", "postgresql")
+LONGEST_POSTGRESQL_NAME = 63  # In bytes. PostgreSQL silently truncates longer names.
 _SQLITE_PARTS = {ops.HOUR: "%H", ops.WEEKDAY: "%w", ops.DAY: "%d", ops.MONTH: "%m"}
 _FIELDS = {ops.HOUR: "HOUR", ops.WEEKDAY: "DOW", ops.DAY: "DAY", ops.MONTH: "MONTH"}
 _CONNECTIVES = (ops.AND, ops.FIXED, ops.OR, ops.NOT, ops.BEFORE)
@@ -63,21 +65,25 @@ def distinct_names(names: Iterable[object]) -> dict[str, str]:
 
 
 def words_column(name: object) -> str:
-    """The name of the column that holds a text column's `spaced_words`."""
-    return f"{name}:words"
+    """The name of the column that holds a text column's `spaced_words`. It fits PostgreSQL's limit."""
+    whole = f"{name}:words".encode()
+    if len(whole) <= LONGEST_POSTGRESQL_NAME:
+        return whole.decode()
+    ending = f":{zlib.crc32(whole):08x}:words"
+    return whole[: LONGEST_POSTGRESQL_NAME - len(ending)].decode(errors="ignore") + ending
 
 
 def _spaced(tokens: Sequence[str]) -> str:
     return f" {' '.join(tokens)} ".replace("\0", "\ufffd")
 
 
-def spaced_words(text: str, splits_elisions: bool) -> str | None:
+def spaced_words(text: str, word_rules: WordRules) -> str | None:
     """A text's tokens with a space on each side, for SQL to search; None if it has no tokens.
 
     If the text has symbols but no words, the result starts with a hyphen. The SQL checks for that,
     because atoms such as `lacks` are false on a text without words.
     """
-    tokens = tokenise(text, splits_elisions)
+    tokens = tokenise(text, word_rules)
     return ("" if has_words(text) else "-") + _spaced(tokens) if tokens else None
 
 
@@ -101,20 +107,15 @@ class SqlWriter:
     Attributes:
         schema: The columns.
         dialect: One of `DIALECTS`.
-        trims: Whether categories are compared without their outer spaces, as a file's are read.
+        is_read: Whether the conditions run on the result of `read_columns`. Otherwise each reads its cells.
     """
 
     schema: Schema
     dialect: str
-    trims: bool = False
+    is_read: bool = False
 
     def __post_init__(self) -> None:
         check_dialect(self.dialect)
-
-    @classmethod
-    def of(cls, fitted: Fitted, dialect: str) -> "SqlWriter":
-        """The writer of a fitted model."""
-        return cls(fitted.pool.schema, dialect, trims=fitted.provenance is not None)
 
     @functools.cached_property
     def _names(self) -> dict[str, str]:
@@ -134,19 +135,41 @@ class SqlWriter:
         return " AND ".join(map(self._atom, atoms)) or "1 = 1"
 
     def literal(self, value: object) -> str:
-        """A value as an SQL literal. Control characters in a string become function calls."""
-        if isinstance(value, bool):
-            return str(value).upper()
-        if isinstance(value, float):
-            return number_literal(value, self.dialect)
-        if not isinstance(value, str):
-            return str(value)
-        function = "char" if self.dialect == "sqlite" else "chr"
-        quoted = "'" + value.replace("'", "''") + "'"
-        spelt = re.sub(
-            r"[\x00-\x1f\x7f-\x9f]", lambda c: f"' || {function}({ord(c[0])}) || '", quoted
-        )
-        return quoted if spelt == quoted else f"({spelt})"
+        """A value as an SQL literal."""
+        return literal(value, self.dialect)
+
+    @functools.cached_property
+    def _cells(self) -> dict[Name | None, CellSql]:
+        def name(column: Column) -> str:
+            own = self._names.get(str(column.name), column.name)
+            return self.column_name(words_column(own) if column.kind == "text" else own)
+
+        return {c.name: CellSql(c, name(c), self.dialect) for c in self.schema.columns}
+
+    def _read(self, cells: CellSql) -> str:
+        """The SQL that gives a column's cells in the form in which they are compared."""
+        kind = cells.column.kind
+        if kind in ("category", "boolean"):
+            return cells.key
+        # SQLite compares text with a number without a complaint, so a scorer always looks for it there.
+        if kind != "text" and (cells.is_written or (self.is_read and self.dialect == "sqlite")):
+            return cells.number() if kind == "number" else cells.date()
+        return cells.name
+
+    def read_columns(self, columns: Iterable[Column]) -> list[str]:
+        """The items of a SELECT that reads each of these columns once, under its own name."""
+        return [
+            f"{self._read(own)} AS {own.name}" for own in (self._cells[c.name] for c in columns)
+        ]
+
+    def marks(self, columns: Iterable[Column]) -> Iterator[tuple[str, str]]:
+        """The marks of `unfamiliar_cells`, each after its condition."""
+        for column in columns:
+            if column.kind in ("category", "boolean"):
+                known = column.categories if column.kind == "category" else (False, True)
+                yield self._label_test(Atom(ops.NOT_IN, column.name, known)), new_value_mark(column)
+            if not column.has_gaps:
+                yield self._atom(Atom(ops.MISSING, column.name)), first_gap_mark(column)
 
     def _atom(self, atom: Atom) -> str:
         if atom.op == ops.BEFORE:
@@ -179,6 +202,8 @@ class SqlWriter:
                 if atom.op == ops.AT_LEAST
                 else f"({members} <= {atom.value} AND {self._known(atom)})"
             )
+        if self._column(atom).kind in ("category", "boolean"):
+            return self._label_test(atom)
         if atom.op in (ops.MISSING, ops.PRESENT):
             return f"{self._name(atom)} IS {'NOT ' * (atom.op == ops.PRESENT)}NULL"
         if atom.op in ops.CYCLES:
@@ -186,37 +211,28 @@ class SqlWriter:
         name, column = self._name(atom), self._column(atom)
         if column.kind == "date":
             return date_test(name, atom.op, atom.value, column, self.dialect)
-        if column.kind != "number":
-            return self._label_test(name, atom, column)
         test = number_test(name, atom.op, atom.value, column, self.dialect)
         return f"({test} AND {self._not_special_code(atom)})" if atom.excepted else test
 
-    def _label_test(self, name: str, atom: Atom, column: Column) -> str:
+    def _label_test(self, atom: Atom) -> str:
         """Tests a boolean or a category."""
-        labels = atom.value if atom.op in (ops.IN, ops.NOT_IN) else [atom.value]
-        texts = [label for label in column.categories if isinstance(label, str)]
-        if (
-            column.kind == "boolean"
-        ):  # PostgreSQL compares no boolean with 0 or 1, but casts either.
-            name, labels = f"CAST({name} AS INTEGER)", [*map(int, labels)]
-        elif (
-            0 < len(texts) < len(column.categories)
-        ):  # A database holds numbers among words as text.
-            name, labels = f"CAST({name} AS TEXT)", [*map(as_written, labels)]
-        elif texts and self.trims and all(text == text.strip() for text in texts):
-            name = f"TRIM(CAST({name} AS TEXT))"
-        if atom.op in (ops.IN, ops.NOT_IN):
-            return f"{name} {atom.op.upper()} {self._list(labels)}"
-        return f"{name} {atom.op.replace('!=', '<>')} {self.literal(labels[0])}"
+        name, cells = self._name(atom), self._cells[atom.column]
+        if atom.op == ops.MISSING:
+            return f"COALESCE({name} IN ({', '.join(cells.keys([None]))}), TRUE)"
+        labels = [*atom.value] if atom.op in (ops.IN, ops.NOT_IN) else [atom.value]
+        if atom.op in ("=", ops.IN):
+            keys = cells.keys(labels) or ["NULL"]
+            return f"{name} = {keys[0]}" if len(keys) == 1 else f"{name} IN ({', '.join(keys)})"
+        return f"{name} NOT IN ({', '.join(cells.keys([*labels, None]))})"
 
     def _known(self, atom: Atom) -> str:
         """The SQL condition that a simple atom's column has a usable value."""
         if atom.op in ops.TEXT_OPS:
             return f"substr({self._name(atom)}, 1, 1) = ' '"
-        return self._not_special_code(atom) or f"{self._name(atom)} IS NOT NULL"
+        return self._not_special_code(atom) or self._atom(Atom(ops.PRESENT, atom.column))
 
     def _column(self, atom: Atom) -> Column:
-        return next(column for column in self.schema.columns if column.name == atom.column)
+        return self._cells[atom.column].column
 
     def _list(self, values: Iterable[object]) -> str:
         return f"({', '.join(map(self.literal, values))})"
@@ -266,8 +282,9 @@ class SqlWriter:
         return identifier(name)
 
     def _name(self, atom: Atom) -> str:
-        name = self._names.get(str(atom.column), atom.column)
-        return self.column_name(words_column(name) if atom.op in ops.TEXT_OPS else name)
+        """The SQL for the cells of an atom's column."""
+        cells = self._cells[atom.column]
+        return cells.name if self.is_read else self._read(cells)
 
     def _position_of(self, phrase: str, within: str) -> str:
         return (

@@ -1,6 +1,7 @@
 """Comparisons of numbers and dates that give Python's answer in each database, whatever the column's type."""
 
 import math
+import re
 from decimal import Decimal
 
 import numpy as np
@@ -23,6 +24,23 @@ def number_literal(value: int | float, dialect: str) -> str:
     # DuckDB reads a long literal without an exponent as a decimal, and may round it twice.
     text = repr(value).replace("inf", "9e999")
     return text if "e" in text or len(text) <= 15 else f"{text}e0"
+
+
+def literal(value: object, dialect: str) -> str:
+    """A value as an SQL literal. Characters that cannot be seen become function calls."""
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, float):
+        return number_literal(value, dialect)
+    if not isinstance(value, str):
+        return str(value)
+    function = "char" if dialect == "sqlite" else "chr"
+    parts = [
+        f"{function}({ord(part)})" if at % 2 else "'" + part.replace("'", "''") + "'"
+        for at, part in enumerate(re.split(r"([\x00-\x1f\x7f-\xa0\u202f])", value))
+        if part
+    ]
+    return f"({' || '.join(parts)})" if len(parts) > 1 else "".join(parts) or "''"
 
 
 def _cut(value: int | float, dialect: str) -> str:

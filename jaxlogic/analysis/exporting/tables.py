@@ -11,10 +11,12 @@ from jaxlogic.analysis.auditing.recount import typed_frame
 from jaxlogic.analysis.exporting.exports import checked_ending
 from jaxlogic.analysis.exporting.queries import AddedColumns
 from jaxlogic.analysis.exporting.sql import distinct_names, spaced_words, words_column
+from jaxlogic.data.corpus import InMemory
 from jaxlogic.data.design import Design, DesignNames, as_group_labels, as_weights
 from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Table, as_written
+from jaxlogic.data.training_set import named_groups
 from jaxlogic.errors import InputError, warn_all
 from jaxlogic.files.atomic import replacing_file
 from jaxlogic.models.base import Folder, RuleModel, predictor_of, table_of
@@ -34,7 +36,7 @@ def sql_frame(rows: Table, schema: Schema) -> pd.DataFrame:
     if not schema.columns:  # SQL has no table without columns.
         frame["row"] = frame.index
     for name in (names[str(text)] for text in schema.texts):
-        words = frame[name].fillna("").apply(spaced_words, args=(schema.splits_elisions,))
+        words = frame[name].fillna("").apply(spaced_words, args=(schema.word_rules,))
         frame[words_column(name)] = words.astype("string")
     return frame
 
@@ -89,6 +91,8 @@ def export_table(
     """
     fitted, rows = predictor_of(model).fitted, table_of(model, X)
     weights, labels = as_weights(sample_weight, len(rows)), as_group_labels(groups, len(rows))
+    if labels is None:
+        labels = named_groups(InMemory(rows.frame), fitted.pool.schema, Design()).groups
     design = Design.of(weights, labels, DesignNames())
     warn_all(missing_design_notes(fitted, design) if y is not None else ())
     frame = sql_frame(rows, fitted.pool.schema)

@@ -7,7 +7,7 @@ import numpy as np
 from jaxlogic.analysis.rows import rows_to_analyse
 from jaxlogic.data.frames import TableLike
 from jaxlogic.data.table import Cells, Name, Table
-from jaxlogic.data.tokens import is_word, tokenise
+from jaxlogic.data.tokens import WordRules, is_word, tokenise
 from jaxlogic.errors import InputError
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.models.base import RuleModel
@@ -16,15 +16,13 @@ _CHANGES = ("without_rule", "without_random", "only_rule", "only_random")
 
 
 def _variants(
-    text: str, spans: list[dict[str, Any]], rng: np.random.Generator, splits_elisions: bool
+    text: str, spans: list[dict[str, Any]], rng: np.random.Generator, word_rules: WordRules
 ) -> list[str]:
     """The text under each of `_CHANGES`. As many random words are taken as the spans hold."""
-    tokens = np.array(tokenise(text, splits_elisions), object)
+    tokens = np.array(tokenise(text, word_rules), object)
     cited, random = np.zeros((2, len(tokens)), bool)
     for span in spans:
-        first, last = (
-            len(tokenise(text[: span[end]], splits_elisions)) for end in ("start", "end")
-        )
+        first, last = (len(tokenise(text[: span[end]], word_rules)) for end in ("start", "end"))
         cited[first:last] = True
     words = rng.permutation([at for at, token in enumerate(tokens) if is_word(token)]).astype(int)
     random[words[: cited.sum()]] = True
@@ -68,7 +66,7 @@ def faithfulness(model: RuleModel, X: TableLike, *, random_state: int = 0) -> di
                     text,
                     [span for span in reason.spans or () if span["column"] == name],
                     rng,
-                    schema.splits_elisions,
+                    schema.word_rules,
                 )
                 for text, reason in zip(rows.table.columns[name].values, reasons, strict=True)
             ],

@@ -66,7 +66,8 @@ def _refitted(model: RuleModel, rows: Predictions, share: float, seed: int) -> R
         return again
     costs = dict(steering.discouraged) if rows.fitted.selector.weighs_costs else {}
     again = again.steer(steering.bans, steering.hidden, costs, data=X)
-    return again.condense(again.max_rules or 1)
+    max_rules = rows.fitted.settings.max_rules
+    return again if max_rules is None else again.condense(max_rules)
 
 
 def recurrence(

@@ -12,15 +12,16 @@ from jaxlogic.analysis.monitoring.shifts import (
     from_to,
 )
 from jaxlogic.atoms import bits
-from jaxlogic.atoms.atom import AT_LEAST, CONTAINS, CYCLES, DAY, MISSING, MONTH, NOT_IN, PRESENT
+from jaxlogic.atoms.atom import AT_LEAST, CONTAINS, CYCLES, DAY, IN, MISSING, MONTH, NOT_IN, PRESENT
 from jaxlogic.counting.index import RowIndex
 from jaxlogic.data.design import Design
+from jaxlogic.data.limits import FEWEST_TO_NAME
 from jaxlogic.data.profiles import median_of, quantities
 from jaxlogic.data.splits import sample_rows
 from jaxlogic.data.table import Column, Table
+from jaxlogic.data.unfamiliar import is_gap, is_unseen
 from jaxlogic.explain.counted import percent
 from jaxlogic.functional.kernels import WORD
-from jaxlogic.inference.blanks import is_unseen, most_gaps, most_rare
 from jaxlogic.inference.fitted import Fitted
 
 _WATCHED_WORDS = 200
@@ -48,6 +49,24 @@ def resampled_by_weight(fitted: Fitted, slots: np.ndarray) -> Fitted:
     return replace(
         fitted, index=RowIndex.of(index.rows(slots), index.targets[slots], strata, design)
     )
+
+
+def _rows_without(fitted: Fitted, atoms: list[int]) -> int:
+    holding = np.bitwise_or.reduce(fitted.index.atom_bits[atoms], axis=0)
+    return fitted.index.size - int(np.bitwise_count(holding).sum())
+
+
+def _most_gaps(fitted: Fitted, column: Column) -> int:
+    """An upper bound on the number of training rows in which the column was missing."""
+    own = {at: atom.op for at, atom in enumerate(fitted.pool) if atom.column == column.name}
+    present = [at for at in own if own[at] == PRESENT] or [at for at in own if own[at] != MISSING]
+    return _rows_without(fitted, present) if column.has_gaps else 0
+
+
+def _most_rare(fitted: Fitted, column: Column) -> int:
+    """Counts the training rows whose category has no atom, as a baseline for unseen values."""
+    own = {at: atom.op for at, atom in enumerate(fitted.pool) if atom.column == column.name}
+    return _rows_without(fitted, [at for at in own if own[at] in ("=", IN, MISSING)])
 
 
 class _Tally:
@@ -99,15 +118,16 @@ class ColumnWatch:
         self._old, self._new = (_Tally(np.array(own, int), marks) for _ in range(2))
         self._old.add(training)
         self.correlation = float(design.correlations(self._old.holds(training)).max(initial=0))
-        self._sizes, self._gaps = sizes, 0
+        self._sizes, self._gaps, self._infinities = sizes, 0, 0
         self._unseen, self._values = Counter[object](), list[np.ndarray]()
 
     def add(self, table: Table, truth: np.ndarray) -> None:
         """Counts a part of the batch."""
         cells = table.columns[self._column.name]
         self._new.add(truth)
-        is_gap = cells.values == "" if self._column.kind == "text" else cells.missing
-        self._gaps += int(is_gap.sum())
+        self._gaps += int(is_gap(self._column, cells).sum())
+        if cells.values.dtype.kind == "f":
+            self._infinities += int(np.isinf(cells.values[~cells.missing]).sum())
         if self._column.kind in ("number", "date"):
             room = _KEPT_VALUES - sum(map(len, self._values))
             self._values.append(quantities(self._column, cells)[:room].copy())
@@ -184,13 +204,17 @@ class ColumnWatch:
     def findings(self) -> Iterator[Finding]:
         """The comparisons, before any adjustment for their number."""
         fitted, column = self._fitted, self._column
-        examples = ", ".join(repr(label) for label, _ in self._unseen.most_common(3))
-        what = f"rare or new values, such as {examples}"
+        common = (label for label, rows in self._unseen.most_common(3) if rows >= FEWEST_TO_NAME)
+        examples = ", ".join(map(repr, common))
+        what = f"rare or new values, such as {examples}" if examples else "rare or new values"
         median = median_of(np.concatenate(self._values)) if self._values else None
         for finding in (
-            *self._excess("gaps", self._gaps, most_gaps(fitted, column), "gaps"),
+            *self._excess("gaps", self._gaps, _most_gaps(fitted, column), "gaps"),
             *self._lost_gaps(),
-            *self._excess("unseen values", self._unseen.total(), most_rare(fitted, column), what),
+            *self._excess("unseen values", self._unseen.total(), _most_rare(fitted, column), what),
+            *self._excess(
+                "unseen values", 0 if column.has_infinities else self._infinities, 0, "infinities"
+            ),
             *self._of_values(),
         ):
             yield finding._replace(shift=replace(finding.shift, before=column.median, after=median))

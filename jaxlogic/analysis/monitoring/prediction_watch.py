@@ -20,8 +20,8 @@ from jaxlogic.explain.outcomes import Classes, outcomes_of
 from jaxlogic.inference.predictor import Choices, Predictor
 
 _LEAST_RULE_CHANGE = 0.03  # Smaller changes are expected of rules that overfit a few training rows.
-# A rare decision has a small index however much it grows, so any growth by this factor counts.
-_RARE_SHARE, _LEAST_GROWTH = 0.2, 1.5
+# A rare decision has a small index however much it changes, so any change by this factor counts.
+_RARE_SHARE, _LEAST_FACTOR = 0.2, 1.5
 _NAMED_RULES = 3
 _KEPT_RULES, _STORED_ROWS, _SECOND_SAMPLE_ROWS = 20_000, 16_384, 4096
 
@@ -123,7 +123,8 @@ class PredictionWatch:
         sides = self._outcomes.target.classes or (f"up to {middle}", f"above {middle}")
         one = np.argmin(before) if before.min() < _RARE_SHARE else np.argmax(after - before)
         for at in range(len(sides)) if len(sides) > 2 else [one]:
-            least_psi = 0 if after[at] > _LEAST_GROWTH * before[at] else LEAST_DECISION_PSI
+            fewer, more = sorted([before[at], after[at]])
+            least_psi = 0 if more > _LEAST_FACTOR * fewer else LEAST_DECISION_PSI
             what = f"predicted {sides[at]}"
             finding = self._of_share("predictions", name, what, old[at], new[at], least_psi)
             yield (at if len(sides) > 2 else "decision"), finding._replace(is_decision=True)
@@ -179,7 +180,7 @@ class PredictionWatch:
 def _shared(findings: list[Finding]) -> Finding:
     """One comparison as it is in the watch that finds it least certain.
 
-    A rare decision occurs too seldom among the few validation rows to prove its growth. So if it has grown
+    A rare decision occurs too seldom among the few validation rows to prove its change. So if it has changed
     as against every watch, the most certain one counts.
     """
     pick = max if any(finding.least_psi for finding in findings) else min

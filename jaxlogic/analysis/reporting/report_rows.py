@@ -77,6 +77,9 @@ def row_columns(predictions: Predictions, ids: pd.Series | None) -> Line:
         "beliefs": _beliefs(predictions),
         "holds": None if predictions.predictor.book is None else _condition_bits(predictions),
         "rules": predictions.choices.given.tolist(),
+        "unfamiliar": {
+            m: np.flatnonzero(own).tolist() for m, own in predictions.unfamiliar.items()
+        },
         "far": predictions.is_far.astype(int).tolist(),
         "columns": [
             {"name": str(name), "isText": name in schema.texts, **_dictionary_encoded(typed[name])}

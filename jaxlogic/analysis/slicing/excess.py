@@ -9,6 +9,23 @@ from scipy import special
 
 from jaxlogic.data.design import Design
 
+# A value is an outlier if it lies beyond the most extreme of this share of the values by so many times
+# their distance from the median.
+_TAIL_SHARE, _FENCE = 0.005, 3
+
+
+def within_fences(values: np.ndarray) -> np.ndarray:
+    """The values with their outliers clipped, so that a few rows cannot make up all the variance.
+
+    >>> float(within_fences(np.append(np.arange(1000.0) % 3, 9999)).max())
+    5.0
+    """
+    low = np.quantile(values, _TAIL_SHARE, method="higher")
+    high, middle = np.quantile(values, 1 - _TAIL_SHARE, method="lower"), np.median(values)
+    # Where nearly all values are equal, the others are the very events that are looked for.
+    reach = _FENCE * max(high - middle, middle - low) or np.inf
+    return values.clip(low - reach, high + reach)
+
 
 @dataclass(frozen=True)
 class Excess:

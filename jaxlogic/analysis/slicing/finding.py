@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import jax
@@ -11,7 +11,7 @@ import pandas as pd
 
 from jaxlogic.analysis.exporting.sql import SqlWriter, check_dialect
 from jaxlogic.analysis.exporting.tables import sql_frame, write_sql_table
-from jaxlogic.analysis.slicing.excess import Excess
+from jaxlogic.analysis.slicing.excess import Excess, within_fences
 from jaxlogic.analysis.slicing.slice_search import Rule, SliceSearch
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.discovery import discover_atoms, find_min_support
@@ -20,7 +20,7 @@ from jaxlogic.config import Settings, flatten, make_settings
 from jaxlogic.data.corpus import InMemory
 from jaxlogic.data.design import as_weights
 from jaxlogic.data.frames import ColumnLike, TableLike, as_frame, text_names
-from jaxlogic.data.schema import Schema, left_out_notes
+from jaxlogic.data.schema import Declared, Schema, left_out_notes
 from jaxlogic.data.splits import sample_rows
 from jaxlogic.data.table import Name, Table, plain
 from jaxlogic.data.training_set import Labelled, TrainingSet, prepare_rows, read_labelled
@@ -162,8 +162,10 @@ def find_slices(data: TrainingSet, values: np.ndarray, options: SliceOptions) ->
     if options.sql_table is not None:
         write_sql_table(options.sql_table, "data", sql_frame(table, data.schema))
 
+    fenced = within_fences(values)
+
     def excess_of(rows: np.ndarray | slice) -> Excess:
-        return Excess(sign * values[rows], data.design.take(rows))
+        return Excess(sign * fenced[rows], data.design.take(rows))
 
     searched, seed = np.flatnonzero(~data.held), options.settings.random_state
     searched = searched[sample_rows(np.zeros(len(searched), int), _MOST_SEARCHED_ROWS, seed)]
@@ -180,7 +182,7 @@ def find_slices(data: TrainingSet, values: np.ndarray, options: SliceOptions) ->
             for rows in (own, ~own, own & data.held)
         ]
         # A rule can add to the others and yet lie below the mean, as the exception to one of them.
-        if share > 0 and sign * (means[0] - means[1]) > 0:
+        if share > 0 and whole.residuals([])[own].sum() > 0:
             described = pool.text(rule), [atom.to_record() for atom in atoms], int(own.sum())
             rest = share, p_values[rule], writer.condition(atoms), positions[own]
             lines.append((*described, *means, *rest))
@@ -188,26 +190,15 @@ def find_slices(data: TrainingSet, values: np.ndarray, options: SliceOptions) ->
 
 
 def prepared(
-    rows: Labelled,
-    options: SliceOptions,
-    schema: Schema | None = None,
-    named: bool = True,
-    texts: Collection[Name] = (),
+    rows: Labelled, options: SliceOptions, columns: Schema | Declared
 ) -> TrainingSet | str:
     """The rows, with half of them held out; or else why they can have no slice."""
     if len(rows.values) < _FEWEST_ROWS:
         return f"{len(rows.values):,} row(s) are too few to find a slice and confirm it. Pass more."
     if np.ptp(rows.values) == 0:
         return f"The values are {rows.values[0]:g} in every row, so no slice can differ from the others."
-    return prepare_rows(
-        rows,
-        options.settings,
-        owner="slices",
-        task="regression",
-        schema=schema,
-        named=named,
-        texts=texts,
-    )
+    rows = rows._replace(values=within_fences(rows.values))
+    return prepare_rows(rows, options.settings, owner="slices", task="regression", columns=columns)
 
 
 def _checked_options(options: SliceOptions) -> SliceOptions:
@@ -282,7 +273,7 @@ def slices(
         weights = as_weights(sample_weight, len(frame))
         sample_weight = ~is_missing * (1.0 if weights is None else weights)
     rows = read_labelled(InMemory(frame), numbers, sample_weight, groups, owner="slices")
-    data = prepared(rows, options, named=named, texts=text_names(X, named, text_columns))
+    data = prepared(rows, options, Declared(named, text_names(X, named, text_columns)))
     if isinstance(data, str):
         warn_all([data])
         return pd.DataFrame([], columns=COLUMNS)

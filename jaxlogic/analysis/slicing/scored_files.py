@@ -9,12 +9,12 @@ import pandas as pd
 
 from jaxlogic.config import FileSettings
 from jaxlogic.data.corpus import concat_frames
-from jaxlogic.data.schema import find_schema
-from jaxlogic.data.spelling import fold
+from jaxlogic.data.folding import fold
+from jaxlogic.data.schema import Declared, find_schema
 from jaxlogic.data.table import Label, Name, plain
-from jaxlogic.errors import InputError, listing, quietly, unknown_name
+from jaxlogic.errors import InputError, listing, unknown_name
 from jaxlogic.files.labels import has_label, infer_task, match_labels, unify_labels
-from jaxlogic.files.reading import find_column
+from jaxlogic.files.reading import TableSource, find_column
 from jaxlogic.files.roles import Roles, group_labels, weighted_targets
 from jaxlogic.files.sources import open_source
 
@@ -138,7 +138,7 @@ class SliceSource:
     dropped: Sequence[str]
     notes: list[str] = field(default_factory=list)
 
-    def _read(self, needed: Sequence[str]) -> pd.DataFrame:
+    def _read(self, source: TableSource, needed: Sequence[str]) -> pd.DataFrame:
         if self.roles.exposure:
             raise InputError(
                 "Slices take no exposure. Divide by it first, and name it with --weight."
@@ -147,7 +147,7 @@ class SliceSource:
         unread = [
             n for n in (*self.dropped, self.roles.groups) if n and fold(n) not in map(fold, parsed)
         ]
-        return open_source(self.name, self.options, self.notes).read(parsed, self.texts, unread)
+        return source.read(parsed, self.texts, unread)
 
     def _measured(
         self, frame: pd.DataFrame, values: pd.Series, meaning: str, used: Sequence[Name]
@@ -160,7 +160,7 @@ class SliceSource:
         if weight:
             values, weights = weighted_targets(values, frame[weight], False, self.notes)
         if group:
-            groups = group_labels(frame[group], values.index)
+            groups = group_labels(frame[group], self.options.missing).loc[values.index]
         unused = {
             *used,
             weight,
@@ -177,7 +177,7 @@ class SliceSource:
             raise unknown_name("measure", question.measure, MEASURES)
         if question.task not in (None, "classification", "regression"):
             raise unknown_name("task", question.task, ["classification", "regression"])
-        frame = self._read(question[:2])
+        frame = self._read(open_source(self.name, self.options, self.notes), question[:2])
         used = [find_column(name, frame.columns) for name in question[:2]]
         if used[0] == used[1]:
             raise InputError("--target and --prediction name the same column. Give each its own.")
@@ -196,11 +196,12 @@ class SliceSource:
 
     def against(self, other: str) -> Measured:
         """The rows of both files, with 1 for those of this one. The other is read with its column types."""
-        first, source = self._read(()), open_source(other, self.options, self.notes)
+        own, source = (open_source(name, self.options, self.notes) for name in (self.name, other))
+        first = self._read(own, ())
         unread = {find_column(n, first.columns) for n in (*self.dropped, self.roles.groups) if n}
         texts = [find_column(name, first.columns) for name in self.texts]
-        with quietly():
-            typed = {c.name: c for c in find_schema(first, True, texts)[0].columns}
+        schema, _ = find_schema(first, Declared(True, texts, own.spelling, identifiers=()))
+        typed = {column.name: column for column in schema.columns}
         columns = {name: None if name in unread else typed.get(name) for name in first}
         optional = [name for name in first if columns[name] is None and name not in unread]
         optional += [find_column(name, first.columns) for name in self.dropped]
@@ -209,7 +210,10 @@ class SliceSource:
         )
         if second.empty:
             raise InputError(f"{other} has a header but no rows. Export the table again.")
+        for name in optional:  # Such a column may have one value in the first file, and more here.
+            second[name] = second[name] if name in unread else source.typed(second[name])
         frame = concat_frames([first, second]).reset_index(drop=True)
-        frame.attrs = first.attrs
+        absent = [name for name in optional if name not in unread and second[name].isna().all()]
+        frame = frame.drop(columns=absent)
         values = pd.Series(np.arange(len(frame)) < len(first))
         return self._measured(frame, values, f"share that is from {self.name}", ())

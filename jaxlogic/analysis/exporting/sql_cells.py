@@ -1,0 +1,187 @@
+"""SQL that reads a table's cells as the model does: in any letter case, with gaps, and numbers as text."""
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from jaxlogic.analysis.exporting.sql_values import literal, number_test
+from jaxlogic.data.folding import LOOSE_TRUTHS, TYPED_GAPS, fold
+from jaxlogic.data.numerals import parse_number
+from jaxlogic.data.table import Column, Label, as_written
+
+_SPACES = " \t\r\n\u00a0"
+_TYPOGRAPHIC = str.maketrans("'-", "\u2019\u2013")
+# What stands around and between a number's digits, and says nothing of its value.
+_ORNAMENTS = "%$\u20ac\u00a3\u00a5 \u00a0\u202f')"
+
+
+@dataclass(frozen=True)
+class CellSql:
+    """The SQL for the cells of one column.
+
+    Attributes:
+        column: How training read it.
+        name: Its quoted name in the table.
+        dialect: The database.
+    """
+
+    column: Column
+    name: str
+    dialect: str
+
+    def _list(self, values: Iterable[object]) -> str:
+        return f"({', '.join(literal(value, self.dialect) for value in values)})"
+
+    def _replaced(self, text: str, changes: Iterable[tuple[str, str]]) -> str:
+        for old, new in changes:
+            text = f"REPLACE({text}, {literal(old, self.dialect)}, {literal(new, self.dialect)})"
+        return text
+
+    @property
+    def _text(self) -> str:
+        return f"CAST({self.name} AS TEXT)"
+
+    @property
+    def _trimmed(self) -> str:
+        if self.dialect == "sqlite":
+            return f"TRIM({self._text}, char({', '.join(str(ord(c)) for c in _SPACES)}))"
+        return f"TRIM({self._text}, {literal(_SPACES, self.dialect)})"
+
+    @cached_property
+    def _twins(self) -> list[str]:
+        """The categories that differ only in spelling from a commoner one. They must match exactly."""
+        column, texts = self.column, map(as_written, self.column.categories)
+        return [text for text in texts if as_written(column.by_folded[fold(text)]) != text]
+
+    @property
+    def key(self) -> str:
+        """A category or a boolean as it is compared: in lower case, without outer spaces."""
+        text = self._trimmed
+        if any(" " in folded for folded in self.column.by_folded):
+            text = self._replaced(text, [("\t", " "), ("\u00a0", " "), ("  ", " "), ("  ", " ")])
+        if not self._twins:
+            return f"LOWER({text})"
+        # No other key starts with a space.
+        exact = (
+            f"WHEN {x} IN {self._list(self._twins)} THEN ' ' || {x}"
+            for x in (self._text, self._trimmed)
+        )
+        return f"CASE {' '.join(exact)} ELSE LOWER({text}) END"
+
+    def _spellings(self, label: Label | None) -> list[str]:
+        """The usual ways to write a category, or a gap, that `Column.label_of` reads as that."""
+        column = self.column
+        if column.kind == "boolean":
+            gaps = sorted(TYPED_GAPS | set(map(fold, column.missing)))
+            return gaps if label is None else [t for t in LOOSE_TRUTHS if LOOSE_TRUTHS[t] == label]
+        if label is None:
+            found = [
+                *column.missing,
+                *sorted(t for t, own in column.by_folded.items() if own is None),
+            ]
+        else:
+            found = [
+                text := " ".join(as_written(label).split()),
+                text.translate(_TYPOGRAPHIC),
+                fold(text),
+            ]
+            if (number := parse_number(text, ".")) is not None:
+                whole = as_written(number)
+                found += [whole, f"{whole}.0", whole.zfill(self._widest_numeral)]
+        # A database may know the letter case of ASCII alone.
+        found += [
+            form
+            for text in found
+            if not text.isascii()
+            for cased in (text.lower(), text.upper(), text.title(), _turkish_capitals(text))
+            for form in (cased, unicodedata.normalize("NFD", cased))
+        ]
+        # A twin matches exactly before these are tried, so the capitals stand for the other spellings.
+        return [t for t in found if label == column.label_of(t.upper() if t in self._twins else t)]
+
+    @cached_property
+    def _widest_numeral(self) -> int:
+        return max(len(as_written(label)) for label in self.column.by_number.values() or [""])
+
+    def keys(self, labels: Iterable[Label | None]) -> list[str]:
+        """What `key` gives for the cells that spell these categories. None stands for a gap."""
+        found = []
+        for label in labels:
+            if label is not None and as_written(label) in self._twins:
+                found.append(literal(f" {label}", self.dialect))
+                continue
+            for text in self._spellings(label):
+                written = literal(text.lower() if text.isascii() else text, self.dialect)
+                found.append(written if text.isascii() else f"LOWER({written})")
+        return list(dict.fromkeys(found))
+
+    def _refusal(self) -> str:
+        """An expression that fails with a message, as SQL has no statement for that within a query."""
+        cure = "as 2024-03-01" if self.column.kind == "date" else "as a plain number"
+        start, end = f"Column {self.column.name} has ", f". Write it {cure}, or make it NULL."
+        message = f"{literal(start, self.dialect)} || {self._text} || {literal(end, self.dialect)}"
+        if self.dialect == "sqlite":
+            return f"json_extract('{{}}', {message})"
+        return (
+            f"error({message})"
+            if self.dialect == "duckdb"
+            else f"CAST(CAST({message} AS INTEGER) AS TEXT)"
+        )
+
+    @property
+    def _is_gap_text(self) -> str:
+        gaps = sorted(TYPED_GAPS | {text.strip().lower() for text in self.column.missing})
+        return f"LOWER({self._trimmed}) IN {self._list(gaps)}"
+
+    @property
+    def is_written(self) -> bool:
+        """Whether training read the column's numbers or dates from text that no database reads alike."""
+        column = self.column
+        return bool(
+            column.percent or column.missing or column.years or column.written not in (None, ".")
+        )
+
+    def number(self) -> str:
+        """A number. The cell may be text with training's decimal mark, a currency or a percent sign."""
+        column, mark = self.column, self.column.written or "."
+        changes = [(c, "") for c in _ORNAMENTS + ".,".replace(mark, "")]
+        digits = self._replaced(self._trimmed, [*changes, ("(", "-"), ("\u2212", "-"), (",", ".")])
+        if column.percent == "fraction":
+            digits += f" || CASE WHEN {self._text} LIKE '%!%%' ESCAPE '!' THEN 'e-2' ELSE '' END"
+        if self.dialect == "sqlite":
+            is_text, typed = f"typeof({self.name}) = 'text'", self.name
+            is_wrong = (
+                f"NOT {digits} GLOB '*[0-9]*' OR {digits} GLOB '*[^-+.0-9eE]*' "
+                f"OR {digits} GLOB '*[0-9.]-*'"
+            )
+            parsed = f"WHEN {is_wrong} THEN {self._refusal()} ELSE CAST({digits} AS NUMERIC)"
+        else:
+            is_text, kind = f"typeof({self.name}) = 'VARCHAR'", "DOUBLE"
+            if self.dialect == "postgresql":
+                is_text, kind = (
+                    f"CAST(pg_typeof({self.name}) AS TEXT) ~ '^(text|character)'",
+                    "NUMERIC",
+                )
+            typed, parsed = f"CAST({self._text} AS {kind})", f"ELSE CAST({digits} AS {kind})"
+        codes = (parse_number(text, ".") for text in column.missing)
+        for code in (code for code in codes if code is not None):
+            is_code = number_test(typed, "=", code, column, self.dialect)
+            typed = f"CASE WHEN {is_code} THEN NULL ELSE {typed} END"
+        return (
+            f"CASE WHEN {self.name} IS NULL THEN NULL WHEN NOT {is_text} THEN {typed} "
+            f"WHEN {self._is_gap_text} THEN NULL {parsed} END"
+        )
+
+    def date(self) -> str:
+        """A date in ISO 8601. Any other text is refused, as each database would read it in its own way."""
+        is_iso = f"{self.name} IS NULL OR {self._trimmed} LIKE '____-__-__%'"
+        return (
+            f"CASE WHEN {is_iso} THEN {self._trimmed} WHEN {self._is_gap_text} THEN NULL "
+            f"ELSE {self._refusal()} END"
+        )
+
+
+def _turkish_capitals(text: str) -> str:
+    return re.sub("i", "\u0130", text).upper()
