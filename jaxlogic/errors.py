@@ -32,7 +32,7 @@ def quietly() -> Iterator[None]:
 def warn_all(notes: Iterable[str]) -> None:
     """Issues each note as a `DataWarning`, attributed to the nearest caller outside jaxlogic."""
     frame, level = inspect.currentframe(), 1
-    while frame and frame.f_globals.get("__name__", "").startswith("jaxlogic."):
+    while frame and frame.f_globals.get("__name__", "").startswith(("jaxlogic.", "contextlib")):
         frame, level = frame.f_back, level + 1
     for note in () if _IS_QUIET.get() else notes:
         warnings.warn(note, DataWarning, stacklevel=level)

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+ROW_MARKS = "this row|training saw rarely or never|never was in training"
 COMPARE = {">=": operator.ge, "<": operator.lt, "=": operator.eq, "!=": operator.ne}
 
 
@@ -110,9 +111,10 @@ def check_counts(model, record, y, covered, weights):
         for label in model.classes_
     ]
     expected = {
-        label: (weight / weights.mean() + more) / total
-        for (label, weight), more in zip(sums.items(), added, strict=True)
+        label: factor * (weight / weights.mean() + more) / total
+        for (label, weight), more, factor in zip(sums.items(), added, model.factors_, strict=True)
     }
+    expected = {label: share / sum(expected.values()) for label, share in expected.items()}
     assert record["probabilities"] == pytest.approx(expected, abs=1e-12)
 
 
@@ -122,10 +124,12 @@ def check_mean(model, record, y, covered, weights):
     trust = rows / (rows + model.beta_)
     shrunk = trust * mean + (1 - trust) * overall
     if model.loss_ != "squared":
-        shrunk = mean**trust * overall ** (1 - trust)
+        least = np.median((weights * y)[weights * y > 0]) / weights.mean() / 2
+        shrunk = (mean or min(least / rows, overall)) ** trust * overall ** (1 - trust)
+    shrunk += (model.factors_[0] - 1) * abs(shrunk)
     stated = record["prediction"], record["mean"], record["spread"]
     spread = leak(y[covered], weights[covered]) ** 0.5
-    assert stated == pytest.approx((shrunk, mean, spread), rel=1e-9, abs=1e-9)
+    assert stated == pytest.approx((shrunk, mean, spread), rel=1e-9 if mean else 1e-6, abs=1e-9)
     if "weight" in record:
         assert record["weighted_sum"] == pytest.approx(weights[covered] @ y[covered], abs=1e-6)
 
@@ -153,7 +157,7 @@ def check_promises(model, X, y, X_new, lean=True, supported=True, sample_weight=
         assert new(atoms)[row], "true"
         of_the_row = "row", "belief", "spans", "rule_with_words"
         facts = {name: value for name, value in record.items() if name not in of_the_row}
-        facts["weak"] = [mark for mark in record["weak"] if "this row" not in mark]
+        facts["weak"] = [mark for mark in record["weak"] if not re.search(ROW_MARKS, mark)]
         if record["rule"] in seen:
             assert seen[record["rule"]] == facts, "one rule, one prediction"
             continue

@@ -49,6 +49,5 @@ class DeviceMeans:
 
     def __call__(self, rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weight of each rule's rows, and their `[rules, columns]` means; zeros if it has none."""
-        with jax.enable_x64(True):
-            sums = map_rows(_sums, (), self._arrays, rules, _STEP_RULES)
+        sums = map_rows(_sums, (), self._arrays, rules, _STEP_RULES, wide=True)
         return sums[:, 0], sums[:, 1:] / np.where(sums[:, :1] > 0, sums[:, :1], 1)

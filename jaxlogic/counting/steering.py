@@ -25,6 +25,8 @@ class Steering:
         hidden: Names of what rules may not use, though the backbone still reads it.
         discouraged: Names, each with the cost of using it.
         struck: Rules that a book may not give, each as its `rule_key`.
+        whole_groups: The atoms of the word groups that have lost a banned word, as they were, each with
+            its position.
         beliefs: The backbone's beliefs after the bans, for each slot of the index; None if there is
             no ban or they could not be recomputed.
         belief_map: What calibrates the beliefs after the bans, in place of the model's own map.
@@ -37,6 +39,7 @@ class Steering:
     hidden: tuple[str, ...] = ()
     discouraged: tuple[tuple[str, float], ...] = ()
     struck: tuple[tuple[int, ...], ...] = ()
+    whole_groups: tuple[tuple[int, Atom], ...] = ()
     beliefs: np.ndarray | None = None
     belief_map: BeliefMap | None = None
     checked_truth: np.ndarray | None = None

@@ -134,7 +134,7 @@ def search_rule(
 
     # A beam entry with a support of 0 is inactive. Only the first starts active, because otherwise
     # all entries would grow into the same rule.
-    supports = jnp.zeros(beam_width).at[0].set(base.support)
+    supports = jnp.zeros(beam_width, base.support.dtype).at[0].set(base.support)
     start = jnp.zeros((beam_width, max_length), atoms.dtype), supports
     (rules, _), _ = jax.lax.scan(step, start, jnp.arange(max_length))
     return best_subset(table, priors, belief, rules)

@@ -12,7 +12,6 @@ import numpy as np
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.counting.belief_map import class_factors
 from jaxlogic.counting.rule_space import RuleSpace
-from jaxlogic.counting.steering import Steering
 from jaxlogic.errors import warn_all
 from jaxlogic.inference.fitted import Balance, Fitted
 from jaxlogic.inference.predictor import Predictor
@@ -152,8 +151,3 @@ def balanced_after_training(
         rows = take(sample, some)
     balance = selector.as_it_is if keeps_price else selector.balanced
     return _adopted(fitted, balance(fitted, rows, weights), warns=True)
-
-
-def without_steering(fitted: Fitted) -> Fitted:
-    """The model as it would be if it had never been steered."""
-    return balanced(dataclasses.replace(fitted, steering=Steering()), warns=False)

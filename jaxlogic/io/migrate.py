@@ -100,6 +100,7 @@ def _from_format_3(manifest: Facts, rows: Rows) -> None:
         names = target["name"], run.get("weight"), run.get("exposure")
         readings = [{"name": name, **reading} for name in names if name is not None]
         target |= {"readings": readings, "folder": None}
+    manifest["steering"]["whole_groups"] = []
     manifest["tuning"] |= {"factors": [], "least_total": 0.0}
     for kind, facts in manifest["readers"]:
         if kind == "bag":

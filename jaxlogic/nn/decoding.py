@@ -114,7 +114,8 @@ class RuleDecoder(NamedTuple):
     bias: Float[Array, " atoms"]
 
     def _start(self) -> tuple[PyTree, Vector]:
-        present = (self.allowed / jnp.maximum(self.allowed.sum(), 1)) @ self.embeddings
+        allowed = self.allowed.astype(self.embeddings.dtype)
+        present = (allowed / jnp.maximum(allowed.sum(), 1)) @ self.embeddings
         return self.generator.start(self.z, self.belief, present)
 
     def _next(

@@ -80,6 +80,7 @@ def _run_steps(
 
 
 run_steps = Program(_run_steps, static=3)
+_run_wide_steps = Program(_run_steps, static=3, wide=True)
 
 
 def map_rows(
@@ -90,6 +91,7 @@ def map_rows(
     step: int,
     *,
     large: bool = False,
+    wide: bool = False,
     in_order: bool = False,
     threads: bool = True,
 ) -> PyTree:
@@ -103,6 +105,7 @@ def map_rows(
         step: The number of rows that are computed together. Fewer rows are padded to this size, and
             take just as long.
         large: Whether the function multiplies large matrices, as a pretrained encoder does.
+        wide: Whether it computes in 64 bits.
         in_order: Whether to fill the steps in order, without lanes. That wastes no slot, and suits
             work whose result cannot depend on rounding, such as counting.
         threads: Whether several blocks may run at once.
@@ -119,11 +122,12 @@ def map_rows(
     size = step * (_CPU_STEPS_PER_CALL if has_small_steps else 1)
     row_in_slot = np.full(max(used + -used % size, size), -1)
     row_in_slot[slots] = np.arange(count)
-    program = run_steps.large if large else run_steps
+    program = _run_wide_steps if wide else run_steps.large if large else run_steps
 
     def run(start: int) -> PyTree:
         wanted = row_in_slot[start : start + size]
-        block = [np.zeros((size, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
+        # Spare rows are ones, as a belief of zeros would give NaN, which `jax_debug_nans` reports.
+        block = [np.ones((size, *leaf.shape[1:]), leaf.dtype) for leaf in leaves]
         for padded, leaf in zip(block, leaves, strict=True):
             padded[wanted >= 0] = leaf[wanted[wanted >= 0]]
         steps = np.int32(math.ceil(min(used - start, size) / step))

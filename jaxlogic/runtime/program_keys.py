@@ -16,7 +16,7 @@ _KNOWN_CODE = ("builtins", "jaxlogic", "optax")
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy")
 _FLAG_VARIABLES = ("XLA_FLAGS", "LIBTPU_INIT_ARGS")
 # JAX's settings that have these words in their names do not change a program.
-_IDLE_SETTINGS = ("cache", "log", "num_cpu_devices", "default_device")
+_IDLE_SETTINGS = ("cache", "log", "num_cpu_devices", "default_device", "debug_nans")
 
 
 class UnknownCodeError(Exception):

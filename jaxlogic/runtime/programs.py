@@ -33,12 +33,7 @@ _CROWDED = 0.5
 # would recompile.
 FEWEST_TO_RELEASE = 32
 # The settings that callers change for a block of code, and that make another program.
-_SCOPED_SETTINGS = (
-    "default_device",
-    "default_matmul_precision",
-    "enable_x64",
-    "threefry_partitionable",
-)
+_SCOPED_SETTINGS = ("default_device", "default_matmul_precision", "threefry_partitionable")
 
 _TRACED_FOR: ContextVar[str | None] = ContextVar("platform", default=None)
 
@@ -119,12 +114,21 @@ def mappings_in_use() -> float:
         return 0.0
 
 
+def _in_32_bits(leaf: object) -> object:
+    """Narrows an array that was put on a device under `jax_enable_x64`. JAX itself narrows NumPy's."""
+    if isinstance(leaf, jax.Array) and leaf.dtype.name in ("float64", "int64", "uint64"):
+        return leaf.astype(leaf.dtype.name.replace("64", "32"))
+    return leaf
+
+
 class Program(Generic[Result]):
     """A function that is compiled with our options, and kept between processes.
 
     The options and the store affect only this function. Compiler options are accepted only on the
     outermost `jit`. So public kernels and exported functions carry no options, and the library wraps them
     in a `Program` where it calls them.
+
+    It computes in 32 bits whatever the caller's `jax_enable_x64`, so that a model does not depend on that.
 
     On a CPU, a compiled program takes hundreds of memory mappings, and XLA crashes when none is
     left, which happens after about 80 fits with different shapes. So all programs are released
@@ -140,8 +144,10 @@ class Program(Generic[Result]):
         static: int = 0,
         donate: tuple[int, ...] = (),
         large: bool = False,
+        wide: bool = False,
     ) -> None:
-        """The first `static` arguments are hashable constants."""
+        """The first `static` arguments are hashable constants. A `wide` program computes in 64 bits."""
+        self._wide = wide
         self.function, self._static, self._donate, self._large = function, static, donate, large
         self.loaded: dict[Hashable, jax.stages.Compiled] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
@@ -203,13 +209,26 @@ class Program(Generic[Result]):
         self._locks.pop(signature, None)
         return program
 
+    def compile(self, *arguments: object) -> None:
+        """Prepares the program for arguments like these."""
+        arrays = self._arrays(arguments)
+        with jax.enable_x64(self._wide):
+            self.compiled(*arguments[: self._static], *arrays)
+
+    def _arrays(self, arguments: tuple[object, ...]) -> tuple[object, ...]:
+        """The arguments that are not static, in the program's precision."""
+        arrays = arguments[self._static :]
+        if jax.config.jax_enable_x64 and not self._wide:  # type: ignore[attr-defined, unused-ignore]
+            return jax.tree.map(_in_32_bits, arrays)
+        return arrays
+
     def __call__(self, *arguments: object) -> Result:
         check_process()
-        if jax.config.jax_disable_jit:  # type: ignore[attr-defined, unused-ignore]
-            return self.function(
-                *arguments[: self._static], *jax.device_put(arguments[self._static :])
-            )
-        if jax.sharding.get_abstract_mesh().empty:
-            return self.compiled(*arguments)(*arguments[self._static :])
-        with jax.set_mesh(None):  # The library's arrays are not on the caller's mesh.
-            return self.compiled(*arguments)(*arguments[self._static :])
+        static, arrays = arguments[: self._static], self._arrays(arguments)
+        with jax.enable_x64(self._wide):
+            if jax.config.jax_disable_jit:  # type: ignore[attr-defined, unused-ignore]
+                return self.function(*static, *jax.device_put(arrays))
+            if jax.sharding.get_abstract_mesh().empty:
+                return self.compiled(*static, *arrays)(*arrays)
+            with jax.set_mesh(None):  # The library's arrays are not on the caller's mesh.
+                return self.compiled(*static, *arrays)(*arrays)

@@ -143,7 +143,7 @@ class Runner:
         """Compiles the program that `train` would run."""
         progress, constants = self.start(stage, schedule)
         chunk = next(self._chunks(stage, schedule, 1))
-        epoch_program(stage.objective).compiled(
+        epoch_program(stage.objective).compile(
             stage.objective, schedule.accumulate, self.put(progress), constants, *chunk
         )
 

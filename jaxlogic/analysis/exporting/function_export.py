@@ -38,7 +38,9 @@ def function_inputs(model: RuleModel, X: TableLike) -> tuple[np.ndarray, ...]:
 def _inputs(predictor: Predictor, table: Table) -> tuple[np.ndarray, ...]:
     table, truth = predictor.read(table)
     holds = bits.unpack(truth)[:, : len(predictor.fitted.pool)]
-    return holds, *predictor.backbone.served_inputs(table, truth)
+    with jax.enable_x64(False):
+        served = predictor.backbone.served_inputs(table, truth)
+        return holds, *(np.asarray(a, jax.dtypes.canonicalize_dtype(a.dtype)) for a in served)
 
 
 def _served_function(predictor: Predictor) -> Callable[..., dict[str, Array]]:
@@ -86,15 +88,14 @@ def export_function(model: RuleModel, path: Folder | None = None) -> bytes:
     blank = blank.take(slice(0)) if isinstance(predictor.backbone, ExternalBackbone) else blank
     rows, windows = jax.export.symbolic_shape("rows, windows")
     shapes = [
-        jax.ShapeDtypeStruct((rows, *array.shape[1:]), jax.dtypes.canonicalize_dtype(array.dtype))
+        jax.ShapeDtypeStruct((rows, *array.shape[1:]), array.dtype)
         for array in _inputs(predictor, blank)
     ]
     if isinstance(predictor.backbone, NeuralBackbone) and predictor.backbone.reads_windows:
         shapes[1] = jax.ShapeDtypeStruct((rows, windows * shapes[1].shape[1]), shapes[1].dtype)
-    with jax.default_matmul_precision("highest"):
-        exported = jax.export.export(jax.jit(_served_function(predictor)), platforms=PLATFORMS)(
-            *shapes
-        )
+    with jax.default_matmul_precision("highest"), jax.enable_x64(False):
+        function = jax.jit(_served_function(predictor))
+        exported = jax.export.export(function, platforms=PLATFORMS)(*shapes)
     data = bytes(exported.serialize())
     if path is not None:
         with replacing_file(Path(path)) as draft:

@@ -12,9 +12,9 @@ from jaxlogic.errors import InputError
 from jaxlogic.explain.metrics import mean_outcomes
 from jaxlogic.explain.predictions import Predictions
 from jaxlogic.files.writers import json_rows
-from jaxlogic.inference.balancing import without_steering
 from jaxlogic.inference.predictor import Predictor
 from jaxlogic.models.base import RuleModel
+from jaxlogic.models.regrouping import without_steering
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -61,6 +61,7 @@ def _in_force(predictions: Predictions) -> dict[str, object]:
         "special": special,
         "threshold": weights[0] / sum(weights) if weights and len(weights) == 2 else None,
         "weights": dict(zip(target.classes, weights, strict=True)) if weights else {},
+        "factors": list(zip(target.classes or [None], fitted.tuning.factors, strict=False)),
         "min_support": fitted.tuning.min_support,
         "min_groups": fitted.tuning.min_groups,
         "design": fitted.index.design.names,

@@ -95,11 +95,14 @@ def _candidates(
     min_rows = -(-find_min_support(data, settings) // 2)
     mesh, atom_bits = make_mesh(jax.local_devices(), settings.devices), bits.in_order(truth)
 
-    def search_beside(rules: Sequence[Rule]) -> SliceSearch | None:
+    def left_by(rules: Sequence[Rule]) -> np.ndarray:
         members = [
             bits.unpack(np.bitwise_and.reduce(atom_bits[[*rule]]))[: len(table)] for rule in rules
         ]
-        if not (residuals := excess.residuals(members)).any():
+        return excess.residuals(members)
+
+    def search_beside(rules: Sequence[Rule]) -> SliceSearch | None:
+        if not (residuals := left_by(rules)).any():
             return None
         return SliceSearch(
             pool, truth, residuals, settings.max_length, min_rows, design.effect, mesh
@@ -113,7 +116,12 @@ def _candidates(
     # An early rule may have bent its cuts towards excess that a later one now accounts for.
     for at, rule in enumerate(rules[:-1]):
         if search := search_beside(rules[:at] + rules[at + 1 :]):
-            rules[at] = search.improved(rule)[0]
+            changed = [*rules[:at], search.improved(rule)[0], *rules[at + 1 :]]
+            # The others may only have taken over part of its rows, and then the change explains no more.
+            before, after = (
+                np.square(left_by(own)) @ (1 / excess.weights) for own in (rules, changed)
+            )
+            rules = changed if after < (1 - 1e-6) * before else rules
     return list(dict.fromkeys(rules))
 
 
