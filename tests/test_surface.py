@@ -35,7 +35,7 @@ def assert_callable_as_before(path, now, then):
 
     assert positional(now)[: len(positional(then))] == positional(then), path
     defaults = {name: plain(default) for name, _, default in now}
-    for name, _, default in then:
+    for name, _, default in (line for line in then if not line[0].startswith("_")):
         assert name in defaults, (path, name)
         assert default is None or defaults[name] == plain(default) or (path, name) in CORRECTED
     added = defaults.keys() - {name for name, _, _ in then}

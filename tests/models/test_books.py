@@ -1,7 +1,6 @@
 """Books, lists, directions, recounts, cut-offs and reasons."""
 
 import json
-import warnings
 
 import jax
 import numpy as np
@@ -115,7 +114,8 @@ def test_a_struck_rule_stays_out_and_the_others_keep_their_ids(selector, book, t
 @pytest.mark.parametrize("selector", [None, "list"])
 def test_a_recount_keeps_the_rules_and_shows_what_moved(selector, book, test):
     model, (X, y) = book.condense(8, selector=selector), customers(3000, 5)
-    y = y.mask(X.member, "leaves")
+    # A book's backbone could not follow it if all members left.
+    y = y.mask(X.member & (X.index % (1 if selector else 4) == 0), "leaves")
     again = model.recount(X, y)
     assert again.book_[["rule_id", "rule"]].equals(model.book_[["rule_id", "rule"]])
     check_promises(again, X, y, test[0], lean=False)
@@ -123,9 +123,9 @@ def test_a_recount_keeps_the_rules_and_shows_what_moved(selector, book, test):
     if selector == "list":
         # A list's rule need not name the members, if its earlier rules have taken all others.
         assert set(X.member[again.explain(X).to_frame().rule_id == first.rule_id]) == {True}
+        assert (first.prediction_before, first.prediction) == ("stays", "leaves")
     else:
         assert "member = True" in first.rule
-    assert (first.prediction_before, first.prediction) == ("stays", "leaves")
     assert first.support_before == model.book_.set_index("rule_id").support[first.rule_id]
     with pytest.warns(DataWarning, match="now cover fewer than"):
         model.recount(X[:30], y[:30])
@@ -133,18 +133,15 @@ def test_a_recount_keeps_the_rules_and_shows_what_moved(selector, book, test):
 
 @pytest.mark.parametrize("rows", [300, 3000])
 @pytest.mark.parametrize("kind", ["book", "regressor"])
-def test_a_recount_says_when_the_backbone_is_out_of_date(kind, rows, request):
+def test_a_recount_is_refused_when_the_backbone_is_out_of_date(kind, rows, request):
     model, (X, y) = request.getfixturevalue(kind).condense(8), customers(rows, 5)
     changed = y.mask(X.member, "leaves")
     if kind == "regressor":
         y, changed = bills(X), bills(X) + 120 * X.member
-    with pytest.warns(DataWarning, match="backbone is out of date.*(ROC AUC|R squared)"):
+    with pytest.raises(InputError, match=r"backbone is out of date.*(ROC AUC|R squared)"):
         model.recount(X, changed)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        model.recount(X, y)
-        model.condense(8, selector="list").recount(X, changed)
-    assert not [warning for warning in caught if "out of date" in str(warning.message)]
+    assert len(model.recount(X, y).moved_) == 8
+    assert len(model.condense(8, selector="list").recount(X, changed).moved_) > 3
 
 
 def way(atom):

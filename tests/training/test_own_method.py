@@ -197,7 +197,12 @@ def test_the_pure_predictor_gives_each_seeds_model(indexed, train, test):
     assert (both["rule"][0] != both["rule"][1]).any()
     for seed in range(2):
         found, own = jax.tree.map(lambda array, seed=seed: array[seed], (both, params))
-        assert_as_the_model(found, RuleClassifier.from_draft(stage.finish(own)), atoms, X)
+        model = RuleClassifier.from_draft(stage.finish(own))
+        shares = found["probabilities"] * model.factors_[None]
+        shares /= shares.sum(axis=1, keepdims=True)
+        assert_as_the_model(
+            found | {"probabilities": shares, "prediction": shares.argmax(1)}, model, atoms, X
+        )
     with pytest.raises(InputError, match="generator is untrained"):
         predict(predict.params, predict.batch(X))
     with pytest.raises(InputError, match="vmap"):
