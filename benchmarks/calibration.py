@@ -55,7 +55,7 @@ def misplaced(stated: np.ndarray, believed: np.ndarray, rules: pd.Series) -> flo
 
 
 def uncalibrated(options: Namespace, name: str, seed: int) -> RuleModel:
-    """The same fit without its prices. An amount is fitted again, with squared error."""
+    """The same fit without its prices and factors. An amount is fitted again, with squared error."""
     if name in AMOUNTS:
         return fitted(
             options, name, seed, "squared", settings={"calibrated": False, "loss": "squared"}
@@ -63,7 +63,7 @@ def uncalibrated(options: Namespace, name: str, seed: int) -> RuleModel:
     model = fitted(options, name, seed)
     state = predictor_of(model).fitted
     settings = dataclasses.replace(state.settings, calibrated=False)
-    tuning = dataclasses.replace(state.tuning, price=())
+    tuning = state.tuning.unbalanced
     unpriced = dataclasses.replace(state, settings=settings, tuning=tuning, balance=None)
     return model._adopt(unpriced)  # noqa: SLF001
 

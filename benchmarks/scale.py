@@ -14,6 +14,7 @@ from benchmarks.common import Targets, arguments, in_new_process, markdown, reme
 from jaxlogic.cli.timing import median_seconds
 from jaxlogic.config import read_run
 from jaxlogic.data.adult import TARGET, load_adult
+from jaxlogic.inference.balancing import balanced
 from jaxlogic.models import runs
 from jaxlogic.models.base import predictor_of, table_of
 from jaxlogic.models.model_source import Source
@@ -70,7 +71,11 @@ def shaped(columns: int, classes: int, rows: int = 20_000) -> Figures:
     model, seconds = timed(lambda: jaxlogic.RuleClassifier().fit(X[2000:], y[2000:]))
     known = y[:2000].isin(model.classes_)  # Of very many classes, some have no training row.
     figures = model.evaluate(X[:2000][known], y[:2000][known])
-    return {"seconds": seconds, "roc_auc": figures["roc_auc"], "accuracy": figures["accuracy"]}
+    # The fit has compiled what this runs, as it would have had to for its first prediction.
+    balancing = timed(lambda: balanced(predictor_of(model).fitted))[1]
+    return {"seconds": seconds, "balancing": balancing / seconds} | {
+        key: figures[key] for key in ("roc_auc", "accuracy")
+    }
 
 
 def texts(rows: int) -> Figures:
@@ -128,6 +133,7 @@ def main() -> None:
     )
     targets.at_most("train, 10M rows: GB", large["gigabytes"], 8)
     targets.at_most("fit, 500,000 texts: GB", results["fit, 500,000 texts"]["gigabytes"], 4)
+    targets.at_most("fit, 100 classes: balancing", results["fit, 100 classes"]["balancing"], 0.2)
     targets.finish()
 
 

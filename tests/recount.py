@@ -39,6 +39,8 @@ def holds(atom, frame):
         times = column.map(lambda text: len(word_positions(text, atom["value"]))).to_numpy()
         worded = column.fillna("").str.contains(r"\w").to_numpy(bool)
         return (times == 0) & worded if op == "lacks" else times > (op == "contains twice")
+    if column.dtype in (object, "str"):
+        column = column.mask(column == "")
     if op in ("is missing", "is not missing"):
         return column.isna().to_numpy() == (op == "is missing")
     if op in ("in", "not in"):

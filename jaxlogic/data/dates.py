@@ -9,7 +9,7 @@ from jaxlogic.data.zones import as_tzinfo, some_times, zone_of
 from jaxlogic.errors import InputError
 
 _ZONE_NAME = r"(?:Z|UTC|GMT|[-+]\d\d:?\d{0,2})"
-_TIME = rf"(?:[T ,:]+\d{{1,2}}:\d\d(?::\d\d(?:[.,]\d+)?)?\s?(?:[AaPp][Mm])?(?: ?{_ZONE_NAME})?)?"
+_TIME = rf"(?:[T ,]+\d{{1,2}}:\d\d(?::\d\d(?:[.,]\d+)?)?\s?(?:[AaPp][Mm])?(?: ?{_ZONE_NAME})?)?"
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _YEAR_FIRST = re.compile(rf"\d{{4}}([-/.])\d\d?\1\d\d?{_TIME}")
 # With dots and a two-digit year, the day and month need two digits too: 1.2.10 is a version.
@@ -21,7 +21,10 @@ _WITH_MONTH_NAME = re.compile(
     r"(?:\d{4}|\d\d)" + _TIME,
     re.IGNORECASE,
 )
-_SHORT_YEAR = re.compile(rf"(?<=[-/. A-Za-z])\d\d(?={_TIME}$)")
+# SAS and web servers put a colon between the date and the time.
+_BEFORE_A_COLON = re.compile(rf"^(\d\d?[-/]?{_MONTH}[-/]?\d{{2,4}}):", re.IGNORECASE)
+_DATE_PART = re.compile(rf"(.*?){_TIME}")
+_SHORT_YEAR = re.compile(r"(?<!\d)\d\d$")
 _BIRTH = re.compile(r"birth|born|(?:^|[^a-z])dob(?:$|[^a-z])|geburt|naissance|nacimiento")
 _CENTURY_PIVOT = 69  # As in POSIX, two-digit years from here on are of the 1900s.
 # A two-digit year at most this far ahead is read as a future date, except in a birth date column.
@@ -29,8 +32,14 @@ _MAX_YEARS_AHEAD = 15
 _ZONE = re.compile(rf":\d\d[\d.,]*\s?(?:[AaPp][Mm])? ?({_ZONE_NAME})$")
 
 
+def _spaced(text: str) -> str:
+    """The text with single plain spaces, one of them before any time."""
+    return _BEFORE_A_COLON.sub(r"\1 ", " ".join(text.split()))
+
+
 def looks_like_date(text: str) -> bool:
     """Whether the text has the shape of a date, with or without a time."""
+    text = _spaced(text)
     return any(shape.fullmatch(text) for shape in (_YEAR_FIRST, _YEAR_LAST, _WITH_MONTH_NAME))
 
 
@@ -62,7 +71,8 @@ def date_order(texts: list[str], column: object, trained: str | None) -> str | N
 def _short_year(text: str) -> re.Match[str] | None:
     if _YEAR_FIRST.fullmatch(text) or not looks_like_date(text):
         return None
-    return _SHORT_YEAR.search(text)
+    parts = _DATE_PART.fullmatch(_spaced(text))
+    return parts and _SHORT_YEAR.search(parts[1])
 
 
 def short_years(texts: list[str], column: object, notes: list[str]) -> str | None:
@@ -91,8 +101,7 @@ def short_years(texts: list[str], column: object, notes: list[str]) -> str | Non
 
 
 def _year_first(text: str, order: str | None, years: str | None) -> str | None:
-    # SAS and web servers put a colon between the date and the time.
-    text = re.sub(r"(?<=[A-Za-z/])(\d{2,4}):(?=\d\d:)", r"\1 ", " ".join(text.split()))
+    text = _spaced(text)
     if short := _short_year(text):
         pivot = datetime.date.today().year % 100 + 1 if years == "past" else _CENTURY_PIVOT
         text = (

@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from jaxlogic.data.folding import GAPS, commonest_spellings, fold, tidy
+from jaxlogic.data.folding import GAPS, commonest_spellings, fold
 from jaxlogic.data.identifiers import is_identifier, is_named_as_id
 from jaxlogic.data.limits import FEWEST_TO_NAME
 from jaxlogic.data.spelling import Spelling, is_written, without_gaps
@@ -77,7 +77,7 @@ def _describe_categories(values: pd.Series, counts: pd.Series, spelling: Spellin
         counts = counts.drop(gaps_among(counts))
         if len(counts) > 1 and counts.max() > 1:
             respelt = commonest_spellings(counts, fold)
-            labels = [tidy(respelt.get(v, v)) if isinstance(v, str) else v for v in counts.index]
+            labels = [respelt.get(value, value) for value in counts.index]
             counts = counts.groupby(pd.Index(labels, object), sort=False).sum()
     column = dataclasses.replace(
         spelling.column(name, "category"), has_gaps=bool(counts.sum() < len(values))

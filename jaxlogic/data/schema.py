@@ -280,7 +280,8 @@ def _is_respelt(values: pd.Series, column: Column) -> bool:
     """Whether some cell spells a known category in another way."""
     if isinstance(values.dtype, pd.CategoricalDtype):
         return False
-    others = (value for value in map(plain, values.dropna().unique()) if value not in column.known)
+    distinct = numpy_twin(values).dropna().unique()
+    others = (value for value in map(plain, distinct) if value not in column.known)
     return any(column.label_of(value) in column.known for value in others)
 
 

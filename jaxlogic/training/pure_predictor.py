@@ -34,9 +34,16 @@ class PurePredictor:
             is empty before the generator is trained, and for a selector that has none.
     """
 
-    def __init__(self, draft: IndexedDraft) -> None:
+    def __init__(self, draft: IndexedDraft, is_in_training: bool) -> None:
         learns = draft.selector.learns
         fitted = draft.model if learns else finish_draft(draft)
+        if (
+            learns
+            and has_trained_selector(draft)
+            and draft.settings.calibrated
+            and not is_in_training
+        ):
+            fitted = dataclasses.replace(fitted, tuning=finish_draft(draft).tuning)
         self._predictor, self._sample = Predictor(fitted), draft.encoded
         self._step = PredictionStep.of(self._predictor)
         self._backbone_learns = learns and draft.settings.generator.objective == "likelihood"
@@ -129,7 +136,8 @@ def build_predictor(draft: Draft | Stage[Result]) -> PurePredictor:
     """Returns `predict(params, batch)`, which gives each row's rule and the figure that it states.
 
     It is pure, and works under `jit`, `vmap` and a mesh. Its rules are those of the model that
-    `from_draft(stage.finish(params))` would give.
+    `from_draft(stage.finish(params))` would give. A stage's figures lack that model's `factors_`, which
+    depend on the final weights.
 
     `params` are those of an imitation or Gumbel stage's `TrainState`, or `predict.params` for the
     draft's own. `batch` comes from `predict.batch(X)` or from `stage.batch(positions)`. The result has
@@ -141,10 +149,10 @@ def build_predictor(draft: Draft | Stage[Result]) -> PurePredictor:
         draft: One whose rows are indexed, or an imitation or Gumbel stage of one.
     """
     if not isinstance(draft, Stage):
-        return PurePredictor(as_indexed(draft))
+        return PurePredictor(as_indexed(draft), is_in_training=False)
     if draft.draft is None:
         raise InputError(
             f"The {draft.name} stage does not choose rules. Pass a draft whose rows are indexed, or its "
             "imitation or Gumbel stage."
         )
-    return PurePredictor(as_indexed(draft.draft))
+    return PurePredictor(as_indexed(draft.draft), is_in_training=True)

@@ -109,6 +109,7 @@ def _average_records(
     assert predictor.book is not None
     rules, counter = predictor.book.rules, predictor.counter
     is_true = is_true & (counter.counts(rules).sum(axis=1) >= predictor.fitted.tuning.min_support)
+    is_true &= predictor.fitted.has_enough_groups(rules, counter)
     is_true[:, -1] = ~is_true[:, :-1].any(axis=1)
     means, totals = counter.outcomes(rules)
     shares = is_true / is_true.sum(axis=1, keepdims=True) / (totals - weights[:, None]).clip(1e-9)

@@ -144,7 +144,10 @@ def test_a_book_is_printed_whole_with_what_is_in_force(show, train, test):
 
 
 def test_a_steered_text_model_on_a_narrow_screen(show, reader):
-    (X, y), steered = reviews(200, 1), reader.steer(ban="stars", hide="tasty")
+    (X, y), steered = (
+        reviews(200, 1),
+        reader.steer(ban="stars", hide="tasty", data=reviews(800, 0)[0]),
+    )
     X.loc[0, "text"] = "the menu " * 500 + "was great"
     page = show(steered, X, y)
     changed = (steered.explain(X).to_frame().rule != reader.explain(X).to_frame().rule).sum()

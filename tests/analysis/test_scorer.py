@@ -55,8 +55,8 @@ def test_the_scorer_gives_pythons_answers(kind, dialect, lists, tmp_path, reques
         model.explain(X).to_frame(),
     )
     assert scored.rule_id.nunique() > 3 and list(scored)[:3] == ["key", "rule_id", "prediction"]
-    assert len(scored.columns) == 3 + len(getattr(model, "classes_", ()))
-    for name in scored.columns[1:]:
+    assert len(scored.columns) == 4 + len(getattr(model, "classes_", ()))
+    for name in scored.columns[1:-1]:
         own = expected[name].tolist()
         assert scored[name].tolist() == (
             pytest.approx(own, rel=1e-14) if isinstance(own[0], float) else own
@@ -138,4 +138,6 @@ def test_a_files_padded_categories_are_read_alike_and_the_command_checks_that(tm
     assert fetch(database, (tmp_path / "c.sql").read_text()).empty
     database.execute("UPDATE data SET city = 'PARIS' WHERE id = 2")
     database.execute("UPDATE data SET city = 'OSLO' WHERE id = 3")
+    assert fetch(database, (tmp_path / "c.sql").read_text()).empty
+    database.execute("UPDATE data SET city = 'Oslo' WHERE id = 4")
     assert len(fetch(database, (tmp_path / "c.sql").read_text())) == 1

@@ -184,3 +184,12 @@ def test_the_command_says_where_two_files_differ(tmp_path):
     assert pd.read_csv(tmp_path / "slices.csv")["mean"][0] > 0.85
     assert "would replace the data" in run(*words, "--out", tmp_path / "new.csv", code=2).err
     assert "or else --against" in run("slices", tmp_path / "new.csv", code=2).err
+
+
+def test_one_outlier_neither_hides_nor_splits_a_slice():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.integers(0, 999, 5000)})
+    errors = np.abs(rng.normal(size=5000)) * np.where(X.x >= 750, 5, 1)
+    errors[X.x.argmin()] = 9999
+    (atoms,) = slices(X, errors).atoms
+    assert [(atom["op"], atom["value"]) for atom in atoms] == [(">=", pytest.approx(750, abs=10))]

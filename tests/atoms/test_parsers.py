@@ -13,7 +13,7 @@ from jaxlogic import InputError, RuleClassifier
 from jaxlogic.atoms import AtomPool
 from jaxlogic.atoms.parsing import parse_rule
 from jaxlogic.data.numerals import parse_number
-from jaxlogic.data.schema import find_schema
+from jaxlogic.data.schema import Declared, find_schema
 from jaxlogic.data.spelling import Spelling
 from jaxlogic.data.table import Column
 
@@ -30,7 +30,7 @@ FRAME = pd.DataFrame(
         "text": ["a b", "c", "", "a"],
     }
 )
-SCHEMA = find_schema(FRAME, True, ["text"])[0]
+SCHEMA = find_schema(FRAME, Declared(texts=["text"]))[0]
 ODD_TEXT = r"""
     nan NaT inf -inf sNaN now today 1e999 1e-999 1e9999999999999999999 -0 1_0 ٣ ² ½ 0x1 . - ( ) % $ ,
     2024 2024-02-30 0000-01-01 0001-01-01T00:00+01:00 9999-12-31T23:59:59-01:00 2024-01-01T25:00

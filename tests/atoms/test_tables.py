@@ -128,7 +128,7 @@ def test_each_can_be_banned_and_changed(lender):
 
 def test_codes_are_pointed_out_until_they_are_named(recwarn):
     X, y = loans(600, 0)
-    with pytest.warns(DataWarning, match=r"'months'.*special_values=\[-9, -7\] or --special=-9"):
+    with pytest.warns(DataWarning, match=r"'months', the values \[-9, -7\] are read as codes"):
         RuleClassifier(selector="search").fit(X[["months"]], y)
     recwarn.clear()
     RuleClassifier(selector="search", special_values=[-9, -7]).fit(

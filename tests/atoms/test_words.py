@@ -139,7 +139,7 @@ def test_commands_detect_and_declare_text(tmp_path):
 def test_each_word_is_a_token_of_itself_and_its_span_finds_it(text):
     for word in filter(tokens.is_word, tokens.tokenise(text)):
         assert tokens.tokenise(word) == [word]
-        spans = list(tokens.find_places(text, [[word]], True))
+        spans = list(tokens.find_places(text, [[word]], tokens.WORD_RULES))
         assert spans and all(tokens.tokenise(text[a:b]) == [word] for _, a, b, _ in spans)
 
 

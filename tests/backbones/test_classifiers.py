@@ -154,6 +154,13 @@ def test_shards_load_from_the_cache_without_a_network(tmp_path, monkeypatch):
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": shards}))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    # Only the hub can say that a file is absent, and the cache keeps what it said.
+    with pytest.raises(InputError, match="could not be fetched"):
+        load_encoder("some/one")
+    for file in ("model.safetensors", "1_Pooling/config.json"):
+        absent = folder.parents[1] / ".no_exist" / folder.name / file
+        absent.parent.mkdir(parents=True, exist_ok=True)
+        absent.touch()
     np.testing.assert_equal(load_encoder("some/one").weights, whole)
 
 
@@ -162,6 +169,7 @@ def test_shards_load_from_the_cache_without_a_network(tmp_path, monkeypatch):
     [
         (errors.GatedRepoError, "is gated"),
         (errors.RepositoryNotFoundError, "no model on huggingface.co"),
+        (errors.HfHubHTTPError, "could not be fetched"),
     ],
 )
 def test_the_hubs_errors_become_ours(error, message, monkeypatch):
@@ -171,3 +179,8 @@ def test_the_hubs_errors_become_ours(error, message, monkeypatch):
     monkeypatch.setattr("huggingface_hub.hf_hub_download", refuse)
     with pytest.raises(InputError, match=message):
         load_encoder("some/one")
+
+
+def test_labels_are_also_taken_from_label2id(tmp_path):
+    source = write_checkpoint(tmp_path, "bert", ("LABEL_0", "LABEL_1"), label2id={"1": 0, "0": 1})
+    assert load_encoder(source).labels == ("1", "0")

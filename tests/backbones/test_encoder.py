@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxlogic import DataWarning, InputError, RuleClassifier, load
+from jaxlogic import DataWarning, InputError, RuleClassifier, analysis, load
 from jaxlogic.nn import load_encoder
 from jaxlogic.nn.token_ids import fair_share
 from tests.checkpoints import write_checkpoint
@@ -75,8 +75,9 @@ def test_a_pretrained_backbone_learns_and_opens_without_its_source(kind, text, l
     shutil.rmtree(source)
     for again in (load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
         assert again.explain(new).to_records() == records
-    with pytest.warns(DataWarning, match="1 of 2 texts were cut"):
-        model.predict(new[:2].assign(text=["food " * 99, "food"]))
+    if "max_tokens" in text:
+        with pytest.warns(DataWarning, match="1 of 2 texts were cut"):
+            model.predict(new[:2].assign(text=["food " * 99, "food"]))
 
 
 def test_a_loaded_encoder_tokenises_for_its_module(tmp_path):
@@ -113,3 +114,20 @@ def test_a_missing_download_and_a_table_without_text(monkeypatch, train):
         RuleClassifier(backbone="nobody/nothing").fit(["a b", "c d"], [0, 1])
     with pytest.raises(InputError, match="no column is text"):
         RuleClassifier(backbone="nobody/nothing").fit(*train)
+
+
+@pytest.mark.parametrize("fine_tune", [False, True])
+def test_a_long_text_is_read_to_its_end_also_when_served(fine_tune, tmp_path):
+    X, y = reviews(200, 0)
+    settings = {"text": {"fine_tune": fine_tune, "epochs": 1, "groups": 0, "checked_words": 0}}
+    model = RuleClassifier(
+        selector="search", backbone=write_checkpoint(tmp_path, "bert"), settings=settings
+    ).fit([*X.text], y)
+    texts = ["food " * 100 + ending * 20 for ending in ("great ", "rude ")] + ["good"]
+    beliefs = model.backbone_proba(texts)
+    assert abs(beliefs[0, 1] - beliefs[1, 1]) > 1e-5
+    np.testing.assert_allclose(model.backbone_proba(texts[2:]), beliefs[2:], atol=1e-6)
+    served = jax.export.deserialize(analysis.export_function(model))
+    for some in (texts, texts[2:]):
+        found = served.call(*analysis.function_inputs(model, some))
+        np.testing.assert_allclose(found["probabilities"], model.predict_proba(some), atol=1e-5)

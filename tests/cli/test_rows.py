@@ -86,7 +86,7 @@ def test_later_commands_remember_the_columns(trained, monkeypatch):
         ("--weight debt", "'debt' is negative in 1 row(s), first in row 7"),
         ("--weight gappy", "'gappy' is missing (NaN) in 1 row(s), first in row 7"),
         ("--weight plan", "must hold numbers"),
-        ("--groups gappy", "'gappy' is missing in 1 row(s)"),
+        ("--groups plan", "are in one group"),
         ("--time plan", "--time needs dates or numbers"),
         ("--time gappy", "cannot place them"),
         ("--time start --holdout 0", "hold out none"),

@@ -8,7 +8,7 @@ from jaxlogic import InputError
 from jaxlogic.data.adult import TARGET, load_adult
 from jaxlogic.data.design import Design, as_group_labels, as_weights, is_rate
 from jaxlogic.data.repeats import block_notes
-from jaxlogic.data.schema import find_schema
+from jaxlogic.data.schema import Declared, find_schema
 from jaxlogic.data.splits import deal_group_folds, hold_out_groups, hold_out_latest
 from jaxlogic.data.summaries import summarise
 from tests.tables import claims, customers, days
@@ -110,7 +110,7 @@ def test_the_latest_rows_are_held_out_with_their_ties_and_their_groups():
 
 
 def notes_on(frame):
-    return list(block_notes(find_schema(frame, True)[0].read(frame)))
+    return list(block_notes(find_schema(frame, Declared())[0].read(frame)))
 
 
 def visits():

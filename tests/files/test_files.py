@@ -118,13 +118,13 @@ def test_large_integers_stay_exact_beside_gaps(read):
     assert values(read("a,b\n9007199254740993,x\n,y\n").a) == [9007199254740993, None]
 
 
-def test_a_stray_word_among_numbers_is_reported(tmp_path):
+def test_a_stray_word_among_numbers_is_refused(tmp_path):
     (tmp_path / "d.csv").write_text(
         "a,b\n" + "".join(f"{n},x\n" for n in range(30)) + "refused,x\n"
     )
     file = TableFile(tmp_path / "d.csv")
-    file.read()
-    assert "'refused'" in file.notes[0]
+    with pytest.raises(InputError, match="line 32 has 'refused'"):
+        file.read()
     assert TableFile(file.path, FileSettings(missing=("refused",))).read().a.sum() == 435
 
 

@@ -17,11 +17,11 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from jaxlogic import DataWarning, InputError, RuleClassifier
+from jaxlogic import InputError, RuleClassifier
 from jaxlogic.config import FileSettings
 from jaxlogic.data import limits
 from jaxlogic.data.frames import as_frame
-from jaxlogic.data.schema import find_schema
+from jaxlogic.data.schema import Declared, find_schema
 from jaxlogic.files import streams
 from jaxlogic.files import table_file as files
 from jaxlogic.files.streams import find_encoding
@@ -57,12 +57,12 @@ def test_short_years_follow_their_column_and_say_so(read, name, cells, years):
     assert frame[name].dt.year.tolist() == years and f"read as in {years[0]}" in notes
 
 
-def test_short_years_that_could_be_either_are_asked_about_and_then_kept(read):
+def test_short_years_that_could_be_either_are_asked_about_and_then_kept(read, tmp_path):
     written = "when,n\n3/14/65,1\n3/15/66,2\n"
     with pytest.raises(InputError, match=r"1966 or 2066.*--years"):
         read(written)
     for side, year in (("past", 1965), ("future", 2065)):
-        schema, _ = find_schema(read(written, years=side)[0], True)
+        schema = trained_on(tmp_path / "data", written, years=side)
         later = schema.read(pd.DataFrame({"when": ["3/14/65"], "n": [1]}))
         assert later.columns["when"].values[0] == np.datetime64(f"{year}-03-14")
 
@@ -116,9 +116,24 @@ def test_times_with_and_without_a_zone_are_not_compared_in_silence(read):
     naive = pd.DataFrame({"at": pd.date_range("2024-01-01", periods=3, freq="h")})
     zoned = naive.assign(at=naive["at"].dt.tz_localize("Asia/Tokyo"))
     for trained, later, cause in ((zoned, naive, "has none here"), (naive, zoned, "has one here")):
-        with pytest.warns(DataWarning, match=cause):
-            find_schema(trained, True)[0].read(later)
-    assert "without a zone" in read("at,n\n2024-01-01 10:00Z,1\n2024-01-01 11:00,2\n")[1]
+        with pytest.raises(InputError, match=cause):
+            find_schema(trained, Declared())[0].read(later)
+    with pytest.raises(InputError, match="times without one"):
+        read("at,n\n2024-01-01 10:00+02:00,1\n2024-01-01 11:00,2\n")
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%Y-%m-%dT%H:%M:%S", "%Y-%m-%dT%H:%M:%S.000", "%d/%m/%Y %H:%M:%S", "%m/%d/%y %H:%M:%S"),
+        *("%d%b%Y:%H:%M:%S", "%d%b%y:%H:%M:%S", "%d/%b/%Y:%H:%M:%S +0000", "%d%b%Y %H:%M:%S"),
+        *("%a, %d %b %Y %H:%M:%S GMT", "%m/%d/%Y %I:%M:%S\u202f%p", "%d/%m/%Y %H:%M:%S-00"),
+    ],
+)
+def test_every_usual_way_to_write_a_time_is_read(form, read):
+    times = pd.Series(pd.date_range("2021-01-25 10:11:12", periods=20, freq="1031h"))
+    frame, _ = read(pd.DataFrame({"at": times.dt.strftime(form), "n": 1}).to_csv(index=False))
+    assert frame["at"].dt.tz_localize(None).tolist() == times.tolist()
 
 
 @pytest.mark.parametrize("rows", [5, limits.BATCH_ROWS + 5])
@@ -151,7 +166,7 @@ def test_feather_and_whole_numbers_past_int64(read):
             writer.write_table(table)
         frame, _ = read(buffer.getvalue())
         assert frame.to_dict("list") == table.to_pydict()
-        cells = find_schema(frame, True)[0].read(frame).columns["a"]
+        cells = find_schema(frame, Declared())[0].read(frame).columns["a"]
         assert cells.values[~cells.missing].tolist() == [2**64 - 1, 2**63 + 1]
 
 
@@ -182,13 +197,13 @@ TWINS = {
 def test_every_type_reads_like_its_numpy_twin(kind, own):
     cells = [*TWINS[kind][0], None]
     table = pa.table({"a": pa.array(cells).cast(own)})
-    schema, _ = find_schema(pd.DataFrame({"a": cells}), True)
+    schema, _ = find_schema(pd.DataFrame({"a": cells}), Declared())
     expected = schema.read(pd.DataFrame({"a": cells})).columns["a"]
     # Polars crashes on a string view of an old pyarrow, and holds all its strings as views anyway.
     polars = pl.DataFrame({"a": cells}) if own == pa.string_view() else pl.from_arrow(table)
     for X in (table, polars, table.to_pandas(types_mapper=pd.ArrowDtype)):
         frame, _ = as_frame(X)
-        assert find_schema(frame, True)[0].columns[0].kind == kind
+        assert find_schema(frame, Declared())[0].columns[0].kind == kind
         found = schema.read(frame).columns["a"]
         assert (
             found.missing.tolist() == expected.missing.tolist() and found.labels == expected.labels
@@ -264,6 +279,12 @@ def test_polars_categories_keep_their_order_in_a_frame_and_in_a_file(read):
         assert frame.a.cat.ordered and frame.a.cat.categories.tolist() == ["low", "high"]
 
 
+def trained_on(path, written, **options):
+    path.write_text(written)
+    file = TableFile(path, FileSettings(**options))
+    return find_schema(file.read(), Declared(spelling=file.spelling))[0]
+
+
 def later_rows(path, written, schema):
     path.write_text(written)
     file = TableFile(path)
@@ -271,21 +292,22 @@ def later_rows(path, written, schema):
     return frame, " ".join(file.notes)
 
 
-def test_the_date_order_of_training_settles_a_later_file_that_does_not(read, tmp_path):
-    schema, _ = find_schema(read("day,n\n25/03/2024,1\n01/02/2024,2\n")[0], True)
+def test_the_date_order_of_training_settles_a_later_file_that_does_not(tmp_path):
+    schema = trained_on(tmp_path / "old.csv", "day,n\n25/03/2024,1\n01/02/2024,2\n")
     frame, notes = later_rows(tmp_path / "new.csv", "day,n\n06/09/2024,1\n", schema)
-    assert frame.day.iloc[0] == pd.Timestamp("2024-09-06") and "day first, as at training" in notes
+    assert frame.day.iloc[0] == pd.Timestamp("2024-09-06")
     frame, notes = later_rows(tmp_path / "new.csv", "day,n\n06/09/2024,1\n06/25/2024,1\n", schema)
     assert frame.day.iloc[0] == pd.Timestamp("2024-06-09") and not notes
 
 
-def test_categories_that_differ_in_case_are_named_and_the_commonest_takes_new_spellings(tmp_path):
-    schema, notes = find_schema(pd.DataFrame({"plan": ["Pro"] * 5 + ["pro", "Free"]}), True)
-    assert "such as 'pro' and 'Pro'. They are kept apart" in notes[0]
-    assert later_rows(tmp_path / "new.csv", "plan\nPRO\npro\n", schema)[0].plan.tolist() == [
-        "Pro",
-        "pro",
-    ]
+def test_categories_that_differ_in_case_are_one_unless_the_user_lists_both(tmp_path):
+    plans = pd.DataFrame({"plan": ["Pro"] * 12 + ["pro", "Free"] * 10})
+    for frame, expected in ((plans, ["Pro", "Pro"]), (plans.astype("category"), ["Pro", "pro"])):
+        schema, _ = find_schema(frame, Declared())
+        assert (
+            later_rows(tmp_path / "new.csv", "plan\nPRO\npro\n", schema)[0].plan.tolist()
+            == expected
+        )
 
 
 def test_indented_json_in_a_markdown_fence(read):

@@ -14,6 +14,7 @@ import pytest
 from jaxlogic import DataWarning, InputError, RuleClassifier, load
 from jaxlogic.config import DataSettings, FileSettings
 from jaxlogic.data import limits
+from jaxlogic.data.schema import find_schema
 from jaxlogic.files import sources
 from jaxlogic.files import table_file as files
 from jaxlogic.files.table_file import TableFile
@@ -146,9 +147,10 @@ def test_typography_makes_no_new_category_or_label(tmp_path):
     ]
     (tmp_path / "d.csv").write_text("\n".join(lines), "utf-8")
     data = sources.load_dataset(DataSettings(str(tmp_path / "d.csv"), "y", holdout=0), 0)
-    assert data.corpus.preview().city.tolist() == ["O'Neil"] * 3 + ["La Paz"] * 3
+    cities = pd.concat([data.corpus.preview()[["city"]]] * 4)
+    assert find_schema(cities, data.declared)[0].columns[0].categories == ("O'Neil", "La Paz")
     assert data.y.tolist() == ["no"] * 3 + ["yes"] * 3
-    assert len(data.notes) == 4
+    assert len(data.notes) == 3
 
 
 @pytest.mark.parametrize("name", ["d.xlsx", "d.jsonl"])

@@ -74,7 +74,7 @@ def test_unknown_names(dataset):
 
 ARCHIVES = {
     "yelp_polarity_reviews": {
-        f"yelp_review_polarity_csv/{part}.csv": '"1","Too salty"\n"2","Lovely"\n'
+        f"yelp_review_polarity_csv/{part}.csv": '"1","Too salty"\n"2","Lovely.\\nNo \\""bad\\"" day"\n'
         for part in ("train", "test")
     },
     "ag_news_subset": {
@@ -109,6 +109,8 @@ def test_the_stock_builders_unpack_their_archives(name, labels, dataset, tmp_pat
     )
     frame, target = load_tfds(f"tfds:{name}@test")
     texts = frame["description" if "description" in frame else "text"]
+    glad = 'Lovely.\nNo "bad" day' if name.startswith("yelp") else "Lovely"
     assert dict(zip(texts, frame[target], strict=True)) == dict(
-        zip(["Too salty", "Lovely"], labels, strict=True)
+        zip(["Too salty", glad], labels, strict=True)
     )
+    assert tfds.core.visibility.DatasetType.COMMUNITY_PUBLIC.is_available()

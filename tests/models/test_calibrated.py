@@ -127,8 +127,39 @@ def test_texts_add_up_also_after_a_ban(reader):
     book = pickle.loads(pickle.dumps(reader.condense(8)))
     given = book.explain(texts).to_frame().rule_id.value_counts()
     assert book.book_.set_index("rule_id").used[given.index].equals(given.rename("used"))
-    with pytest.warns(DataWarning, match="cannot be calibrated"):
-        assert reader.steer(ban=["rude"]).calibration_ is None
+    with pytest.raises(InputError, match="Pass the X of its fit as `data`"):
+        reader.steer(ban=["rude"])
+
+
+@pytest.mark.parametrize("classes", [7, 40])
+def test_each_of_many_classes_adds_up_in_every_form(classes):
+    rng, rows = np.random.default_rng(0), X[:3000]
+    centres, sizes = rng.normal(size=(classes, 2)), np.log(rng.dirichlet(np.ones(classes)))
+    places = np.column_stack([rows.score, (rows.age - 50) / 18])
+    y = (2 * places @ centres.T + sizes + rng.gumbel(size=(3000, classes))).argmax(axis=1)
+    model = RuleClassifier(selector="search").fit(rows, y)
+    actual = np.unique(y, return_counts=True)[1]
+    for form in (model, model.condense(8), model.condense(8, selector="list")):
+        off = form.predict_proba(rows).sum(axis=0) - actual
+        assert (np.abs(off) <= np.maximum(0.02 * actual, 1)).all()
+    book = pickle.loads(pickle.dumps(model.condense(8)))
+    assert np.ptp(book.factors_) > 0.02
+    check_promises(book, rows, y, NEW[:100])
+    served = jax.export.deserialize(analysis.export_function(book))
+    found = served.call(*analysis.function_inputs(book, NEW[:100]))["probabilities"]
+    np.testing.assert_allclose(found, book.predict_proba(NEW[:100]), atol=1e-5)
+    assert f"{book.factors_[0]} for" in analysis.report(book, NEW[:100])
+
+
+def test_no_rate_is_zero():
+    years = np.random.default_rng(0).uniform(0.5, 2, len(X))
+    rates = (ADMITTED & (X.age > 40)) / years
+    model = RuleRegressor(selector="list", max_rules=12).fit(X, rates, sample_weight=years)
+    records = check_promises(model, X, rates, NEW[:100], sample_weight=years)
+    empty = [record["prediction"] for record in records if record["mean"] == 0]
+    assert empty and 0 < min(empty) <= max(empty) < rates.mean() / 2
+    with pytest.raises(InputError, match="need their exposures"):
+        model.evaluate(X, rates)
 
 
 def test_a_book_that_is_too_small_says_how_far_it_is_off(costs):

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -137,11 +136,12 @@ def test_one_class_and_a_lone_row():
 
 def test_support_is_that_of_the_whole_rule():
     X = pd.DataFrame({"sex": list("ffmm"), "age": [20, 60, 20, 60]})
-    record = check_promises(fit(X, [1, 0, 0, 0]), X, [1, 0, 0, 0], X)[0]
+    model = RuleClassifier(selector="search", atoms=["sex = f"]).fit(X, [1, 0, 0, 0])
+    record = check_promises(model, X, [1, 0, 0, 0], X)[0]
     assert (record["rule"], record["support"]) == ("sex = f AND age = 20", 1)
 
 
-def test_a_renamed_category_is_named_and_a_long_tail_is_not():
+def test_a_renamed_or_rare_category_marks_its_rows():
     rng = np.random.default_rng(0)
     X = pd.DataFrame(
         {"plan": rng.choice(["a", "b", "c"], 400), "town": rng.zipf(1.3, 400).astype(str)}
@@ -150,9 +150,8 @@ def test_a_renamed_category_is_named_and_a_long_tail_is_not():
     model = RuleClassifier(selector="search").fit(
         X[:300], (X.plan == "a")[:300] | (X.town == "t1")[:300]
     )
-    with warnings.catch_warnings(action="error", category=DataWarning):
-        model.predict(X[300:])
-    with pytest.warns(
-        DataWarning, match="'plan' holds values that training never saw, such as 'A1'"
-    ):
-        model.predict(X[300:].replace({"a": "A1"}))
+    for rows in (X[300:], X[300:].replace({"a": "A1"})):
+        marks = model.explain(rows).to_frame().weak
+        assert marks.str.contains("plan has a value").tolist() == (rows.plan == "A1").tolist()
+        is_common = rows.town.map(X.town[:300].value_counts()) >= 10
+        assert marks.str.contains("town has a value").tolist() == (~is_common).tolist()

@@ -1,11 +1,15 @@
 import json
+import pickle
 
 import numpy as np
 import pytest
 from flax import nnx
+from sklearn.base import clone
 
 from jaxlogic import CustomBackbone, DataWarning, InputError, RuleClassifier, load
 from jaxlogic.analysis import compare
+from jaxlogic.analysis.measuring.comparison import unsteered
+from jaxlogic.models.base import predictions_of
 from tests.checkpoints import write_checkpoint
 from tests.recount import check_promises
 from tests.tables import bills, reviews
@@ -77,10 +81,12 @@ def test_a_ban_holds_on_every_backbone(backbone, tmp_path):
     check_promises(steered, X, y, new)
 
 
-def test_without_the_training_rows_sufficiency_is_unknown(reader):
+def test_a_ban_on_texts_needs_the_training_rows_to_calibrate(reader):
     X, y = reviews(50, 1)
-    with pytest.warns(DataWarning, match="sufficiency is unknown"):
-        steered = reader.steer(ban="rude")
+    with pytest.raises(InputError, match="must read its training rows again"):
+        reader.steer(ban="rude")
+    uncalibrated = clone(reader).set_params(settings={"calibrated": False}).fit(*reviews(800, 0))
+    steered = uncalibrated.steer(ban="rude")
     assert steered.explain(X)[0].sufficiency is steered.evaluate(X, y)["sufficiency"] is None
     with pytest.raises(InputError, match="the 800 rows"):
         reader.steer(ban="rude", data=X)
@@ -128,3 +134,15 @@ def test_the_effect_of_steering(model, test):
     assert effect.atoms.after.iloc[0] > effect.atoms.before.iloc[0]
     assert effect.atoms.atom.iloc[-1].startswith("member") and effect.atoms.after.iloc[-1] == 0
     assert json.loads(json.dumps(effect.to_record(), allow_nan=False))["rows"] == 300
+
+
+def test_the_model_before_a_ban_has_its_whole_word_groups(reader):
+    X, new = reviews(800, 0)[0], reviews(100, 1)[0]
+    words = [own[0] for own in reader.word_groups_.values()]
+    steered = reader.steer(ban=words[0], data=X).steer(ban=words[1], data=X)
+    assert steered.word_groups_ != reader.word_groups_
+    before = unsteered(predictions_of(pickle.loads(pickle.dumps(steered)), new))
+    assert before.fitted.pool.atoms[1:] == reader.atoms_
+    np.testing.assert_array_equal(
+        before.fitted.index.atom_bits, reader._predictor.fitted.index.atom_bits
+    )

@@ -12,6 +12,7 @@ from jaxlogic.data.numerals import parse_number
 from jaxlogic.data.table import Column, Label, as_written
 
 _SPACES = " \t\r\n\u00a0"
+_INNER_SPACES = ("\t", " "), ("\u00a0", " "), ("  ", " "), ("  ", " ")
 _TYPOGRAPHIC = str.maketrans("'-", "\u2019\u2013")
 # What stands around and between a number's digits, and says nothing of its value.
 _ORNAMENTS = "%$\u20ac\u00a3\u00a5 \u00a0\u202f')"
@@ -60,7 +61,7 @@ class CellSql:
         """A category or a boolean as it is compared: in lower case, without outer spaces."""
         text = self._trimmed
         if any(" " in folded for folded in self.column.by_folded):
-            text = self._replaced(text, [("\t", " "), ("\u00a0", " "), ("  ", " "), ("  ", " ")])
+            text = self._replaced(text, _INNER_SPACES)
         if not self._twins:
             return f"LOWER({text})"
         # No other key starts with a space.
@@ -82,11 +83,11 @@ class CellSql:
                 *sorted(t for t, own in column.by_folded.items() if own is None),
             ]
         else:
-            found = [
-                text := " ".join(as_written(label).split()),
-                text.translate(_TYPOGRAPHIC),
-                fold(text),
-            ]
+            exact = as_written(label).strip(_SPACES)
+            for old, new in _INNER_SPACES:
+                exact = exact.replace(old, new)
+            text = " ".join(exact.split())
+            found = [text, exact, text.translate(_TYPOGRAPHIC), fold(text)]
             if (number := parse_number(text, ".")) is not None:
                 whole = as_written(number)
                 found += [whole, f"{whole}.0", whole.zfill(self._widest_numeral)]
