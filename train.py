@@ -5,7 +5,7 @@ from pathlib import Path
 
 from jaxlogic.cli import guarded
 from jaxlogic.cli.commands import run_training
-from jaxlogic.config import parse_overrides
+from jaxlogic.config.changes import parse_overrides
 
 
 def main() -> None:

@@ -5,7 +5,6 @@ table's training rows, so that no test row decides what stays in the library.
 """
 
 import contextlib
-import os
 from argparse import Namespace
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -55,18 +54,16 @@ VARIANTS = {
     "no evenly spaced cuts": Variant("search", {"atoms.table_atoms._EVEN_BINS": 1}),
     "no prior on the blend's scale": Variant("search", {"backbones.blending._SCALE_PRIOR": 0}),
     "no prior on the blend's shares": Variant("search", {"backbones.blending._SHARE_PRIOR": 0}),
-    "no refit of the trees": Variant("search", {"backbones.blending._MOST_TO_REFIT": 0}),
+    "no refit of the trees": Variant("search", {"backbones.trees._MOST_TO_REFIT": 0}),
     "no refit of the network": Variant("search", settings={"backbone.final_epochs": 0}),
     "no pseudo-rows": Variant("search", settings={"prior.pseudo_rows": 0}),
     "no cost for another decision": Variant("search", {"functional.priors._OTHER_DECISION": 0.0}),
     "no damping of rare classes": Variant("search", {"functional.priors._DAMPING_ROWS": 1e-3}),
-    "no cost for long sets": Variant("search", {"counting.context._SET_MEMBER_LENGTH": 0}),
-    "no further length cost in a book": Variant("book", {"selectors.book_selector._BOOK_ROWS": 0}),
-    "no length cost in a list": Variant("list", {"selectors.list_growth._LEAST_GAIN_PER_ATOM": 0}),
-    "no preference for short rules in a list": Variant(
-        "list", {"selectors.list_growth._LENGTH_POWER": 0}
-    ),
-    "a list grown in one round": Variant("list", {"selectors.list_growth._ROUNDS": 1}),
+    "no cost for long sets": Variant("search", {"rules.costs._SET_MEMBER_LENGTH": 0}),
+    "no further length cost in a book": Variant("book", {"rules.selectors._BOOK_ROWS": 0}),
+    "no length cost in a list": Variant("list", {"rules.lists._LEAST_GAIN_PER_ATOM": 0}),
+    "no preference for short rules in a list": Variant("list", {"rules.lists._LENGTH_POWER": 0}),
+    "a list grown in one round": Variant("list", {"rules.lists._ROUNDS": 1}),
 }
 FIGURES = ("score", "sufficiency", "overconfidence", "mean_length")
 
@@ -97,7 +94,6 @@ def _judge(options: Namespace, variant: Variant, name: str, seed: int) -> dict[s
 
 def _run(options: Namespace, selector: str, label: str, seed: int) -> dict[str, dict[str, float]]:
     """One variant on every table. It needs a process of its own, as constants are compiled in."""
-    os.environ["JAXLOGIC_PROGRAMS"] = "off"  # It cannot know of a patched constant.
     jax.config.update("jax_compilation_cache_dir", str(options.results / "programs"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     variant = VARIANTS.get(label, Variant(selector))

@@ -23,17 +23,20 @@ import optax
 import pandas as pd
 
 from benchmarks.scale import write_adult
-from jaxlogic import DataWarning, RuleClassifier, training
+from jaxlogic import DataWarning, RuleClassifier, runtime, training
 from jaxlogic.atoms import find_atoms
-from jaxlogic.cli import bench, timing
-from jaxlogic.config import read_run
+from jaxlogic.backbones.encoder import encoder_part
+from jaxlogic.backbones.neural import BackboneConfig
+from jaxlogic.cli import bench
+from jaxlogic.config.changes import make_settings, read_run
 from jaxlogic.data.adult import TARGET, load_adult
+from jaxlogic.deviances import SQUARED_ERROR
 from jaxlogic.files.atomic import replacing_file
 from jaxlogic.functional import count_coverage
 from jaxlogic.models import runs
-from jaxlogic.nn.backbone_network import BackboneConfig, TunedConfig
-from jaxlogic.runtime.programs import Program, compiler_options, on_cpu
-from jaxlogic.training.objectives import LabelLoss
+from jaxlogic.nn.pretrained import PretrainedEncoder
+from jaxlogic.runtime import compiler_options
+from jaxlogic.training.losses import LabelLoss
 
 Figures = dict[str, Any]
 # A part is not begun after this many seconds, so that the run ends within eight minutes.
@@ -60,27 +63,20 @@ def _with_shares(work: Callable[[], object]) -> Figures:
 
     Each program is waited for, so the host gets no work done while one runs.
     """
-    spans, run = list[tuple[float, float]](), jax.stages.Compiled.__call__
-    load = Program.compiled
+    spans, run = list[tuple[float, float]](), runtime._jitted  # noqa: SLF001
 
-    def waited(program: jax.stages.Compiled, *arguments: object) -> object:
-        start, result = time.time(), jax.block_until_ready(run(program, *arguments))
-        spans.append((start, time.time()))
-        return result
+    def waited(*key: Any) -> Callable[..., object]:
+        def call(*arguments: object) -> object:
+            start, result = time.time(), jax.block_until_ready(run(*key)(*arguments))
+            spans.append((start, time.time()))
+            return result
 
-    def loaded(program: Program[object], *arguments: object) -> jax.stages.Compiled:
-        start, found = time.time(), load(program, *arguments)
-        loads.append((start, time.time()))
-        return found
+        return call
 
-    loads, start = list[tuple[float, float]](), time.time()
-    with (
-        mock.patch.object(jax.stages.Compiled, "__call__", waited),
-        mock.patch.object(Program, "compiled", loaded),
-    ):
-        work()
-    seconds = time.time() - start
-    busy, occupied = timing.union_seconds(spans), timing.union_seconds(spans + loads)
+    with mock.patch.object(runtime, "_jitted", waited):
+        compiling, seconds = bench.first_run(work)
+    occupied = bench.union_seconds(spans)
+    busy = max(occupied - compiling, 0)
     return {
         "seconds": seconds,
         "device_share": busy / seconds,
@@ -100,7 +96,7 @@ class Parts:
 
     @functools.cached_property
     def _bandwidth(self) -> float:
-        return timing.memory_bandwidth()
+        return bench.memory_bandwidth()
 
     def counts(self) -> Figures:
         """For each way to count, the rules whose count is not NumPy's."""
@@ -149,11 +145,13 @@ class Parts:
             "explain": _with_shares(lambda: self.model.explain(self.new)),
         }
 
-    def _step(self, stage: training.Stage[Any], rows: int, large: bool = False) -> Figures:
+    def _step(self, stage: training.Stage, rows: int, large: bool = False) -> Figures:
         def job() -> bench.Job:
             key, (init, step) = jax.random.key(0), training.build_trainer(stage, optax.adamw(1e-3))
             arguments = jax.device_put((key, init(key), stage.batch(stage.rows[:rows])))
-            return bench.Job(step, arguments, rows, options=compiler_options(large))
+            return bench.Job(
+                step, arguments, rows, options=compiler_options("large" if large else "usual")
+            )
 
         return bench.measure(stage.name, "rows", job, self._bandwidth)
 
@@ -169,17 +167,20 @@ class Parts:
     def encoder_step(self) -> Figures:
         """One step of fine-tuning from random weights: BERT-base in bfloat16, or on a CPU BERT-tiny."""
         name, encoder = bench.usual_encoder()
-        part = TunedConfig(encoder=encoder, precision="float32" if on_cpu() else "bfloat16")
+        settings = make_settings({"text.fine_tune": True})
+        part, _ = encoder_part(PretrainedEncoder(name, encoder, {}, ""), ("text",), settings, False)
         texts = np.arange(self.sizes.texts)
         ids = np.random.default_rng(0).integers(
             1, encoder.vocabulary, (len(texts), self.sizes.tokens), np.int32
         )
         stage = training.Stage(
             name=name,
-            objective=LabelLoss(BackboneConfig(parts=(part,), outputs=2)),
+            objective=LabelLoss(
+                BackboneConfig(parts=(part,), outputs=2, deviance=SQUARED_ERROR, forest=())
+            ),
             weights={},
             rows=texts,
-            batch=lambda rows: ((ids[rows],), rows % 2),
+            batch=lambda rows: ((ids[rows],), rows % 2, np.ones(len(rows), np.float32)),
             finish=lambda params: params,
         )
         return self._step(stage, len(texts), large=True) | {"tokens": self.sizes.tokens}
@@ -190,7 +191,9 @@ class Parts:
             write_adult(source := Path(folder, "rows.parquet"), self.sizes.large_rows)
             data = {"source": str(source), "target": TARGET, "holdout": 0}
             run = read_run(None, {"data": data, "out": str(Path(folder, "model"))})
-            return _with_shares(lambda: runs.train(run, print)) | {"rows": self.sizes.large_rows}
+            return _with_shares(lambda: runs.train_run(run, print)) | {
+                "rows": self.sizes.large_rows
+            }
 
 
 PARTS = ("counts", "fit_of_adult", "rules", "kernels", "steps", "encoder_step", "large_fit")

@@ -20,7 +20,7 @@ from benchmarks.common import (
 from benchmarks.tables import SEEDS, TABLES, score
 from jaxlogic import RuleClassifier, RuleRegressor
 from jaxlogic.explain.metrics import Metrics
-from jaxlogic.models.base import RuleModel, predictor_of
+from jaxlogic.models.base import RuleModel, fitted_of
 
 BOOK_RULES = 20
 COLUMNS = ["training total", "new total", "misplaced", "score lost", "sufficiency lost"]
@@ -61,9 +61,9 @@ def uncalibrated(options: Namespace, name: str, seed: int) -> RuleModel:
             options, name, seed, "squared", settings={"calibrated": False, "loss": "squared"}
         )
     model = fitted(options, name, seed)
-    state = predictor_of(model).fitted
+    state = fitted_of(model)
     settings = dataclasses.replace(state.settings, calibrated=False)
-    tuning = state.tuning.unbalanced
+    tuning = dataclasses.replace(state.tuning, price=(), factors=())
     unpriced = dataclasses.replace(state, settings=settings, tuning=tuning, balance=None)
     return model._adopt(unpriced)  # noqa: SLF001
 

@@ -1,6 +1,6 @@
 """One first fit and prediction, by whichever jaxlogic is on the path. `benchmarks.speed` starts it.
 
-It uses only what version 0.2.0 had, and prints its figures as JSON.
+It uses only what version 0.3.0 had, and prints its figures as JSON.
 """
 
 import json

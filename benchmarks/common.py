@@ -19,9 +19,10 @@ import jaxlogic
 from benchmarks import made_up
 from jaxlogic import DataWarning, RuleClassifier, RuleRegressor
 from jaxlogic.data.adult import TARGET, load_adult
+from jaxlogic.data.targets import Target
 from jaxlogic.explain.metrics import Metrics, prediction_scores
 from jaxlogic.files.atomic import replacing_file
-from jaxlogic.files.table_file import TableFile
+from jaxlogic.files.reading import TableFile
 
 # File, target and columns to drop. docs/benchmarks.md says where each file comes from.
 FILES = {
@@ -128,7 +129,8 @@ def fitted(
 def scores(y: pd.Series, probabilities: Any) -> Metrics:
     """The metrics of any model's probabilities, whose columns are the sorted labels."""
     shares = np.asarray(probabilities, np.float64)
-    return prediction_scores(pd.factorize(y, sort=True)[0], shares, shares.argmax(axis=1))
+    targets, labels = pd.factorize(y, sort=True)
+    return prediction_scores(Target(classes=(*labels,)), shares, targets, np.ones(len(y)))
 
 
 def for_trees(split: Split) -> Split:

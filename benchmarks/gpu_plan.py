@@ -16,8 +16,8 @@ from jax.experimental import topologies
 from benchmarks.common import Targets
 from jaxlogic import training
 from jaxlogic.atoms import find_atoms
-from jaxlogic.config import read_run
-from jaxlogic.runtime.programs import GPU_OPTIONS
+from jaxlogic.config.changes import read_run
+from jaxlogic.runtime import GPU_OPTIONS
 
 BATCH, TOKENS, WORDS, SHORT_TOKENS = 16, 512, 5000, 64
 A100 = """
@@ -35,7 +35,7 @@ gpu_device_info {
 """
 
 
-def planned_gigabytes(stage: training.Stage[Any], device: Any) -> float:
+def planned_gigabytes(stage: training.Stage, device: Any) -> float:
     """Of one AdamW step whose texts all have the full length."""
     init, step = training.build_trainer(stage, optax.adamw(1e-5))
     sharding, key = jax.sharding.SingleDeviceSharding(device), jax.random.key(0)

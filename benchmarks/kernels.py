@@ -14,8 +14,7 @@ import numpy as np
 
 from benchmarks.common import Targets, arguments, markdown, timed
 from jaxlogic.atoms.bits import unpack
-from jaxlogic.cli.bench import random_problem
-from jaxlogic.cli.timing import median_seconds
+from jaxlogic.cli.bench import median_seconds, random_problem
 from jaxlogic.functional import count_coverage
 
 RULES = 100_000

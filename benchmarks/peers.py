@@ -11,10 +11,10 @@ from sklearn.tree import DecisionTreeClassifier
 
 from benchmarks.common import Split, for_trees, scores, timed
 from jaxlogic import RuleClassifier
-from jaxlogic.analysis.auditing.recount import Recount
-from jaxlogic.cli.timing import median_seconds
+from jaxlogic.analysis.recount import Recount
+from jaxlogic.cli.bench import median_seconds
 from jaxlogic.explain.metrics import Metrics
-from jaxlogic.models.base import predictor_of, table_of
+from jaxlogic.models.base import fitted_of, table_of
 
 SLOW_ROWS = 100  # The test rows that LIME and Anchor explain.
 # A rule's length, its training rows, the test rows under it, and the class that it predicts.
@@ -60,10 +60,10 @@ def ours(split: Split, model: RuleClassifier) -> Metrics:
     """The figures of a fitted model, with no rule counted beforehand."""
 
     def explain() -> Any:
-        predictor_of(model).counter.forget()
+        fitted_of(model).counter.forget()
         return model.explain(split.X_test)
 
-    recount = Recount(table_of(model, split.X_test), predictor_of(model).fitted.pool.schema, {})
+    recount = Recount(table_of(model, split.X_test), fitted_of(model).pool.schema, {})
     labels = model.classes_.tolist()
     rules = [
         (len(r.atoms), r.support, recount(r.atoms), labels.index(r.prediction)) for r in explain()

@@ -10,7 +10,7 @@ from sklearn.model_selection import KFold
 from benchmarks.common import Targets, arguments, markdown, means, remembered
 from jaxlogic import RuleClassifier, RuleRegressor, analysis
 from jaxlogic.explain.metrics import Metrics
-from jaxlogic.files.table_file import TableFile
+from jaxlogic.files.reading import TableFile
 
 Rows = tuple[pd.DataFrame, pd.Series, pd.Series]  # With their targets and their groups.
 SEEDS, BATCHES = range(5), 20

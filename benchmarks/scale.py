@@ -11,13 +11,13 @@ import pyarrow.parquet as pq
 
 import jaxlogic
 from benchmarks.common import Targets, arguments, in_new_process, markdown, remembered, timed
-from jaxlogic.cli.timing import median_seconds
-from jaxlogic.config import read_run
+from jaxlogic.cli.bench import median_seconds
+from jaxlogic.config.changes import read_run
 from jaxlogic.data.adult import TARGET, load_adult
-from jaxlogic.inference.balancing import balanced
 from jaxlogic.models import runs
-from jaxlogic.models.base import predictor_of, table_of
+from jaxlogic.models.base import fitted_of, table_of
 from jaxlogic.models.model_source import Source
+from jaxlogic.rules.balancing import balanced
 
 Figures = dict[str, Any]
 SIZES = (100_000, 1_000_000, 10_000_000)
@@ -46,11 +46,11 @@ def train(folder: Path, rows: int) -> Figures:
     """`jaxlogic train` on all rows of a Parquet file; then the time to choose rules, uncounted."""
     changes = {"source": str(folder / f"{rows}.parquet"), "target": TARGET, "holdout": 0}
     run = read_run(None, {"data": changes, "out": str(folder / f"model{rows}")})
-    result, seconds = timed(lambda: runs.train(run, print))
-    state, X = predictor_of(result.model), load_adult()["test"]
+    result, seconds = timed(lambda: runs.train_run(run, print))
+    state, X = fitted_of(result.model), load_adult()["test"]
     y, X = X.pop(TARGET), X.assign(**{f"noise{at}": 0.0 for at in range(6)})
     rows_read = next(state.encode(table_of(result.model, X)))
-    choosing = median_seconds(lambda: state.chooser.run(rows_read)) / len(X)
+    choosing = median_seconds(lambda: state.selector.run(rows_read)) / len(X)
     quality = result.model.evaluate(X, y)["roc_auc"]
     return {"seconds": seconds, "choose_ms": 1e3 * choosing, "roc_auc": quality}
 
@@ -72,7 +72,7 @@ def shaped(columns: int, classes: int, rows: int = 20_000) -> Figures:
     known = y[:2000].isin(model.classes_)  # Of very many classes, some have no training row.
     figures = model.evaluate(X[:2000][known], y[:2000][known])
     # The fit has compiled what this runs, as it would have had to for its first prediction.
-    balancing = timed(lambda: balanced(predictor_of(model).fitted))[1]
+    balancing = timed(lambda: balanced(fitted_of(model)))[1]
     return {"seconds": seconds, "balancing": balancing / seconds} | {
         key: figures[key] for key in ("roc_auc", "accuracy")
     }

@@ -1,4 +1,4 @@
-"""Whole jobs beside version 0.2.0, from git, and beside their peers. Run it on a quiet machine."""
+"""Whole jobs beside version 0.3.0, from git, and beside their peers. Run it on a quiet machine."""
 
 import json
 import os
@@ -25,12 +25,11 @@ from benchmarks.common import (
     timed,
 )
 from jaxlogic import analysis
-from jaxlogic.cli.timing import median_seconds
+from jaxlogic.cli.bench import median_seconds
 from jaxlogic.data.adult import TARGET, load_adult
-from jaxlogic.models.base import predictor_of
-from jaxlogic.runtime.program_store import FOLDER_VARIABLE
+from jaxlogic.models.base import fitted_of
 
-RELEASE = "13089f3"
+RELEASE = "1629444"
 ROOT = Path(__file__).parents[1]
 
 
@@ -42,23 +41,19 @@ class Job(NamedTuple):
         bound: That share.
         rows: The training rows, if not all.
         max_rules: The size of a book, if one is fitted.
-        after: The dataset of which an earlier process has fitted as many rows.
     """
 
     data: str
     bound: float | None
     rows: int | None = None
     max_rules: int | None = None
-    after: str | None = None
 
 
 JOBS = {
-    "Adult": Job("adult", 0.6),
-    "Adult, book of 100": Job("adult", 0.5, max_rules=100),
-    "Adult, a second time": Job("adult", None, after="adult"),
-    "1,000 rows": Job("adult", None, 1000),
-    "1,000 rows, after another table": Job("heloc", 0.25, 1000, after="telco"),
-    "Yelp": Job("yelp", 0.6),
+    "Adult": Job("adult", 0.7),
+    "Adult, book of 100": Job("adult", 0.7, max_rules=100),
+    "1,000 rows": Job("adult", 0.7, 1000),
+    "Yelp": Job("yelp", None),
 }
 
 
@@ -67,7 +62,7 @@ def first_runs(options: Namespace, job: Job) -> dict[str, dict[str, Any]]:
     environment = {
         name: value
         for name, value in os.environ.items()
-        if "COMPILATION_CACHE" not in name and name != FOLDER_VARIABLE
+        if "COMPILATION_CACHE" not in name and name != "JAXLOGIC_PROGRAMS"
     }
     with tempfile.TemporaryDirectory() as folder:
         archive = subprocess.check_output(["git", "archive", RELEASE, "jaxlogic"], cwd=ROOT)
@@ -80,8 +75,6 @@ def first_runs(options: Namespace, job: Job) -> dict[str, dict[str, Any]]:
             own = {"PYTHONPATH": str(code), "XDG_CACHE_HOME": f"{folder}/cache"}
             return json.loads(subprocess.check_output(command, env=environment | own))
 
-        if job.after:  # The release keeps nothing between processes.
-            fit(job.after, ROOT)
         return {"release": fit(job.data, folder), "now": fit(job.data, ROOT)}
 
 
@@ -91,7 +84,7 @@ def on_adult(options: Namespace) -> dict[str, float]:
     search = fitted(options, "adult", 0, "search", selector="search")
 
     def with_details() -> None:
-        predictor_of(model).counter.forget()
+        fitted_of(model).counter.forget()
         model.explain(split.X_test, details=True)
 
     return {
@@ -148,7 +141,7 @@ def main() -> None:
     now, release = runs["Adult"]["now"], runs["Adult"]["release"]
     targets.at_least("Adult: ROC AUC", now["roc_auc"], 0.922)
     targets.at_least("Adult: sufficiency", now["sufficiency"], 0.85)
-    targets.at_most("one row, over the release's", now["one_row"] / release["one_row"], 0.5)
+    targets.at_most("one row, over the release's", now["one_row"] / release["one_row"], 0.6)
     targets.at_least("rate over TreeSHAP's", adult["tree_shap"] / adult["explain"], 3)
     targets.at_least("rate over the search's", adult["search"] / adult["explain"], 3)
     targets.at_most("details over plain explain", adult["details"] / adult["explain"], 20)

@@ -12,10 +12,8 @@ if TYPE_CHECKING:
     from jaxlogic.backbones.own_network import CustomBackbone
     from jaxlogic.errors import DataWarning, InputError
     from jaxlogic.explain.explanations import Explanation, Explanations
-    from jaxlogic.models.classifier import RuleClassifier
-    from jaxlogic.models.loading import load
-    from jaxlogic.models.regressor import RuleRegressor
-    from jaxlogic.nn.own_generator import CustomGenerator
+    from jaxlogic.models.estimators import RuleClassifier, RuleRegressor, load
+    from jaxlogic.nn.generator import CustomGenerator
 
 __all__ = [
     "Connective",
@@ -36,14 +34,14 @@ _HOMES = {
     "Connective": "atoms.custom",
     "CustomAtom": "atoms.custom",
     "CustomBackbone": "backbones.own_network",
-    "CustomGenerator": "nn.own_generator",
+    "CustomGenerator": "nn.generator",
     "DataWarning": "errors",
     "Explanation": "explain.explanations",
     "Explanations": "explain.explanations",
     "InputError": "errors",
-    "RuleClassifier": "models.classifier",
-    "RuleRegressor": "models.regressor",
-    "load": "models.loading",
+    "RuleClassifier": "models.estimators",
+    "RuleRegressor": "models.estimators",
+    "load": "models.estimators",
 }
 
 sys.meta_path.append(ReleaseModules())

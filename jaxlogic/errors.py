@@ -1,4 +1,4 @@
-"""The library's error and warning classes, and functions that format their messages."""
+"""The library's errors and warnings, the wording that they share, and the mark of a public class."""
 
 import contextlib
 import difflib
@@ -7,6 +7,7 @@ import numbers
 import warnings
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
+from typing import TypeVar
 
 _IS_QUIET = ContextVar("is quiet", default=False)
 
@@ -71,3 +72,12 @@ def check_alpha(alpha: object) -> None:
     """Raises unless this can be the level of a test."""
     if not (isinstance(alpha, numbers.Real) and 0 < float(alpha) < 1):
         raise InputError(f"alpha must lie between 0 and 1, not {alpha!r}.")
+
+
+Class = TypeVar("Class", bound=type)
+
+
+def public(kind: Class) -> Class:
+    """Marks a class as `jaxlogic.NAME`, so that moving its source breaks no pickle."""
+    kind.__module__ = "jaxlogic"
+    return kind

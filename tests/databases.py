@@ -13,7 +13,7 @@ import pandas as pd
 import psycopg
 import pytest
 
-from jaxlogic.analysis.exporting.sql import identifier
+from jaxlogic.analysis.sql import identifier
 
 TYPES = {"b": "BOOLEAN", "i": "BIGINT", "u": "BIGINT", "f": "DOUBLE PRECISION"}
 

@@ -1,4 +1,4 @@
-"""Stores what a release promises to keep: its public surface, and small models of its format."""
+"""Stores what a release promises to keep: small models of its format, with their outputs."""
 
 import gzip
 import json
@@ -7,7 +7,6 @@ from pathlib import Path
 
 from jaxlogic import RuleClassifier, RuleRegressor, __version__
 from jaxlogic.io.manifest import FORMAT
-from tests import surface
 from tests.tables import bills, customers, reviews
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -43,10 +42,9 @@ def models():
 
 def main():
     release, folder = FIXTURES / f"release-{__version__}", FIXTURES / f"format{FORMAT}"
-    release.mkdir()
-    (release / "surface.json").write_text(json.dumps(surface.describe(), indent=1))
     if folder.exists():
         return
+    release.mkdir()
     for name, model, rows in models():
         model.save(folder / name)
         stored = {

@@ -112,11 +112,15 @@ def check_counts(model, record, y, covered, weights):
         model.beta_ * (1 if even else len(counts) * np.average(y == label, weights=weights))
         for label in model.classes_
     ]
-    expected = {
-        label: factor * (weight / weights.mean() + more) / total
-        for (label, weight), more, factor in zip(sums.items(), added, model.factors_, strict=True)
-    }
-    expected = {label: share / sum(expected.values()) for label, share in expected.items()}
+    smoothed = (np.array([*sums.values()]) / weights.mean() + added) / total
+    # A factor lifts no class above 99.9% of the one that the rule decides for.
+    cut_offs = np.array([*record.get("thresholds", dict.fromkeys(sums, 1)).values()])
+    scaled, decided = smoothed * model.factors_, [*sums].index(str(record["prediction"]))
+    assert smoothed[decided] / cut_offs[decided] >= (1 - 1e-5) * (smoothed / cut_offs).max()
+    if (model.factors_ != 1).any():
+        most = scaled[decided] / cut_offs[decided] * cut_offs
+        scaled = np.where(np.arange(len(sums)) == decided, scaled, np.minimum(scaled, 0.999 * most))
+    expected = dict(zip(sums, scaled / scaled.sum(), strict=True))
     assert record["probabilities"] == pytest.approx(expected, abs=1e-12)
 
 

@@ -9,7 +9,7 @@ from benchmarks import accelerator
 def test_every_part_runs_small_and_one_that_fails_stops_no_other(tmp_path, monkeypatch):
     monkeypatch.setattr(accelerator.Parts, "broken", lambda self: 1 / 0, raising=False)
     monkeypatch.setattr(
-        accelerator.timing, "median_seconds", lambda work, budget=0: work() is None or 1.0
+        accelerator.bench, "median_seconds", lambda work, budget=0: work() is None or 1.0
     )
     accelerator.run(accelerator.SMALL, tmp_path / "out.json", ("broken", *accelerator.PARTS))
     found = json.loads((tmp_path / "out.json").read_text())

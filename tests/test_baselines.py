@@ -6,8 +6,10 @@ import pytest
 
 from benchmarks.baselines.rcn import Rcn, mine_rules
 from benchmarks.baselines.senn import Senn
-from jaxlogic.config import Settings
-from jaxlogic.nn.backbone_network import BackboneConfig, PerceptronConfig
+from jaxlogic.backbones.neural import BackboneConfig
+from jaxlogic.backbones.table import ColumnsPart
+from jaxlogic.config.settings import Settings
+from jaxlogic.deviances import SQUARED_ERROR
 from jaxlogic.training.loop import Runner
 
 
@@ -22,7 +24,12 @@ def test_senn_sums_its_contributions_and_is_stable_with_constant_relevances(plai
     senn, inputs = (
         Senn(
             BackboneConfig(
-                parts=(PerceptronConfig(inputs=3, width=8, depth=1, dropout=0.0),), outputs=2
+                parts=(
+                    ColumnsPart(numbers=(), categories=(), inputs=3, width=8, depth=1, dropout=0.0),
+                ),
+                outputs=2,
+                deviance=SQUARED_ERROR,
+                forest=(),
             ),
             False,
         ),

@@ -1,11 +1,13 @@
 """The scripts in examples/, and the manual's own code."""
 
+import io
 import os
 import re
 import runpy
 import shlex
 import subprocess
 import sys
+import zipfile
 from ctypes.util import find_library
 from pathlib import Path
 
@@ -21,7 +23,46 @@ from tests.tables import reviews
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SLOW_PAGES = {"audit.md", "scripts.md"}
+SLOW_PAGES = {"audit.md", "extending.md", "scripts.md", "text.md", "your-model.md"}
+RELEASE = "1629444"
+# What a reader of each page must see. The patterns leave room for another machine's rounding.
+PRINTED = {
+    "README.md": [
+        r"IF   age < \d\d AND plan = free\nTHEN leaves: 100.0%",
+        r"hours-per-week|capital-gain",
+    ],
+    "audit.md": ["Outcomes by group", "relationship", "every figure matches", r"\nRival "],
+    "books.md": [
+        "The 20 rules of the book",
+        "every figure matches",
+        "Reason 1",
+        "list, read from the top",
+        "These moved most",
+    ],
+    "calibration.md": [r"tweedie \{'total': -?(0\.0[01]|\S+e-)", r"target .* False"],
+    "export.md": [],
+    "extending.md": [
+        r"age < 25 +53 +53",
+        r"IF   debt exceeds income\nTHEN True: 100.0% of the 299",
+    ],
+    "monitoring.md": [
+        r"600 rows: \d alarms?.*\n- debt \(column",
+        "Its median was 50 in training, and is 65 now",
+    ],
+    "rows.md": [
+        r"THEN a rate of 0\.\d+: \d+ events in an exposure",
+        r"\n4[12]\d\.\d+ 420\n",
+        "every figure matches",
+    ],
+    "scripts.md": [r"training rows that match", r" covers \d+", r"\nimitation "],
+    "slices.md": ["age >= 65 AND city = Lima"],
+    "text.md": [r'text contains "refund"\nTHEN sad', "'start': 21, 'end': 27", "'COMPLAINTS': "],
+    "your-model.md": [
+        r"'fidelity': (1\.0|0\.99)",
+        "occupation is mis",
+        r"1 alarm.\n- occupation \(gaps",
+    ],
+}
 RUNNABLE = re.compile(r"(?ms)^```(python|console)\n(.*?)^```")
 
 
@@ -78,6 +119,17 @@ def test_the_text_loop_fine_tunes_bert_and_explains_it(tmp_path):
     assert load(tmp_path / "model").explain(new)[0].rule == 'text contains "refund"'
 
 
+def run_page(page):
+    names = {}
+    if "import LGBM" in page.read_text() and sys.platform == "linux" and not find_library("gomp"):
+        pytest.skip("LightGBM needs the system's OpenMP library: run `apt-get install libgomp1`")
+    for kind, code in RUNNABLE.findall(page.read_text()):
+        if kind == "python":
+            exec(code, names)
+        for command in re.findall(r"(?m)^\$ jaxlogic (.*)", code):
+            print(jaxlogic(*shlex.split(command, comments=True)).out)
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
     return tmp_path_factory.mktemp("manual")
@@ -91,19 +143,28 @@ def folder(tmp_path_factory):
         if RUNNABLE.search(page.read_text())
     ],
 )
-def test_the_manuals_examples_run(page, folder, monkeypatch):
+def test_the_manuals_examples_print_what_they_should(page, folder, monkeypatch, capsys):
     """In the README's order and in one folder, as a reader would run them."""
     monkeypatch.chdir(folder)
-    names = {}
-    if "import LGBM" in page.read_text() and sys.platform == "linux" and not find_library("gomp"):
-        pytest.skip("LightGBM needs the system's OpenMP library: run `apt-get install libgomp1`")
-    for kind, code in RUNNABLE.findall(page.read_text()):
-        if kind == "python":
-            exec(code, names)
-        for command in re.findall(r"(?m)^\$ jaxlogic (.*)", code):
-            jaxlogic(*shlex.split(command, comments=True))
+    run_page(page)
+    printed = capsys.readouterr().out
+    assert [wanted for wanted in PRINTED[page.name] if not re.search(wanted, printed)] == []
 
 
+@pytest.mark.slow
+def test_the_last_releases_manual_still_runs(tmp_path, monkeypatch):
+    command = ["git", "archive", "--format=zip", RELEASE, "README.md", "docs"]
+    if (archive := subprocess.run(command, cwd=ROOT, capture_output=True)).returncode:
+        pytest.skip("This checkout lacks the history of the last release.")
+    zipfile.ZipFile(io.BytesIO(archive.stdout)).extractall(tmp_path / "release")
+    monkeypatch.chdir(tmp_path)
+    pages = sorted(tmp_path.glob("release/**/*.md"))
+    assert len(pages) > 20
+    for page in pages:
+        run_page(page)
+
+
+@pytest.mark.slow
 def test_promises_hold_on_every_adult_test_row(folder):
     """Here, to share the model that the manual trains."""
     if not (folder / "runs/adult").exists():
@@ -140,6 +201,9 @@ def test_the_reference_has_every_public_name():
     for model in (package.RuleClassifier, package.RuleRegressor):
         own = [kind for kind in model.__mro__ if kind.__module__.startswith("jaxlogic")]
         names += [
-            name for kind in own for name in vars(kind) if name[0] != "_" and "request" not in name
+            name
+            for kind in own
+            for name in vars(kind)
+            if name[0] != "_" and "request" not in name and name not in model().get_params()
         ]
     assert [name for name in names if not re.search(rf"`{name}\b", page)] == []

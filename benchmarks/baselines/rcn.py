@@ -8,15 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from sklearn.ensemble import RandomForestClassifier
 
-from jaxlogic.counting.relevance import atom_means
-from jaxlogic.functional.losses import prediction_loss
+from benchmarks.baselines import log_loss_of
 from jaxlogic.nn.layers import unpack_bytes
 from jaxlogic.nn.weights import Weights, WeightSpec
-from jaxlogic.runtime.blocks import map_rows, take
+from jaxlogic.rules.relevance import atom_means
+from jaxlogic.runtime import map_rows, take
 from jaxlogic.training import Stage
 from jaxlogic.training.loop import Runner
-from jaxlogic.training.optimizer import OptimizerConfig
-from jaxlogic.training.schedule import Schedule, batch_rows, epoch_shape, passes
+from jaxlogic.training.schedule import OptimizerConfig, Schedule, batch_rows, passes
 
 Rule = frozenset[tuple[int, float, bool]]  # Each test: the feature, a threshold, whether above it.
 
@@ -109,7 +108,7 @@ class Rcn:
         """Each row's one rule."""
         weights = jax.device_put(self.weights)
         inputs = (vectors, packed_truth(self.rules, features))
-        return map_rows(_most_attended, (), (weights,), inputs, 2048, in_order=True)
+        return map_rows(_most_attended, weights, inputs, 2048, in_order=True)
 
     def probabilities(self, vectors: np.ndarray, features: np.ndarray) -> np.ndarray:
         """The class shares of each row's one rule."""
@@ -126,7 +125,7 @@ class Rcn:
         """The model after Adam at its default rate, at the epoch that is best on the `held` rows."""
         settings, rows = runner.settings, np.flatnonzero(~held)
         examples = vectors, packed_truth(self.rules, features), targets
-        shape = epoch_shape(
+        draw, _ = passes(
             len(rows),
             batch_rows(len(rows), max(settings.backbone.batch_size, 512), 1),
             settings.max_steps,
@@ -136,7 +135,7 @@ class Rcn:
             return Rcn(self.rules, self.weights | params)
 
         def validate(params: Weights) -> float:
-            return prediction_loss(
+            return log_loss_of(
                 finish(params).probabilities(vectors[held], features[held]), targets[held]
             )
 
@@ -150,7 +149,7 @@ class Rcn:
             validate=validate,
         )
         schedule = Schedule(
-            draw=passes(shape),
+            draw=draw,
             optimizer=OptimizerConfig(1e-3),
             epochs=settings.backbone.epochs,
         )

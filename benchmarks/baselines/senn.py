@@ -11,17 +11,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxlogic.backbones.protocol import Inputs
-from jaxlogic.functional.losses import prediction_loss
-from jaxlogic.nn.backbone_network import BackboneConfig
+from benchmarks.baselines import log_loss_of
+from jaxlogic.backbones.neural import BackboneConfig
+from jaxlogic.backbones.row_arrays import Inputs
 from jaxlogic.nn.layers import unpack_bytes
 from jaxlogic.nn.weights import Weights, WeightSpec, assemble, layout
-from jaxlogic.runtime.blocks import map_rows, take
+from jaxlogic.runtime import map_rows, take
 from jaxlogic.training import Stage
 from jaxlogic.training.loop import Runner
-from jaxlogic.training.objectives import label_loss
-from jaxlogic.training.optimizer import OptimizerConfig
-from jaxlogic.training.schedule import Schedule, batch_rows, epoch_shape, passes
+from jaxlogic.training.losses import label_loss
+from jaxlogic.training.schedule import OptimizerConfig, Schedule, batch_rows, passes
 
 STABILITIES = (0.0, 1e-4, 1e-2, 1.0)
 
@@ -38,10 +37,15 @@ class Senn:
     concept_count: int = 0
 
     @property
+    def width(self) -> int:
+        """The length of the backbone's vector."""
+        return sum(part.width for part in self.backbone.parts)
+
+    @property
     def specs(self) -> dict[str, WeightSpec]:
         """The backbone's weights, and relevances that start at zero."""
         shape = self.concept_count + 1, self.backbone.outputs
-        own = {"slopes": WeightSpec((*shape, self.backbone.width)), "offsets": WeightSpec(shape)}
+        own = {"slopes": WeightSpec((*shape, self.width)), "offsets": WeightSpec(shape)}
         return layout(self.backbone).specs | own
 
     def concepts(self, inputs: Any) -> jax.Array:
@@ -52,7 +56,7 @@ class Senn:
     def contributions(self, weights: Weights, inputs: Any) -> jax.Array:
         """The explanation: `theta_jk(x) h_j(x)`, `[rows, concepts, classes]`."""
         vectors, _ = assemble(self.backbone, weights)(inputs[:-1], None)
-        scaled = vectors / self.backbone.width**0.5
+        scaled = vectors / self.width**0.5
         relevances = jnp.einsum("mkd,rd->rmk", weights["slopes"], scaled) + weights["offsets"][None]
         return relevances * self.concepts(inputs)[:, :, None]
 
@@ -61,7 +65,7 @@ class Senn:
     ) -> tuple[jax.Array, jax.Array]:
         """The logits, and each row's instability: the logits' Jacobian with the concepts held."""
         concepts, network = self.concepts(inputs), assemble(self.backbone, weights)
-        slopes = jnp.einsum("rm,mkd->rkd", concepts, weights["slopes"]) / self.backbone.width**0.5
+        slopes = jnp.einsum("rm,mkd->rkd", concepts, weights["slopes"]) / self.width**0.5
         if self.text:  # Tokens have no gradient, so the Jacobian is taken at the vector.
             vectors, jacobian = network(inputs[:-1], key)[0], slopes
         else:
@@ -74,12 +78,14 @@ class Senn:
         self, weights: Weights, key: jax.Array, batch: Any, stability: Any
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
         logits, instability = self.outputs(weights, batch[0], key)
-        return label_loss(logits, batch[1]) + stability * instability.mean(), {}
+        return label_loss(
+            logits, batch[1], 1, self.backbone.deviance
+        ) + stability * instability.mean(), {}
 
     def probabilities(self, weights: Weights, inputs: Inputs) -> np.ndarray:
         """The class probabilities of any number of rows."""
         held = jax.device_put(weights)
-        return map_rows(_probabilities, (self,), (held,), inputs, 256, in_order=True)
+        return map_rows(_probabilities, held, inputs, 256, (self,), in_order=True)
 
     def fit(
         self,
@@ -94,10 +100,10 @@ class Senn:
         settings = runner.settings
         own = runner.settings.backbone
         rows = np.flatnonzero(~held)
-        shape = epoch_shape(len(rows), batch_rows(len(rows), own.batch_size, 1), settings.max_steps)
+        draw, _ = passes(len(rows), batch_rows(len(rows), own.batch_size, 1), settings.max_steps)
 
         def validate(params: Weights) -> float:
-            return prediction_loss(
+            return log_loss_of(
                 self.probabilities(start | params, take(inputs, held)), targets[held]
             )
 
@@ -118,7 +124,7 @@ class Senn:
         weights = runner.train(
             stage,
             Schedule(
-                draw=passes(shape),
+                draw=draw,
                 optimizer=optimizer,
                 epochs=own.epochs,
             ),

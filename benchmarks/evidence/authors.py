@@ -13,7 +13,7 @@ from jaxlogic import CustomBackbone
 from jaxlogic.functional import RuleStats
 from jaxlogic.functional.statistics import TINY
 from jaxlogic.nn.weights import Weights, assemble
-from jaxlogic.training.objectives import EstimatorLoss, Loss
+from jaxlogic.training.losses import EstimatorLoss, Loss
 
 WIDTH = 512
 

@@ -7,7 +7,7 @@ from benchmarks.evidence.page import Runs
 from benchmarks.evidence.preset import seconds_to_explain
 from benchmarks.evidence.stages import Fit
 from jaxlogic import RuleClassifier
-from jaxlogic.config import make_settings
+from jaxlogic.config.changes import make_settings
 from jaxlogic.training.schedule import estimator_epochs
 
 Cost = dict[str, float]

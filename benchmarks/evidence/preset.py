@@ -14,8 +14,8 @@ from benchmarks.evidence.stages import Fit
 from benchmarks.evidence.table2 import SHORT
 from benchmarks.text import TINY_BERT
 from jaxlogic import RuleClassifier
-from jaxlogic.config import flatten
-from jaxlogic.models.base import predictions_of, predictor_of
+from jaxlogic.config.changes import flatten
+from jaxlogic.models.base import fitted_of, predictions_of
 
 Figures = dict[str, Any]
 BACKBONE, PRESET, COUNTED = "Backbone", "`paper` preset", "Its rules, counted"
@@ -125,12 +125,12 @@ def seconds_to_explain(model: RuleClassifier, X: pd.DataFrame) -> float:
 def _of_rules(fit: Fit, split: Split) -> dict[str, Figures]:
     """A finished fit's figures, and those of the same rules with counts in place of estimates."""
     model = fit.model()
-    state, chosen = predictor_of(model), predictions_of(model, split.X_test).choices
+    state, chosen = fitted_of(model), predictions_of(model, split.X_test).choices
     estimated, counted, support = (
         each[chosen.given]
         for each in (
             state.stated(chosen.rules),
-            state.fitted.stated(chosen.rules, state.counter),
+            state.smooth_and_scale(*state.counter.outcomes(chosen.rules), state.tuning.beta),
             state.counter.counts(chosen.rules).sum(axis=1),
         )
     )

@@ -15,8 +15,7 @@ import pandas as pd
 from jaxlogic import RuleClassifier
 from jaxlogic.atoms import find_atoms
 from jaxlogic.backbones.building import BackboneArgument
-from jaxlogic.config import flatten
-from jaxlogic.config.changes import update
+from jaxlogic.config.changes import flatten, update
 from jaxlogic.nn import EstimatorConfig
 from jaxlogic.training import (
     Draft,
@@ -27,7 +26,7 @@ from jaxlogic.training import (
     index_rows,
     start_draft,
 )
-from jaxlogic.training.draft import as_indexed
+from jaxlogic.training.draft import model_and_sample
 from jaxlogic.training.loop import Runner
 from jaxlogic.training.schedule import Schedule, backbone_schedule, generator_schedule
 from jaxlogic.training.trainer import Objective
@@ -64,7 +63,7 @@ class Fit:
         fit = cls(draft).trained(backbone_stage(draft), schedule)
         return replace(fit, draft=index_rows(fit.draft))
 
-    def trained(self, stage: Stage[Draft], schedule: Schedule) -> Self:
+    def trained(self, stage: Stage, schedule: Schedule) -> Self:
         """The fit after one more stage."""
         times = [time.perf_counter()]
         runner = Runner(
@@ -76,15 +75,15 @@ class Fit:
 
     def changed(self, changes: Mapping[str, Any]) -> Self:
         """The same fit, with other settings for the stages that are still to come."""
-        draft = as_indexed(self.draft)
-        settings = update(draft.settings, changes)
-        space = replace(draft.space, settings=settings)
-        return replace(self, draft=replace(draft, settings=settings, space=space))
+        settings = update(self.draft.settings, changes)
+        return replace(
+            self, draft=replace(self.draft, settings=settings).with_model(settings=settings)
+        )
 
     @property
     def estimator_config(self) -> EstimatorConfig:
         """The shape of the consequent estimator."""
-        return as_indexed(self.draft).model.estimator_config
+        return model_and_sample(self.draft)[0].estimator_config
 
     def with_estimator(self, objective: Objective | None = None) -> Self:
         """Trains the consequent estimator, by its own loss or by another `objective`."""
@@ -99,9 +98,9 @@ class Fit:
 
     def beliefs(self, X: pd.DataFrame) -> np.ndarray:
         """The backbone's class probabilities, as it is now."""
-        pool, backbone = self.draft.pool, as_indexed(self.draft).model.backbone
+        pool, backbone = self.draft.pool, model_and_sample(self.draft)[0].backbone
         table = pool.read(X)
-        return backbone.run(backbone.featurize(table, pool.evaluate(table)))[1]
+        return backbone.run(backbone.read(table, pool.evaluate(table)))[1]
 
     def model(self) -> RuleClassifier:
         """The finished model."""

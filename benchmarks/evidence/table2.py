@@ -13,9 +13,8 @@ from benchmarks.baselines.rcn import Rcn, mine_rules
 from benchmarks.baselines.senn import STABILITIES, Senn
 from benchmarks.common import TEXTS, fitted, load, remembered, scores
 from jaxlogic.explain.metrics import Metrics
-from jaxlogic.models.base import predictor_of
+from jaxlogic.models.base import fitted_of
 from jaxlogic.training import start_draft
-from jaxlogic.training.backbone_stage import network_of
 from jaxlogic.training.loop import Runner
 
 # What two cores can afford, in place of the published rate of 1e-5, batch of 16 and 10 epochs.
@@ -39,7 +38,7 @@ class Shared:
         settings = SHORT | {"probabilities": "counted", "prior.beta": 1}
         own = {"preset": "paper", "selector": "search", "settings": settings}
         self.model = fitted(options, name, seed, "plain", **own)
-        self.fitted = predictor_of(self.model).fitted
+        self.fitted = fitted_of(self.model)
         self.runner = Runner(settings=self.fitted.settings)
         changes = settings | {"preset": "paper", "selector": "search", "random_state": seed}
         self.draft = start_draft(self.fitted.pool, self.split.X, self.split.y, settings=changes)
@@ -51,12 +50,12 @@ class Shared:
         state, both = self.fitted, []
         for table in map(state.pool.read, (self.split.X, self.split.X_test)):
             truth = state.pool.evaluate(table)
-            read = state.backbone.featurize(table, truth)
+            read = state.backbone.read(table, truth)
             both.append((*read, truth if self.text else read[0]))
         return both
 
     def senn(self, stability: float) -> Metrics:
-        start = network_of(self.draft)
+        start = self.draft.network
         senn = Senn(start.config, self.text)
         weights, loss = senn.fit(
             self.runner, start.weights, self.inputs[0], self.targets, self.held, stability

@@ -12,7 +12,7 @@ from benchmarks.evidence.preset import flipped
 from benchmarks.evidence.table2 import paper_model
 from jaxlogic import RuleClassifier
 from jaxlogic.explain.metrics import Metrics
-from jaxlogic.models.base import predictions_of, predictor_of
+from jaxlogic.models.base import fitted_of, predictions_of
 from jaxlogic.training.estimator_stage import draw_rules
 
 # Each label under which a model is kept, with its title and its arguments.
@@ -48,7 +48,7 @@ def estimator_errors(options: Namespace, preset: str, seed: int) -> dict[str, Me
     model = (
         paper_model(options, "adult", seed) if preset == "paper" else fitted(options, "adult", seed)
     )
-    state, X = predictor_of(model), load("adult", options.data, seed).X_test
+    state, X = fitted_of(model), load("adult", options.data, seed).X_test
 
     def errors(rules: np.ndarray) -> Metrics:
         counts, (shares, rows) = state.counter.counts(rules), state.estimate(rules)
@@ -56,12 +56,12 @@ def estimator_errors(options: Namespace, preset: str, seed: int) -> dict[str, Me
         kept = support >= 200
         return {
             "share": np.abs(shares[kept, 1] - counts[kept, 1] / support[kept]).mean(),
-            "coverage": np.abs(rows - support)[kept].mean() / state.fitted.index.size,
+            "coverage": np.abs(rows - support)[kept].mean() / state.index.size,
         }
 
     chosen = predictions_of(model, X).choices
     lengths = np.repeat(np.arange(1, 5), 1000)
-    drawn = draw_rules(np.random.default_rng(seed), chosen.truth, state.fitted.context, lengths, 4)
+    drawn = draw_rules(np.random.default_rng(seed), chosen.truth, state.context, lengths, 4)
     atoms = np.count_nonzero(drawn, axis=1)
     return {"its own rules": errors(chosen.rules[chosen.given])} | {
         f"random, of length {n}": errors(drawn[atoms == n]) for n in range(1, 5)

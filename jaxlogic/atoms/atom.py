@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from jaxlogic.data.table import Name
+from jaxlogic.data.table import Column, Name
 from jaxlogic.errors import printable
 
 MISSING, PRESENT = "is missing", "is not missing"
@@ -23,6 +23,7 @@ CYCLES: dict[str, dict[int, str]] = {
     MONTH: dict(enumerate("Jan Feb Mar Apr May Jun Jul Aug Sep Oct Nov Dec".split(), 1)),  # noqa: SIM905
 }
 AND, OR, NOT, BEFORE = "AND", "OR", "NOT", "BEFORE"
+ARITIES = {OR: 2, NOT: 1, BEFORE: 2}
 CUSTOM = "custom"  # The user's own function; the value is its name.
 # A whole rule from the user's fixed set. Selectors treat it as a single atom.
 FIXED = "rule"
@@ -61,7 +62,7 @@ class Atom:
         if self.op == CUSTOM:
             return printable(self.value)
         if self.op == FIXED:
-            return rule_text(self.terms)
+            return rule_text(self.terms, bands=False)
         if len(self.terms) == 1:
             (term,) = self.terms
             return f"{self.op} {term}" if term.terms else f"{self.op} ({term})"
@@ -206,12 +207,44 @@ def _banded(atoms: list[Atom]) -> Iterator[str]:
         yield f"{low.value} <= {quote_if_needed(low.column)} < {high.value}{_exceptions(low, high)}"
 
 
-def rule_text(atoms: Iterable[Atom], bands: bool = False) -> str:
+def rule_text(atoms: Iterable[Atom], bands: bool = True) -> str:
     """A conjunction as users read it.
 
-    >>> rule_text([Atom("<", "age", 40), Atom(HOUR, "when", (22, 23, 0)), Atom(">=", "age", 28)], True)
+    >>> rule_text([Atom("<", "age", 40), Atom(HOUR, "when", (22, 23, 0)), Atom(">=", "age", 28)])
     '28 <= age < 40 AND hour(when) in 22..0'
     >>> rule_text([Atom(">=", "age", 28), Atom("=", "x AND y", "O'Neil")])
     'age >= 28 AND "x AND y" = O\\'Neil'
     """
     return " AND ".join(_banded(list(atoms)) if bands else map(str, atoms)) or EMPTY_RULE
+
+
+# Marks an atom that is not monotone, and so can support neither decision.
+BOTH_WAYS = 2
+
+
+def direction_of(atom: Atom, columns: Mapping[Name | None, Column]) -> int:
+    """The way in which an atom's truth moves when its columns change to raise the prediction.
+
+    Returns 1 if the atom can only turn true, -1 if it can only turn false, 0 if no column with a
+    direction affects it, and otherwise `BOTH_WAYS`. With `income` rising, `income >= 50` gives 1
+    and `income < 50` gives -1.
+    """
+    if atom.terms:
+        signs = {direction_of(term, columns) for term in atom.terms} - {0}
+        if not signs:
+            return 0
+        if len(signs) > 1 or BOTH_WAYS in signs or atom.op not in (AND, FIXED, OR, NOT):
+            return BOTH_WAYS
+        return signs.pop() * (-1 if atom.op == NOT else 1)
+    column = columns.get(atom.column)
+    op, value = atom.bound or (atom.op, atom.value)
+    if (
+        not column
+        or not column.direction
+        or op in (MISSING, PRESENT)
+        or (op == "=" and value in column.special)
+    ):
+        return 0
+    if column.kind == "boolean":
+        return column.direction * (1 if value == (op == "=") else -1)
+    return {">=": column.direction, "<": -column.direction}.get(op, BOTH_WAYS)

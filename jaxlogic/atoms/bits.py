@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from scipy import sparse
 
-from jaxlogic.data.splits import shuffle_keys
+from jaxlogic.data.splits import combine_hashes
 
 # The number of bits to unpack at a time, which bounds temporary memory.
 CHUNK_CELLS = 1 << 24
@@ -39,6 +39,11 @@ def unpack(bits: np.ndarray) -> np.ndarray:
     """Unpacks the last axis to Booleans."""
     lines = np.ascontiguousarray(bits).view(np.uint8)
     return np.unpackbits(lines, axis=-1, bitorder="little").view(bool)
+
+
+def columns_of(truth: np.ndarray, atoms: np.ndarray) -> np.ndarray:
+    """`unpack(truth)[:, atoms]`, without unpacking the other atoms."""
+    return ((truth[:, atoms >> 3] >> (atoms & 7).astype(np.uint8)) & 1).astype(bool)
 
 
 def to_sparse(truth: np.ndarray) -> sparse.csr_array:
@@ -104,7 +109,4 @@ def in_order(truth: np.ndarray) -> np.ndarray:
 
 def row_keys(truth: np.ndarray) -> np.ndarray:
     """A 64-bit hash of each row of packed truths, by which rows can be matched in any order."""
-    keys = np.zeros(len(truth), np.uint64)
-    for column in np.ascontiguousarray(truth).view(np.uint64).T:
-        keys = shuffle_keys(keys ^ column, 0)
-    return keys
+    return combine_hashes(np.ascontiguousarray(truth).view(np.uint64).T, len(truth))

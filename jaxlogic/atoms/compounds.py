@@ -5,13 +5,13 @@ import itertools
 import numpy as np
 
 from jaxlogic.atoms import bits
-from jaxlogic.atoms.atom import BEFORE, CONTAINS, OR, Atom
-from jaxlogic.atoms.connectives import ARITIES, Joiner
-from jaxlogic.atoms.gain import gain, strongest
+from jaxlogic.atoms.atom import ARITIES, BEFORE, CONTAINS, OR, Atom
+from jaxlogic.atoms.comparisons import Joiner
+from jaxlogic.atoms.guide import gain, strongest
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.data.table import Table
 
-ROWS = 8192
+COMPOUND_ROWS = 8192
 # How many atoms are tried as terms, chosen by gain and by even split. All pairs are evaluated.
 _STRONG_TERMS, _COMMON_TERMS = 56, 24
 
@@ -33,7 +33,7 @@ def _candidate_terms(eligible: list[int], truth: np.ndarray, gains: np.ndarray) 
 def find_compounds(
     pool: AtomPool, table: Table, values: np.ndarray, name: str, most: int, min_support: int
 ) -> list[Atom]:
-    """Proposes at most `most` compounds of one connective, from the targets of at most `ROWS` rows."""
+    """Proposes up to `most` compounds of one connective, from the targets of up to `COMPOUND_ROWS` rows."""
     atoms = pool.atoms
     truth = np.ascontiguousarray(bits.unpack(pool.evaluate(table)).T[: len(atoms)])
     gains = gain(truth, values)

@@ -1,30 +1,28 @@
 """Gathering a model's atoms: from the columns, from the user, and by joining them."""
 
-import dataclasses
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from jaxlogic.atoms import compounds
-from jaxlogic.atoms.atom import AND, CUSTOM, FIXED, Atom
-from jaxlogic.atoms.connectives import ARITIES
-from jaxlogic.atoms.custom import Connective, CustomAtom
-from jaxlogic.atoms.given import read_given_atoms
+from jaxlogic.atoms.atom import AND, ARITIES, CUSTOM, FIXED, Atom
+from jaxlogic.atoms.compounds import COMPOUND_ROWS, find_compounds
+from jaxlogic.atoms.custom import Connective, CustomAtom, read_given_atoms
+from jaxlogic.atoms.english import negation_words
 from jaxlogic.atoms.guide import Guide
 from jaxlogic.atoms.interactions import isolated_rows
-from jaxlogic.atoms.negation import negation_words
 from jaxlogic.atoms.parsing import parse_rule
-from jaxlogic.atoms.pool import MOST_PADDED_ROWS, AtomPool
+from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.atoms.table_atoms import TableAtoms, coded_columns
 from jaxlogic.atoms.word_groups import own_group_atoms, read_groups
 from jaxlogic.atoms.words import find_words
-from jaxlogic.config import Settings, flatten, make_settings
-from jaxlogic.data.corpus import InMemory
-from jaxlogic.data.frames import ColumnLike, TableLike, as_frame, text_names
-from jaxlogic.data.limits import FEWEST_TO_NAME
-from jaxlogic.data.schema import Declared, Schema, left_out_notes
-from jaxlogic.data.table import Column, Label, Name
+from jaxlogic.config.changes import flatten, make_settings
+from jaxlogic.config.settings import Settings
+from jaxlogic.data.frames import ColumnLike, InMemory, TableLike, as_frame, text_names
+from jaxlogic.data.kinds import Declared, left_out_notes
+from jaxlogic.data.schema import Schema
+from jaxlogic.data.table import FEWEST_TO_NAME, Column, Label, Name
 from jaxlogic.data.targets import Task
 from jaxlogic.data.tokens import tokenise
 from jaxlogic.data.training_set import TrainingSet, prepare_rows, read_labelled
@@ -75,7 +73,7 @@ def find_atoms(
     )
     warn_all(left_out_notes(data.schema.left_out))
     pool = discover_atoms(data, resolved, given.code)
-    return dataclasses.replace(pool, given_settings=tuple(given.settings.items()))
+    return replace(pool, given_settings=tuple(given.settings.items()))
 
 
 def _rare_class_supports(data: TrainingSet, usual: int, length: int) -> Iterator[int]:
@@ -120,9 +118,9 @@ def _with_categories(schema: Schema, more: Mapping[Name, Sequence[Label]]) -> Sc
         if column.kind != "category" or column.ordered:
             return column
         labels = dict.fromkeys([*column.categories, *more.get(column.name, ())])
-        return dataclasses.replace(column, categories=tuple(labels))
+        return replace(column, categories=tuple(labels))
 
-    return dataclasses.replace(schema, columns=tuple(map(widened, schema.columns)))
+    return replace(schema, columns=tuple(map(widened, schema.columns)))
 
 
 def _named_values(atoms: Sequence[Atom]) -> dict[Name, list[Label]]:
@@ -137,7 +135,7 @@ def _named_values(atoms: Sequence[Atom]) -> dict[Name, list[Label]]:
 def discover_atoms(
     data: TrainingSet, settings: Settings, code: Mapping[str, CustomAtom | Connective]
 ) -> AtomPool:
-    """Finds atoms on the sample, and adds the user's own. It uses no validation row's target."""
+    """Finds atoms on the sample, and adds the user's own. No validation row's target chooses a cut."""
     schema = data.schema
     table = data.sampled
     min_support = find_min_support(data, settings)
@@ -173,10 +171,10 @@ def discover_atoms(
             cells, values = table.columns[column], guide.scores
             atoms += find_words(column, cells, values, labelled, settings.text, fewest_texts)
     simple = AtomPool.of(atoms, schema, code)
-    some = guide.rows[: compounds.ROWS]
+    some = guide.rows[:COMPOUND_ROWS]
     for name in dict.fromkeys(atom_settings.connectives):
         if name != AND:
-            atoms += compounds.find_compounds(
+            atoms += find_compounds(
                 simple,
                 table.take(some),
                 guide.scores[some],
@@ -186,10 +184,8 @@ def discover_atoms(
             )
     pool = AtomPool.of(atoms, schema, code)
     places = (tuple(pool.places.get(atom, 0) for atom in (*pair, *pair)[:2]) for pair in openers)
-    return dataclasses.replace(
+    return replace(
         pool,
         openers=tuple(places),
-        bands=atom_settings.bands,
-        is_padded=len(data.targets) <= MOST_PADDED_ROWS,
         negations=cited_negations(schema, settings),
     )

@@ -6,8 +6,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from jaxlogic.atoms import bits
-from jaxlogic.atoms.atom import CONTAINS, FIXED
-from jaxlogic.atoms.directions import BOTH_WAYS
+from jaxlogic.atoms.atom import BOTH_WAYS, CONTAINS, FIXED
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.data.table import Table
 from jaxlogic.errors import listing

@@ -9,17 +9,15 @@ from scipy import sparse, stats
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.tree import DecisionTreeClassifier
 
-from jaxlogic.atoms import cuts
-from jaxlogic.atoms.coding import CodedColumn, binned, level_sums
-from jaxlogic.atoms.guide import Guide
+from jaxlogic.atoms.cuts import even_cuts
+from jaxlogic.atoms.guide import CodedColumn, Guide, binned, level_sums, supervised_cuts
 
 _FOREST_ROWS, _PAIR_ROWS = 16_384, 4096
 _MOST_PAIRS, _MOST_FEATURES = 3, 1536
 _SEARCHED_CLASSES = 4  # Pairs are looked for in the largest classes alone.
 _FEWEST_COLUMNS = 5
-_LARGE_EFFECT = (
-    4  # Groups are large for a column if they multiply the variance of its effect by this.
-)
+# Groups are large for a column if they multiply the variance of its effect by this.
+_LARGE_EFFECT = 4
 _CHANCE_GAIN = 30  # A forest's split is kept if it gains this many times the residual variance.
 
 
@@ -58,7 +56,7 @@ def forest_cuts(columns: Sequence[CodedColumn], guide: Guide) -> list[tuple[int,
     )
     gains: Counter[tuple[int, int]] = Counter()
     noise = 0.0
-    forest.fit(_matrix(columns, rows), targets, guide.weights_of(rows))
+    forest.fit(_matrix(columns, rows), targets, guide.weights[rows])
     for tree in (member.tree_ for member in forest):
         loss = tree.impurity * tree.weighted_n_node_samples
         noise += loss[tree.feature < 0].sum() / len(rows) / forest.n_estimators
@@ -78,7 +76,7 @@ def _indicators(coded: CodedColumn, rows: np.ndarray, parts: int) -> np.ndarray:
     """`[features, rows]`, standardised: even thresholds, or the commonest categories."""
     codes = coded.codes[rows]
     if coded.has_order:
-        holds = codes >= np.array(cuts.even_cuts(coded.sizes, parts), int)[:, None]
+        holds = codes >= np.array(even_cuts(coded.sizes, parts), int)[:, None]
     else:
         holds = codes == np.arange(min(len(coded.levels), 3 * parts))[:, None]
     holds = holds[holds.any(axis=1) & ~holds.all(axis=1)].astype(np.float32)
@@ -126,7 +124,7 @@ def _effect(coded: CodedColumn, target: np.ndarray, rows: np.ndarray, min_rows: 
     """For each row, the scaled mean of `target` on its side of the best cut, or in its category."""
     codes = coded.codes
     if coded.has_order:
-        codes = binned(codes, cuts.supervised_cuts(codes[rows], target[rows], 2, min_rows))
+        codes = binned(codes, supervised_cuts(codes[rows], target[rows], 2, min_rows))
     sizes, sums = level_sums(codes[rows], target[rows, None], codes.max() + 1)
     effect = np.append(sums[:, 0] / (sizes + 1), 0)[codes]
     return effect / (effect[rows].std() + 1e-12)
@@ -181,7 +179,7 @@ def _refined(
         for coded in (one, other)
     )
     # The target came multiplied by the weights, and the trees that use the pair apply them again.
-    target = target if guide.weights is None else target / guide.weights
+    target = target / guide.weights
     return Pair(key, (target * second, target * first), bool(together > apart))
 
 

@@ -1,15 +1,18 @@
-"""Parses rules that users write as text into atoms."""
+"""Reads what users write: rules as text, and the columns, words and atoms that priors and `steer` name."""
 
 import json
 import math
 import re
 from collections.abc import Iterable, Mapping
 from decimal import Decimal
+from typing import Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from jaxlogic.atoms.atom import (
     AND,
+    ARITIES,
     AT_LEAST,
     AT_MOST,
     BEFORE,
@@ -23,16 +26,17 @@ from jaxlogic.atoms.atom import (
     OR,
     PRESENT,
     TWICE,
+    WORD_OPS,
     Atom,
 )
-from jaxlogic.atoms.connectives import ARITIES
 from jaxlogic.atoms.custom import Connective, CustomAtom
 from jaxlogic.atoms.cuts import as_number, date_text
-from jaxlogic.atoms.proposals import ordered_atom
-from jaxlogic.data.folding import LOOSE_TRUTHS
+from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.atoms.table_atoms import ordered_atom
+from jaxlogic.data.literals import LOOSE_TRUTHS, fold
 from jaxlogic.data.schema import Schema
-from jaxlogic.data.table import Column, Label
-from jaxlogic.data.tokens import join, tokenise
+from jaxlogic.data.table import Column, Label, Name
+from jaxlogic.data.tokens import join, phrase_tokens, tokenise
 from jaxlogic.errors import InputError, listing, unknown_name
 
 Groups = Mapping[str, tuple[str, ...]]
@@ -246,3 +250,65 @@ def _value(written: str, column: Column) -> Label:
     except (ArithmeticError, ValueError, KeyError):
         pass
     raise InputError(f"{written!r} is no value for the {column.kind} column {column.name!r}.")
+
+
+class Meaning(NamedTuple):
+    """What a name refers to: its kind, its canonical spelling, and a mask of the atoms it covers.
+
+    The mask includes the compounds that contain a matching atom.
+    """
+
+    kind: Literal["column", "atom", "word"]
+    name: Name
+    atoms: np.ndarray
+
+
+def interpret(name: object, pool: AtomPool) -> Meaning:
+    """Resolves a name to a column, an atom, a word group, or a word or phrase, in that order.
+
+    Double quotes around a name force it to be read as a word or phrase.
+    """
+    text, schema = str(name), pool.schema
+    for spelling in (str, fold):
+        for column in schema.names:
+            if spelling(column) == spelling(text):
+                return Meaning("column", column, pool.where(lambda a: _reads(a, column, pool)))  # noqa: B023
+    for spelling in (str, fold):
+        if (mask := pool.where(lambda atom: spelling(atom) == spelling(text))).any():  # noqa: B023
+            return Meaning("atom", text, mask)
+    looks_like_atom = any(
+        text.startswith(f"{column} {op}")
+        for column in schema.names
+        for op in ("<", ">", "=", "!=", "is ", "in {", "not in {", *WORD_OPS)
+    )
+    if (mask := pool.where(lambda atom: atom.name == text)).any():
+        return Meaning("atom", text, mask)
+    if not schema.texts or not tokenise(text) or looks_like_atom:
+        known = [*map(str, schema.names), *map(str, pool.atoms[1:])]
+        raise unknown_name("column or atom", text, known)
+    tokens = tokenise(text.strip('"') or text, schema.word_rules)
+    phrase = f" {' '.join(tokens)} "
+    mask = pool.where(
+        lambda a: any(
+            phrase in f" {' '.join(phrase_tokens(atom_phrase))} " for atom_phrase in a.phrases
+        )
+    )
+    return Meaning("word", join(tokens), mask)
+
+
+def _reads(atom: Atom, column: Name, pool: AtomPool) -> bool:
+    if atom.op == CUSTOM:
+        return column in (pool.code[atom.value].columns or ())
+    return atom.column == column
+
+
+def select(names: Iterable[object], pool: AtomPool) -> np.ndarray:
+    """A mask of the atoms that any of the names refers to. Raises if a word has no atom."""
+    mask = np.zeros(pool.width, bool)
+    for name in names:
+        meaning = interpret(name, pool)
+        if meaning.kind == "word" and not meaning.atoms.any():
+            words = [atom.value for atom in pool.atoms if atom.op in WORD_OPS]
+            raise unknown_name("column or word with an atom", name, [*pool.schema.names, *words])
+        mask |= meaning.atoms
+    return mask

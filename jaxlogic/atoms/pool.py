@@ -9,17 +9,13 @@ from typing import Any
 import numpy as np
 
 from jaxlogic.atoms import bits
-from jaxlogic.atoms.atom import CUSTOM, FIXED, NULL, TEXT_OPS, Atom, rule_text
-from jaxlogic.atoms.comparisons import Comparer
-from jaxlogic.atoms.connectives import Joiner
-from jaxlogic.atoms.directions import direction_of
+from jaxlogic.atoms.atom import CUSTOM, FIXED, NULL, TEXT_OPS, Atom, direction_of, rule_text
+from jaxlogic.atoms.comparisons import Comparer, Joiner
 from jaxlogic.atoms.words import WordMatcher
 from jaxlogic.data.frames import TableLike
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Cells, Column, Name, Table
 
-MOST_PADDED_ROWS = 2000
-_COMMON_WIDTHS = 128, 512
 _SHOWN = 12
 
 
@@ -36,22 +32,19 @@ class AtomPool:
         openers: Pairs of atoms that are uninformative alone but useful with another atom, as in an
             XOR. Each pair is the two sides of one cut, and the search also tries starting from the
             side that holds.
-        bands: Whether two thresholds on one column print as one.
         negations: The negation words. A rule does not cite a word that follows one of them.
         given_settings: The settings that stand for the `atoms` and `connectives` given to
             `find_atoms`. A draft takes them over, so that its model has those arguments.
-        is_padded: Whether arrays are padded to the sizes that all small tables have in common. On so few
-            rows, compiling a program of its own would take a fit longer than the padding does.
+        least_width: The fewest atoms in a truth table. Small tables then share their compiled programs.
     """
 
     atoms: tuple[Atom, ...]
     schema: Schema
     code: Mapping[str, Any]
     openers: tuple[tuple[int, ...], ...] = ()
-    bands: bool = False
     negations: frozenset[str] = frozenset()
     given_settings: tuple[tuple[str, object], ...] = ()
-    is_padded: bool = False
+    least_width: int = 128
 
     @classmethod
     def of(cls, atoms: Iterable[Atom], schema: Schema, code: Mapping[str, Any]) -> "AtomPool":
@@ -84,7 +77,7 @@ class AtomPool:
 
     def text(self, rule: Iterable[int]) -> str:
         """A rule of atom indices as users read it."""
-        return rule_text(self.rule(rule), self.bands)
+        return rule_text(self.rule(rule))
 
     def read(self, X: TableLike, owner: str = "the pool of atoms") -> Table:
         """Checks the columns of `X`, and types them as they were at training."""
@@ -93,12 +86,7 @@ class AtomPool:
     @cached_property
     def width(self) -> int:
         """The atoms in a truth table: the real ones, then padding that never holds."""
-        common = next((width for width in _COMMON_WIDTHS if len(self.atoms) <= width), 0)
-        return bits.bucket(max(len(self.atoms), common * self.is_padded), 64)
-
-    def room(self, size: int, step: int, share: float) -> int:
-        """A size rounded up to a multiple of `step`; and if `is_padded`, to this share of the width."""
-        return bits.bucket(max(size, int(share * self.width) * self.is_padded), step)
+        return bits.bucket(max(len(self.atoms), self.least_width), 64)
 
     def per_atom(self, values: Sequence[object] | np.ndarray, dtype: type = bool) -> np.ndarray:
         """Pads a value for each atom with zeros, to the width of a truth table."""
@@ -129,7 +117,7 @@ class AtomPool:
         columns: dict[Name | None, Column] = {c.name: c for c in self.schema.columns if c.direction}
         return self.per_atom([direction_of(atom, columns) for atom in self.atoms], np.int32)
 
-    def plain(self, rules: np.ndarray) -> np.ndarray:
+    def plain(self, rules: Any) -> Any:
         """The rules without the atoms that a selector adds for counting, which lie past `width`."""
         return rules * (rules < self.width)
 

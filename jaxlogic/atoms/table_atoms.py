@@ -1,20 +1,55 @@
-"""Finding the atoms of all the columns that are not text."""
+"""Finds the atoms of the columns that are not text: thresholds, categories, sets and parts of dates."""
 
+import itertools
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import cached_property
 
 import numpy as np
 
-from jaxlogic.atoms import cuts, interactions, proposals
-from jaxlogic.atoms.atom import Atom
-from jaxlogic.atoms.coding import CodedColumn, code_column
-from jaxlogic.atoms.comparisons import Comparer
-from jaxlogic.atoms.gain import gain, strongest
-from jaxlogic.atoms.guide import Guide
-from jaxlogic.atoms.round_cuts import round_cuts
+from jaxlogic.atoms.atom import (
+    CYCLES,
+    DAY,
+    HOUR,
+    IN,
+    MISSING,
+    MONTH,
+    NOT_IN,
+    PRESENT,
+    WEEKDAY,
+    Atom,
+)
+from jaxlogic.atoms.comparisons import Comparer, date_part
+from jaxlogic.atoms.cuts import (
+    as_number,
+    date_text,
+    even_cuts,
+    quartile_cuts,
+    round_cuts,
+    short_date,
+    short_number,
+    spaced,
+)
+from jaxlogic.atoms.guide import (
+    CodedColumn,
+    Guide,
+    code_column,
+    gain,
+    level_sums,
+    levels_differ,
+    strongest,
+    supervised_cuts,
+)
+from jaxlogic.atoms.interactions import (
+    Pair,
+    find_pairs,
+    forest_cuts,
+    informative_columns,
+    only_marks_groups,
+)
 from jaxlogic.config.settings import AtomSettings
-from jaxlogic.data.limits import FEWEST_TO_NAME
+from jaxlogic.data.table import FEWEST_TO_NAME, Column
 from jaxlogic.data.training_set import TrainingSet
 from jaxlogic.errors import warn_all
 
@@ -48,18 +83,16 @@ class TableAtoms:
     prefers_round: bool
 
     @cached_property
-    def _columns_and_pairs(self) -> tuple[list[CodedColumn], list[interactions.Pair]]:
+    def _columns_and_pairs(self) -> tuple[list[CodedColumn], list[Pair]]:
         """The columns that get atoms, and the pairs among them."""
         columns = coded_columns(self.data)
         if self.settings.cuts != "supervised" or not columns:
             return columns, []
-        pairs = interactions.find_pairs(columns, self.guide)
+        pairs = find_pairs(columns, self.guide)
         wanted: Iterable[int] = range(len(columns))
         if len(columns) > np.clip(self.guide.effective_rows / 4, 30, _WIDE):
-            wanted = interactions.informative_columns(columns, self.guide)
-        wanted = (
-            at for at in wanted if not interactions.only_marks_groups(columns[at], self.guide)
-        )
+            wanted = informative_columns(columns, self.guide)
+        wanted = (at for at in wanted if not only_marks_groups(columns[at], self.guide))
         kept = sorted({*wanted, *(at for pair in pairs for at in pair.columns)})
         pairs = [
             p._replace(columns=(kept.index(p.columns[0]), kept.index(p.columns[1]))) for p in pairs
@@ -95,17 +128,17 @@ class TableAtoms:
     @cached_property
     def _forest_cuts(self) -> list[tuple[int, int]]:
         columns = self._columns_and_pairs[0]
-        found = interactions.forest_cuts(columns, self.guide)
+        found = forest_cuts(columns, self.guide)
         return found[: self._bins * min(sum(c.has_order for c in columns), 10)]
 
     def _cuts(self, at: int, coded: CodedColumn) -> list[int]:
         """A column's cuts: from its own tree, its pairs and the forest, then even ones in the gaps."""
         if self.settings.cuts == "quartiles":
-            return cuts.quartile_cuts(coded.codes[coded.codes >= 0])
+            return quartile_cuts(coded.codes[coded.codes >= 0])
         sizes, bins = coded.sizes, self._bins
-        even = cuts.even_cuts(sizes, min(_EVEN_BINS, bins))
+        even = even_cuts(sizes, min(_EVEN_BINS, bins))
         if self.settings.cuts == "even":
-            return cuts.spaced([(cuts.even_cuts(sizes, bins), self.guide.min_support)], sizes)
+            return spaced([(even_cuts(sizes, bins), self.guide.min_support)], sizes)
         if self.settings.max_bins != "auto":
             return self.guide.cuts(coded.codes, self.guide.targets, bins)
         if self.prefers_round:
@@ -124,7 +157,7 @@ class TableAtoms:
             ),
             (even, max(sizes.sum() / (2 * len(even) + 2), self.guide.min_support)),
         ]
-        return cuts.spaced(groups, sizes)
+        return spaced(groups, sizes)
 
     def _of_column(self, at: int, coded: CodedColumn) -> Iterator[Atom]:
         column = coded.column
@@ -132,17 +165,15 @@ class TableAtoms:
         if column.kind in ("number", "date") or (
             column.ordered and (settings.sets or column.direction)
         ):
-            yield from proposals.threshold_atoms(coded, self._cuts(at, coded))
+            yield from threshold_atoms(coded, self._cuts(at, coded))
         if column.kind == "date" and settings.date_parts and not column.direction:
-            yield from proposals.cycle_atoms(coded, self.guide)
+            yield from cycle_atoms(coded, self.guide)
         if column.kind == "boolean" or (column.kind == "category" and not column.direction):
-            yield from proposals.category_atoms(
-                coded, settings.max_categories, self.guide.min_support
-            )
+            yield from category_atoms(coded, settings.max_categories, self.guide.min_support)
             for values in self._all_targets(at) if settings.sets and not column.ordered else ():
                 bins = 4 if values is self.guide.values else 2
-                yield from proposals.set_atoms(coded, values, self.guide, bins)
-        yield from proposals.gap_atoms(coded, self.guide.min_support)
+                yield from set_atoms(coded, values, self.guide, bins)
+        yield from gap_atoms(coded, self.guide.min_support)
 
     @cached_property
     def _by_column(self) -> list[list[Atom]]:
@@ -184,3 +215,143 @@ class TableAtoms:
             if p.is_pure and self._by_column[p.columns[0]]
         ]
         return [strongest(self._by_column[at], self._gains(at, own), 2) for at, own in pure]
+
+
+# With fewer categories than this, `=` and `!=` already express every split.
+_MIN_CATEGORIES_FOR_SETS = 4
+# Category sets and date ranges are searched for at most this many classes.
+_MAX_CLASSES_SEARCHED = 6
+# The days that the data must span before a date part gets atoms. This is about two full cycles,
+# because with less a periodic effect cannot be told from a trend.
+_MIN_SPAN_DAYS = {HOUR: 2, WEEKDAY: 13, DAY: 58, MONTH: 700}
+
+
+def gap_atoms(coded: CodedColumn, min_support: int) -> list[Atom]:
+    """Atoms for missing values and for special codes, where these have enough support."""
+    column, cells = coded.column, coded.cells
+    atoms = [
+        Atom("=", column.name, code)
+        for code in column.special
+        if cells.among([code]).sum() >= min_support
+    ]
+    if min_support <= cells.missing.sum() <= len(cells.missing) - min_support:
+        atoms += [Atom(MISSING, column.name), Atom(PRESENT, column.name)]
+    return atoms
+
+
+def ordered_atom(column: Column, op: str, bound: object) -> Atom:
+    """Builds `>=` or `<` on ordered categories, as a set test that prints as the comparison."""
+    at = column.categories.index(bound)
+    return Atom(
+        IN,
+        column.name,
+        column.categories[at:] if op == ">=" else column.categories[:at],
+        bound=(op, bound),
+    )
+
+
+def threshold_atoms(coded: CodedColumn, starts: list[int]) -> list[Atom]:
+    """Atoms for both sides of each cut. A side with a single value is written with `=`."""
+    column, levels = coded.column, coded.levels
+    if column.ordered:
+        return [ordered_atom(column, op, levels[start]) for op in (">=", "<") for start in starts]
+
+    def exact(at: int) -> int | float | str:
+        if column.kind == "date":
+            return date_text(levels[at], column.zoned)
+        return as_number(Decimal(str(levels[at])))
+
+    def threshold(op: str, start: int) -> Atom:
+        low, high = levels[start - 1 : start + 1]
+        if column.kind == "date":
+            return Atom(op, column.name, date_text(short_date(low, high), column.zoned))
+        return Atom(op, column.name, short_number(low, high), excepted=column.special)
+
+    atoms = []
+    for start in starts:
+        # `=` and `!=` are not monotone once a value outside the training range appears.
+        if column.direction:
+            atoms += [threshold(">=", start), threshold("<", start)]
+        elif len(levels) == 2:
+            atoms += [Atom("=", column.name, exact(0)), Atom("=", column.name, exact(1))]
+        elif start in (1, len(levels) - 1):
+            alone = Atom("=", column.name, exact(0 if start == 1 else -1))
+            # A special code would satisfy `!=`.
+            rest = (
+                threshold(">=" if start == 1 else "<", start)
+                if column.special
+                else Atom("!=", column.name, alone.value)
+            )
+            atoms += [alone, rest]
+        else:
+            atoms += [threshold(">=", start), threshold("<", start)]
+    # Put `<` atoms last, so that a rule prints its lower bound before its upper bound.
+    return sorted(atoms, key=lambda atom: atom.op == "<")
+
+
+def category_atoms(coded: CodedColumn, most: int, min_support: int) -> list[Atom]:
+    """Tests for each of the commonest values."""
+    sizes = coded.sizes * coded.may_be_named
+    common = [
+        at
+        for at in np.argsort(-sizes, kind="stable")[:most]
+        if min_support <= sizes[at] < len(coded.codes)
+    ]
+    # With two values, `!=` would only say the other one in more words.
+    ops = ("=", "!=") if len(sizes) > 2 else ("=",)
+    return [Atom(op, coded.column.name, coded.levels[at]) for op in ops for at in common]
+
+
+def _outputs_to_search(values: np.ndarray) -> np.ndarray:
+    """The target columns to search, by falling variance. Two classes, or regression, need one."""
+    return np.argsort(-values.var(axis=0))[: _MAX_CLASSES_SEARCHED if values.shape[1] > 2 else 1]
+
+
+def set_atoms(coded: CodedColumn, values: np.ndarray, guide: Guide, bins: int) -> Iterator[Atom]:
+    """Yields atoms for sets of categories that have a similar mean of the sample's `values`.
+
+    The categories are sorted by their mean target, and that order is cut like a numeric column. The
+    smaller side of each cut becomes a set.
+    """
+    rows, weights = guide.rows, guide.weights[guide.rows]
+    codes, count = coded.codes[rows], len(coded.levels)
+    if count < _MIN_CATEGORIES_FOR_SETS:
+        return
+    sizes, sums = level_sums(codes, values[rows], count, weights)
+    # The mean target of a category that is worth only one or two independent rows is mostly noise.
+    known = np.flatnonzero((sizes >= 3 * guide.design_effect) & coded.may_be_named)
+    for output in _outputs_to_search(values[rows]):
+        frequent_codes = np.where(np.isin(codes, known), codes, -1)
+        if not levels_differ(
+            frequent_codes, values[rows][:, [output]], weights, guide.design_effect
+        ):
+            continue
+        order = known[np.argsort(sums[known, output] / (sizes[known] + 1), kind="stable")]
+        ranks = np.full(count + 1, -1)
+        ranks[order] = np.arange(len(order))
+        targets = values[:, output].astype(float)
+        for start in guide.cuts(ranks[coded.codes], targets, bins if values.shape[1] <= 2 else 2):
+            members = tuple(
+                sorted(coded.levels[min(order[:start], order[start:], key=len)], key=str)
+            )
+            if len(members) > 1:
+                yield from (Atom(op, coded.column.name, members) for op in (IN, NOT_IN))
+
+
+def cycle_atoms(coded: CodedColumn, guide: Guide) -> Iterator[Atom]:
+    """Yields atoms for the ranges of hours, weekdays, days and months that predict the target."""
+    column, rows = coded.column, guide.rows[coded.codes[guide.rows] >= 0]
+    values, weights = guide.values[rows], guide.weights[rows]
+    for op, cycle in CYCLES.items() if len(rows) else ():
+        numbers = list(cycle)
+        parts = date_part(op, coded.cells.values[rows], column.zone) - numbers[0]
+        span = (coded.levels[-1] - coded.levels[0]) / np.timedelta64(1, "D")
+        if span < _MIN_SPAN_DAYS[op] or not levels_differ(
+            parts, values, weights, guide.design_effect
+        ):
+            continue
+        targets = values[:, _outputs_to_search(values)].astype(float)
+        ends = [0, *supervised_cuts(parts, targets, 5, guide.min_support, weights)]
+        for first, after in itertools.permutations(ends, 2):
+            arc = (numbers * 2)[first : after if after > first else after + len(numbers)]
+            yield Atom(op, column.name, tuple(arc), zone=column.zone)

@@ -10,9 +10,8 @@ import numpy as np
 from scipy import sparse
 
 from jaxlogic.atoms.atom import AT_LEAST, AT_MOST, CONTAINS, LACKS, TWICE, Atom
-from jaxlogic.atoms.negation import negated, negation_words
-from jaxlogic.atoms.stopwords import STOP_WORDS
-from jaxlogic.config import TextSettings
+from jaxlogic.atoms.english import STOP_WORDS, negated, negation_words
+from jaxlogic.config.settings import TextSettings
 from jaxlogic.data.table import Cells, Name
 from jaxlogic.data.token_streams import Phrase, PhraseFinder, TokenStream, texts_with
 from jaxlogic.data.tokens import WordRules, is_unspaced, join, phrase_tokens, tokenise

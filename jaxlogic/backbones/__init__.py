@@ -1,1 +1,1 @@
-"""What reads a row or a text: the `Backbone` protocol, and one module for each kind."""
+"""What reads a row or a text, and gives a vector and a belief. There is one module for each kind."""

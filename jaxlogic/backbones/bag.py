@@ -5,26 +5,38 @@ buckets that one in `_BUCKETS_PER_TERM` of all possible terms would be taken for
 cannot say which rare words its training texts had.
 """
 
+import warnings
 import zlib
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
+import jax.numpy as jnp
 import numpy as np
+from flax import nnx
+from jaxtyping import Array, Float, Integer, PRNGKeyArray
 from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression, Ridge
 
 from jaxlogic.atoms.bits import bucket
-from jaxlogic.config import TextSettings
-from jaxlogic.data.limits import FEWEST_TO_NAME
+from jaxlogic.config.settings import TextSettings
 from jaxlogic.data.splits import shuffle_keys
-from jaxlogic.data.table import Name, Table
+from jaxlogic.data.table import FEWEST_TO_NAME, Name, Table
 from jaxlogic.data.token_streams import TokenStream, texts_with
 from jaxlogic.data.tokens import WORD_RULES, WordRules
-from jaxlogic.nn.backbone_network import BagConfig
-from jaxlogic.nn.weights import Weights
+from jaxlogic.nn.layers import dropout
+from jaxlogic.nn.weights import Constant, Weights
 
 MAX_TERMS = 65_535  # With the padding, what fits in uint16.
 MAX_SLOTS = 384
+
+# Scales up the term embeddings. Adam moves all weights at about the same rate, and a single term
+# occurs too rarely to learn much at that rate.
+BAG_GAIN = 10.0
+
+MOST_LINEAR_CLASSES = 64  # With more, no linear model is blended with the network.
 _CHUNK_ROWS = 4096
 _BUCKETS_PER_TERM = 64
 
@@ -62,14 +74,15 @@ class _Terms(NamedTuple):
         return (self.hashes % np.uint64(max(count, 1))).astype(np.int64)
 
 
-@dataclass(frozen=True)
-class BagFeaturizer:
-    """Turns text columns into the numbers of its known terms.
+@dataclass(frozen=True, kw_only=True)
+class BagPart:
+    """The part of a backbone that reads text columns as the numbers of their known terms.
 
     Attributes:
         columns: The columns, read as one text.
         vocabulary: The common words, signs and pairs of them, in the order in which a long text keeps
             them.
+        terms: The number of embeddings, with those for padding.
         slots: The most terms read of one text.
         width: The size of the vector.
         dropout: The share of terms hidden in training.
@@ -80,21 +93,22 @@ class BagFeaturizer:
         used_buckets: Those that it has learned from, in ascending order. They follow the vocabulary.
     """
 
-    columns: tuple[Name, ...]
-    vocabulary: tuple[str, ...]
+    columns: tuple[Name, ...] = field(compare=False)
+    vocabulary: tuple[str, ...] = field(compare=False, repr=False)
+    terms: int
     slots: int
     width: int
     dropout: float
-    outputs: int = 0
+    outputs: int
     word_rules: WordRules = WORD_RULES
-    buckets: int = 0
-    used_buckets: tuple[int, ...] = ()
+    buckets: int = field(compare=False)
+    used_buckets: tuple[int, ...] = field(compare=False, repr=False)
 
     @classmethod
     def fit(
         cls, columns: tuple[Name, ...], table: Table, settings: TextSettings, outputs: int
-    ) -> tuple["BagFeaturizer", Weights]:
-        """The featurizer of these training texts, and each term's inverse document frequency."""
+    ) -> tuple["BagPart", Weights]:
+        """The part of these training texts, and each term's inverse document frequency."""
         stream = _stream(table, columns, cls.word_rules)
         terms = _Terms.of(stream)
         texts, sizes = texts_with(terms.counts), np.diff(terms.counts.indptr)
@@ -106,9 +120,10 @@ class BagFeaturizer:
         ]
         buckets = _BUCKETS_PER_TERM * len(rare)
         used, places = np.unique(terms.buckets(buckets)[rare], return_inverse=True)
-        featurizer = cls(
+        part = cls(
             columns=columns,
             vocabulary=tuple(vocabulary),
+            terms=bucket(len(vocabulary) + len(used) + 1, 256),
             slots=min(bucket(int(np.quantile(sizes, 0.99)) + 8, 16), MAX_SLOTS),
             width=settings.bag_width,
             dropout=settings.bag_dropout,
@@ -117,20 +132,14 @@ class BagFeaturizer:
             used_buckets=tuple(used.tolist()),
         )
         counts = np.append(texts[common], np.bincount(places, texts[rare]).clip(max=len(sizes)))
-        rarity = np.zeros(featurizer.config.terms, np.float32)
+        rarity = np.zeros(part.terms, np.float32)
         rarity[1 : len(counts) + 1] = 1 + np.log(len(sizes) / counts)
-        return featurizer, {"rarity": rarity} | (
+        return part, {"rarity": rarity} | (
             {"slopes": np.zeros((len(rarity), outputs), np.float32)} if outputs else {}
         )
 
-    @property
-    def config(self) -> BagConfig:
-        return BagConfig(
-            terms=bucket(len(self.vocabulary) + len(self.used_buckets) + 1, 256),
-            width=self.width,
-            dropout=self.dropout,
-            outputs=self.outputs,
-        )
+    def build(self, rngs: nnx.Rngs) -> "BagNetwork":
+        return BagNetwork(self, rngs)
 
     @cached_property
     def _tokens(self) -> dict[str, int]:
@@ -166,10 +175,10 @@ class BagFeaturizer:
         )
         found = terms.counts.tocoo()
         rows, places = found.row[places[found.col] >= 0], places[found.col]
-        shape = stream.texts, self.config.terms
+        shape = stream.texts, self.terms
         return sparse.csr_array((np.ones(len(rows), np.int32), (rows, places[places >= 0])), shape)
 
-    def __call__(self, table: Table, truth: np.ndarray) -> np.ndarray:
+    def read(self, table: Table, truth: np.ndarray) -> np.ndarray:
         numbers = np.zeros((len(table), self.slots), np.uint16)
         for start in range(0, len(table), _CHUNK_ROWS):
             chunk = table.take(slice(start, start + _CHUNK_ROWS))
@@ -180,3 +189,90 @@ class BagFeaturizer:
             kept = slots < self.slots
             numbers[start + rows[kept], slots[kept]] = terms.indices[kept] + 1
         return numbers
+
+
+class BagNetwork(nnx.Module):
+    """Sums the embeddings of a text's terms, weighted by their rarity and scaled to unit length."""
+
+    param_group = "terms"
+    embedding_spread = 0.001
+
+    def __init__(self, config: BagPart, rngs: nnx.Rngs) -> None:
+        self.rate = config.dropout
+        self.terms = nnx.Embed(config.terms, config.width, rngs=rngs)
+        self.rarity = Constant(jnp.zeros(config.terms))
+        self.slopes = (
+            Constant(jnp.zeros((config.terms, config.outputs))) if config.outputs else None
+        )
+
+    def _weights(self, terms: Integer[Array, "rows slots"]) -> Float[Array, "rows slots"]:
+        weights = self.rarity[...][terms]
+        return weights / jnp.sqrt(jnp.square(weights).sum(axis=1, keepdims=True) + 1e-6)
+
+    def linear(self, terms: Integer[Array, "rows slots"]) -> Float[Array, "rows outputs"]:
+        """The linear model's logits. The slopes of the padding term 0 hold the intercepts."""
+        assert self.slopes is not None
+        terms, slopes = terms.astype(jnp.int32), self.slopes[...]
+        return slopes[:1] + jnp.einsum("rt,rto->ro", self._weights(terms), slopes[terms])
+
+    def __call__(self, terms: Integer[Array, "rows slots"], key: PRNGKeyArray | None) -> Array:
+        terms = terms.astype(jnp.int32)
+        kept = dropout(key, 0, self._weights(terms), self.rate)
+        return BAG_GAIN * jnp.einsum("rt,rtw->rw", kept, self.terms.embedding[...][terms])
+
+
+def _features(terms: np.ndarray, rarity: np.ndarray) -> sparse.csr_array:
+    """The normalised TF-IDF weight of each term in each text, as a `BagNetwork` computes it."""
+    is_term, sizes = terms > 0, np.count_nonzero(terms, axis=1)
+    starts = np.append(0, sizes.cumsum()).astype(np.int32)
+    weights = sparse.csr_array(
+        (rarity[terms[is_term]], terms[is_term].astype(np.int32), starts), (len(terms), len(rarity))
+    )
+    weights.data /= np.repeat(np.sqrt(weights.power(2).sum(axis=1) + 1e-6), sizes)
+    return weights
+
+
+def _log_count_ratios(features: sparse.csr_array, targets: np.ndarray, outputs: int) -> np.ndarray:
+    """Each term's largest absolute naive Bayes log-count ratio over the classes.
+
+    Scaling the features by it regularises informative terms less. This follows Wang and Manning
+    (2012).
+    """
+    counts = (features > 0).T @ np.eye(outputs)[targets]
+    in_class, others = counts + 1, counts.sum(axis=1, keepdims=True) - counts + 1
+    return np.abs(
+        np.log(in_class / in_class.sum(axis=0)) - np.log(others / others.sum(axis=0))
+    ).max(axis=1)
+
+
+def _logistic(penalty: float) -> LogisticRegression:
+    """From version 1.10 on, scikit-learn takes the penalty as `alpha`, and warns of its inverse `C`."""
+    model = LogisticRegression(max_iter=200)
+    params = {"alpha": penalty} if "alpha" in model.get_params() else {"C": 1 / penalty}
+    return model.set_params(**params)
+
+
+def fit_slopes(
+    bags: Sequence[tuple[np.ndarray, np.ndarray]],
+    targets: np.ndarray,
+    outputs: int,
+    design_effect: float,
+    weights: np.ndarray,
+) -> list[np.ndarray]:
+    """The `[terms, outputs]` slopes of each bag, which is given as its rows' terms and their rarity."""
+    features = sparse.hstack([_features(*bag) for bag in bags], format="csr")
+    scales = (
+        np.sqrt(_log_count_ratios(features, targets, outputs) + 0.1)
+        if outputs > 1
+        else np.ones(features.shape[1])
+    )
+    scales /= np.sqrt((features.power(2) @ np.square(scales)).mean() + 1e-12)
+    features.data *= scales[features.indices].astype(np.float32)
+    model = _logistic(design_effect / 10) if outputs > 1 else Ridge(design_effect)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        model.fit(features, targets, sample_weight=weights)
+    slopes = np.zeros((len(scales), outputs), np.float32)
+    fitted = np.size(model.intercept_)
+    slopes[:, -fitted:] = model.coef_.reshape(fitted, -1).T * scales[:, None]
+    slopes[0, -fitted:] = model.intercept_
+    return np.split(slopes, np.cumsum([len(rarity) for _, rarity in bags])[:-1])

@@ -1,91 +1,40 @@
-"""Builds a backbone network for the data, and the initial weights that are not random."""
+"""Sets up a backbone for the data: the user's own, or a network with the weights that are not random."""
 
 import os
+from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
-from jaxlogic.atoms import bits
 from jaxlogic.atoms.pool import AtomPool
-from jaxlogic.backbones import linear, trees
-from jaxlogic.backbones.bag import BagFeaturizer
-from jaxlogic.backbones.category_ranks import no_ranks, ranked_columns
-from jaxlogic.backbones.columns import ColumnFeaturizer
-from jaxlogic.backbones.encoder import FrozenFeaturizer, Tokeniser, TunedFeaturizer
-from jaxlogic.backbones.external import ScikitModel, check_model, is_model
+from jaxlogic.backbones.bag import MOST_LINEAR_CLASSES, BagPart
+from jaxlogic.backbones.encoder import encoder_part
+from jaxlogic.backbones.external import (
+    ExternalBackbone,
+    ScikitModel,
+    adopt_model,
+    check_model,
+    is_model,
+)
 from jaxlogic.backbones.heads import kept_head
-from jaxlogic.backbones.neural import Featurizer, NeuralBackbone
-from jaxlogic.backbones.own_network import CustomBackbone, CustomFeaturizer
-from jaxlogic.backbones.protocol import Inputs
-from jaxlogic.backbones.truths import TruthFeaturizer, input_chains, quantile_steps, ramp_part
-from jaxlogic.config import Settings
-from jaxlogic.data.table import Name
+from jaxlogic.backbones.neural import NeuralBackbone, Part
+from jaxlogic.backbones.own_network import CustomBackbone, CustomPart
+from jaxlogic.backbones.row_arrays import LabelledRows, encode_corpus
+from jaxlogic.backbones.table import ColumnsPart, input_chains, table_part
+from jaxlogic.backbones.trees import MOST_TREE_CLASSES, empty_forest, no_ranks, ranked_columns
+from jaxlogic.config.settings import Settings
+from jaxlogic.data.targets import Target
 from jaxlogic.data.training_set import TrainingSet
 from jaxlogic.deviances import SQUARED_ERROR
 from jaxlogic.errors import InputError
-from jaxlogic.nn.backbone_network import PerceptronConfig, TruthConfig, TunedConfig, VectorConfig
 from jaxlogic.nn.layers import standardiser
 from jaxlogic.nn.pretrained import PretrainedEncoder, load_encoder
-from jaxlogic.nn.table_network import RampConfig
 from jaxlogic.nn.weights import Weights, prefixed
-from jaxlogic.runtime.programs import on_cpu
 
-Part = tuple[Featurizer, Weights]
+Backbone = NeuralBackbone | ExternalBackbone
 GivenBackbone: TypeAlias = CustomBackbone | PretrainedEncoder | ScikitModel
 # What users may pass as `backbone`: one of their own, or the name or the folder of an encoder.
 BackboneArgument: TypeAlias = GivenBackbone | str | os.PathLike[str] | None
-
-
-def _pretrained(
-    encoder: PretrainedEncoder, columns: tuple[Name, ...], settings: Settings, has_head: bool
-) -> Part:
-    text, network, config = settings.text, settings.backbone, encoder.config
-    limit = config.window if text.max_tokens == "auto" else min(text.max_tokens, config.window)
-    if limit < 3 * len(columns):
-        raise InputError(
-            f"{limit} tokens cannot hold {len(columns)} text columns. Raise text.max_tokens."
-        )
-    tokeniser = Tokeniser(
-        columns, encoder.tokenizer_json, limit, has_windows=text.max_tokens == "auto"
-    )
-    if text.fine_tune is False or (text.fine_tune == "auto" and (on_cpu() or has_head)):
-        head = VectorConfig(inputs=config.layer.width, width=network.width, dropout=network.dropout)
-        weights: Weights = {}
-        if has_head:
-            head = VectorConfig(inputs=head.inputs, width=head.inputs, dropout=0.0, depth=0)
-            weights = {
-                "centre": np.zeros(head.inputs, np.float32),
-                "stretch": np.ones(head.inputs, np.float32),
-            }
-        return FrozenFeaturizer(
-            tokeniser, config, encoder.weights, text.prediction_precision, head
-        ), weights
-    usual = "float32" if on_cpu() else "bfloat16"
-    tuned = TunedConfig(
-        encoder=config,
-        precision=usual if text.precision == "auto" else text.precision,
-        prediction_precision=text.prediction_precision,
-    )
-    return TunedFeaturizer(tokeniser, tuned), prefixed("encoder", encoder.weights)
-
-
-def _text_parts(
-    data: TrainingSet, settings: Settings, encoder: PretrainedEncoder | None, has_head: bool
-) -> list[Part]:
-    """One pretrained encoder for all text columns, or else a bag of words for each."""
-    columns = data.schema.texts
-    if encoder:
-        return [_pretrained(encoder, columns, settings, has_head)]
-    is_blended = (
-        settings.text.bag_linear
-        and settings.generator.objective == "cost"
-        and data.target.outputs <= linear.MOST_CLASSES
-    )
-    outputs = data.target.outputs if is_blended else 0
-    # A word's meaning may depend on its column, as with "pros" and "cons". So each column gets a
-    # bag of words, and one more bag reads all the columns together.
-    groups = [(column,) for column in columns] + ([columns] if len(columns) > 1 else [])
-    return [BagFeaturizer.fit(group, data.sampled, settings.text, outputs) for group in groups]
 
 
 def split_backbone(
@@ -125,97 +74,86 @@ def checked_backbone(
     return given
 
 
-def _parts_without_atoms(
+def _parts(
     data: TrainingSet,
     settings: Settings,
     given: CustomBackbone | PretrainedEncoder | None,
     has_head: bool,
-) -> list[Part]:
+) -> list[tuple[Part, Weights]]:
     """The user's own network, or the parts that read the texts and the raw columns."""
+    schema, outputs, parts = data.schema, data.target.outputs, list[tuple[Part, Weights]]()
     if isinstance(given, CustomBackbone):
-        return [CustomFeaturizer.fit(given, data.sampled, settings.random_state)]
-    parts, schema = _text_parts(data, settings, given, has_head), data.schema
+        return [CustomPart.fit(given, data.sampled, settings.random_state)]
+    if given:
+        parts.append(encoder_part(given, schema.texts, settings, has_head))
+    else:
+        is_blended = settings.text.bag_linear and settings.generator.objective == "cost"
+        outputs *= is_blended and outputs <= MOST_LINEAR_CLASSES
+        # A word's meaning may depend on its column, as with "pros" and "cons". So each column gets a
+        # bag of words, and one more bag reads all the columns together.
+        groups = [(column,) for column in schema.texts] + [schema.texts] * (len(schema.texts) > 1)
+        parts += [BagPart.fit(group, data.sampled, settings.text, outputs) for group in groups]
     if settings.backbone.reads == "columns" and len(schema.texts) < len(schema.columns):
-        parts.append((ColumnFeaturizer.fit(schema, data.sampled, settings.backbone), {}))
+        parts.append((ColumnsPart.fit(schema, data.sampled, settings.backbone), {}))
     return parts
 
 
-def _truth_part(pool: AtomPool, settings: Settings, numeric: bool) -> Part:
-    """The network over the simple atoms that are not words."""
-    network, reads = settings.backbone, pool.tabular
-    last = int(np.flatnonzero(reads).max(initial=0))
-    atoms = pool.room(last + 1, 64, 0 if pool.schema.texts else 1)
-    if network.ramps:
-        return ramp_part(pool, atoms, network, sharp=numeric)
-    body = PerceptronConfig(
-        inputs=atoms, width=network.width, depth=network.depth, dropout=network.dropout
-    )
-    return TruthFeaturizer(TruthConfig(body=body)), {"reads": reads[:atoms].astype(np.float32)}
-
-
-def _takes_trees(data: TrainingSet, pool: AtomPool, settings: Settings, parts: list[Part]) -> bool:
-    """Whether the backbone reads nothing but atoms, and is frozen before the generator learns."""
-    return bool(
-        settings.backbone.trees
-        and isinstance(parts[0][0].config, RampConfig)
-        and input_chains(pool)
-        and settings.generator.objective == "cost"
-        and data.target.outputs <= trees.MOST_CLASSES
+def _joined(parts: list[tuple[Part, Weights]], target: Target, frozen: Weights) -> NeuralBackbone:
+    weights: Weights = {}
+    for at, (_, own) in enumerate(parts):
+        weights |= prefixed(f"parts/{at}", own)
+    return NeuralBackbone(
+        tuple(part for part, _ in parts), target.outputs, target.deviance, weights, frozen
     )
 
 
 def new_backbone(
-    data: TrainingSet,
-    pool: AtomPool,
-    settings: Settings,
-    given: CustomBackbone | PretrainedEncoder | None,
-) -> NeuralBackbone:
-    """Builds a network with one part per kind of input, and a head that starts at the base rate."""
-    head: Weights = {}
+    data: TrainingSet, pool: AtomPool, settings: Settings, given: GivenBackbone | None
+) -> tuple[Backbone, LabelledRows]:
+    """The backbone of a fit, and all training rows as it reads them.
+
+    A network gets a head that starts at the base rate, or keeps that of a pretrained classifier.
+    """
+    target, weights, head = data.target, Weights(), Weights()
+    if not isinstance(given, CustomBackbone | PretrainedEncoder | None):
+        model, beliefs = adopt_model(given, data, settings.random_state)
+        (truth,) = encode_corpus(data.corpus, pool)
+        return model, LabelledRows(truth, (beliefs,), data.targets, data.weights)
     if isinstance(given, PretrainedEncoder):
-        head = kept_head(given, data.target, settings.text.head_labels)
-    parts = _parts_without_atoms(data, settings, given, bool(head))
-    is_custom = isinstance(given, CustomBackbone)
-    if not parts or (settings.backbone.reads == "atoms" and pool.tabular.any() and not is_custom):
-        parts = [*parts, _truth_part(pool, settings, not data.target.classes)]
-    known: Weights = {}
-    for at, (_, weights) in enumerate(parts):
-        known |= prefixed(f"parts/{at}", weights)
-    if _takes_trees(data, pool, settings, parts):
-        outputs, atoms = data.target.outputs, len(known["parts/0/reads"])
-        forest = trees.empty_forest(settings.backbone.trees, outputs)
-        known |= prefixed("forest", forest | no_ranks(ranked_columns(pool, outputs), atoms))
-    if data.target.classes:
-        counts = np.bincount(data.targets, data.weights_of(), data.target.outputs)
-        known["head/bias"] = np.log((counts + 1) / counts.sum()).astype(np.float32)
-    # A checkpoint's own head predicts the amount itself, and not its logarithm.
-    deviance = SQUARED_ERROR if head else data.target.deviance
-    if deviance.is_for_amounts:
-        known["head/bias"] = np.log([data.target.centre], dtype=np.float32)
-    if head:
-        # The other parts start with zero weights, so the logits start as the classifier's own.
-        others = sum(featurizer.config.width for featurizer, _ in parts[1:])
-        known |= {
-            "head/kernel": np.pad(head["kernel"], [(0, others), (0, 0)]),
-            "head/bias": head["bias"],
-        }
-    return NeuralBackbone(
-        tuple(featurizer for featurizer, _ in parts), data.target.outputs, known, deviance
-    )
+        head = kept_head(given, target, settings.text.head_labels)
+    parts, frozen = _parts(data, settings, given, bool(head)), {}
+    if isinstance(given, PretrainedEncoder) and "centre" in parts[0][1]:
+        frozen = given.weights
+    truth, *inputs = encode_corpus(data.corpus, pool, _joined(parts, target, frozen).read)
+    if frozen and not head:
+        parts[0][1].update(standardiser(inputs[0][data.sample]))
 
-
-def standardised(backbone: NeuralBackbone, sample: Inputs) -> NeuralBackbone:
-    """Centres the truths, and standardises a frozen encoder's vectors, on these inputs."""
-    weights: Weights = {}
-    for at, featurizer in enumerate(backbone.featurizers):
-        if isinstance(featurizer, FrozenFeaturizer) and featurizer.config.depth:
-            weights |= prefixed(f"parts/{at}", standardiser(sample[at]))
-        elif isinstance(featurizer, TruthFeaturizer):
-            chunks = np.array_split(sample[at], 1 + sample[at].size * 8 // bits.CHUNK_CELLS)
-            holding = sum(bits.unpack(chunk).sum(axis=0, dtype=np.int32) for chunk in chunks)
-            weights[f"parts/{at}/centre"] = shares = np.asarray(
-                holding / len(sample[at]), np.float32
+    reads_atoms = settings.backbone.reads == "atoms" and not isinstance(given, CustomBackbone)
+    if not parts or (reads_atoms and pool.tabular.any()):
+        part, own = table_part(pool, settings.backbone, truth[data.sample], not target.classes)
+        # Trees cannot follow a network that goes on learning with the generator.
+        stays_frozen = settings.generator.objective == "cost"
+        has_trees = (
+            settings.backbone.trees and target.outputs <= MOST_TREE_CLASSES and input_chains(pool)
+        )
+        if has_trees and stays_frozen and not parts:
+            ranks = no_ranks(ranked_columns(pool, data), part.atoms)
+            weights = prefixed(
+                "forest", empty_forest(settings.backbone.trees, target.outputs) | ranks
             )
-            if (name := f"parts/{at}/steps") in backbone.weights:
-                weights[name] = quantile_steps(backbone.weights[name], shares)
-    return backbone.with_weights(weights)
+        parts.append((part, own))
+        inputs.append(part.read(data.sampled, truth))
+
+    network = _joined(parts, target, frozen)
+    if head:
+        # The other parts start with zero weights, so the logits start as the classifier's own. It predicts
+        # an amount itself, and not its logarithm.
+        kernel = np.pad(head["kernel"], [(0, network.width - len(head["kernel"])), (0, 0)])
+        weights |= {"head/kernel": kernel, "head/bias": head["bias"]}
+        network = replace(network, deviance=SQUARED_ERROR)
+    else:
+        base = target.mean_outcome(data.targets, data.weights) + bool(target.classes) / len(truth)
+        weights["head/bias"] = target.link(base).astype(np.float32)
+    return network.with_weights(weights), LabelledRows(
+        truth, (*inputs,), data.targets, data.weights
+    )

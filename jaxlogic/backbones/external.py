@@ -1,10 +1,9 @@
 """Any scikit-learn style model as the backbone, such as LightGBM, CatBoost or a `Pipeline`."""
 
 import copy
-import dataclasses
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, TypeGuard
 
 import numpy as np
@@ -16,12 +15,11 @@ from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from jaxlogic.backbones.protocol import Inputs
+from jaxlogic.backbones.row_arrays import Inputs
 from jaxlogic.data.frames import TEXT
-from jaxlogic.data.limits import FEWEST_TO_NAME
 from jaxlogic.data.schema import Schema
-from jaxlogic.data.splits import deal_folds, deal_group_folds
-from jaxlogic.data.table import Name, Table, as_written, plain
+from jaxlogic.data.splits import deal_folds
+from jaxlogic.data.table import FEWEST_TO_NAME, Name, Table, as_written, plain
 from jaxlogic.data.targets import Target
 from jaxlogic.data.training_set import TrainingSet
 from jaxlogic.errors import InputError, listing
@@ -96,7 +94,9 @@ def _weight_argument(model: ScikitModel) -> str:
 
 @dataclass(frozen=True)
 class ExternalBackbone:
-    """A `Backbone` whose belief, and whose `z`, is the prediction of the user's own model.
+    """A backbone whose belief, and whose `z`, is the prediction of the user's own model.
+
+    It is run through the same methods as a `NeuralBackbone`.
 
     Attributes:
         model: The model, fitted.
@@ -115,11 +115,8 @@ class ExternalBackbone:
     is_numbered: bool = False
     blanked: tuple[Name, ...] = ()
     reads_truth_alone = False
-    served_rows = None
-
-    @property
-    def outputs(self) -> int:
-        return self.target.outputs
+    encoder = None
+    arrays = ()
 
     @property
     def width(self) -> int:
@@ -169,7 +166,7 @@ class ExternalBackbone:
 
     def beliefs(self, frame: pd.DataFrame) -> np.ndarray:
         """The model's predictions, `[rows, outputs]`. A class that it never saw gets 0."""
-        beliefs = np.zeros((len(frame), self.outputs), np.float32)
+        beliefs = np.zeros((len(frame), self.width), np.float32)
         if not len(frame):
             return beliefs
         if self.target.classes:
@@ -189,7 +186,7 @@ class ExternalBackbone:
     ) -> Self:
         """The backbone with a copy of its model, fitted on these rows and their encoded targets."""
         y = self.target.labels[targets] if self.target.classes else self.target.in_units(targets)
-        backbone = dataclasses.replace(self, model=copy.deepcopy(self.model))
+        backbone = replace(self, model=copy.deepcopy(self.model))
         named: dict[str, object] = (
             {} if weights is None else {_weight_argument(self.model): weights}
         )
@@ -204,25 +201,19 @@ class ExternalBackbone:
         backbone.call("fit", frame, targets if self.is_numbered else y, **named)
         return backbone
 
-    def featurize(self, table: Table, truth: np.ndarray) -> Inputs:
+    def read(self, table: Table, truth: np.ndarray) -> Inputs:
         return (self.beliefs(table.frame),)
+
+    traced_inputs = read
 
     def run(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
         return inputs[0], inputs[0]
 
+    def trace(self, arrays: PyTree, truth: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
+        return inputs[0], inputs[0]
+
     def without(self, atoms: np.ndarray) -> Self:
         return self
-
-    def served_inputs(self, table: Table, truth: np.ndarray) -> Inputs:
-        return self.featurize(table, truth)
-
-    def served_weights(self) -> PyTree:
-        return ()
-
-    def serve(
-        self, weights: PyTree, truth: Array, inputs: tuple[Array, ...]
-    ) -> tuple[Array, Array]:
-        return inputs[0], inputs[0]
 
 
 def check_model(model: Any, target: Target, is_numbered: bool = False) -> None:
@@ -282,23 +273,24 @@ def adopt_model(
     backbone = ExternalBackbone(model, target, form, categoricals)
     if fitted:
         return backbone, backbone.beliefs(frame)
-    backbone = dataclasses.replace(backbone, blanked=schema.identifiers)
+    backbone = replace(backbone, blanked=schema.identifiers)
     if (
         target.classes and _library_of(model) == "xgboost"
     ):  # It takes only the labels 0, 1, 2 and so on.
-        backbone = dataclasses.replace(backbone, is_numbered=True)
-    whole = backbone.fitted_on(frame, data.targets, data.weights_of())
-    if data.together is None:
-        folds = deal_folds(data.strata, FOLDS, seed)
-    else:
-        classes = data.strata if target.classes else np.zeros_like(data.strata)
-        folds = deal_group_folds(classes, data.together, FOLDS, seed)
+        backbone = replace(backbone, is_numbered=True)
+
+    def fitted_on(rows: np.ndarray | slice) -> ExternalBackbone:
+        weights = data.weights[rows] if data.design.is_weighted else None
+        return backbone.fitted_on(frame[rows], data.targets[rows], weights)
+
+    whole = fitted_on(slice(None))
+    groups = np.arange(len(frame)) if data.split_groups is None else data.split_groups
+    folds = deal_folds(data.strata * bool(target.classes), groups, FOLDS, seed)
     beliefs = np.empty((len(frame), target.outputs), np.float32)
     for fold in np.unique(folds):
         # A class's only row has the fold -1, and is predicted by the model fitted on all rows,
         # because a model fitted without it would not know the class.
         unseen = folds == fold
-        others = frame[~unseen], data.targets[~unseen], data.weights_of(~unseen)
-        fold_model = whole if fold < 0 else backbone.fitted_on(*others)
+        fold_model = whole if fold < 0 else fitted_on(~unseen)
         beliefs[unseen] = fold_model.beliefs(frame[unseen])
     return whole, beliefs

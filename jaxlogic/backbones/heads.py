@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jaxlogic.data.folding import fold
+from jaxlogic.data.literals import fold
 from jaxlogic.data.table import as_written
 from jaxlogic.data.targets import Target
 from jaxlogic.errors import InputError, listing, unknown_name, warn_all

@@ -1,35 +1,78 @@
-"""The backbones that are Flax networks: featurizers, and the weights of the network on them."""
+"""The backbones that are Flax networks: one part for each kind of input, and a head on their vectors.
 
-import dataclasses
-import functools
-from dataclasses import dataclass
-from typing import Protocol, Self
+A part is a frozen dataclass. Its `read` turns rows into an array, and its `build` makes the module that maps
+that array to a vector. Parts compare by their shapes alone, so that fits share their compiled programs.
+"""
+
+import hashlib
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Array, PyTree
+from flax import nnx
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
-from jaxlogic.backbones.encoder import FrozenFeaturizer, TunedFeaturizer, encode, map_by_length
-from jaxlogic.backbones.protocol import Inputs
-from jaxlogic.backbones.truths import TruthFeaturizer
+from jaxlogic.backbones.bag import BagNetwork, BagPart
+from jaxlogic.backbones.encoder import EncoderPart, frozen_vectors, map_by_length, pooled
+from jaxlogic.backbones.own_network import CustomPart
+from jaxlogic.backbones.row_arrays import Inputs
+from jaxlogic.backbones.table import ColumnsPart, TableNetwork, TablePart
+from jaxlogic.backbones.trees import Forest
 from jaxlogic.data.table import Table
-from jaxlogic.deviances import SQUARED_ERROR, Deviance
-from jaxlogic.nn.backbone_network import BackboneConfig, PartConfig
-from jaxlogic.nn.layers import to_belief
-from jaxlogic.nn.weights import Weights, assemble
-from jaxlogic.runtime.blocks import block_rows, map_rows
-from jaxlogic.runtime.programs import on_cpu
+from jaxlogic.deviances import Deviance
+from jaxlogic.nn.layers import subkey, to_belief
+from jaxlogic.nn.weights import Weights, assemble, under
+from jaxlogic.runtime import block_rows, map_rows, on_cpu
 
-_SERVED_TOKENS = 256  # A single text is padded to a step of about this many tokens.
+Part = TablePart | ColumnsPart | BagPart | EncoderPart | CustomPart
 
 
-class Featurizer(Protocol):
-    """Turns rows into the array that one part of the network reads."""
+@dataclass(frozen=True, kw_only=True)
+class BackboneConfig:
+    """The shape of a `BackboneNetwork`.
 
-    @property
-    def config(self) -> PartConfig: ...
+    Attributes:
+        parts: An encoder comes first, and a `TablePart` last.
+        outputs: The classes; 1 in regression.
+        deviance: The loss of a numeric target.
+        forest: The shapes of the arrays of any boosted trees.
+    """
 
-    def __call__(self, table: Table, truth: np.ndarray) -> np.ndarray: ...
+    parts: tuple[Part, ...]
+    outputs: int
+    deviance: Deviance
+    forest: tuple[tuple[str, tuple[int, ...]], ...]
+
+    def build(self, rngs: nnx.Rngs) -> "BackboneNetwork":
+        return BackboneNetwork(self, rngs)
+
+
+class BackboneNetwork(nnx.Module):
+    """Maps inputs to the vector `z`, and `z` to class logits, a standardised target or its logarithm."""
+
+    def __init__(self, config: BackboneConfig, rngs: nnx.Rngs) -> None:
+        self.parts = nnx.List([part.build(rngs) for part in config.parts])
+        self.head = nnx.Linear(sum(part.width for part in config.parts), config.outputs, rngs=rngs)
+        self.forest = Forest(config.forest, config.outputs) if config.forest else None
+
+    def __call__(
+        self, inputs: tuple[Array, ...], key: PRNGKeyArray | None
+    ) -> tuple[Float[Array, "rows width"], Float[Array, "rows outputs"]]:
+        vectors = [part(inputs[at], subkey(key, at)) for at, part in enumerate(self.parts)]
+        z = jnp.concatenate(vectors, axis=-1)
+        logits = self.head(z)
+        # In training, which has a key, the trees and the linear model are left out.
+        for part, own in zip(self.parts, inputs, strict=True):
+            if isinstance(part, TableNetwork) and part.config.has_trend:
+                logits = logits.at[:, -1].add(part.trend(own))
+            if isinstance(part, TableNetwork) and self.forest is not None and key is None:
+                logits += self.forest(part.imputed_truths(own))
+            if isinstance(part, BagNetwork) and part.slopes is not None and key is None:
+                logits += part.linear(own)
+        return z, logits
 
 
 def forward_pass(
@@ -42,134 +85,133 @@ def forward_pass(
 
 @dataclass(frozen=True)
 class NeuralBackbone:
-    """A `Backbone` of one or more parts under a linear head. A `TruthFeaturizer` comes last."""
+    """Maps rows to a vector `z` and a belief: class probabilities, or a standardised target.
 
-    featurizers: tuple[Featurizer, ...]
+    Attributes:
+        parts: As in `BackboneConfig`.
+        outputs: The length of a belief.
+        deviance: The loss of a numeric target.
+        weights: Until the network is trained, only those that are not initialised at random.
+        frozen: The weights of a frozen encoder.
+    """
+
+    parts: tuple[Part, ...]
     outputs: int
+    deviance: Deviance
     weights: Weights
-    deviance: Deviance = SQUARED_ERROR
+    frozen: Weights
 
-    @functools.cached_property
+    @cached_property
     def config(self) -> BackboneConfig:
         """The shape of the network."""
-        parts = tuple(f.config for f in self.featurizers)
-        blocks = len(self.weights.get("forest/splits", ()))
-        ranked = None
-        if "forest/ranks" in self.weights:
-            atoms, columns = self.weights["forest/ranks"].shape
-            ranked = atoms, columns, self.weights["forest/sets"].shape[1]
+        forest = sorted(
+            (name, array.shape) for name, array in under("forest", self.weights).items()
+        )
         return BackboneConfig(
-            parts=parts,
-            outputs=self.outputs,
-            tree_blocks=blocks,
-            ranked=ranked,
-            deviance=self.deviance,
+            parts=self.parts, outputs=self.outputs, deviance=self.deviance, forest=tuple(forest)
         )
 
     @property
     def width(self) -> int:
-        return self.config.width
+        """The length of `z`."""
+        return sum(part.width for part in self.parts)
 
     @property
     def reads_truth_alone(self) -> bool:
-        return all(isinstance(featurizer, TruthFeaturizer) for featurizer in self.featurizers)
+        """Whether the atoms' truths are all that it needs, so that it can run on stored rows."""
+        return isinstance(self.parts[0], TablePart)
 
     @property
     def linear_bags(self) -> list[int]:
         """The parts that are bags of words with a linear model beside them."""
         return [
-            at
-            for at in range(len(self.featurizers))
-            if f"parts/{at}/slopes" in self.weights and f"parts/{at}/rarity" in self.weights
+            at for at, part in enumerate(self.parts) if isinstance(part, BagPart) and part.outputs
         ]
+
+    @property
+    def encoder(self) -> EncoderPart | None:
+        """The part that is a pretrained encoder, if there is one."""
+        return self.parts[0] if isinstance(self.parts[0], EncoderPart) else None
 
     @property
     def is_given(self) -> bool:
         """Whether it is a pretrained classifier with its original head, which is not trained."""
-        first, *others = self.featurizers
-        return isinstance(first, FrozenFeaturizer) and not first.config.depth and not others
+        return bool(
+            self.frozen and self.encoder and not self.encoder.depth and len(self.parts) == 1
+        )
 
     @property
-    def fine_tunes(self) -> bool:
-        """Whether the first part is an encoder that learns, and so reads padded token ids."""
-        return isinstance(self.featurizers[0], TunedFeaturizer)
+    def tuned_window(self) -> int:
+        """The most tokens that its fine-tuned encoder reads at once; 0 if it has none."""
+        return self.encoder.encoder.window if self.encoder and not self.frozen else 0
 
-    @property
-    def window(self) -> int:
-        """The most tokens that its fine-tuned encoder reads at once."""
-        first = self.featurizers[0]
-        assert isinstance(first, TunedFeaturizer)
-        return first.config.encoder.window
+    @cached_property
+    def arrays(self) -> tuple[Weights, Weights]:
+        """`weights` and `frozen`, which are copied to the device once."""
+        return jax.device_put((self.weights, self.frozen))
 
-    @functools.cached_property
-    def weights_on_device(self) -> Weights:
-        """The weights, which are copied to the device once."""
-        return jax.device_put(self.weights)
+    @cached_property
+    def _frozen_identity(self) -> bytes:
+        assert self.encoder is not None
+        digest = hashlib.sha256(
+            repr((self.encoder.encoder, self.encoder.prediction_precision)).encode()
+        )
+        for name in sorted(self.frozen):
+            digest.update(np.ascontiguousarray(self.frozen[name]).data)
+        return digest.digest()
 
     def with_weights(self, changed: Weights) -> Self:
         """The backbone with some of its weights replaced."""
-        return dataclasses.replace(self, weights=self.weights | jax.device_get(changed))
+        return replace(self, weights=self.weights | jax.device_get(changed))
 
     def blended(self, factor: float, second_model: Weights) -> Self:
         """The backbone whose network's logits are `factor` times as large, plus a second model's."""
         head = {
             name: np.float32(factor) * self.weights[name]
-            for name in ("head/kernel", "head/bias", f"parts/{len(self.featurizers) - 1}/signs")
+            for name in ("head/kernel", "head/bias", f"parts/{len(self.parts) - 1}/signs")
             if name in self.weights
         }
         return self.with_weights(head | second_model)
 
-    def featurize(self, table: Table, truth: np.ndarray) -> Inputs:
-        return tuple(featurizer(table, truth) for featurizer in self.featurizers)
-
-    def run(self, inputs: Inputs, changed: Weights | None = None) -> tuple[np.ndarray, np.ndarray]:
-        """As in `Backbone`. The `changed` weights may be on the device, and then stay there."""
-        weights = (
-            self.weights_on_device | jax.device_put(changed) if changed else self.weights_on_device
-        )
-        if self.fine_tunes:
-            return map_by_length(forward_pass, (self.config,), (weights,), inputs, self.window)
-        step = 16 if on_cpu() else block_rows()
-        return map_rows(forward_pass, (self.config,), (weights,), inputs, step)
-
     def without(self, atoms: np.ndarray) -> Self:
-        last = self.featurizers[-1]
-        name = f"parts/{len(self.featurizers) - 1}/reads"
-        if not isinstance(last, TruthFeaturizer):
+        """The backbone that no longer reads the truths of the marked atoms."""
+        last, name = self.parts[-1], f"parts/{len(self.parts) - 1}/reads"
+        if not isinstance(last, TablePart):
             return self
         return self.with_weights({name: self.weights[name] * ~atoms[: last.atoms]})
 
-    @property
-    def reads_windows(self) -> bool:
-        """Whether its first served input is token ids, which may have any number of windows."""
-        first = self.featurizers[0]
-        return isinstance(first, FrozenFeaturizer | TunedFeaturizer) and first.tokeniser.has_windows
-
-    @property
-    def served_rows(self) -> int | None:
-        first = self.featurizers[0]
-        if not isinstance(first, FrozenFeaturizer | TunedFeaturizer):
-            return None
-        return max(_SERVED_TOKENS // first.tokeniser.max_tokens, 1)
-
-    def served_inputs(self, table: Table, truth: np.ndarray) -> Inputs:
+    def read(self, table: Table, truth: np.ndarray) -> Inputs:
+        """The network's inputs for these rows, given their packed truths."""
         return tuple(
-            part.tokeniser(table) if isinstance(part, FrozenFeaturizer) else part(table, truth)
-            for part in self.featurizers
-            if not isinstance(part, TruthFeaturizer)
+            frozen_vectors(part, self.arrays[1], self._frozen_identity, table)
+            if isinstance(part, EncoderPart) and part.is_frozen
+            else part.read(table, truth)
+            for part in self.parts
         )
 
-    def served_weights(self) -> PyTree:
-        frozen = [f.weights if isinstance(f, FrozenFeaturizer) else None for f in self.featurizers]
-        return self.weights, frozen
+    def run(self, inputs: Inputs, changed: Weights | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """`z` and the belief of each row, with any `changed` weights. No row's result depends on another."""
+        weights = self.arrays[0] | jax.device_put(changed) if changed else self.arrays[0]
+        if self.tuned_window:
+            return map_by_length(forward_pass, weights, inputs, self.tuned_window, (self.config,))
+        return map_rows(
+            forward_pass, weights, inputs, 16 if on_cpu() else block_rows(), (self.config,)
+        )
 
-    def serve(
-        self, weights: PyTree, truth: Array, inputs: tuple[Array, ...]
-    ) -> tuple[Array, Array]:
-        (network, frozen), features = weights, list(inputs)
-        for at, part in enumerate(self.featurizers):
-            if isinstance(part, FrozenFeaturizer):
-                features[at] = encode(part.encoder, part.precision, frozen[at], (inputs[at],))
-            elif isinstance(part, TruthFeaturizer):
-                features.append(part.select(truth))
-        return forward_pass(self.config, network, tuple(features))
+    def traced_inputs(self, table: Table, truth: np.ndarray) -> Inputs:
+        """What `trace` must be given, besides the truths."""
+        return tuple(
+            part.read(table, truth) for part in self.parts if not isinstance(part, TablePart)
+        )
+
+    def trace(self, arrays: PyTree, truth: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
+        """`read` and `run` under `jit`, from `arrays`, the packed truths and `traced_inputs`."""
+        first, last = self.encoder, self.parts[-1]
+        if first and first.is_frozen:
+            inputs = (
+                pooled(first.encoder, first.prediction_precision, arrays[1], inputs[:1]),
+                *inputs[1:],
+            )
+        if isinstance(last, TablePart):
+            inputs = *inputs, last.read(Table.empty(), truth)
+        return forward_pass(self.config, arrays[0], inputs)

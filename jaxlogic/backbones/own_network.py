@@ -11,8 +11,7 @@ from flax import nnx
 from numpy.typing import ArrayLike
 
 from jaxlogic.data.table import Table
-from jaxlogic.errors import InputError
-from jaxlogic.naming import public
+from jaxlogic.errors import InputError, public
 from jaxlogic.nn.weights import Weights, check_stateless, weights_of
 
 
@@ -39,17 +38,15 @@ class CustomBackbone:
 
 
 @dataclass(frozen=True)
-class CustomFeaturizer:
-    """A `CustomBackbone` as a featurizer, and as the configuration of its own module."""
+class CustomPart:
+    """A `CustomBackbone` as the only part of a backbone."""
 
     code: CustomBackbone
     width: int
 
     @classmethod
-    def fit(
-        cls, code: CustomBackbone, table: Table, seed: int
-    ) -> tuple["CustomFeaturizer", Weights]:
-        """Tries the module on some rows. Returns the featurizer, and the module's own first weights."""
+    def fit(cls, code: CustomBackbone, table: Table, seed: int) -> tuple["CustomPart", Weights]:
+        """Tries the module on some rows. Returns the part, and the module's own first weights."""
         module = code.build(nnx.Rngs(seed))
         check_stateless(module, f"The backbone {code.name!r}")
         inputs = np.asarray(code.prepare(table.frame[:2]))
@@ -61,12 +58,8 @@ class CustomFeaturizer:
             )
         return cls(code, shape[1]), jax.device_get(weights_of(module))
 
-    @property
-    def config(self) -> "CustomFeaturizer":
-        return self
-
     def build(self, rngs: nnx.Rngs) -> nnx.Module:
         return self.code.build(rngs)
 
-    def __call__(self, table: Table, truth: np.ndarray) -> np.ndarray:
+    def read(self, table: Table, truth: np.ndarray) -> np.ndarray:
         return np.asarray(self.code.prepare(table.frame))

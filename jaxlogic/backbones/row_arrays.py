@@ -1,15 +1,16 @@
 """Rows as arrays: as a backbone learns from them, and as it hands them on to a selector."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Num, UInt8
 
 from jaxlogic.atoms.pool import AtomPool
-from jaxlogic.backbones.protocol import Inputs
-from jaxlogic.data.corpus import Corpus, stacked
+from jaxlogic.data.frames import Corpus, stacked
 from jaxlogic.data.table import Table
+
+Inputs = tuple[np.ndarray, ...]  # What a backbone reads of some rows, each array with rows first.
 
 
 class LabelledRows(NamedTuple):
@@ -19,13 +20,13 @@ class LabelledRows(NamedTuple):
         truth: The atoms' truths, packed eight to a byte.
         inputs: What the backbone reads.
         targets: Class indices, or standardised values.
-        weights: Of mean about 1; None if they are equal.
+        weights: Their mean is about 1.
     """
 
     truth: UInt8[np.ndarray, "rows bytes"]
     inputs: Inputs
     targets: Num[np.ndarray, " rows"]
-    weights: Float[np.ndarray, " rows"] | None = None
+    weights: Float[np.ndarray, " rows"]
 
 
 class EncodedRows(NamedTuple):
@@ -51,15 +52,15 @@ class EncodedRows(NamedTuple):
 def encode_corpus(
     corpus: Corpus,
     pool: AtomPool,
-    featurizers: Sequence[Callable[[Table, np.ndarray], np.ndarray]],
+    read: Callable[[Table, np.ndarray], Inputs] = lambda table, truth: (),
     citable: bool = False,
 ) -> list[np.ndarray]:
-    """One pass over all rows, for their packed truths and each featurizer's array.
+    """One pass over all rows, for their packed truths and for the arrays that `read` makes of them.
 
     `citable` is as for `AtomPool.evaluate`.
     """
     batches = []
     for table in map(pool.schema.read, corpus.frames()):
         truth = pool.evaluate(table, citable)
-        batches.append([truth, *(featurizer(table, truth) for featurizer in featurizers)])
+        batches.append([truth, *read(table, truth)])
     return [corpus.join(stacked(parts)) for parts in zip(*batches, strict=True)]

@@ -12,7 +12,7 @@ from jaxlogic.errors import DataWarning, InputError
 def _show_warning(
     message: Warning | str, category: type[Warning], *where: object, **more: object
 ) -> None:
-    from jaxlogic.cli.display import note
+    from jaxlogic.cli.terminal import note
 
     note(str(message) if issubclass(category, DataWarning) else f"{category.__name__}: {message}")
 
@@ -22,6 +22,14 @@ def guarded(command: Callable[[], object]) -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
+    # JAX reads these as it is imported, and keeps its compiled programs there.
+    if "jax" not in sys.modules:
+        caches = os.getenv("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+        os.environ.setdefault(
+            "JAX_COMPILATION_CACHE_DIR", os.path.join(caches, "jaxlogic", "programs")
+        )
+        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(256 * 10**6))
+        os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", DataWarning)
@@ -32,13 +40,10 @@ def guarded(command: Callable[[], object]) -> None:
     except KeyboardInterrupt:
         sys.exit(130)
     except (InputError, OSError) as error:
-        from jaxlogic.cli.display import complain
+        from jaxlogic.cli.terminal import say
 
-        complain(
-            error.strerror
-            if isinstance(error, OSError) and error.strerror and not error.filename
-            else str(error)
-        )
+        is_plain = isinstance(error, OSError) and error.strerror and not error.filename
+        say(f"Error: {error.strerror if is_plain else error}", aside=True, style="red")  # type: ignore[union-attr]
         sys.exit(2)
 
 

@@ -1,9 +1,11 @@
 """`jaxlogic bench`: the kernels, a training step and an encoder at the user's sizes, and whole jobs."""
 
 import dataclasses
-import functools
+import statistics
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -16,25 +18,25 @@ from jaxtyping import PyTree
 
 from jaxlogic import training
 from jaxlogic.atoms import bits, find_atoms
-from jaxlogic.backbones.row_arrays import EncodedRows
-from jaxlogic.cli import timing
-from jaxlogic.config import Settings
-from jaxlogic.counting.sample_table import make_count_table
+from jaxlogic.config.settings import Settings
 from jaxlogic.data.adult import TARGET, load_adult
+from jaxlogic.data.design import Design
 from jaxlogic.data.targets import Target
 from jaxlogic.errors import InputError, unknown_name
 from jaxlogic.functional import count_coverage, rule_stats, sample_atom
 from jaxlogic.functional.sharding import with_automatic_axes
-from jaxlogic.models.base import predictor_of
-from jaxlogic.models.classifier import RuleClassifier
+from jaxlogic.models.base import fitted_of
+from jaxlogic.models.estimators import RuleClassifier
 from jaxlogic.nn.transformer import BertConfig, LayerConfig
 from jaxlogic.nn.weights import assemble, draw_weights, layout
-from jaxlogic.runtime.meshes import AXIS, make_mesh, place
-from jaxlogic.runtime.programs import compiler_options, cores, on_cpu
+from jaxlogic.rules.index import RowIndex, sample_count_table
+from jaxlogic.runtime import AXIS, compiler_options, cores, make_mesh, on_cpu, place
 
 ATOMS = 352  # About as many as Adult has.
 DTYPES = ("float32", "bfloat16", "float16")
 _TOKENS = 128
+
+_COMPILE_EVENT_PREFIX = "/jax/core/compile/"
 _FIELDS = (
     "job",
     "compile_seconds",
@@ -59,7 +61,7 @@ class Sizes:
     dtype: str
     devices: int
 
-    @functools.cached_property
+    @cached_property
     def mesh(self) -> Mesh | None:
         """The devices that share the work; None for one."""
         return make_mesh(jax.local_devices(), self.devices)
@@ -103,7 +105,7 @@ def _counting(sizes: Sizes, method: str) -> Job:
         sizes.rows + -sizes.rows % (32 * sizes.devices), rules, sizes.atoms
     )
     arguments = sizes.put(atom_bits, None, AXIS), sizes.put(chosen)
-    count = functools.partial(count_coverage, method=method)
+    count = partial(count_coverage, method=method)
     return Job(count, arguments, rules, chosen.size * atom_bits[0].nbytes)
 
 
@@ -113,14 +115,17 @@ def _statistics(sizes: Sizes) -> Job:
     atom_bits, rules = random_problem(rows, sizes.rules, sizes.atoms)
     rng, classes = np.random.default_rng(0), np.arange(rows) % 2
     truth = bits.to_row_bits(np.pad(atom_bits, [(0, -sizes.atoms % 8), (0, 0)]), np.arange(rows))
-    sample = EncodedRows.of(truth, rng.dirichlet([1, 1], rows).astype(np.float32))
-    totals = np.bincount(classes)
-    table = make_count_table(
-        sample, classes, classes, totals=totals, capacity=rows, target=Target()
+    index = RowIndex.of(
+        truth, rng.dirichlet([1, 1], rows).astype(np.float32), classes, classes, Design(size=rows)
     )
+    table = sample_count_table(index, Target(classes=(0, 1)), rows, 0)
     arguments = sizes.put((table, rules))
     return Job(
-        rule_stats, arguments, len(rules), rules.size * atom_bits[0].nbytes, compiler_options(False)
+        rule_stats,
+        arguments,
+        len(rules),
+        rules.size * atom_bits[0].nbytes,
+        compiler_options("usual"),
     )
 
 
@@ -129,7 +134,7 @@ def _sampling(sizes: Sizes) -> Job:
     logits, allowed = sizes.put(
         (np.zeros(shape, jnp.dtype(sizes.dtype)), np.ones(shape, bool)), AXIS
     )
-    sample = functools.partial(with_automatic_axes, functools.partial(sample_atom, fast_noise=True))
+    sample = partial(with_automatic_axes, partial(sample_atom, fast_noise=True))
     return Job(sample, (jax.random.key(0), logits, allowed), shape[0])
 
 
@@ -147,7 +152,7 @@ def _training_step(sizes: Sizes) -> Job:
     init, step = training.build_trainer(stage, optax.adamw(1e-3))
     batch = sizes.put(stage.batch(rng.choice(stage.rows, sizes.batch)), AXIS)
     return Job(
-        step, (key, sizes.put(init(key)), batch), sizes.batch, options=compiler_options(False)
+        step, (key, sizes.put(init(key)), batch), sizes.batch, options=compiler_options("usual")
     )
 
 
@@ -171,10 +176,10 @@ def _encoding(sizes: Sizes) -> Job:
         rng.integers(config.vocabulary, size=(sizes.batch, _TOKENS), dtype=np.int32), AXIS
     )
     return Job(
-        functools.partial(with_automatic_axes, encode),
+        partial(with_automatic_axes, encode),
         (weights, ids),
         sizes.batch,
-        options=compiler_options(True),
+        options=compiler_options("large"),
     )
 
 
@@ -187,10 +192,8 @@ def measure(name: str, unit: str, make: Callable[[], Job], bandwidth: float) -> 
     try:
         job, programs = make(), []
         jitted = jax.jit(job.function, compiler_options=job.options)
-        _, compiling = timing.first_run(
-            lambda: programs.append(jitted.lower(*job.arguments).compile())
-        )
-        seconds = timing.median_seconds(lambda: programs[0](*job.arguments))
+        _, compiling = first_run(lambda: programs.append(jitted.lower(*job.arguments).compile()))
+        seconds = median_seconds(lambda: programs[0](*job.arguments))
         plan = programs[0].memory_analysis()
     except (RuntimeError, MemoryError, ImportError) as error:  # Too large, or not for this device.
         return _line(
@@ -210,9 +213,9 @@ def measure(name: str, unit: str, make: Callable[[], Job], bandwidth: float) -> 
 
 
 def _whole_job(name: str, rows: int, work: Callable[[], object], repeat: bool = True) -> Timing:
-    compiling, first = timing.first_run(work)
+    compiling, first = first_run(work)
     # A fit compiles on one core while it trains on another, so the two times do not add up.
-    seconds = timing.median_seconds(work) if repeat else first
+    seconds = median_seconds(work) if repeat else first
     return _line(
         name, "rows", compile_seconds=compiling, run_seconds=seconds, per_second=rows / seconds
     )
@@ -226,12 +229,12 @@ def _adult_jobs(sizes: Sizes) -> Iterator[Timing]:
     yield _whole_job("fit Adult, with compiling", len(X), lambda: model.fit(X, y), repeat=False)
 
     def explain() -> None:
-        predictor_of(model).counter.forget()  # As if no rule had been counted before.
+        fitted_of(model).counter.forget()  # As if no rule had been counted before.
         model.explain(new)
 
     yield _whole_job("explain a batch", len(new), explain)
     singles = iter([new[at : at + 1] for at in range(201)])
-    predictor_of(model).counter.forget()
+    fitted_of(model).counter.forget()
     yield _whole_job("explain one row", 1, lambda: model.explain(next(singles)))
 
 
@@ -248,7 +251,7 @@ def run_bench(sizes: Sizes, parts: Sequence[str], fit: bool) -> dict[str, Any]:
             (
                 f"count on {sizes.rows:,} rows, {method}",
                 "rules",
-                functools.partial(_counting, method=method),
+                partial(_counting, method=method),
             )
             for method in ("packed", "matmul", "pallas")
         ],
@@ -261,9 +264,9 @@ def run_bench(sizes: Sizes, parts: Sequence[str], fit: bool) -> dict[str, Any]:
         if part not in jobs:
             raise unknown_name("part", part, jobs)
     device = jax.devices()[0]
-    bandwidth = timing.memory_bandwidth() * (1 if on_cpu() else sizes.devices)
+    bandwidth = memory_bandwidth() * (1 if on_cpu() else sizes.devices)
     timings = [
-        measure(name, unit, functools.partial(make, sizes), bandwidth)
+        measure(name, unit, partial(make, sizes), bandwidth)
         # The statistics are most of a fit's work, and are left out with it.
         for part in parts or [part for part in jobs if fit or part != "statistics"]
         for name, unit, make in jobs[part]
@@ -276,3 +279,50 @@ def run_bench(sizes: Sizes, parts: Sequence[str], fit: bool) -> dict[str, Any]:
         "bandwidth_gigabytes_per_second": bandwidth / 1e9,
         "timings": [*timings, *(_adult_jobs(sizes) if fit and not parts else ())],
     }
+
+
+def median_seconds(work: Callable[[], object], budget: float = 1.0) -> float:
+    """The median time of 3 to 200 runs. After three, it stops once `budget` seconds are spent."""
+    times: list[float] = []
+    while len(times) < 3 or (sum(times) < budget and len(times) < 200):
+        start = time.perf_counter()
+        jax.block_until_ready(work())
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def union_seconds(spans: list[tuple[float, float]]) -> float:
+    """The time that is covered by any of these starts and ends, which may overlap."""
+    covered, reached = 0.0, 0.0
+    for start, end in sorted(spans):
+        covered, reached = covered + max(end - max(start, reached), 0), max(reached, end)
+    return covered
+
+
+def first_run(work: Callable[[], object]) -> tuple[float, float]:
+    """Runs `work` once. Returns the seconds spent tracing and compiling, and the total."""
+    spans: list[tuple[float, float]] = []
+
+    def listen(event: str, start_time: float, end_time: float, **more: object) -> None:
+        if event.startswith(_COMPILE_EVENT_PREFIX):
+            spans.append((start_time, end_time))
+
+    begun = time.perf_counter()
+    jax.monitoring.register_event_time_span_listener(listen)
+    try:
+        jax.block_until_ready(work())
+    finally:
+        jax.monitoring.unregister_event_time_span_listener(listen)
+    return union_seconds(spans), time.perf_counter() - begun
+
+
+def memory_bandwidth() -> float:
+    """Measures one device's bytes read and written per second, on an array too big for its caches."""
+    add = jax.jit(lambda words: words + 1, donate_argnums=0)
+    held = [jnp.zeros(1 << 26, jnp.int32)]
+
+    def work() -> jax.Array:
+        held[0] = add(held[0])
+        return held[0]
+
+    return 2 * held[0].nbytes / median_seconds(work, 0.2)

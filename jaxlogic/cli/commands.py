@@ -1,4 +1,4 @@
-"""The `jaxlogic` commands that train, evaluate, explain and time."""
+"""The commands that train, evaluate, explain and time, and those for a closed book of rules."""
 
 import sys
 from pathlib import Path
@@ -7,22 +7,36 @@ from typing import Annotated
 from typer import Argument, Option
 
 import jaxlogic
-from jaxlogic.cli import display, findings
-from jaxlogic.cli.inputs import check_outputs, open_source, read_phrases, read_rows
-from jaxlogic.cli.options import ROLES, AsJson, Data, DataOrHeldOut, Model, Target
+from jaxlogic.cli.options import (
+    ROLES,
+    AsJson,
+    Data,
+    DataOrHeldOut,
+    FileOptions,
+    Model,
+    Names,
+    NewModel,
+    OutTable,
+    Replace,
+    TargetName,
+    analysis,
+    display,
+    inputs,
+    terminal,
+)
+from jaxlogic.errors import InputError
 
 
 def run_training(config: Path | None, changes: dict[str, object]) -> None:
     """Trains the run that a config file and changes to it describe, and prints the outcome."""
-    from jaxlogic.config import read_run
+    from jaxlogic.config.changes import read_run
+    from jaxlogic.models.runs import train_run
 
     run = read_run(config, changes)
     try:
-        from jaxlogic.models import runs
-
-        display.outcome(runs.train(run, display.note))
+        display.outcome(train_run(run, terminal.note))
     except KeyboardInterrupt:
-        display.say(
+        terminal.say(
             "\nStopped. To go on from the last checkpoint, run the same command with --resume.",
             aside=True,
         )
@@ -34,7 +48,7 @@ def train(
         str | None, Argument(help="A file or tfds:NAME. Without one: the embedded Adult data.")
     ] = None,
     target: Annotated[str | None, Option(help="The column to predict.")] = None,
-    text: Annotated[list[str] | None, Option(help="A column of free text. Repeatable.")] = None,
+    text: Annotated[Names, Option(help="A column of free text. Repeatable.")] = None,
     task: Annotated[
         str | None, Option(help="classification or regression.", show_default="by the target")
     ] = None,
@@ -42,7 +56,7 @@ def train(
     backbone: Annotated[
         str | None, Option(help="A BERT, DistilBERT or RoBERTa model: hub name or folder.")
     ] = None,
-    drop: Annotated[list[str] | None, Option(help="A column to leave out. Repeatable.")] = None,
+    drop: Annotated[Names, Option(help="A column to leave out. Repeatable.")] = None,
     id_column: Annotated[
         str | None,
         Option(
@@ -50,10 +64,10 @@ def train(
         ),
     ] = None,
     category: Annotated[
-        list[str] | None, Option(help="A column of codes, to read as categories. Repeatable.")
+        Names, Option(help="A column of codes, to read as categories. Repeatable.")
     ] = None,
     special: Annotated[
-        list[str] | None,
+        Names,
         Option(help="A number that is a code, as -9 or COLUMN=-9; or none. Repeatable."),
     ] = None,
     max_rules: Annotated[
@@ -63,14 +77,14 @@ def train(
         str | None, Option(help="generator, search, or list for a list that runs in SQL.")
     ] = None,
     rising: Annotated[
-        list[str] | None,
+        Names,
         Option(help="A column with which the target, or the class that sorts last, only rises."),
     ] = None,
     falling: Annotated[
-        list[str] | None, Option(help="One with which it only falls. Both are repeatable.")
+        Names, Option(help="One with which it only falls. Both are repeatable.")
     ] = None,
     word_group: Annotated[
-        list[str] | None, Option(help="A list of your own, as 'NAME: word, a phrase'. Repeatable.")
+        Names, Option(help="A list of your own, as 'NAME: word, a phrase'. Repeatable.")
     ] = None,
     holdout: Annotated[
         float | None, Option(help="The share of rows kept for testing.", show_default="0.2")
@@ -82,17 +96,15 @@ def train(
     out: Annotated[str | None, Option(help="The model's folder.", show_default="runs/NAME")] = None,
     resume: Annotated[bool, Option("--resume", help="Go on from the last checkpoint.")] = False,
     config: Annotated[Path | None, Option(help="A YAML file of settings.")] = None,
-    changes: Annotated[
-        list[str] | None, Option("--set", help="A setting, as key=value. Repeatable.")
-    ] = None,
+    changes: Annotated[Names, Option("--set", help="A setting, as key=value. Repeatable.")] = None,
     *,
-    file: dict[str, object],
+    file: FileOptions,
 ) -> None:
     """Train a model, save it, and print its held-out metrics and some rules."""
-    from jaxlogic.config import parse_overrides
+    from jaxlogic.config.changes import parse_overrides
 
     if holdout is not None and test is not None:
-        raise jaxlogic.InputError("Pass --holdout or --test, not both.")
+        raise InputError("Pass --holdout or --test, not both.")
     given = {
         "data.source": data,
         "data.target": target,
@@ -124,15 +136,15 @@ def train(
 def evaluate(
     model: Model,
     data: DataOrHeldOut = None,
-    target: Target = None,
+    target: TargetName = None,
     as_json: AsJson = False,
     *,
-    file: dict[str, object],
+    file: FileOptions,
 ) -> None:
     """Print a model's metrics on rows that it was not trained on."""
     loaded = jaxlogic.load(model)
-    rows = read_rows(loaded, data, file, target, True)
-    (display.as_json if as_json else display.metrics)(
+    rows = inputs.read_rows(loaded, data, file, target, True)
+    (terminal.as_json if as_json else display.metrics)(
         loaded.evaluate(rows.X, rows.y, **rows.design)
     )
 
@@ -140,9 +152,7 @@ def evaluate(
 def explain(
     model: Model,
     data: Data,
-    out: Annotated[
-        Path | None, Option(help="A .csv, .parquet or .jsonl file for all rows.")
-    ] = None,
+    out: OutTable = None,
     show: Annotated[int, Option(min=0, help="Without --out, the rows to print; 0 for all.")] = 20,
     details: Annotated[
         bool,
@@ -155,42 +165,39 @@ def explain(
         Path | None,
         Option(help="A YAML file of your words for each column. Adds the ranked reasons."),
     ] = None,
-    fixed: Annotated[
-        list[str] | None, Option(help="A column that no change may touch. Repeatable.")
-    ] = None,
+    fixed: Annotated[Names, Option(help="A column that no change may touch. Repeatable.")] = None,
     keep: Annotated[
-        list[str] | None,
+        Names,
         Option(
             help="A column to copy into the output. Repeatable.", show_default="the --id of train"
         ),
     ] = None,
     *,
-    file: dict[str, object],
+    file: FileOptions,
 ) -> None:
     """Give each row of a file its prediction, with the rule and the counts behind it."""
     from jaxlogic.explain.reasons import Advice
-    from jaxlogic.models import runs
-    from jaxlogic.models.base import predictor_of
+    from jaxlogic.models.base import fitted_of
+    from jaxlogic.models.runs import write_explanations
 
-    loaded = jaxlogic.load(model)
-    check_outputs([out], model, loaded, data)
-    source, most = open_source(data, file), None if out or not show else show + 1
-    advice = Advice.of(predictor_of(loaded).fitted.pool, read_phrases(phrases), fixed or ())
+    loaded = inputs.opened(model, data, out)
+    source, most = inputs.source_of(data, file), None if out or not show else show + 1
+    advice = Advice.of(fitted_of(loaded).pool, inputs.read_phrases(phrases), fixed or ())
     wanted = details or ["reasons"] * bool(phrases)
     batches = source.explain(loaded, most, wanted, top, advice, keep or ())
     if out:
-        runs.write_explanations(out, batches)
-        display.say(f"Wrote {out}", aside=True)
+        write_explanations(out, batches)
+        terminal.say(f"Wrote {out}", aside=True)
     else:
         for explanations, kept in batches:
             for at, reason in enumerate(explanations):
                 if show and reason.row == show:
-                    display.note(
+                    terminal.note(
                         "There are more rows. Use --out FILE, or --show 0, to get them all."
                     )
                 else:
                     display.explanation(reason, kept.iloc[at].dropna().to_dict())
-    display.notes(source.notes)
+    terminal.notes(source.notes)
 
 
 def bench(
@@ -207,11 +214,140 @@ def bench(
     ] = "float32",
     devices: Annotated[int, Option(min=1, help="Devices that share each job.")] = 1,
     only: Annotated[
-        list[str] | None, Option(help="counter, statistics, sampler, step or encoder. Repeatable.")
+        Names, Option(help="counter, statistics, sampler, step or encoder. Repeatable.")
     ] = None,
 ) -> None:
     """Time the kernels, a training step, an encoder and whole jobs on this machine."""
     from jaxlogic.cli.bench import Sizes, run_bench
 
     sizes = Sizes(rows=rows, atoms=atoms, rules=rules, batch=batch, dtype=dtype, devices=devices)
-    (display.as_json if as_json else findings.timings)(run_bench(sizes, only or (), fit))
+    (terminal.as_json if as_json else display.timings)(run_bench(sizes, only or (), fit))
+
+
+def book(
+    model: Model,
+    out: OutTable = None,
+) -> None:
+    """Print a model's whole book or list."""
+    from jaxlogic.explain.book_tables import book_of
+    from jaxlogic.models.base import fitted_of
+
+    loaded = inputs.opened(model, None, out)
+    book_of(fitted_of(loaded), "This command")
+    if out:
+        inputs.write_out(out, loaded.book_)
+    else:
+        display.book(loaded)
+
+
+def condense(
+    model: Model,
+    max_rules: Annotated[
+        int, Option(help="The most rules, the empty one included.", show_default=False)
+    ],
+    out: NewModel,
+    data: DataOrHeldOut = None,
+    as_list: Annotated[bool, Option("--list", help="Make a list, which needs no network.")] = False,
+    plot: Annotated[
+        Path | None, Option(help="A .png, .svg or .pdf of accuracy against size.")
+    ] = None,
+    target: TargetName = None,
+    replace: Replace = False,
+    *,
+    file: FileOptions,
+) -> None:
+    """Make a closed book or a list of a model's rules, without training, and show what that costs."""
+    from jaxlogic.files.atomic import replacing_file
+
+    loaded = inputs.opened(model, data, plot)
+    inputs.check_new_model(out, model, replace)
+    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"Cannot draw {plot}. Name a .png, .svg or .pdf file.")
+    rows = (
+        inputs.read_rows(loaded, data, file, target, True)
+        if plot
+        else inputs.rows_if_any(loaded, data, file, target)
+    )
+    condensed = loaded.condense(max_rules, selector="list" if as_list else None)
+    condensed.save(out)
+    display.book(condensed, most=10)
+    if isinstance(condensed, jaxlogic.RuleClassifier):
+        display.reversals(condensed.reversed_)
+    if rows and rows.y is not None:
+        display.metrics(condensed.evaluate(rows.X, rows.y, **rows.design))
+        if plot:
+            with replacing_file(plot) as draft:
+                figure = analysis.plot_book_sizes(
+                    condensed, rows.X, rows.y, sample_weight=rows.weights
+                )
+                figure.savefig(draft, format=plot.suffix[1:].lower())
+    terminal.say(f"Saved to {out}", aside=True)
+
+
+def recount(
+    model: Model,
+    data: Data,
+    out: NewModel,
+    target: TargetName = None,
+    as_json: AsJson = False,
+    replace: Replace = False,
+    *,
+    file: FileOptions,
+) -> None:
+    """Take a book's records from new rows, keep its rules and ids, and show what moved."""
+    from jaxlogic.files.writers import json_rows
+
+    loaded = jaxlogic.load(model)
+    inputs.check_new_model(out, model, replace)
+    source = inputs.source_of(data, file)
+    recounted = source.recounted(loaded, target)
+    terminal.notes(source.notes)
+    recounted.save(out)
+    (terminal.as_json if as_json else display.moved)(json_rows(recounted.moved_))
+    terminal.say(f"Saved to {out}", aside=True)
+
+
+def recurrence(
+    model: Model,
+    data: Data,
+    resamples: Annotated[int, Option(min=1, help="The number of fits.")] = 10,
+    share: Annotated[float, Option(help="The share of the rows that each fit gets.")] = 0.9,
+    out: OutTable = None,
+    target: TargetName = None,
+    *,
+    file: FileOptions,
+) -> None:
+    """Fit a book again on resamples of its training file, and show how often each rule comes back."""
+    from jaxlogic.files.writers import json_rows, output_format
+
+    loaded = inputs.opened(model, data, out)
+    if out:
+        output_format(out)  # This raises for an unknown ending, before the fits.
+    rows = inputs.training_rows(loaded, data, file, target)
+    terminal.say(
+        f"Making {resamples:,} fit(s), each on {share:.0%} of {len(rows.X):,} rows.", aside=True
+    )
+    found = analysis.recurrence(
+        loaded, rows.X, rows.y, resamples=resamples, share=share, **rows.design
+    )
+    if out:
+        inputs.write_out(out, found)
+    else:
+        display.recurrence(json_rows(found), resamples)
+
+
+def stability(
+    data: Data,
+    models: Annotated[list[Path], Argument(help="Two or more saved models.")],
+    as_json: AsJson = False,
+    *,
+    file: FileOptions,
+) -> None:
+    """Measure how far several fits give the same rows the same decisions and reasons."""
+
+    loaded = [jaxlogic.load(folder) for folder in models]
+    found = analysis.stability(loaded, inputs.source_of(data, file).inputs(loaded[0]))
+    if as_json:
+        terminal.as_json(found)
+    else:
+        terminal.table(f"Stability of {len(loaded)} models", ["", "mean over pairs"], found.items())

@@ -1,89 +1,27 @@
-"""Terminal output. Users' text is never read as markup, and control characters are escaped."""
+"""Prints what the commands find: models, metrics, rules, audits and the like."""
 
-import json
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
+import pandas as pd
+
+from jaxlogic.cli.terminal import records, say, table
 from jaxlogic.errors import printable
-
-if TYPE_CHECKING:
-    from rich.text import Text
-
-    from jaxlogic.explain.explanations import Explanation, Explanations
-    from jaxlogic.explain.metrics import Metrics
-    from jaxlogic.models.base import RuleModel
-    from jaxlogic.models.runs import Run
+from jaxlogic.explain.book_tables import book_records
+from jaxlogic.explain.cited_words import group_outcomes
+from jaxlogic.explain.counted import figure, percent
+from jaxlogic.explain.explanations import Explanation, Explanations
+from jaxlogic.explain.metrics import Metrics, beside_backbone
+from jaxlogic.files.writers import json_rows
+from jaxlogic.models.base import RuleModel, fitted_of
+from jaxlogic.models.runs import Run
 
 _RULES_SHOWN, _MEMBERS_SHOWN = 4, 10
 
+Record = Mapping[str, Any]
 
-def say(text: str = "", *, aside: bool = False, style: str = "") -> None:
-    """Prints text without wrapping or markup. With `aside`, it goes to standard error."""
-    from rich.console import Console
-    from rich.text import Text
-
-    safe = "\n".join(map(printable, text.split("\n")))
-    Console(stderr=aside, soft_wrap=True).print(Text(safe, style=style))
-
-
-def note(text: str) -> None:
-    """Tells the user something about the data."""
-    say(f"Note: {text}", aside=True, style="yellow")
-
-
-def notes(texts: Iterable[str]) -> None:
-    """Prints each distinct note once."""
-    for text in dict.fromkeys(texts):
-        note(text)
-
-
-def complain(text: str) -> None:
-    """Prints an error."""
-    say(f"Error: {text}", aside=True, style="red")
-
-
-def as_json(value: object) -> None:
-    """Prints JSON."""
-    print(json.dumps(value, indent=2))
-
-
-def _cell(value: object) -> "Text":
-    from rich.text import Text
-
-    if isinstance(value, bool) or not isinstance(value, int | float):
-        return Text("" if value is None else printable(str(value)))
-    whole = isinstance(value, int) or abs(value) >= 100
-    return Text(f"{value:,.0f}" if whole else f"{value:.4f}", justify="right")
-
-
-def table(title: str, header: Sequence[str], rows: Iterable[Iterable[object]]) -> None:
-    """Prints a table under a title."""
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
-    say(f"\n{title}", style="bold")
-    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name in header:
-        grid.add_column(_cell(name), overflow="fold")
-    for row in rows:
-        grid.add_row(*map(_cell, row))
-    Console().print(grid)
-
-
-def records(title: str, lines: Sequence[Mapping[str, object]], most: int | None = None) -> None:
-    """Prints mappings with the same keys as a table."""
-    if not lines:
-        say(f"\n{title}: none", style="bold")
-        return
-    table(
-        title,
-        [name.replace("_", " ") for name in lines[0]],
-        ([*line.values()] for line in lines[:most]),
-    )
-    if most and len(lines) > most:
-        say(f"... and {len(lines) - most:,} more")
+_SHOWN = 10
 
 
 def hidden(names: Sequence[str]) -> None:
@@ -92,9 +30,8 @@ def hidden(names: Sequence[str]) -> None:
         say(f"\nHidden from the rules, but still read by the network: {', '.join(names)}")
 
 
-def metrics(figures: "Metrics", title: str = "Metrics") -> None:
+def metrics(figures: Metrics, title: str = "Metrics") -> None:
     """Prints the rules' metrics beside the backbone's."""
-    from jaxlogic.explain.metrics import beside_backbone
 
     table(
         f"{title} on {figures['rows']:,} rows", ["", "rules", "backbone"], beside_backbone(figures)
@@ -103,13 +40,13 @@ def metrics(figures: "Metrics", title: str = "Metrics") -> None:
     hidden(figures.get("hidden", ()))
 
 
-def explanation(reason: "Explanation", kept: Mapping[object, object]) -> None:
+def explanation(reason: Explanation, kept: Mapping[object, object]) -> None:
     """Prints one row's explanation, under its number and what is kept of it."""
     known = ", ".join(printable(f"{name} {value}") for name, value in kept.items())
     say(f"Row {reason.row}{f' ({known})' if known else ''}\n{reason}\n")
 
 
-def common_rules(explanations: "Explanations") -> None:
+def common_rules(explanations: Explanations) -> None:
     """Prints the most used rules, alternating between predictions so that several are shown."""
     reasons = {reason.atoms: reason for reason in explanations}
     turns: Counter[object] = Counter()
@@ -122,13 +59,10 @@ def common_rules(explanations: "Explanations") -> None:
         say(f"\n{reason}")
 
 
-def book(model: "RuleModel", most: int | None = None) -> None:
+def book(model: RuleModel, most: int | None = None) -> None:
     """Prints a book or a list, or its first rules."""
-    from jaxlogic.explain.book_tables import book_records
-    from jaxlogic.files.writers import json_rows
-    from jaxlogic.models.base import predictor_of
 
-    rules = book_records(predictor_of(model))
+    rules = book_records(fitted_of(model))
     form = "list, read from the top" if rules[0].reached else "book, from which the network picks"
     say(f"\nThe {len(rules):,} rules of the {form}", style="bold")
     say(f"The model's fingerprint is {model.fingerprint_}.")
@@ -147,13 +81,11 @@ def book(model: "RuleModel", most: int | None = None) -> None:
     word_groups(model, {atom.name for rule in rules[:most] for atom in rule.atoms})
 
 
-def word_groups(model: "RuleModel", names: Collection[str | None], most: int | None = None) -> None:
+def word_groups(model: RuleModel, names: Collection[str | None], most: int | None = None) -> None:
     """Prints the named word groups, in full or with their first few members."""
-    from jaxlogic.explain.cited_words import group_outcomes
-    from jaxlogic.models.base import predictor_of
 
     if groups := {name: words for name, words in model.word_groups_.items() if name in names}:
-        outcomes = group_outcomes(predictor_of(model).fitted)
+        outcomes = group_outcomes(fitted_of(model))
         table(
             "Word groups",
             ["name", "argues for", "words", "the first of them" if most else "members"],
@@ -164,7 +96,7 @@ def word_groups(model: "RuleModel", names: Collection[str | None], most: int | N
         )
 
 
-def outcome(result: "Run") -> None:
+def outcome(result: Run) -> None:
     """Prints what a training run made."""
     by_kind: dict[str, list[str]] = {}
     for name, kind in result.model.column_kinds_.items():
@@ -190,3 +122,193 @@ def outcome(result: "Run") -> None:
         common_rules(result.explanations)
         word_groups(result.model, result.model.word_groups_, _MEMBERS_SHOWN)
     say(f"\nSaved to {result.folder}")
+
+
+def _numbers(line: Record) -> str:
+    def shown(value: float) -> str:
+        return f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1000 else f"{value:.3g}"
+
+    figures = {name: value for name, value in line.items() if type(value) in (int, float)}
+    return ", ".join(f"{name} {shown(value)}" for name, value in figures.items())
+
+
+def rules(title: str, lines: Sequence[Record], fields: Sequence[str], most: int = _SHOWN) -> None:
+    """Prints each rule in full, with some of its figures below it."""
+
+    say(f"\n{title}", style="bold")
+    for line in lines[:most]:
+        figures = _numbers({name: line.get(name) for name in fields})
+        say(f"\nRULE {line['rule_id']}" if "rule_id" in line else "")
+        say(f"IF   {line['rule']}")
+        prediction = line["prediction"]
+        shown = figure(prediction, line.get("spread") or 0) if "spread" in line else prediction
+        say(f"THEN {shown!s}: {figures}".replace("\n", "\\n"))
+        if line["weak"]:
+            say(f"WEAK {line['weak']}")
+        if line.get("fails"):
+            say("FAILS for the rows that are given it")
+    if len(lines) > most:
+        say(f"\n... and {len(lines) - most:,} more")
+
+
+def totals(lines: Sequence[Record]) -> None:
+    """Prints what is stated for all rows beside what was observed, and which totals fail."""
+    worst_first = sorted(lines, key=lambda line: not line["fails"])[:_SHOWN]
+    table(
+        "Over all rows",
+        ["", "stated", "observed", ""],
+        (
+            [str(line["outcome"]), line["stated"], line["observed"], "FAILS" * line["fails"]]
+            for line in worst_first
+        ),
+    )
+
+
+def clusters(lines: Sequence[Record]) -> None:
+    """Prints each cluster's figures and most frequent atoms."""
+    for line in lines:
+        say(f"\n{_numbers(line)}", style="bold")
+        for atom, share in line["atoms"].items():
+            say(f"  {share:4.0%}  {atom}")
+
+
+def audit(found: Record) -> None:
+    """Prints the parts of an audit that were run."""
+    rows, tested = found["rows"], found["tested"]
+    if found["groups"] is not None:
+        names = [name for name in found["groups"][0] if name != "group"]
+        for start in range(0, len(found["groups"]), 5):
+            some = found["groups"][start : start + 5]
+            lines = ([name, *(group[name] for group in some)] for name in names)
+            table("Outcomes by group", ["", *(group["group"] for group in some)], lines)
+        records("Atoms that stand in for the groups", found["proxies"], _SHOWN)
+    if found["totals"] is not None:
+        totals(found["totals"])
+    if found["failing"] is not None:
+        title = f"{len(found['failing']):,} rules fail for the rows that are given them"
+        rules(title, found["failing"], ["used", "stated", "observed_given", "p_value"])
+    if found["mismatches"]:
+        exact = [
+            line | {name: f"{line[name]:,.12g}" for name in ("stated", "recounted")}
+            for line in found["mismatches"]
+        ]
+        records("Mismatches", exact, _SHOWN)
+        say(
+            "\nFAILED: these are not the training rows as they were, or the model's counts are wrong."
+        )
+    elif found["mismatches"] is not None:
+        say(
+            f"\nRecounted {tested:,} rules and single atoms on {rows:,} training rows: every figure matches."
+        )
+        if not found["passed"]:
+            say(
+                "FAILED: the counts are exact, but the predictions do not add up to the rows' total."
+            )
+    if found["drifted"] is not None:
+        title = (
+            f"{len(found['drifted']):,} of {tested:,} tested rules have drifted on {rows:,} rows"
+        )
+        rules(title, found["drifted"], ["support", "trained", "under", "observed", "p_value"])
+        if not tested:
+            say("No rule is true of 30 of these rows. Audit more rows.")
+
+
+def comparison(found: Record) -> None:
+    """Prints the effect of steering."""
+    changed = (
+        f"{found['predictions_changed']:,} get another prediction and {found['rules_changed']:,} "
+        "another rule"
+    )
+    say(f"Of {found['rows']:,} rows, {changed}.", style="bold")
+    records("By outcome", found["outcomes"], 2 * _SHOWN)
+    if found["metrics"]:
+        records("Metrics", found["metrics"])
+    atoms = found["atoms"]
+    records("Atoms that took over", [a for a in atoms if a["after"] > a["before"]][:_SHOWN])
+    records("Atoms that gave way", [a for a in atoms[::-1] if a["after"] < a["before"]][:5])
+
+
+def timings(found: Record) -> None:
+    """Prints what `bench` measured."""
+    lines = [
+        (
+            line["job"],
+            line["compile_seconds"] and f"{line['compile_seconds']:.1f} s",
+            line["note"] or f"{line['per_second']:,.0f} {line['unit']}",
+            line["peak_megabytes"] and f"{line['peak_megabytes']:,.0f} MB",
+            line["bandwidth_share"] and f"{line['bandwidth_share']:.1%}",
+        )
+        for line in found["timings"]
+    ]
+    title = f"Medians on {found['device']}, with JAX {found['jax']}"
+    table(
+        title,
+        ["job", "compiling", "each second", "memory", "bandwidth"],
+        ([cell or None for cell in line] for line in lines),
+    )
+    say(
+        f"\nBandwidth is a share of the {found['bandwidth_gigabytes_per_second']:,.0f} GB/s "
+        "measured here. Work that stays in a cache can pass 100%."
+    )
+
+
+def moved(lines: Sequence[Record]) -> None:
+    """Prints the rules whose statistics changed most in a recount."""
+    turned = sum(
+        line["prediction"] != line["prediction_before"] for line in lines if "probability" in line
+    )
+    say(
+        f"Recounted {len(lines):,} rules; {turned:,} now decide otherwise. These moved most:",
+        style="bold",
+    )
+    for line in lines[:_SHOWN]:
+        say(f"\nRULE {line['rule_id']}\nIF   {line['rule']}")
+        for heading, when in (("WAS ", "_before"), ("NOW ", "")):
+            prediction = line[f"prediction{when}"]
+            stated = (
+                f"{line['prediction_before']!s}, stated at {line[f'probability{when}']:.1%}"
+                if "probability" in line
+                else f"{prediction:,.4g}"
+            )
+            say(f"{heading} {stated}, on {line[f'support{when}']:,} rows".replace("\n", "\\n"))
+
+
+def reversals(frame: pd.DataFrame) -> None:
+    """Prints a model's `reversed_`."""
+    records(
+        "The backbone's decisions on the training rows, and what the rules change", json_rows(frame)
+    )
+
+
+def recurrence(lines: Sequence[Record], resamples: int) -> None:
+    """Prints how often each rule of a book came back."""
+    table(
+        f"Of {resamples:,} book(s) from resampled rows, those that have each rule",
+        ["id", "rule", "the same", "or a near twin"],
+        (
+            [
+                line["rule_id"],
+                line["rule"],
+                *(round(resamples * line[k]) for k in ("same", "same_or_twin")),
+            ]
+            for line in lines
+            if line["rule_id"]
+        ),
+    )
+
+
+def slices(lines: Sequence[Record], measure: str, rows: int, is_share: bool, low: bool) -> None:
+    """Prints the slices of a measure, such as the error rate."""
+
+    shown, way = percent if is_share else figure, "low" if low else "high"
+    count = f"{len(lines)} slice{'s' * (len(lines) > 1)}" if lines else "No slice"
+    say(f"{count} where the {measure} is unusually {way}, among {rows:,} rows", style="bold")
+    if not lines:
+        say("Nothing that was found on one half of the rows held up on the other half.")
+    for number, line in enumerate(lines, 1):
+        p_value = "< 0.0001" if line["p_value"] < 1e-4 else f"= {line['p_value']:.2g}"
+        say(f"\n{number}. {line['rule']}", style="bold")
+        say(
+            f"   {shown(line['mean'])} in {line['rows']:,} rows, against {shown(line['others_mean'])} in the "
+            f"others; {line['share_of_excess']:.0%} of the {'shortfall' if low else 'excess'}; p {p_value}"
+        )

@@ -2,26 +2,33 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-from jaxlogic.cli import display
-from jaxlogic.cli.options import ROLES
+import pandas as pd
+
+from jaxlogic.cli.options import ROLES, FileOptions
+from jaxlogic.cli.terminal import note, notes, say
+from jaxlogic.config.changes import parse_yaml, to_dict, update
+from jaxlogic.config.settings import FileSettings
+from jaxlogic.data.table import Name
 from jaxlogic.errors import InputError
+from jaxlogic.explain.reasons import Phrase
+from jaxlogic.files.labels import Roles, SourceRows
+from jaxlogic.files.sources import ADULT, is_adult
+from jaxlogic.files.writers import write_table
+from jaxlogic.io.folder import check_destination
+from jaxlogic.models.base import RuleModel, fitted_of
+from jaxlogic.models.estimators import load
+from jaxlogic.models.model_source import (
+    Source,
+    are_training_rows,
+    held_out_rows,
+    trained_from,
+    training_positions,
+)
 
-if TYPE_CHECKING:
-    import pandas as pd
 
-    from jaxlogic.data.table import Name
-    from jaxlogic.explain.reasons import Phrase
-    from jaxlogic.models.base import RuleModel
-    from jaxlogic.models.model_source import Source, SourceRows
-
-
-def open_source(data: str, file: dict[str, object]) -> "Source":
+def source_of(data: str, file: FileOptions) -> Source:
     """A data source with the user's file options, and their columns of weights and groups."""
-    from jaxlogic.config import FileSettings, update
-    from jaxlogic.files.roles import Roles
-    from jaxlogic.models.model_source import Source
 
     roles = Roles(**{name: str(file[name]) for name in ROLES if name in file})
     options = {name: value for name, value in file.items() if name not in ROLES}
@@ -29,55 +36,51 @@ def open_source(data: str, file: dict[str, object]) -> "Source":
 
 
 def read_rows(
-    model: "RuleModel",
+    model: RuleModel,
     data: str | None,
-    file: dict[str, object],
+    file: FileOptions,
     target: str | None,
     needed: bool,
     group: str | None = None,
-) -> "SourceRows":
+) -> SourceRows:
     """Reads the rows of `data`, or the model's held-out rows if `data` is None.
 
     Targets are included if the source has them. With `needed`, their absence is an error.
     """
-    from jaxlogic.models.model_source import held_out_rows
 
     if not data and (target or file):
         raise InputError(
             "--target and the options on a file's form or columns need a data file. Name one."
         )
-    source = open_source(data or "", file)
+    source = source_of(data or "", file)
     rows = (
         source.labelled(model, target, needed, group)
         if data
         else held_out_rows(model, source.notes)
     )
-    display.notes(source.notes)
+    notes(source.notes)
     return rows
 
 
 def training_rows(
-    model: "RuleModel",
+    model: RuleModel,
     data: str,
-    file: dict[str, object],
+    file: FileOptions,
     target: str | None,
     group: str | None = None,
-) -> "SourceRows":
+) -> SourceRows:
     """Reads the rows of the training source that the model was fitted on, as `train` read them."""
-    from jaxlogic.models.model_source import training_positions
 
     name, options = _as_in_training(model, data, file)
     rows = read_rows(model, name, options, target, True, group)
     return rows.where(training_positions(model, rows.X))
 
 
-def remembered_rows(model: "RuleModel") -> "pd.DataFrame | None":
+def remembered_rows(model: RuleModel) -> pd.DataFrame | None:
     """The training rows from the file that the model remembers, if a ban would need them."""
-    from jaxlogic.models.base import predictor_of
-    from jaxlogic.models.model_source import are_training_rows, trained_from
 
     source = trained_from(model).source
-    if not source or predictor_of(model).backbone.reads_truth_alone:
+    if not source or fitted_of(model).backbone.reads_truth_alone:
         return None
     cure = "Name the training file with --training."
     try:
@@ -90,30 +93,30 @@ def remembered_rows(model: "RuleModel") -> "pd.DataFrame | None":
 
 
 def _as_in_training(
-    model: "RuleModel", data: str, file: dict[str, object]
+    model: RuleModel, data: str, file: FileOptions
 ) -> tuple[str, dict[str, object]]:
     """Returns a training source's name and file options, which default to those given to `train`."""
-    from jaxlogic.config import to_dict
-    from jaxlogic.files.sources import ADULT, is_adult
-    from jaxlogic.models.model_source import trained_from
 
     name = f"{ADULT}@train" if data == ADULT and is_adult(data) else data
     return name, to_dict(trained_from(model).file) | file
 
 
-def check_outputs(
-    outputs: Sequence[Path | None], folder: Path, model: "RuleModel", data: str | None
-) -> None:
-    """Raises if an output would overwrite another output, part of the model, or a data file."""
-    from jaxlogic.models.model_source import trained_from
-
-    run, paths = trained_from(model), [path for path in outputs if path]
+def opened(folder: Path, data: str | None = None, *outputs: Path | None) -> RuleModel:
+    """Loads a model. Raises if an output would overwrite another output, part of the model or a data file."""
+    model, paths = load(folder), [path for path in outputs if path]
     if len({path.resolve() for path in paths}) < len(paths):
         raise InputError("Two outputs have the same name. Give each its own.")
     for path in paths:
         if path.is_dir() or folder.resolve() in path.resolve().parents:
             raise InputError(f"{path} is a folder, or lies in the model's. Name a file elsewhere.")
-    check_not_data(paths, [data, run.source, run.test])
+    check_not_data(paths, [data, trained_from(model).source, trained_from(model).test])
+    return model
+
+
+def write_out(path: Path, frame: pd.DataFrame) -> None:
+    """Writes a table, and says so."""
+    write_table(path, frame)
+    say(f"Wrote {path}", aside=True)
 
 
 def check_not_data(outputs: Sequence[Path], data: Sequence[str | None]) -> None:
@@ -126,7 +129,6 @@ def check_not_data(outputs: Sequence[Path], data: Sequence[str | None]) -> None:
 
 def check_new_model(out: Path, source: Path, may_replace: bool) -> None:
     """Raises unless a model that is made from the one in `source` may be saved to `out`."""
-    from jaxlogic.io.folder import check_destination
 
     if source.resolve() in out.resolve().parents:
         raise InputError(f"{out} lies inside the model {source}. Name a folder elsewhere.")
@@ -139,20 +141,19 @@ def check_new_model(out: Path, source: Path, may_replace: bool) -> None:
 
 
 def rows_if_any(
-    model: "RuleModel", data: str | None, file: dict[str, object], target: str | None
-) -> "SourceRows | None":
+    model: RuleModel, data: str | None, file: FileOptions, target: str | None
+) -> SourceRows | None:
     """The rows on which to show the effect of a change: a source's, or any held-out ones."""
     try:
         return read_rows(model, data, file if data else {}, data and target, False)
     except InputError as error:
         if data:
             raise
-        display.note(f"The effect is not shown. {error}")
+        note(f"The effect is not shown. {error}")
         return None
 
 
-def read_phrases(path: Path | None) -> "Mapping[Name, Phrase] | None":
+def read_phrases(path: Path | None) -> Mapping[Name, Phrase] | None:
     """The mapping in a YAML or JSON file."""
-    from jaxlogic.config.yaml_files import parse_yaml
 
     return parse_yaml(path.read_bytes(), str(path)) if path else None

@@ -1,22 +1,46 @@
-"""Arguments and options that several commands share."""
+"""What the commands share: arguments, options, and the modules that are loaded only once one of them runs."""
 
 import functools
+import importlib
 import inspect
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
+
+
+class _Lazy:
+    """A module that is imported on first use, so that `--help` does not wait for JAX."""
+
+    def __init__(self, name: str) -> None:
+        self._name = f"jaxlogic.{name}"
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(importlib.import_module(self._name), name)
+
+
+if TYPE_CHECKING:
+    from jaxlogic import analysis
+    from jaxlogic.cli import display, inputs, terminal
+else:
+    analysis, display, inputs, terminal = map(
+        _Lazy, ["analysis", "cli.display", "cli.inputs", "cli.terminal"]
+    )
 
 Model = Annotated[Path, Argument(help="A saved model's folder.", show_default=False)]
 Data = Annotated[str, Argument(help="A data file, tfds:NAME@SPLIT, or adult.", show_default=False)]
 DataOrHeldOut = Annotated[
     str | None, Argument(help="A data file. Without one: the rows that `train` held out.")
 ]
-Target = Annotated[str | None, Option(help="The target column, if not the one of training.")]
+TargetName = Annotated[str | None, Option(help="The target column, if not the one of training.")]
 NewModel = Annotated[Path, Option(help="The new model's folder.", show_default=False)]
 Replace = Annotated[bool, Option("--replace", help="Allow --out to be the model that is read.")]
+OutTable = Annotated[Path | None, Option(help="A .csv, .parquet or .jsonl file for all of it.")]
 AsJson = Annotated[bool, Option("--json", help="Print JSON in place of a table.")]
+
+Names = list[str] | None
+FileOptions = dict[str, object]  # Those that `reads_files` collects.
 
 _FILE_OPTIONS: dict[str, tuple[str, type, str]] = {
     "separator": ("--separator", str, "The character between cells, or `tab`."),

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Exit, Option, Typer
 
 import jaxlogic
-from jaxlogic.cli import books, commands, review, slicing
+from jaxlogic.cli import commands, review
 from jaxlogic.cli.options import reads_files
 
 # Help is plain text, because importing Rich's Markdown renderer would dominate start-up time.
@@ -39,18 +39,18 @@ _FILE_COMMANDS: dict[str, Callable[..., None]] = {
     "explain": commands.explain,
     "rules": review.rules,
     "clusters": review.clusters,
-    "slices": slicing.slices,
+    "slices": review.slices,
     "report": review.report,
     "audit": review.audit,
     "monitor": review.monitor,
     "steer": review.steer,
-    "condense": books.condense,
-    "recount": books.recount,
-    "recurrence": books.recurrence,
-    "stability": books.stability,
+    "condense": commands.condense,
+    "recount": commands.recount,
+    "recurrence": commands.recurrence,
+    "stability": commands.stability,
     "export": review.export,
 }
 for name, command in _FILE_COMMANDS.items():
     app.command(name, short_help=command.__doc__)(reads_files(command))
-app.command()(books.book)
+app.command()(commands.book)
 app.command()(commands.bench)

@@ -1,4 +1,4 @@
-"""The `jaxlogic` commands that look into a model, steer it and hand it over."""
+"""The commands that look into a model, steer it and hand it over, and the one that finds slices."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -6,28 +6,37 @@ from typing import Annotated, Any
 from typer import Argument, Exit, Option
 
 import jaxlogic
-from jaxlogic.cli import display, findings, inputs
-from jaxlogic.cli.options import AsJson, Data, DataOrHeldOut, Model, Replace, Target
-
-Names = list[str] | None
+from jaxlogic.cli.options import (
+    AsJson,
+    Data,
+    DataOrHeldOut,
+    FileOptions,
+    Model,
+    Names,
+    OutTable,
+    Replace,
+    TargetName,
+    analysis,
+    display,
+    inputs,
+    terminal,
+)
+from jaxlogic.errors import InputError
 
 
 def rules(
     model: Model,
     data: DataOrHeldOut = None,
-    target: Target = None,
-    out: Annotated[
-        Path | None, Option(help="A .csv, .parquet or .jsonl file for all rules.")
-    ] = None,
+    target: TargetName = None,
+    out: OutTable = None,
     *,
-    file: dict[str, object],
+    file: FileOptions,
 ) -> None:
     """List the rules that a file's rows get, with their record on those rows."""
-    from jaxlogic.files.writers import json_rows, write_table
+    from jaxlogic.files.writers import json_rows
     from jaxlogic.models.base import predictions_of
 
-    loaded = jaxlogic.load(model)
-    inputs.check_outputs([out], model, loaded, data)
+    loaded = inputs.opened(model, data, out)
     rows = inputs.read_rows(loaded, data, file, target, False)
     predictions = predictions_of(loaded, rows.X, rows.y, **rows.design)
     found = predictions.rules_in_use
@@ -44,26 +53,24 @@ def rules(
             "stated",
             "observed_given",
         ]
-        findings.rules(f"{len(found):,} rules in use", json_rows(found), fields)
+        display.rules(f"{len(found):,} rules in use", json_rows(found), fields)
         if rows.y is not None:
-            findings.totals(json_rows(predictions.given_rows.totals()))
+            display.totals(json_rows(predictions.given_rows.totals()))
         display.hidden(loaded.steering_["hidden"])
         return
-    write_table(out, found)
-    display.say(f"Wrote {out}", aside=True)
+    inputs.write_out(out, found)
 
 
 def clusters(
     model: Model,
     data: DataOrHeldOut = None,
-    target: Target = None,
+    target: TargetName = None,
     count: Annotated[int, Option(min=1, help="The most clusters.")] = 10,
     as_json: AsJson = False,
     *,
-    file: dict[str, object],
+    file: FileOptions,
 ) -> None:
     """Group the rows whose rules are alike, to find shortcuts and blind spots."""
-    from jaxlogic import analysis
     from jaxlogic.files.writers import json_rows
 
     loaded = jaxlogic.load(model)
@@ -71,16 +78,16 @@ def clusters(
     found = analysis.clusters(loaded, X, y, count=count, sample_weight=weights)
     lines = json_rows(found.assign(members=[X.index[rows].tolist() for rows in found.members]))
     if as_json:
-        display.as_json({"clusters": lines, "hidden": loaded.steering_["hidden"]})
+        terminal.as_json({"clusters": lines, "hidden": loaded.steering_["hidden"]})
     else:
-        findings.clusters(lines)
+        display.clusters(lines)
         display.hidden(loaded.steering_["hidden"])
 
 
 def report(
     model: Model,
     data: DataOrHeldOut = None,
-    target: Target = None,
+    target: TargetName = None,
     out: Annotated[Path, Option(help="The HTML file.")] = Path("report.html"),
     clusters: Annotated[int, Option(min=1, help="The most clusters.")] = 10,
     rows: Annotated[bool, Option(help="Put the rows themselves in the page.")] = True,
@@ -88,16 +95,14 @@ def report(
         str | None, Option("--id", help="A column that names each row, if not the one of training.")
     ] = None,
     *,
-    file: dict[str, object],
+    file: FileOptions,
 ) -> None:
     """Write one HTML file in which a reviewer can judge the model, its rules and their rows."""
-    from jaxlogic import analysis
     from jaxlogic.models.model_source import held_out_source
 
-    loaded = jaxlogic.load(model)
-    inputs.check_outputs([out], model, loaded, data)
+    loaded = inputs.opened(model, data, out)
     read = inputs.read_rows(loaded, data, file, target, False)
-    source = inputs.open_source(data, file) if data else held_out_source(loaded, [])
+    source = inputs.source_of(data, file) if data else held_out_source(loaded, [])
     name = Path(source.name).name if data else f"the held-out rows of {Path(source.name).name}"
     ids = source.ids(loaded, id_column)
     analysis.report(
@@ -112,7 +117,7 @@ def report(
         source=name,
         **read.design,
     )
-    display.say(f"Wrote {out}", aside=True)
+    terminal.say(f"Wrote {out}", aside=True)
 
 
 def audit(
@@ -126,13 +131,12 @@ def audit(
         str | None, Option(help="A column by which to show outcomes and proxies.")
     ] = None,
     alpha: Annotated[float, Option(help="The accepted chance of any false alarm of drift.")] = 0.05,
-    target: Target = None,
+    target: TargetName = None,
     as_json: AsJson = False,
     *,
-    file: dict[str, object],
+    file: FileOptions,
 ) -> None:
     """Recount the rules on the training file, or test them on another. Exits with 1 if they fail."""
-    from jaxlogic import analysis
 
     loaded = jaxlogic.load(model)
     if training:
@@ -143,9 +147,9 @@ def audit(
         loaded, rows.X, rows.y, training=training, group=rows.asked, alpha=alpha, **rows.design
     )
     if as_json:
-        display.as_json(found.to_record())
+        terminal.as_json(found.to_record())
     else:
-        findings.audit(found.to_record())
+        display.audit(found.to_record())
         display.hidden(found.hidden)
     if found.passed is False:
         raise Exit(1)
@@ -162,14 +166,12 @@ def monitor(
     ignore: Annotated[Names, Option(help="A column to leave out. Repeatable.")] = None,
     as_json: AsJson = False,
     *,
-    file: dict[str, object],
+    file: FileOptions,
 ) -> None:
     """Compare a batch with the training rows, without labels. Exits with 1 on an alarm."""
-    from jaxlogic import analysis
 
-    loaded = jaxlogic.load(model)
-    source = inputs.open_source(data, file | ({"groups": groups} if groups else {}))
-    inputs.check_outputs([out], model, loaded, data)
+    loaded = inputs.opened(model, data, out)
+    source = inputs.source_of(data, file | ({"groups": groups} if groups else {}))
     found = analysis.monitor(
         loaded,
         source.frames(loaded),
@@ -177,14 +179,14 @@ def monitor(
         groups=source.groups(loaded),
         ignore=ignore or (),
     )
-    display.notes(source.notes)
+    terminal.notes(source.notes)
     if out:
         found.to_html(out, title=f"{model.resolve().name} on {Path(data).name}")
-        display.say(f"Wrote {out}", aside=True)
+        terminal.say(f"Wrote {out}", aside=True)
     if as_json:
-        display.as_json(found.to_record())
+        terminal.as_json(found.to_record())
     else:
-        display.say(str(found))
+        terminal.say(str(found))
     if not found.passed:
         raise Exit(1)
 
@@ -214,17 +216,16 @@ def steer(
             show_default="the one of train",
         ),
     ] = None,
-    target: Target = None,
+    target: TargetName = None,
     as_json: AsJson = False,
     replace: Replace = False,
     *,
-    file: dict[str, object],
+    file: FileOptions,
 ) -> None:
     """Ban, hide, discourage, strike rules or move the cut-off without training, and show the effect."""
-    from jaxlogic import analysis
 
     if not (ban or hide or discourage or strike or threshold is not None):
-        raise jaxlogic.InputError(
+        raise InputError(
             "Name what to steer, with --ban, --hide, --discourage, --strike or --threshold."
         )
     loaded = jaxlogic.load(model)
@@ -238,7 +239,7 @@ def steer(
     steered = loaded.steer(ban or (), hide or (), costs, data=seen, strike=strike or ())
     if threshold is not None:
         if not isinstance(steered, jaxlogic.RuleClassifier):
-            raise jaxlogic.InputError("A numeric target has no threshold. Leave --threshold out.")
+            raise InputError("A numeric target has no threshold. Leave --threshold out.")
         steered = steered.with_threshold(threshold)
     effect = (
         analysis.compare(loaded, steered, rows.X, rows.y, sample_weight=rows.weights).to_record()
@@ -247,13 +248,13 @@ def steer(
     )
     steered.save(out)
     if loaded.max_rules and (gone := sorted({*loaded.book_.rule_id} - {*steered.book_.rule_id})):
-        display.note(f"These rules have left the book: {', '.join(map(str, gone))}.")
+        terminal.note(f"These rules have left the book: {', '.join(map(str, gone))}.")
     if as_json:
-        display.as_json(effect)
+        terminal.as_json(effect)
     elif effect:
-        findings.comparison(effect)
+        display.comparison(effect)
         display.hidden(effect["hidden"])
-    display.say(f"Saved to {out}", aside=True)
+    terminal.say(f"Saved to {out}", aside=True)
 
 
 def export(
@@ -284,49 +285,118 @@ def export(
             help="A .sql file that compares the scorer with Python on DATA, by the --keep column."
         ),
     ] = None,
-    target: Target = None,
+    target: TargetName = None,
     *,
-    file: dict[str, object],
+    file: FileOptions,
 ) -> None:
     """Write the rules as JSON or SQL, the table that the SQL counts in, or a function to serve."""
-    from jaxlogic import analysis
     from jaxlogic.models.model_source import are_training_rows
 
     if not (out or table or function or scorer or check):
-        raise jaxlogic.InputError(
+        raise InputError(
             "Name what to write, with --out, --table, --scorer, --check or --function."
         )
     if table and not data:
-        raise jaxlogic.InputError("--table needs the training file as DATA.")
-    loaded, X = jaxlogic.load(model), None
-    inputs.check_outputs([out, table, function, scorer, check], model, loaded, data)
+        raise InputError("--table needs the training file as DATA.")
+    loaded, X = inputs.opened(model, data, out, table, function, scorer, check), None
     where: dict[str, Any] = {"dialect": dialect, "table": table_name, "schema": schema}
     if check:
-        source = inputs.open_source(data or "", file)
+        source = inputs.source_of(data or "", file)
         if (keys := source.ids(loaded, keep[0] if keep else None) if data else None) is None:
-            raise jaxlogic.InputError(
-                "--check needs rows of the table as DATA, and their key as --keep."
-            )
+            raise InputError("--check needs rows of the table as DATA, and their key as --keep.")
         analysis.export_scorer_check(loaded, check, source.inputs(loaded), keys, **where)
-        display.say(f"Wrote {check}", aside=True)
+        terminal.say(f"Wrote {check}", aside=True)
     if table and data:
         rows = inputs.training_rows(loaded, data, file, target)
         X = rows.X
         if not are_training_rows(loaded, X):
-            raise jaxlogic.InputError(
+            raise InputError(
                 f"{data} is not the training file as it was, so the SQL would not return the stated "
                 "supports. `jaxlogic audit --training` shows what differs."
             )
         analysis.export_table(loaded, table, X, rows.y, table=table_name, **rows.design)
-        display.say(f"Wrote {len(X):,} rows to {table}", aside=True)
+        terminal.say(f"Wrote {len(X):,} rows to {table}", aside=True)
     elif data:
-        X = inputs.open_source(data, file).inputs(loaded)
+        X = inputs.source_of(data, file).inputs(loaded)
     if out:
         count = analysis.export_rules(loaded, out, X, **where)
-        display.say(f"Wrote {count:,} rules to {out}", aside=True)
+        terminal.say(f"Wrote {count:,} rules to {out}", aside=True)
     if scorer:
         analysis.export_scorer(loaded, scorer, keep=keep or (), **where)
-        display.say(f"Wrote {scorer}", aside=True)
+        terminal.say(f"Wrote {scorer}", aside=True)
     if function:
         analysis.export_function(loaded, function)
-        display.say(f"Wrote {function}", aside=True)
+        terminal.say(f"Wrote {function}", aside=True)
+
+
+def slices(
+    data: Data,
+    target: Annotated[str | None, Option(help="The column of true outcomes.")] = None,
+    prediction: Annotated[
+        str | None, Option(help="The column of any model's labels, probabilities or numbers.")
+    ] = None,
+    of: Annotated[
+        str, Option(help="errors, false-positives, false-negatives or residuals.")
+    ] = "errors",
+    against: Annotated[
+        str | None, Option(help="Another file with the same columns, to say where the two differ.")
+    ] = None,
+    low: Annotated[bool, Option("--low", help="Find where the measure is lowest.")] = False,
+    positive: Annotated[
+        str | None, Option(help="The positive class.", show_default="the one that sorts last")
+    ] = None,
+    threshold: Annotated[
+        float | None, Option(help="The score from which it is predicted.", show_default="0.5")
+    ] = None,
+    task: Annotated[
+        str | None, Option(help="classification or regression.", show_default="by the columns")
+    ] = None,
+    text: Annotated[Names, Option(help="A column of free text. Repeatable.")] = None,
+    drop: Annotated[Names, Option(help="A column to leave out. Repeatable.")] = None,
+    category: Annotated[
+        Names, Option(help="A column of codes, to read as categories. Repeatable.")
+    ] = None,
+    max_slices: Annotated[int, Option(help="The most slices.")] = 10,
+    max_length: Annotated[int, Option(help="The most conditions in a rule.")] = 3,
+    alpha: Annotated[float, Option(help="The accepted chance of any false slice.")] = 0.05,
+    dialect: Annotated[str, Option(help="Of the SQL: sqlite, duckdb or postgresql.")] = "sqlite",
+    out: OutTable = None,
+    as_json: AsJson = False,
+    *,
+    file: FileOptions,
+) -> None:
+    """Find the rules under which any model's predictions are worst, or where two files differ."""
+    from jaxlogic.cli.scored_files import Question, SliceSource
+    from jaxlogic.files.writers import json_rows, output_format
+
+    if bool(against) == bool(target or prediction) or bool(target) != bool(prediction):
+        raise InputError("Pass both --target and --prediction, or else --against another file.")
+    if out:
+        inputs.check_not_data([out], [data, against])
+        output_format(out)  # This raises for an unknown ending, before the search.
+    opened = inputs.source_of(data, file | ({"categories": category} if category else {}))
+    source = SliceSource(data, opened.options, opened.roles, text or (), drop or ())
+    if against:
+        rows, meaning, texts = source.against(against)
+    else:
+        rows, meaning, texts = source.scored(
+            Question(str(target), str(prediction), of, task, positive, threshold)
+        )
+    terminal.notes(source.notes)
+    found = analysis.slices(
+        rows.X,
+        rows.y,
+        **rows.design,
+        text_columns=texts,
+        direction="low" if low else "high",
+        max_slices=max_slices,
+        max_length=max_length,
+        alpha=alpha,
+        dialect=dialect,
+    ).drop(columns="members")
+    if out:
+        inputs.write_out(out, found)
+    if as_json:
+        terminal.as_json({"measure": meaning, "rows": len(rows.X), "slices": json_rows(found)})
+    else:
+        display.slices(json_rows(found), meaning, len(rows.X), rows.y.dtype.kind == "b", low)

@@ -1,17 +1,19 @@
-"""Changing frozen settings by name, with every value checked."""
+"""Changes frozen settings by name, from Python, YAML files or `key=value` words, and checks each value."""
 
 import contextlib
 import dataclasses
 import math
+import re
 import typing
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import msgspec
+import yaml
 from msgspec import inspect as kinds
 
-from jaxlogic.config.settings import RunSettings, Settings
+from jaxlogic.config.settings import LIST_RULES, PRESETS, RunSettings, Settings
 from jaxlogic.errors import InputError, unknown_name
 
 if TYPE_CHECKING:
@@ -73,6 +75,39 @@ def to_dict(section: "DataclassInstance") -> dict[str, Any]:
     return dataclasses.asdict(section)
 
 
+def make_settings(changes: Mapping[str, object]) -> Settings:
+    """The preset that `changes` names, with the other changes applied over it.
+
+    >>> make_settings({"preset": "paper", "generator.epochs": 2}).generator.batch_size
+    16
+    """
+    preset = update(Settings(), changes).preset
+    settings = update(update(Settings(), PRESETS[preset]), changes)
+    generator = settings.generator
+    if settings.selector == "list" and not settings.max_rules:
+        settings = update(settings, {"max_rules": LIST_RULES})
+    is_constrained = settings.max_rules or settings.prior.rising or settings.prior.falling
+    if is_constrained and (settings.probabilities == "estimated" or not generator.prune):
+        raise InputError(
+            "A book, a list and directions need rules that are judged by their counts. Use the "
+            "default preset."
+        )
+    if settings.probabilities == "estimated" and (
+        settings.selector == "search" or not generator.epochs
+    ):
+        raise InputError(
+            "Estimated probabilities need a generator that is trained with the estimator. Use "
+            "selector=generator with generator.epochs above 0, or set probabilities=counted."
+        )
+    if settings.probabilities == "estimated" or not generator.prune:
+        # Prices act through a rule's counted figure, which such a model does not choose by.
+        settings = update(settings, {"calibrated": False})
+    for name, network in (("generator", generator), ("estimator", settings.estimator)):
+        if network.kind == "transformer" and network.width % network.heads:
+            raise InputError(f"{name}.width must be a multiple of {name}.heads, {network.heads}.")
+    return settings
+
+
 def _python_value(value: object, wants_text: bool) -> object:
     """Converts NumPy scalars to Python's, and with `wants_text`, numbers and paths to strings."""
     value = value.item() if hasattr(value, "item") and not getattr(value, "ndim", 0) else value
@@ -118,3 +153,56 @@ def _checked(key: str, value: object, hint: object) -> object:
     raise InputError(
         f"The setting {key!r} must be {' or '.join(map(_describe_type, options))}, not {value!r}."
     )
+
+
+class _Loader(yaml.SafeLoader):
+    """Reads `1e-3` as a number, and `no` or `on` as words, as YAML 1.2 does."""
+
+    yaml_implicit_resolvers = {  # noqa: RUF012
+        first: [pair for pair in pairs if first in "tTfF" or not pair[0].endswith(":bool")]
+        for first, pairs in yaml.SafeLoader.yaml_implicit_resolvers.items()
+    }
+
+
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"^[-+]?\d+\.?\d*[eE][-+]?\d+$"), list("-+0123456789")
+)
+
+
+def parse_yaml(text: str | bytes, origin: str) -> Any:
+    """Parses YAML. `origin` names its source in the error message."""
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.YAMLError as error:
+        raise InputError(f"{origin} is not valid YAML: {error}") from None
+
+
+def parse_overrides(overrides: Iterable[str]) -> dict[str, object]:
+    """Reads `key=value` words, each value as YAML."""
+    changes = {}
+    for override in overrides:
+        key, equals, value = override.partition("=")
+        if not equals:
+            raise InputError(f"{override!r} is not a setting. Write it as key=value.")
+        changes[key.strip()] = parse_yaml(value, f"The value of {key!r}")
+    return changes
+
+
+def read_run(path: Path | None, changes: Mapping[str, object]) -> RunSettings:
+    """Reads a run from a YAML file, if there is one, and applies `changes` over it.
+
+    A key of `Settings` may be given with or without the prefix `model.`.
+    """
+    written: Mapping[str, object] = {}
+    if path is not None:
+        if not path.is_file():
+            raise unknown_name("config file", str(path), map(str, path.parent.glob("*.y*ml")))
+        written = parse_yaml(path.read_bytes(), str(path)) or {}
+        if not isinstance(written, Mapping):
+            raise InputError(f"{path} must hold `key: value` lines; see configs/adult.yaml.")
+    model_keys = vars(Settings())
+    run = RunSettings()
+    for key, value in [*flatten(written).items(), *flatten(changes).items()]:
+        run = update(run, {f"model.{key}" if key.partition(".")[0] in model_keys else key: value})
+    make_settings(run.model)
+    return run

@@ -1,4 +1,4 @@
-"""Every setting, with its type, range and default."""
+"""Every setting, with its type, range and default, and the presets."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ from msgspec import Meta
 
 MAX_LENGTH = 16
 MAX_RULES = 5000
-MAX_MIN_GROUPS = 24  # The search tells only 32 groups apart; see functional/group_floor.py.
+MAX_MIN_GROUPS = 24  # The search tells only 32 groups apart; see `GroupFloor`.
 
 
 Count = Annotated[int, Meta(ge=1)]
@@ -30,7 +30,6 @@ class AtomSettings:
     max_categories: Count = 64
     sets: bool = True
     date_parts: bool = True
-    bands: bool = True
     special: Auto | tuple[str, ...] = "auto"
     max_table_atoms: Count = 4096
     max_candidates: Annotated[int, Meta(ge=2)] = 384
@@ -176,9 +175,7 @@ class Settings:
     search_beam_width: Annotated[int, Meta(ge=1, le=16)] = 2
     probabilities: Literal["counted", "estimated"] = "counted"
     calibrated: bool = True
-    list_reasons: Literal["earlier_rules", "own_rule"] = "earlier_rules"
     loss: Literal["auto", "squared", "poisson", "tweedie", "gamma"] = "auto"
-    intervals: Literal["bounded", "student"] = "bounded"
     max_steps: Count | None = 512
     epoch_decay: Annotated[float, Meta(ge=0.01, le=1)] | None = None
     devices: Count | Literal["all"] = 1
@@ -237,3 +234,59 @@ class RunSettings:
     class_weight: Literal["balanced"] | None = None
     out: str | None = None
     resume: bool = False
+
+
+# The size of a rule list when `max_rules` is not set.
+LIST_RULES = 50
+_PAPER_SCHEDULE = {"learning_rate": 1e-5, "batch_size": 16, "epochs": 10}
+PRESETS: dict[str, dict[str, object]] = {
+    "default": {},
+    "paper": {
+        "probabilities": "estimated",
+        "calibrated": False,
+        "loss": "squared",
+        "max_steps": None,
+        "epoch_decay": 0.95,
+        "atoms": {"cuts": "quartiles", "sets": False, "date_parts": False},
+        "backbone": {
+            **_PAPER_SCHEDULE,
+            "reads": "columns",
+            "width": 512,
+            "depth": 3,
+            "dropout": 0,
+            "weight_decay": 0.01,
+            "patience": 10,
+            "final_epochs": 0,
+        },
+        "text": {
+            **_PAPER_SCHEDULE,
+            "max_phrases": 0,
+            "max_repeats": 0,
+            "groups": 0,
+            "checked_words": 0,
+            "negations": (),
+            "decisive_tokens": False,
+            "fine_tune": True,
+            "max_tokens": 128,
+        },
+        "estimator": {
+            **_PAPER_SCHEDULE,
+            "kind": "transformer",
+            "width": 512,
+            "sampling": "balanced",
+            "rules_per_length": 10_000,
+        },
+        "generator": {
+            **_PAPER_SCHEDULE,
+            "objective": "likelihood",
+            "width": 512,
+            "hints": False,
+            "teacher_epochs": 0,
+            "temperature": 1,
+            "beam_width": 1,
+            "prune": False,
+            "allow_empty": False,
+        },
+        "prior": {"length_cost": 0, "idle_word_cost": 0, "pseudo_rows": 0, "smoothing": "even"},
+    },
+}

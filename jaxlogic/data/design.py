@@ -1,15 +1,20 @@
-"""How much each row counts, and which rows are not independent: a survey would call it the design."""
+"""How much each row counts, and which rows are not independent: a survey would call it the design.
 
+`summarise` says how well the mean of any value is known under a design.
+"""
+
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from scipy import sparse, special
 
 from jaxlogic.data.frames import ColumnLike
 from jaxlogic.data.table import Name, plain
+from jaxlogic.data.targets import name_of
 from jaxlogic.errors import InputError, listing
 
 
@@ -34,54 +39,59 @@ class Design:
     """The weights and the groups of some rows. By default, all are equal and independent.
 
     Attributes:
+        size: The number of rows.
         weights: Each row's weight as the user gave it, in float64. None of them is zero.
         groups: Each row's group, as a number from 0.
         correlation: The intraclass correlation: how alike the targets in one group are, from 0 to 1.
         assumed_size: If the rows come in groups that are not known, the rows in a typical one.
-        kept: If rows of weight zero were taken out, the positions of the others among all that were given.
+        kept_rows: If rows of weight zero were taken out, the positions of the others among those given.
         names: How to speak of it.
     """
 
+    size: int
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
     correlation: float = 1.0
     assumed_size: float = 1.0
-    kept: np.ndarray | None = None
+    kept_rows: np.ndarray | None = None
     names: DesignNames = DesignNames()  # noqa: RUF009
 
     @classmethod
-    def of(
-        cls, weights: np.ndarray | None, labels: np.ndarray | None, names: DesignNames
-    ) -> "Design":
-        """The design of the rows whose weight is above zero, from `as_weights` and `as_group_labels`."""
-        kept = nonzero_rows(weights)
-        if kept is not None:
-            weights, labels = (
-                None if given is None else given[kept] for given in (weights, labels)
-            )
-        groups = None if labels is None else pd.factorize(labels)[0].astype(np.int32)
-        return cls(weights=weights, groups=groups, kept=kept, names=names)
+    def of(cls, rows: int, sample_weight: ColumnLike | None, groups: ColumnLike | None) -> "Design":
+        """Checks the user's weights and groups, and leaves out the rows of weight zero."""
+        names = DesignNames(name_of(sample_weight), name_of(groups))
+        weights, labels = as_weights(sample_weight, rows), as_group_labels(groups, rows)
+        if (kept := nonzero_rows(weights)) is not None:
+            weights, labels = (None if own is None else own[kept] for own in (weights, labels))
+        numbers = None if labels is None else pd.factorize(labels)[0].astype(np.int32)
+        size = rows if kept is None else len(kept)
+        return cls(size=size, weights=weights, groups=numbers, kept_rows=kept, names=names)
 
     def take(self, rows: np.ndarray | slice) -> "Design":
         """The design of some of the rows."""
         weights, groups = (
             None if own is None else own[rows] for own in (self.weights, self.groups)
         )
-        return replace(self, weights=weights, groups=groups, kept=None)
+        size = np.broadcast_to(0, self.size)[rows].size
+        return replace(self, size=size, weights=weights, groups=groups, kept_rows=None)
 
     @cached_property
-    def relative(self) -> np.ndarray | None:
-        """The weights over their mean; None if they are all equal, and so change no figure."""
-        weights = self.weights
-        if weights is None or (weights == weights[:1]).all():
-            return None
-        weights = weights / weights.max()  # Their sum could overflow.
+    def is_weighted(self) -> bool:
+        """Whether the weights differ. Equal ones change no figure."""
+        return self.weights is not None and bool((self.weights != self.weights[:1]).any())
+
+    @cached_property
+    def relative(self) -> np.ndarray:
+        """The weights over their mean."""
+        if self.weights is None or not self.is_weighted:
+            return np.broadcast_to(1.0, self.size)
+        weights = self.weights / self.weights.max()  # Their sum could overflow.
         return weights / weights.mean()
 
     @cached_property
-    def for_learning(self) -> np.ndarray | None:
+    def for_learning(self) -> np.ndarray:
         """`relative` in float32, whose rounding hides that of the unit in which the weights came."""
-        return None if self.relative is None else self.relative.astype(np.float32).clip(1e-12)
+        return self.relative.astype(np.float32).clip(1e-12)
 
     @property
     def is_plain(self) -> bool:
@@ -109,16 +119,14 @@ class Design:
     @cached_property
     def effect(self) -> float:
         """The design effect: how many of these rows are worth one that is independent and of equal weight."""
-        weights = None if self.for_learning is None else self.for_learning.astype(np.float64)
-        unevenness = 1.0 if weights is None else float(np.square(weights).mean())
-        size = self.typical_size
-        if weights is not None and self.groups is not None:
-            size = np.square(np.bincount(self.groups, weights)).sum() / np.square(weights).sum()
-        return float(np.float32(unevenness * (1 + self.correlation * (size - 1))))
+        squares, size = np.square(self.for_learning, dtype=np.float64), self.assumed_size
+        if self.groups is not None:
+            size = np.square(np.bincount(self.groups, self.for_learning)).sum() / squares.sum()
+        return float(np.float32(squares.mean() * (1 + self.correlation * (size - 1))))
 
     def top_weight(self, targets: np.ndarray) -> float | None:
         """The weight, as it was given, of the row with the greatest target; None if weights are equal."""
-        if self.weights is None or self.relative is None:
+        if self.weights is None or not self.is_weighted:
             return None
         return float(self.weights[targets == targets.max()].max())
 
@@ -143,9 +151,7 @@ class Design:
     def _covariances(self, values: sparse.csr_array) -> tuple[np.ndarray, np.ndarray]:
         """For each column, the covariance of two rows of one group, and the variance of a row."""
         rows, count = np.arange(values.shape[0]), len(self.group_sizes)
-        weights = (
-            np.ones(len(rows)) if self.for_learning is None else self.for_learning.astype(float)
-        )
+        weights = self.for_learning.astype(float)
         means = weights @ values / weights.sum()
 
         def squares(cells: np.ndarray | None) -> tuple[np.ndarray, float]:
@@ -241,3 +247,125 @@ def is_rate(targets: np.ndarray, weights: np.ndarray | None) -> bool:
         for values in (targets * 10_000, targets * weights)
     )
     return bool(has_whole_events and not has_few_decimals)
+
+
+class Summary(NamedTuple):
+    """Each field has an entry for each of several sets of rows. A set without rows has a NaN mean.
+
+    Attributes:
+        rows: The plain number of rows.
+        groups: The number of groups that they come from; 0 if no groups are known.
+        weight: Their total weight.
+        mean: The weighted mean.
+        spread: The weighted standard deviation.
+        effective_rows: How many independent rows of equal weight would tell as much.
+        noise: The standard deviation that those rows would have. It is below `spread` where the values
+            far from the mean have small weights, as the rates of short exposures do.
+    """
+
+    rows: np.ndarray
+    groups: np.ndarray
+    weight: np.ndarray
+    mean: np.ndarray
+    spread: np.ndarray
+    effective_rows: np.ndarray
+    noise: np.ndarray
+
+    @classmethod
+    def of_plain_rows(
+        cls, rows: np.ndarray, mean: np.ndarray, spread: np.ndarray, design: Design
+    ) -> "Summary":
+        """The summary of rows without weights or known groups."""
+        mean, spread = (np.where(rows > 0, values, np.nan) for values in (mean, spread))
+        effective_rows = rows / (1 + design.correlation * (design.assumed_size - 1))
+        return cls(rows, 0 * rows, rows, mean, spread, effective_rows, spread)
+
+
+def summarise(
+    values: np.ndarray, design: Design, cells: np.ndarray | None = None, count: int = 1
+) -> Summary:
+    """Summarises the rows of each of `count` cells. By default, all rows are in one.
+
+    The effective number of rows starts from Kish's, `sum(w) ** 2 / sum(w ** 2)`. It is lowered further if
+    the heavy rows are those far from the mean, and then divided by the effect of the groups.
+    """
+    cells = np.zeros(len(values), np.intp) if cells is None else cells
+    weights = design.relative
+
+    def total(terms: np.ndarray | None) -> np.ndarray:
+        return np.bincount(cells, terms, count)
+
+    rows, weight = total(None), total(weights)
+    divisor = np.where(rows > 0, weight, np.nan)
+    # Where all values are equal, rounding must not give them a spread.
+    examples = np.full(count, np.nan)
+    examples[cells] = values
+    mean = np.where(
+        total(values != examples[cells]) > 0, total(weights * values) / divisor, examples
+    )
+    residuals = weights * (values - mean[cells])
+    spread = np.sqrt(total(np.square(residuals) / weights) / divisor)
+    if design.is_plain:
+        return Summary.of_plain_rows(rows, mean, spread, design)
+    squared_weights, squared_residuals = total(weights**2), total(residuals**2)
+    noise = np.sqrt(squared_residuals / np.where(rows > 0, squared_weights, np.nan))
+    effective_rows = (
+        _ratio(weight**2, squared_weights, 0) * _ratio(spread, noise, 1).clip(0, 1) ** 2
+    )
+    groups, effect = 0 * rows, 1 + design.correlation * (design.assumed_size - 1)
+    if design.groups is not None:
+        pairs, places = np.unique(
+            design.groups.astype(np.int64) * count + cells, return_inverse=True
+        )
+        groups = np.bincount(pairs % count, minlength=count)
+        by_weights, by_residuals = (
+            np.bincount(pairs % count, np.bincount(places, terms) ** 2, count)
+            for terms in (weights, residuals)
+        )
+        expected = 1 + design.correlation * (_ratio(by_weights, squared_weights, 1) - 1)
+        effect = np.maximum(expected, _observed_effect(by_residuals, squared_residuals, groups))
+    return Summary(
+        rows=rows,
+        groups=groups,
+        weight=total(design.weights),
+        mean=mean,
+        spread=spread,
+        effective_rows=effective_rows / effect,
+        noise=np.minimum(noise, spread),
+    )
+
+
+def summarise_each(
+    sets: Iterable[np.ndarray], targets: np.ndarray, design: Design, classes: np.ndarray | None
+) -> Summary:
+    """Summarises sets of rows that may overlap, each given as positions.
+
+    The value is the target itself, or whether the target is that set's entry in `classes`.
+    """
+    parts = [summarise(np.zeros(0), design.take(slice(0)), count=0)]
+    for at, rows in enumerate(sets):
+        values = targets[rows] if classes is None else targets[rows] == classes[at]
+        parts.append(summarise(values, design.take(rows)))
+    return Summary(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def groups_in_cells(design: Design, cells: np.ndarray, count: int) -> np.ndarray:
+    """How many groups each of `count` cells has rows from."""
+    assert design.groups is not None
+    pairs = pd.unique(design.groups.astype(np.int64) * count + cells)
+    return np.bincount(pairs % count, minlength=count)
+
+
+def _ratio(top: np.ndarray, bottom: np.ndarray, otherwise: float) -> np.ndarray:
+    return np.divide(top, bottom, out=np.full(len(top), float(otherwise)), where=bottom > 0)
+
+
+def _observed_effect(by_group: np.ndarray, by_row: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The cluster-robust variance of each mean over the plain one, from sums of squared residuals.
+
+    Few groups say little about that variance, so it is widened as Student's t is beside the normal
+    distribution (Korn and Graubard, 1998).
+    """
+    freedom = np.maximum(groups - 1, 1)
+    widening = (special.stdtrit(freedom, 0.975) / special.ndtri(0.975)) ** 2
+    return _ratio(by_group, by_row, 0) * groups / freedom * widening

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 import pandas as pd
 
-from jaxlogic.data.folding import GAPS
+from jaxlogic.data.literals import GAPS
 from jaxlogic.data.table import Name
 
 _PEOPLE = "patient|customer|cust|client|user|person|participant|respondent|employee|student"
@@ -36,8 +36,8 @@ _CONTACT_NAME = re.compile(
     r"(.* )?(e ?mail( address)?|(tele)?phone|iban|(first|last|full|sur) ?name)"
 )
 _THING_NAME = re.compile(
-    r"(.* )?(shop|store|branch|site|zip|post(al)? ?code|city|region|district|county|country|product|item|"
-    r"sku|category|class|type)( ?(id|code|key|name))?"
+    r"(.* )?(shop|store|branch|site|zip|post(al)? ?code|city|town|region|district|county|country|product|"
+    r"item|sku|category|class|type)( ?(id|code|key|name))?"
 )
 _CODE_NAME = re.compile(r"(.* )?(id|code)")
 _EMAIL_ADDRESS = re.compile(r"[^@\s]+@[^@\s]+\.[^@\s]+")
@@ -81,7 +81,8 @@ def _is_placeholder(sizes: np.ndarray) -> np.ndarray:
 
 
 def _is_code(sizes: np.ndarray, share: float, rows: int) -> bool:
-    sizes = sizes[~_is_placeholder(sizes)]
+    sizes = np.sort(sizes)
+    sizes = sizes[:-1] if _is_placeholder(sizes)[-1] else sizes
     return bool(sizes[sizes >= rows].sum() >= share * sizes.sum())
 
 

@@ -1,4 +1,4 @@
-"""Notices rows that belong together, as a customer's do, where the user has named no groups."""
+"""Rows that belong together where no column says so: copies of a row, and blocks such as a customer's."""
 
 import itertools
 from collections.abc import Iterator
@@ -6,8 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from jaxlogic.data.copies import cell_keys, combine_hashes
-from jaxlogic.data.table import Name, Table
+from jaxlogic.data.schema import Schema
+from jaxlogic.data.splits import combine_hashes
+from jaxlogic.data.table import Cells, Name, Table
 from jaxlogic.errors import listing
 
 INSPECTED_ROWS = 8192
@@ -20,6 +21,64 @@ _MOST_CHANGE_IN_RUNS, _MOST_CHANGE_BY_KEY = 0.4, 0.25
 _LEAST_CHANGE_BETWEEN_KEYS = 0.6
 # A column whose rank correlation with another is above this may be computed from it, and is no evidence.
 _MOST_CORRELATION = 0.5
+
+
+# With fewer distinct rows than this, repeats are expected and are not treated as copies.
+_MIN_DISTINCT_ROWS = 50
+# Texts that average this many words are unlikely to be identical by chance.
+_MIN_WORDS_FOR_UNIQUE_TEXT = 8
+
+
+def cell_keys(cells: Cells) -> np.ndarray:
+    """A 64-bit hash of each cell."""
+    values = (
+        np.array([*map(str, cells.labels), ""], object)[cells.values]
+        if cells.labels
+        else cells.values
+    )
+    if values.dtype.kind in "iuf":  # Batches of one file may differ in their types.
+        values = values.astype(np.float64)
+    elif values.dtype == object:
+        values = np.array([text.encode("utf-8", "replace") for text in values], object)
+    return np.where(cells.missing, np.uint64(0), pd.util.hash_array(values))
+
+
+def row_hashes(table: Table) -> np.ndarray:
+    """A 64-bit hash of each row."""
+    return combine_hashes([*map(cell_keys, table.columns.values())], len(table))
+
+
+def has_copies(schema: Schema, table: Table) -> bool:
+    """Whether the table has many more identical rows than would occur by chance.
+
+    A table with a few low-cardinality columns also has identical rows, but those are independent
+    observations. Shuffling each column separately estimates how many such repeats to expect.
+    """
+    columns, rows = [*map(cell_keys, table.columns.values())], len(table)
+    distinct = len(pd.unique(combine_hashes(columns, rows)))
+    if not _MIN_DISTINCT_ROWS <= distinct < 0.99 * rows:
+        return False
+    texts = (table.columns[name].values[:500] for name in schema.texts)
+    if (
+        sum(np.mean([len(text.split()) for text in column]) for column in texts)
+        >= _MIN_WORDS_FOR_UNIQUE_TEXT
+    ):
+        return True
+    rng = np.random.default_rng(0)
+    by_chance = rows - len(pd.unique(combine_hashes([*map(rng.permutation, columns)], rows)))
+    return by_chance < (rows - distinct) / 5
+
+
+def find_originals(keys: np.ndarray) -> np.ndarray:
+    """Numbers the rows so that copies share a number.
+
+    A row that repeats far more often than the others is taken to be an empty record, and each of
+    its occurrences gets a number of its own.
+    """
+    groups = pd.factorize(keys)[0]
+    sizes = np.bincount(groups)
+    is_blank = sizes > max(10 * sizes.mean(), len(keys) / 200)
+    return pd.factorize(np.where(is_blank[groups], len(sizes) + np.arange(len(keys)), groups))[0]
 
 
 class _Columns:

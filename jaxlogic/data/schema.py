@@ -1,38 +1,20 @@
-"""The columns that a model was fitted on, and how later frames are converted to match them."""
+"""The columns that a model was fitted on, how later frames are read, and which cells are new to it."""
 
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from jaxlogic.data.dates import some_times
 from jaxlogic.data.frames import TableLike, as_frame, is_texts, numpy_twin
-from jaxlogic.data.kinds import IDENTIFIER, LeftOut, describe_column, describe_text
-from jaxlogic.data.limits import MAX_CELL, check_width
-from jaxlogic.data.numerals import stored_number
+from jaxlogic.data.literals import stored_number
 from jaxlogic.data.spelling import Spelling, is_written, without_gaps
-from jaxlogic.data.table import Cells, Column, Name, Table, as_written, plain
+from jaxlogic.data.table import MAX_CELL, Cells, Column, Name, Table, as_written, plain
 from jaxlogic.data.tokens import WORD_RULES, WordRules
-from jaxlogic.data.zones import some_times
 from jaxlogic.errors import InputError, listing, unknown_name
 
-
-class Declared(NamedTuple):
-    """What is known of a training frame besides its cells.
-
-    Attributes:
-        named: Whether the names of its columns are the user's.
-        texts: The columns that the user declared as text.
-        spelling: If it comes from a file, what read that file.
-        identifiers: The columns that name people or rows, if they were looked for before rows were held
-            out.
-    """
-
-    named: bool = True
-    texts: Collection[Name] = ()
-    spelling: Spelling | None = None
-    identifiers: Collection[Name] | None = None
+IDENTIFIER = "it is an identifier; to use it, give it the type `category` (--category)"
 
 
 @dataclass(frozen=True)
@@ -112,48 +94,6 @@ class Schema:
                 frame = frame.copy(deep=False)
                 frame[column.name] = _respelt(frame[column.name], column, columns[column.name])
         return Table(columns, frame)
-
-
-def find_schema(frame: pd.DataFrame, declared: Declared) -> tuple[Schema, list[str]]:
-    """Gives each column of a training frame its kind. Also returns what deserves a warning."""
-    if frame.shape[1] == 0:
-        raise InputError(
-            f"X has 0 feature(s) (shape={frame.shape}) while a minimum of 1 is required. "
-            "Pass at least one column besides the target."
-        )
-    check_width(frame.shape[1], "X")
-    for name in declared.texts:
-        if name not in list(frame.columns):
-            raise unknown_name("text column", name, frame.columns)
-    spelling = replace(declared.spelling or Spelling(), notes=[])
-    columns, left_out = [], []
-    for name, values in frame.items():
-        if name in declared.texts:
-            columns.append(describe_text(values))
-        elif name in (declared.identifiers or ()):
-            left_out.append((plain(name), IDENTIFIER))
-        else:
-            try:
-                columns.append(
-                    describe_column(numpy_twin(values), spelling, declared.identifiers is None)
-                )
-            except LeftOut as reason:
-                left_out.append((plain(name), str(reason)))
-    names = tuple(map(plain, frame.columns))
-    return Schema(names, tuple(columns), tuple(left_out), declared.named), spelling.notes
-
-
-def left_out_notes(left_out: Iterable[tuple[Name, str]]) -> list[str]:
-    """Tells which columns are left out, in one note for each reason."""
-    by_reason: dict[str, list[Name]] = {}
-    for name, reason in left_out:
-        by_reason.setdefault(reason, []).append(name)
-    return [
-        f"Column {names[0]!r} is left out: {reason}."
-        if len(names) == 1
-        else f"{len(names):,} columns are left out, each because {reason}: {listing(names, 8)}."
-        for reason, names in by_reason.items()
-    ]
 
 
 def _single_row_cells(frame: pd.DataFrame, columns: Iterable[Column]) -> dict[Name, Cells]:
@@ -297,3 +237,39 @@ def _wrong_type(values: pd.Series, column: Column) -> InputError:
         f"Column {column.name!r} was of kind {column.kind} at training, but now holds values such "
         f"as {values.dropna().iloc[0]!r}. Convert it, or check that it is the same column."
     )
+
+
+def new_value_mark(column: Column) -> str:
+    """The mark of a row whose category the model does not know. It keeps no rare ones."""
+    return f"{column.name} has a value that training saw rarely or never"
+
+
+def first_gap_mark(column: Column) -> str:
+    """The mark of a row that lacks a value which every training row had."""
+    return f"{column.name} is missing, which it never was in training"
+
+
+def is_unseen(column: Column, cells: Cells) -> np.ndarray:
+    """Marks the cells whose category the model does not know."""
+    if column.kind != "category":
+        return np.zeros(len(cells.values), bool)
+    return np.array([*(label not in column.known for label in cells.labels), False])[cells.values]
+
+
+def is_gap(column: Column, cells: Cells) -> np.ndarray:
+    """Marks the missing cells. A text is also missing if it is blank."""
+    if column.kind == "text":
+        return np.array([not text.strip() for text in cells.values], bool)
+    return cells.missing
+
+
+def unfamiliar_cells(columns: Iterable[Column], table: Table) -> dict[str, np.ndarray]:
+    """Each mark that any row gets, with a mask of its rows."""
+    marks = {}
+    for column in columns:
+        cells = table.columns[column.name]
+        if column.kind == "category":
+            marks[new_value_mark(column)] = is_unseen(column, cells)
+        if not column.has_gaps:
+            marks[first_gap_mark(column)] = is_gap(column, cells)
+    return {mark: rows for mark, rows in marks.items() if rows.any()}

@@ -8,11 +8,17 @@ import numpy as np
 import pandas as pd
 
 from jaxlogic.data.dates import check_zones, date_order, looks_like_date, parse_dates, short_years
-from jaxlogic.data.folding import LOOSE_TRUTHS, TRUTHS, TYPED_GAPS, fold, tidy
 from jaxlogic.data.identifiers import is_named_as_code
-from jaxlogic.data.limits import FEWEST_TO_NAME
-from jaxlogic.data.numerals import decimal_marks, parse_number
-from jaxlogic.data.table import Column, Kind, Name, as_written, plain
+from jaxlogic.data.literals import (
+    LOOSE_TRUTHS,
+    TRUTHS,
+    TYPED_GAPS,
+    decimal_marks,
+    fold,
+    parse_number,
+    tidy,
+)
+from jaxlogic.data.table import FEWEST_TO_NAME, Column, Kind, Name, as_written, plain
 from jaxlogic.errors import InputError
 
 _PLAIN_NUMBER = r"-?(?:[0-9]{1,15}\.[0-9]*|\.[0-9]+|[0-9]{1,18})(?:[eE][-+]?[0-9]{1,3})?"

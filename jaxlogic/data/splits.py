@@ -1,5 +1,7 @@
 """Seeded choices of rows that keep every class represented."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 
@@ -99,16 +101,23 @@ def value_strata(values: np.ndarray) -> np.ndarray:
     return np.searchsorted(edges, values).astype(np.int32)
 
 
-def deal_folds(strata: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """Assigns stratified folds. A row that is alone in its stratum gets -1."""
-    order = np.lexsort((shuffle_keys(np.arange(len(strata)), seed), strata))
-    return np.where(np.bincount(strata)[strata] > 1, np.argsort(order) % folds, -1)
-
-
-def deal_group_folds(strata: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    """`deal_folds` for whole groups. A group that has all of a stratum's rows gets -1."""
+def deal_folds(strata: np.ndarray, groups: np.ndarray, folds: int, seed: int) -> np.ndarray:
+    """Assigns stratified folds to whole groups. A group that has all of a stratum's rows gets -1."""
     own = group_strata(strata, groups)
     order = np.lexsort((shuffle_keys(np.arange(len(own)), seed), own))
     pairs = np.unique(np.column_stack([strata, groups]), axis=0)
     alone = pairs[np.bincount(pairs[:, 0])[pairs[:, 0]] == 1, 1]
     return np.where(np.isin(groups, alone), -1, (np.argsort(order) % folds)[groups])
+
+
+def named_rng(seed: int, name: str, epoch: int = 0) -> np.random.Generator:
+    """An RNG for one named stage and epoch, which does not depend on what ran before."""
+    return np.random.default_rng([seed, epoch, *name.encode()])
+
+
+def combine_hashes(columns: Iterable[np.ndarray], rows: int) -> np.ndarray:
+    """One hash for each row, from those of its cells."""
+    keys = np.zeros(rows, np.uint64)
+    for column in columns:
+        keys = shuffle_keys(keys ^ column, 0)
+    return keys

@@ -1,6 +1,6 @@
-"""Typed columns: what a model knows of each, and their values in the form that atoms test."""
+"""Typed columns: what a model knows of each, their values in the form that atoms test, and their limits."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal, NamedTuple
@@ -8,8 +8,34 @@ from typing import Literal, NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxlogic.data.folding import GAPS, fold, tidy
-from jaxlogic.data.numerals import parse_number
+from jaxlogic.data.literals import GAPS, fold, parse_number, tidy
+from jaxlogic.errors import InputError, listing, unknown_name
+
+# The number of rows read from a file at a time.
+BATCH_ROWS = 32_768
+MAX_COLUMNS = 20_000
+MAX_CLASSES = 1000
+MAX_CELL = 10_000_000
+# A category or a word that fewer rows have could single out a person, so it is neither stored nor
+# printed. Ten is the usual floor in statistical disclosure control.
+FEWEST_TO_NAME = 10
+MAX_ROWS = 2**31 - 2**20  # Counts and slots are int32.
+
+
+def check_width(columns: int, name: object) -> None:
+    """Raises if a table has too many columns."""
+    if columns > MAX_COLUMNS:
+        raise InputError(
+            f"{name} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. Select fewer."
+        )
+
+
+def check_length(rows: int, name: object) -> int:
+    """Raises if a table has too many rows to train on. Returns their number."""
+    if rows > MAX_ROWS:
+        raise InputError(f"{name} has {rows:,} rows, and the limit is {MAX_ROWS:,}. Pass a sample.")
+    return rows
+
 
 Name = str | int | float
 Label = str | int | float | bool  # A category or a class, as `plain` returns it.
@@ -156,6 +182,14 @@ class Table:
         columns = {name: cells.take(rows) for name, cells in self.columns.items()}
         return Table(columns, self.frame.iloc[rows])
 
+    def with_texts(self, texts: Mapping[Name, Sequence[str]]) -> "Table":
+        """The rows with other texts in some columns."""
+        columns, frame = dict(self.columns), self.frame.copy(deep=False)
+        for name, given in texts.items():
+            values = frame[name] = np.array(given, object)
+            columns[name] = Cells(values, values == "")
+        return Table(columns, frame)
+
 
 def as_written(label: object) -> str:
     """A value as it would appear in a text file, where 7.0 is written as 7."""
@@ -169,3 +203,16 @@ def plain(value: object) -> Label:
     if isinstance(value, np.bool_ | np.integer | np.str_):
         return value.item()
     return value if isinstance(value, str | int | float) else str(value)
+
+
+def find_column(name: object, names: Collection[Name], what: str = "column") -> Name:
+    """The column that a user means: the one so named, else the one that differs only in case."""
+    exact = [known for known in names if str(known) == str(name)]
+    matches = exact or [known for known in names if fold(known) == fold(name)]
+    if not matches:
+        raise unknown_name(what, name, names)
+    if len(matches) > 1:
+        raise InputError(
+            f"More than one column could be {name!r}: {listing(matches)}. Rename them."
+        )
+    return matches[0]

@@ -6,11 +6,11 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
+from scipy import special
 from sklearn.utils.validation import column_or_1d
 
 from jaxlogic.data.frames import ColumnLike
-from jaxlogic.data.limits import MAX_CLASSES
-from jaxlogic.data.table import Label, Name, plain
+from jaxlogic.data.table import MAX_CLASSES, Label, Name, plain
 from jaxlogic.deviances import SQUARED_ERROR, Deviance, LossName
 from jaxlogic.errors import InputError, listing, unknown_name
 
@@ -84,6 +84,53 @@ class Target:
         """The classes, in the type that they were given in."""
         return np.array(self.classes, dtype=self.dtype)
 
+    @property
+    def decision_weights(self) -> np.ndarray:
+        """What multiplies the class probabilities before the largest is picked."""
+        return np.array(self.class_weights or [1.0] * self.outputs)
+
+    def outcomes(self, targets: np.ndarray) -> np.ndarray:
+        """Targets in the form of predictions, `[rows, outputs]`: one-hot classes, or a column of numbers."""
+        return targets[:, None] == np.arange(self.outputs) if self.classes else targets[:, None]
+
+    def mean_outcome(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Each class's share of the rows, or their mean target, as `[outputs]`."""
+        if self.classes:
+            return np.bincount(targets, weights, self.outputs) / weights.sum(dtype=np.float64)
+        return np.average(targets, weights=weights, keepdims=True)
+
+    def distance(self, beliefs: np.ndarray, figures: np.ndarray) -> np.ndarray:
+        """How far each figure is from a belief: the KL divergence, or the deviance."""
+        if self.classes:
+            return special.rel_entr(beliefs, figures.clip(1e-12)).sum(axis=1)
+        return self.deviance(beliefs, figures)[:, 0]
+
+    def loss(self, predictions: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> float:
+        """The mean log loss of class probabilities, or the mean deviance of numbers."""
+        if self.classes:
+            losses = -np.log(predictions[np.arange(len(targets)), targets].clip(1e-12))
+        else:
+            losses = self.deviance(targets, predictions[:, 0])
+        return float(np.average(losses, weights=weights))
+
+    def misfit(self, loss: float) -> float:
+        """The negative log likelihood of a row, given the mean `loss`. A number's noise is unknown."""
+        return loss if self.classes else np.log(loss + 1e-12) / 2
+
+    def link(self, beliefs: Any) -> Any:
+        """The scale on which beliefs are blended and calibrated: logits, or an amount's logarithm."""
+        if self.classes or self.deviance.is_for_amounts:
+            return beliefs.__array_namespace__().log(beliefs.clip(1e-12))
+        return beliefs
+
+    def unlink(self, logits: Any) -> Any:
+        """Undoes `link`, in NumPy or in JAX."""
+        exp = logits.__array_namespace__().exp
+        if not self.classes:
+            return exp(logits) if self.deviance.is_for_amounts else logits
+        odds = exp(logits - logits.max(axis=1, keepdims=True))
+        return odds / odds.sum(axis=1, keepdims=True)
+
     def read(self, y: np.ndarray) -> np.ndarray:
         """Labels as class indices, or a numeric target as floats in its own units."""
         if not self.classes:
@@ -102,7 +149,7 @@ class Target:
         return self.read(y) if self.classes else (self.read(y) - self.origin) / self.unit
 
     def in_units(self, standardised: np.ndarray) -> np.ndarray:
-        """Undoes the standardising of a numeric target."""
+        """Undoes the standardising of a numeric target. Probabilities stay as they are."""
         values = self.origin + self.unit * standardised.astype(np.float64)
         # Remove rounding error, so that a target of exactly 0 comes back as 0.
         return np.where(np.abs(values) < 1e-12 * abs(self.mean), 0.0, values)
@@ -155,7 +202,7 @@ def _suitable_loss(values: np.ndarray, mean: float, spread: float) -> LossName:
 
 def _numeric_target(
     values: np.ndarray,
-    weights: np.ndarray | None,
+    weights: np.ndarray,
     name: Name | None,
     loss: LossName | Literal["auto"],
 ) -> Target:
@@ -180,9 +227,9 @@ def learn_target(
     y: np.ndarray,
     task: Task | None,
     name: Name | None,
-    class_weight: ClassWeight = None,
-    loss: LossName | Literal["auto"] = "auto",
-    weights: np.ndarray | None = None,
+    class_weight: ClassWeight,
+    loss: LossName | Literal["auto"],
+    weights: np.ndarray,
 ) -> Target:
     """Finds the classes, or the mean and scale, of targets that have passed `as_targets`.
 

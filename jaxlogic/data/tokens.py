@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import regex
 
-from jaxlogic.data.folding import without_turkish_dots
+from jaxlogic.data.literals import without_turkish_dots
 
 _SCRIPTS = ("Han", "Hiragana", "Katakana", "Thai", "Lao", "Khmer", "Myanmar", "Tibetan")
 # The long-vowel marks belong to no script, but only ever occur in Japanese.

@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxlogic.config import Settings
-from jaxlogic.data import copies
-from jaxlogic.data.corpus import Corpus, InMemory
+from jaxlogic.config.settings import Settings
 from jaxlogic.data.design import (
     Design,
     DesignNames,
@@ -17,13 +15,18 @@ from jaxlogic.data.design import (
     is_rate,
     nonzero_rows,
 )
-from jaxlogic.data.frames import ColumnLike, TableLike
+from jaxlogic.data.frames import ColumnLike, Corpus, InMemory, TableLike
 from jaxlogic.data.identifiers import groups_note, identifier_keys, largest_groups, numbered_groups
-from jaxlogic.data.limits import check_length
-from jaxlogic.data.schema import Declared, Schema, find_schema
-from jaxlogic.data.special import with_named_codes, with_noticed_codes
-from jaxlogic.data.splits import hold_out, sample_rows, value_strata
-from jaxlogic.data.table import Name, Table
+from jaxlogic.data.kinds import Declared, find_schema, with_named_codes, with_noticed_codes
+from jaxlogic.data.repeats import find_originals, has_copies, row_hashes
+from jaxlogic.data.schema import Schema
+from jaxlogic.data.splits import (
+    hold_out,
+    named_rng,
+    sample_rows,
+    value_strata,
+)
+from jaxlogic.data.table import Name, Table, check_length
 from jaxlogic.data.targets import ClassWeight, Target, Task, as_targets, learn_target, name_of
 from jaxlogic.errors import InputError, warn_all
 
@@ -32,11 +35,6 @@ Validation = tuple[TableLike, ColumnLike] | tuple[TableLike, ColumnLike, ColumnL
 _NOTICEABLE_COPIES = 1.25
 FEWEST_TO_VALIDATE = 60
 MOST_VALIDATION_ROWS = 16_384
-
-
-def named_rng(seed: int, name: str, epoch: int = 0) -> np.random.Generator:
-    """An RNG for one named stage and epoch, which does not depend on what ran before."""
-    return np.random.default_rng([seed, epoch, *name.encode()])
 
 
 class Labelled(NamedTuple):
@@ -81,7 +79,8 @@ def read_labelled(
     corpus = across_hosts(corpus if kept is None else InMemory(corpus.take(kept)))
     check_length(len(corpus), "X")
     weights, labels = (None if own is None else corpus.join(own) for own in (weights, labels))
-    design = Design.of(weights, labels, DesignNames(name_of(sample_weight), name_of(groups)))
+    design = Design.of(len(corpus if weights is None else weights), weights, labels)
+    design = replace(design, names=DesignNames(name_of(sample_weight), name_of(groups)))
     return Labelled(corpus, corpus.join(values), design, name_of(y))
 
 
@@ -99,7 +98,7 @@ class TrainingSet:
         sample: The shuffled positions of the rows that atoms are found and rules are chosen on.
         sampled: Those rows.
         design: The rows' weights and groups.
-        together: A number for each row, if there are any that no split may part.
+        split_groups: A number for each row, if there are any that no split may part.
         validation: The user's own validation rows, with encoded targets. No row is then held out.
     """
 
@@ -112,13 +111,13 @@ class TrainingSet:
     sample: np.ndarray
     sampled: Table
     design: Design
-    together: np.ndarray | None
+    split_groups: np.ndarray | None
     validation: Labelled | None = None
 
-    def weights_of(self, positions: np.ndarray | slice = slice(None)) -> np.ndarray | None:
-        """The weights with which these rows are learned; None if all are equal."""
-        weights = self.design.for_learning
-        return None if weights is None else weights[positions]
+    @property
+    def weights(self) -> np.ndarray:
+        """The weights with which the rows are learned. Their mean is 1."""
+        return self.design.for_learning
 
     @property
     def unheld_sample(self) -> np.ndarray:
@@ -160,7 +159,7 @@ def _given_validation(
     """The user's own validation rows, checked, and with encoded targets."""
     if not isinstance(given, tuple | list) or len(given) not in (2, 3):
         raise InputError("validation must be a pair, as in fit(X, y, validation=(X_val, y_val)).")
-    if len(given) == 2 and data.design.relative is not None:
+    if len(given) == 2 and data.design.is_weighted:
         raise InputError(
             "The training rows have weights, so the validation rows need theirs too. Pass "
             "validation=(X_val, y_val, weights_val)."
@@ -245,7 +244,7 @@ def prepare_rows(
     # Use a different seed from the sample's. With the same seed, the sample would consist mostly of
     # validation rows.
     share, seed = _validation_share(settings, len(data.targets)), settings.random_state ^ 0x5EED
-    return replace(data, held=hold_out(data.strata, share, seed, data.together))
+    return replace(data, held=hold_out(data.strata, share, seed, data.split_groups))
 
 
 def training_set(rows: Labelled, schema: Schema, target: Target, settings: Settings) -> TrainingSet:
@@ -275,9 +274,9 @@ def training_set(rows: Labelled, schema: Schema, target: Target, settings: Setti
     in_sample = sample_rows(strata, settings.sample_rows, seed)
     sample = named_rng(seed, "order").permutation(np.flatnonzero(in_sample))
     sampled, together = schema.read(corpus.take(sample)), design.groups
-    if together is None and copies.has_copies(schema, sampled):
-        keys = np.concatenate([copies.row_keys(schema.read(frame)) for frame in corpus.frames()])
-        together = copies.find_originals(corpus.join(keys)).astype(np.int32)
+    if together is None and has_copies(schema, sampled):
+        keys = np.concatenate([row_hashes(schema.read(frame)) for frame in corpus.frames()])
+        together = find_originals(corpus.join(keys)).astype(np.int32)
         copied = replace(design, groups=together, names=design.names._replace(are_copies=True))
         design = copied if copied.typical_size >= _NOTICEABLE_COPIES else design
     return TrainingSet(
@@ -290,5 +289,5 @@ def training_set(rows: Labelled, schema: Schema, target: Target, settings: Setti
         sample=sample,
         sampled=sampled,
         design=design.measured_on(targets),
-        together=together,
+        split_groups=together,
     )

@@ -5,79 +5,75 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from jaxlogic.counting.book import Book
 from jaxlogic.errors import InputError
 from jaxlogic.explain.counted import CountedRule
 from jaxlogic.explain.explanations import flat_frame
 from jaxlogic.explain.given_rows import GivenRows
-from jaxlogic.explain.outcomes import Classes, outcomes_of
-from jaxlogic.inference.predictor import CHUNK_ROWS, Predictor
+from jaxlogic.explain.records import records_of
+from jaxlogic.rules.fitted import CHUNK_ROWS, Fitted
+from jaxlogic.rules.parts import Book
 
 # A warning is given if more than this share of a class's decisions, plus this number, are reversed.
 _MOST_REVERSED, _FEWEST_REVERSED = 0.1, 3
 
 
-def book_of(predictor: Predictor, purpose: str) -> Book:
+def book_of(fitted: Fitted, purpose: str) -> Book:
     """The rules in force, for something that needs a closed set."""
-    if predictor.book is None:
+    if fitted.book is None:
         raise InputError(
             f"{purpose} needs a book of rules. Fit with max_rules, or condense the model first."
         )
-    return predictor.book
+    return fitted.book
 
 
-def book_records(predictor: Predictor) -> list[CountedRule]:
+def book_records(fitted: Fitted) -> list[CountedRule]:
     """The records of the rules in force, in the book's order."""
-    return outcomes_of(predictor).count(book_of(predictor, "This").rules)
+    return records_of(fitted, book_of(fitted, "This").rules)
 
 
-def _record_frame(predictor: Predictor) -> pd.DataFrame:
-    frame = flat_frame([record.to_record() for record in book_records(predictor)])
+def _record_frame(fitted: Fitted) -> pd.DataFrame:
+    frame = flat_frame([record.to_record() for record in book_records(fitted)])
     return frame[["rule_id", "rule", *frame.columns.drop(["rule_id", "rule"])]]
 
 
-def training_choices(predictor: Predictor) -> tuple[GivenRows, np.ndarray]:
+def training_choices(fitted: Fitted) -> tuple[GivenRows, np.ndarray]:
     """The training rows, grouped by the rule of the book that each gets, and their beliefs."""
-    fitted, book = predictor.fitted, book_of(predictor, "This")
+    book = book_of(fitted, "This")
     index, target = fitted.steered_index, fitted.target
     slots = np.array_split(index.slots, 1 + index.size // CHUNK_ROWS)
-    choices = predictor.choose(fitted.selector.stored_rows(fitted, some) for some in slots)
-    targets, beliefs = index.targets[index.slots], choices.beliefs
-    if not target.classes:
-        targets, beliefs = target.in_units(targets), target.in_units(beliefs)
+    choices = fitted.choose(fitted.stored_rows(some) for some in slots)
+    targets, beliefs = index.row_targets, target.in_units(choices.beliefs)
+    targets = targets if target.classes else target.in_units(targets)
     given = book.places(choices.rules)[choices.given]
-    return GivenRows(outcomes_of(predictor), book.rules, given, targets, index.design), beliefs
+    return GivenRows(fitted, book.rules, given, targets, index.design), beliefs
 
 
-def book_frame(predictor: Predictor) -> pd.DataFrame:
+def book_frame(fitted: Fitted) -> pd.DataFrame:
     """A line for each rule in force, with its record and what holds for the training rows that get it."""
-    frame, steering = _record_frame(predictor), predictor.fitted.steering
-    rows, beliefs = training_choices(predictor)
+    frame = _record_frame(fitted)
+    rows, beliefs = training_choices(fitted)
     believed = rows.means(beliefs[np.arange(len(beliefs)), rows.outputs[rows.given]])
     given = {"used": rows.used, **rows.table(), "believed_given": believed}
-    if (
-        steering.bans and steering.beliefs is None
-    ):  # It is unknown which rule these rows would get now.
+    if fitted.steering.lacks_beliefs:  # It is unknown which rule these rows would get now.
         given = dict.fromkeys(given, np.full(len(frame), np.nan)) | {"stated": rows.figures}
     return frame.assign(**given)
 
 
-def moved_frame(predictor: Predictor) -> pd.DataFrame | None:
+def moved_frame(fitted: Fitted) -> pd.DataFrame | None:
     """Each rule before and after a recount: changed decisions first, then the largest shifts."""
-    book, outcomes = predictor.book, outcomes_of(predictor)
-    if book is None or book.earlier is None:
+    if (book := fitted.book) is None or book.earlier is None:
         return None
-    now = _record_frame(predictor)
+    now = _record_frame(fitted)
     before = book.earlier[:, 1:]
-    after = outcomes.stated(book.rules)
+    after = fitted.stated(book.rules)
     moved = now[["rule_id", "rule"]].assign(
         support_before=book.earlier[:, 0].astype(int),
         support=now.support,
-        prediction_before=outcomes.predictions(before),
+        prediction_before=fitted.predictions(before),
         prediction=now.prediction,
     )
-    if isinstance(outcomes, Classes):
-        earlier_class = np.arange(len(now)), outcomes.decide(before)
+    if fitted.target.classes:
+        earlier_class = np.arange(len(now)), fitted.decide(before)
         moved = moved.assign(
             probability_before=before[earlier_class],
             probability=after[earlier_class],
@@ -86,28 +82,28 @@ def moved_frame(predictor: Predictor) -> pd.DataFrame | None:
         turned = moved.prediction != moved.prediction_before
     else:
         moved["shift"], turned = (after - before)[:, 0], np.zeros(len(now), bool)
-    moved["supported"] = now.support >= predictor.fitted.tuning.min_support
+    moved["supported"] = now.support >= fitted.tuning.min_support
     return moved.iloc[np.lexsort((-moved["shift"].abs(), ~turned))].reset_index(drop=True)
 
 
-def reversed_frame(predictor: Predictor) -> pd.DataFrame:
+def reversed_frame(fitted: Fitted) -> pd.DataFrame:
     """For each class: the training rows that the backbone gives it, and those that the book moves."""
-    rows, beliefs = training_choices(predictor)
-    own, classes = predictor.fitted.outcomes_believed(beliefs), predictor.fitted.target.classes
+    rows, beliefs = training_choices(fitted)
+    own, classes = fitted.sides(beliefs), fitted.target.classes
     given, is_reversed = rows.outputs[rows.given], rows.outputs[rows.given] != own
     counted = {"backbone_rows": own, "reversed": own[is_reversed], "added": given[is_reversed]}
     counts = {name: np.bincount(some, minlength=len(classes)) for name, some in counted.items()}
     return pd.DataFrame({"decision": pd.Series(classes, dtype=object), **counts})
 
 
-def reversal_notes(predictor: Predictor) -> Iterator[str]:
+def reversal_notes(fitted: Fitted) -> Iterator[str]:
     """Yields a warning if a book or a list reverses many of the backbone's decisions for some class."""
-    if not predictor.fitted.target.classes:
+    if not fitted.target.classes:
         return
-    frame = reversed_frame(predictor)
+    frame = reversed_frame(fitted)
     worst = frame.iloc[(frame.reversed - _MOST_REVERSED * frame.backbone_rows).argmax()]
     if worst.reversed > _MOST_REVERSED * worst.backbone_rows + _FEWEST_REVERSED:
-        form = predictor.fitted.selector.name
+        form = fitted.form
         yield (
             f"Of the {worst.backbone_rows:,} training rows for which the backbone decides "
             f"{worst.decision!r}, the {form} reverses {worst.reversed:,}. See `reversed_`, and try a higher "

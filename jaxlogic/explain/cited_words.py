@@ -3,7 +3,7 @@
 import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -20,11 +20,11 @@ from jaxlogic.atoms.atom import (
     quote_if_needed,
     quoted,
 )
-from jaxlogic.atoms.negation import plain_occurrences
+from jaxlogic.atoms.english import plain_occurrences
 from jaxlogic.data.table import Name
-from jaxlogic.data.tokens import WORD_RULES, WordRules, phrase_tokens, tokenise
+from jaxlogic.data.tokens import WordRules, phrase_tokens, tokenise
 from jaxlogic.errors import printable
-from jaxlogic.inference.fitted import Fitted
+from jaxlogic.rules.fitted import Fitted
 
 Span = dict[str, Any]  # `column`, `value`, `start` and `end`, as docs/records.md has them.
 Words = Collection[tuple[Name | None, str]]  # Words and phrases, each with its column.
@@ -39,7 +39,7 @@ def _by_first_token(phrases: tuple[str, ...]) -> Mapping[str, list[str]]:
 
 
 def outcome_names(fitted: Fitted) -> list[str]:
-    """The outcomes of `Leanings`, as they are printed."""
+    """The outcomes of `Associations`, as they are printed."""
     return [*map(str, fitted.target.classes)] or ["a lower value", "a higher value"]
 
 
@@ -47,7 +47,7 @@ def group_outcomes(fitted: Fitted) -> dict[str, str]:
     """The outcome that each word group argues for, by its name."""
     names, groups = outcome_names(fitted), enumerate(fitted.pool.atoms)
     return {
-        str(atom.name): names[fitted.leanings.outcomes[at]] for at, atom in groups if atom.words
+        str(atom.name): names[fitted.associations.outcomes[at]] for at, atom in groups if atom.words
     }
 
 
@@ -71,16 +71,18 @@ class TextReader:
         outcomes: As from `group_outcomes`.
     """
 
-    negations: frozenset[str] = frozenset()
-    word_rules: WordRules = WORD_RULES
-    outcomes: Mapping[str, str] = field(default_factory=dict)
+    negations: frozenset[str]
+    word_rules: WordRules
+    outcomes: Mapping[str, str]
 
     @classmethod
     def of(cls, fitted: Fitted) -> "TextReader":
         """The reader of a fitted model."""
         pool = fitted.pool
-        negations = pool.negations if fitted.selector.minds_negations else frozenset()
-        return cls(negations, pool.schema.word_rules, group_outcomes(fitted))
+        negations = frozenset() if fitted.is_list else pool.negations
+        return cls(
+            negations, pool.schema.word_rules, group_outcomes(fitted) if pool.schema.texts else {}
+        )
 
     def spans(
         self, atoms: Iterable[Atom], texts: Mapping[Name, str], among: Words | None = None

@@ -15,6 +15,13 @@ FAR_FROM_BELIEF = "far from what is believed of this row"
 NO_REASON = "no reason was found"
 NO_EARLIER_RULE = "(no earlier rule of the list holds)"
 
+_MAY_BE_NULL = (
+    "spread",
+    "mean",
+    "interval",
+    "sufficiency",
+)  # Other fields are left out of a record.
+
 
 def figure(value: float, scale: float = 0.0) -> str:
     """A number with four significant digits, or more if it is far larger than its `scale`."""
@@ -61,7 +68,6 @@ class CountedRule:
     groups: int | None = None
     effective_rows: float | None = None
     _names: DesignNames = field(default=DesignNames(), compare=False, repr=False)
-    _bands: bool = field(default=False, compare=False, repr=False)
     _interval_is_of_stated: bool = field(default=False, compare=False, repr=False)
 
     @property
@@ -69,11 +75,13 @@ class CountedRule:
         """The rule as text."""
         if self.reached and not self.atoms:
             return NO_EARLIER_RULE
-        return rule_text(self.atoms, self._bands)
+        return rule_text(self.atoms)
 
     def _outcome(self) -> str:
         """The prediction and the record behind it, in words."""
-        verb = "reach this rule" + " and match" * bool(self.atoms) if self.reached else "match"
+        verb = "match"
+        if self.reached:
+            verb = "reach this rule and match" if self.atoms else "reach this rule"
         rows, spread = f"the {self.support:,} training rows that {verb}", self.spread or 0.0
         if groups := groups_text(self):
             rows += f", {groups},"
@@ -139,42 +147,35 @@ class CountedRule:
 
     def to_record(self) -> dict[str, Any]:
         """The fields as plain JSON values; labels that are keys become strings."""
-        record: dict[str, object] = {"prediction": self.prediction}
-        if self.probabilities is None:
-            record |= {"spread": self.spread, "mean": self.mean}
-        else:
-            record["probabilities"] = by_text(self.probabilities)
-        record |= {
+        is_numeric = self.probabilities is None
+        fields = {
+            "prediction": self.prediction,
+            **({"spread": self.spread, "mean": self.mean} if is_numeric else {}),
+            "probabilities": by_text(self.probabilities),
             "rule": self.rule,
             "atoms": [atom.to_record() for atom in self.atoms],
             "support": self.support,
-        }
-        if self.counts is not None:
-            record["counts"] = by_text(self.counts)
-        design = {
+            "counts": by_text(self.counts),
             "weight": self.weight,
-            "weighted_counts": self.weighted_counts and by_text(self.weighted_counts),
+            "weighted_counts": by_text(self.weighted_counts),
             "weighted_sum": self.weighted_sum,
             "groups": self.groups,
             "effective_rows": self.effective_rows,
-        }
-        record |= {name: value for name, value in design.items() if value is not None}
-        record |= {
             "interval": self.interval and list(self.interval),
             "sufficiency": self.sufficiency,
             "weak": list(self.weak),
+            "rule_id": self.rule_id,
+            "reached": self.reached or None,
+            "thresholds": by_text(self.thresholds),
+            "estimated": self.estimated_support is not None or None,
+            "estimated_support": self.estimated_support,
+            "hidden": list(self.hidden) or None,
         }
-        if self.rule_id is not None:
-            record["rule_id"] = self.rule_id
-        if self.reached:
-            record["reached"] = True
-        if self.thresholds:
-            record["thresholds"] = by_text(self.thresholds)
-        if self.estimated_support is not None:
-            record |= {"estimated": True, "estimated_support": self.estimated_support}
-        if self.hidden:
-            record["hidden"] = list(self.hidden)
-        return record
+        return {
+            name: value
+            for name, value in fields.items()
+            if value is not None or name in _MAY_BE_NULL
+        }
 
 
 def observed(rule: CountedRule) -> float | None:
@@ -219,6 +220,6 @@ def groups_text(rule: CountedRule) -> str:
     return f"in {rule.groups:,} group{'s' * (rule.groups != 1)}{by_name}"
 
 
-def by_text(values: Mapping[Label, float]) -> dict[str, float]:
-    """Values by label, with the labels as strings, as JSON needs its keys."""
-    return {str(label): value for label, value in values.items()}
+def by_text(values: Any) -> Any:
+    """Values by label, with the labels as strings, as JSON needs its keys. Anything else stays as it is."""
+    return {str(label): v for label, v in values.items()} if isinstance(values, Mapping) else values

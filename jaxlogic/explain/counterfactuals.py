@@ -11,10 +11,9 @@ import numpy as np
 import pandas as pd
 
 from jaxlogic.atoms import bits
-from jaxlogic.atoms.atom import AT_MOST, CYCLES, HOUR, LACKS, Atom, quoted
+from jaxlogic.atoms.atom import AT_MOST, BOTH_WAYS, CYCLES, HOUR, LACKS, Atom, quoted
 from jaxlogic.atoms.comparisons import date_part
 from jaxlogic.atoms.cuts import as_number, date_text
-from jaxlogic.atoms.directions import BOTH_WAYS
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.data.schema import read_cells
@@ -22,9 +21,9 @@ from jaxlogic.data.table import Cells, Column, Name, Table
 from jaxlogic.data.tokens import WordRules, delete_phrases, phrase_tokens
 from jaxlogic.errors import printable
 from jaxlogic.explain.counted import CountedRule
-from jaxlogic.explain.outcomes import Classes, Outcomes
-from jaxlogic.inference.predictor import Choices, Predictor
-from jaxlogic.runtime.blocks import concatenate, take
+from jaxlogic.explain.records import records_of
+from jaxlogic.rules.fitted import Choices, Fitted
+from jaxlogic.runtime import concatenate, take
 
 _ROWS_AT_ONCE = 512
 # An edit may be skipped if the backbone still gives the predicted class more than this
@@ -181,14 +180,14 @@ def _new_values(
 
 
 def _edits_of(
-    predictor: Predictor,
+    fitted: Fitted,
     table: Table,
     truth: np.ndarray,
     row_records: list[CountedRule],
     column: Column,
 ) -> _Edits | None:
     """The edits of one column, for the rows whose rule reads it."""
-    pool, name = predictor.fitted.pool, column.name
+    pool, name = fitted.pool, column.name
     tests = [
         [leaf for atom in rule.atoms for leaf in atom.leaves() if leaf.column == name]
         for rule in row_records
@@ -225,77 +224,74 @@ def _edits_of(
     edited = table.take(rows)
     frame = edited.frame.reset_index(drop=True)
     frame[name] = written.iloc[which].reset_index(drop=True)
-    chunks = predictor.encode(Table({**edited.columns, name: cells.take(which)}, frame))
+    chunks = fitted.encode(Table({**edited.columns, name: cells.take(which)}, frame))
     changes = np.empty((len(rows), 3), object)
     changes[:, 0], changes[:, 1] = name, np.array(values, object)[which]
     changes[:, 2] = np.array([pool[at] for at in places], object)[broken]
     return _Edits(rows, distances, directions, changes, concatenate(list(chunks)))
 
 
-def _can_be_skipped(outcomes: Outcomes, stated: np.ndarray, beliefs: np.ndarray) -> np.ndarray:
+def _can_be_skipped(fitted: Fitted, stated: np.ndarray, beliefs: np.ndarray) -> np.ndarray:
     """Marks edits after which the backbone is still sure of the row's prediction, `stated`.
 
     This applies only if the empty rule predicts the same class. A rule for another class would then
     have to beat the empty rule despite its dissent cost, so these edits are not tried.
     """
-    predictor = outcomes.predictor
     if not (
-        isinstance(outcomes, Classes)
-        and predictor.fitted.makes_lean
-        and predictor.fitted.settings.prior.dissent_cost >= _LEAST_DISSENT_COST_TO_SKIP
+        fitted.target.classes
+        and fitted.makes_lean
+        and fitted.settings.prior.dissent_cost >= _LEAST_DISSENT_COST_TO_SKIP
     ):
         return np.zeros(len(beliefs), bool)
-    empty = np.zeros((1, predictor.fitted.settings.max_length), np.int32)
-    decisions = outcomes.decide(stated)
-    is_empty_rule_decision = decisions == outcomes.decide(outcomes.stated(empty))
+    empty = np.zeros((1, fitted.settings.max_length), np.int32)
+    decisions = fitted.decide(stated)
+    is_empty_rule_decision = decisions == fitted.decide(fitted.stated(empty))
     return (
         is_empty_rule_decision
-        & (outcomes.decide(beliefs) == decisions)
+        & (fitted.decide(beliefs) == decisions)
         & (beliefs[np.arange(len(stated)), decisions] > _CONFIDENT_BELIEF)
     )
 
 
 def _nearest(
-    outcomes: Outcomes,
+    fitted: Fitted,
     table: Table,
     choices: Choices,
     records: list[CountedRule],
     fixed: Collection[Name],
 ) -> list[Change | None]:
     """Tries each row's edits from the nearest on, a few at a time, until one alters its prediction."""
-    predictor, row_records = outcomes.predictor, [records[at] for at in choices.given]
+    row_records = [records[at] for at in choices.given]
     found: list[Change | None] = [None] * len(row_records)
-    columns = [
-        column for column in predictor.fitted.pool.schema.columns if column.name not in fixed
-    ]
+    columns = [column for column in fitted.pool.schema.columns if column.name not in fixed]
     parts = [
         e
         for column in columns
-        if (e := _edits_of(predictor, table, choices.truth, row_records, column))
+        if (e := _edits_of(fitted, table, choices.truth, row_records, column))
     ]
     if not parts:
         return found
-    edits, stated = concatenate(parts), outcomes.stated(choices.rules)[choices.given]
+    edits, stated = concatenate(parts), fitted.stated(choices.rules)[choices.given]
     waiting = np.lexsort((edits.distances[:, 1], edits.distances[:, 0], edits.rows))
     waiting = waiting[
-        ~_can_be_skipped(outcomes, stated[edits.rows[waiting]], edits.encoded.beliefs[waiting])
+        ~_can_be_skipped(fitted, stated[edits.rows[waiting]], edits.encoded.beliefs[waiting])
     ]
     spreads, at_once = np.array([rule.spread or 0.0 for rule in row_records]), 1
     while len(waiting):
         rows = edits.rows[waiting]
         is_next = np.arange(len(rows)) - np.searchsorted(rows, rows) < at_once
         tried, rows = waiting[is_next], rows[is_next]
-        results = predictor.choose([take(edits.encoded, tried)])
-        new = outcomes.stated(results.rules)[results.given]
+        results = fitted.choose([take(edits.encoded, tried)])
+        new = fitted.stated(results.rules)[results.given]
         moved = (new - stated[rows])[:, -1]
-        if isinstance(outcomes, Classes):
-            differs = outcomes.decide(new) != outcomes.decide(stated[rows])
+        if fitted.target.classes:
+            differs = fitted.decide(new) != fitted.decide(stated[rows])
         else:
             differs = np.abs(moved) > spreads[rows]
         alters = np.flatnonzero(differs & (edits.directions[tried] * moved >= 0))
         done, first = np.unique(rows[alters], return_index=True)
         won = results.take(alters[first])
-        counted = outcomes.count(won.rules)
+        counted = records_of(fitted, won.rules)
         for row, (name, value, atom), at in zip(
             done, edits.changes[tried[alters[first]]], won.given, strict=True
         ):
@@ -306,7 +302,7 @@ def _nearest(
 
 
 def nearest_changes(
-    outcomes: Outcomes,
+    fitted: Fitted,
     table: Table,
     choices: Choices,
     records: list[CountedRule],
@@ -319,5 +315,5 @@ def nearest_changes(
         some = Choices(
             choices.rules, choices.given[part], choices.beliefs[part], choices.truth[part]
         )
-        found += _nearest(outcomes, table.take(part), some, records, fixed)
+        found += _nearest(fitted, table.take(part), some, records, fixed)
     return found

@@ -1,7 +1,8 @@
-"""Explanations: a rule with its record, for one row and for many."""
+"""Explanations: a rule with its record, for one row and for many; as text, records and HTML."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from html import escape
 from typing import Any, overload
 
 import numpy as np
@@ -9,14 +10,53 @@ import pandas as pd
 
 from jaxlogic.atoms.atom import Atom
 from jaxlogic.data.table import Label, Name
-from jaxlogic.errors import printable
-from jaxlogic.explain import markup
+from jaxlogic.errors import printable, public
 from jaxlogic.explain.cited_words import TextReader
 from jaxlogic.explain.counted import CountedRule, by_text, figure
 from jaxlogic.explain.counterfactuals import Change
-from jaxlogic.naming import public
+
+# A text above the first length is shortened to the second length on each side of a highlight.
+_MAX_FULL_TEXT_CHARS, _CONTEXT_CHARS = 1200, 150
+_CARD = "border:1px solid #8885;border-radius:6px;padding:.6em .9em;margin:.6em 0;overflow-wrap:anywhere"
+_LINE = '<div{style}><b style="display:inline-block;min-width:3.2em">{heading}</b> {text}</div>'
+_WARNING = ' style="border-left:3px solid #d9822b;padding-left:.5em"'
 
 _ROWS_SHOWN = 5
+
+
+def _unmarked_html(text: str, shorten: bool) -> str:
+    cut = shorten and len(text) > 2 * _CONTEXT_CHARS
+    return escape(f"{text[:_CONTEXT_CHARS]} \u2026 {text[-_CONTEXT_CHARS:]}" if cut else text)
+
+
+def highlight(text: str, spans: Sequence[tuple[int, int]]) -> Iterator[str]:
+    """Yields HTML for the text with its spans marked. A long text is cut to the parts near them."""
+    position, shorten = 0, len(text) > _MAX_FULL_TEXT_CHARS
+    for start, end in sorted(spans)[:50]:
+        if end > position:
+            yield _unmarked_html(text[position:start], shorten)
+            yield f"<mark>{escape(text[max(start, position) : end])}</mark>"
+            position = end
+    yield _unmarked_html(text[position:], shorten)
+
+
+def card(
+    title: str,
+    lines: Sequence[tuple[str, str]],
+    texts: Mapping[Name, str],
+    spans: Sequence[Mapping[str, Any]],
+) -> str:
+    """A titled box with an explanation's lines, and its texts with the rule's words marked."""
+    parts = [f'<div style="opacity:.75">{escape(title)}</div>']
+    for heading, text in lines:
+        style = _WARNING if heading in ("WEAK", "NOTE") else ""
+        parts.append(_LINE.format(style=style, heading=escape(heading), text=escape(text)))
+    for column, text in texts.items():
+        column_spans = [(span["start"], span["end"]) for span in spans if span["column"] == column]
+        marked = "".join(highlight(text, column_spans))
+        parts.append(f'<p style="margin:.5em 0 0"><i>{escape(str(column))}:</i> {marked}</p>')
+    # The first class keeps a notebook from reading dollar signs as mathematics.
+    return f'<div class="tex2jax_ignore card" style="{_CARD}">{"".join(parts)}</div>'
 
 
 def _mixed_record(weight: float, rule: CountedRule) -> dict[str, object]:
@@ -43,9 +83,9 @@ class Explanation(CountedRule):
     change: Change | None = None
     precedents: list[int] | None = None
     reasons: list[dict[str, Any]] | None = None
-    _asked: tuple[str, ...] = field(default=(), compare=False)
-    _texts: Mapping[Name, str] = field(default_factory=dict, compare=False)
-    _reader: TextReader = field(default=TextReader(), compare=False)
+    _asked: tuple[str, ...] = field(compare=False)
+    _texts: Mapping[Name, str] = field(compare=False)
+    _reader: TextReader = field(compare=False)
 
     @property
     def rule_with_words(self) -> str:
@@ -85,29 +125,23 @@ class Explanation(CountedRule):
         return f"Row {self.row}\n{self}"
 
     def _repr_html_(self) -> str:
-        return markup.card(f"Row {self.row}", self._lines(), self._texts, self.spans or [])
-
-    def _extra_records(self) -> dict[str, object]:
-        record: dict[str, object] = {}
-        if (belief := self.belief) is not None:
-            record["belief"] = by_text(belief) if isinstance(belief, Mapping) else belief
-        if self.spans is not None:
-            record |= {"spans": self.spans, "rule_with_words": self.rule_with_words}
-        if self.mixture:
-            record["mixture"] = [_mixed_record(weight, rule) for weight, rule in self.mixture]
-        if self.reasons is not None:
-            record["reasons"] = self.reasons
-        if self.without is not None:
-            record["without"] = [
-                {"atom": atom.to_record(), **rule.to_record()} for atom, rule in self.without
-            ]
-        for name, value in (("rival", self.rival), ("change", self.change)):
-            if name in self._asked:
-                record[name] = value and value.to_record()
-        return record if self.precedents is None else record | {"precedents": self.precedents}
+        return card(f"Row {self.row}", self._lines(), self._texts, self.spans or [])
 
     def to_record(self) -> dict[str, Any]:
-        return {"row": self.row, **super().to_record(), **self._extra_records()}
+        record = {"row": self.row, **super().to_record(), "belief": by_text(self.belief)}
+        if self.spans is not None:
+            record |= {"spans": self.spans, "rule_with_words": self.rule_with_words}
+        details = {
+            "mixture": [_mixed_record(weight, rule) for weight, rule in self.mixture or ()],
+            "reasons": self.reasons,
+            "without": [
+                {"atom": atom.to_record(), **rule.to_record()} for atom, rule in self.without or ()
+            ],
+            "rival": self.rival and self.rival.to_record(),
+            "change": self.change and self.change.to_record(),
+            "precedents": self.precedents,
+        }
+        return record | {name: value for name, value in details.items() if name in self._asked}
 
 
 def flat_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
@@ -137,31 +171,24 @@ def flat_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
 
 
 @public
+@dataclass(frozen=True, eq=False, repr=False)
 class Explanations(Sequence[Explanation]):
-    """One `Explanation` for each row. Rows with the same rule share its storage."""
+    """One `Explanation` for each row. Rows with the same rule share its storage.
 
-    _labels: pd.Index | None = None  # The input's own index.
-    _reader = TextReader()
-    _citable: np.ndarray | None = None  # Each row's words that matter, if the model checks them.
-    _beliefs: np.ndarray | None = None
+    Its fields are internal. After the distinct rules and what reads their words, each has an entry for each
+    row: the position of its rule, its number, its label in the input's index, its belief, its texts, any
+    details, and if the model checks words, those that matter.
+    """
 
-    def __init__(
-        self,
-        rules: Sequence[CountedRule],
-        given: np.ndarray,
-        rows: np.ndarray,
-        texts: Mapping[Name, np.ndarray],
-        extras: Mapping[str, Sequence[object]],
-        labels: pd.Index | None = None,
-        negations: frozenset[str] = frozenset(),
-        reader: TextReader | None = None,
-        citable: np.ndarray | None = None,
-        beliefs: np.ndarray | None = None,
-    ) -> None:
-        self._rules, self._given, self._rows = rules, given, rows
-        self._texts, self._extras, self._labels = texts, extras, labels
-        self._reader = reader or TextReader(negations)
-        self._citable, self._beliefs = citable, beliefs
+    _rules: Sequence[CountedRule]
+    _reader: TextReader
+    _given: np.ndarray
+    _rows: np.ndarray
+    _labels: pd.Index
+    _beliefs: np.ndarray
+    _texts: Mapping[Name, np.ndarray]
+    _extras: Mapping[str, Sequence[object]]
+    _citable: np.ndarray | None
 
     def __len__(self) -> int:
         return len(self._given)
@@ -171,30 +198,24 @@ class Explanations(Sequence[Explanation]):
     @overload
     def __getitem__(self, at: slice) -> "Explanations": ...
     def __getitem__(self, at: int | slice) -> "Explanation | Explanations":
-        texts = {name: column[at] for name, column in self._texts.items()}
+        texts: dict[Name, Any] = {name: column[at] for name, column in self._texts.items()}
         extras: dict[str, Any] = {name: column[at] for name, column in self._extras.items()}
         citable = None if self._citable is None else self._citable[at]
-        beliefs = None if self._beliefs is None else self._beliefs[at]
         if isinstance(at, slice):
-            labels = None if self._labels is None else self._labels[at]
-            return Explanations(
-                self._rules,
-                self._given[at],
-                self._rows[at],
-                texts,
-                extras,
-                labels,
-                reader=self._reader,
-                citable=citable,
-                beliefs=beliefs,
-            )
-        rule = self._rules[self._given[at]]
-        spans = self._reader.spans(rule.atoms, texts, citable) if texts else None  # type: ignore[arg-type]
-        fields = vars(rule) | extras | {"_texts": texts, "_reader": self._reader}
-        if beliefs is not None:
-            classes, own = rule.probabilities, beliefs.tolist()
-            fields["belief"] = own[0] if classes is None else dict(zip(classes, own, strict=True))
-        return Explanation(**fields, row=int(self._rows[at]), spans=spans, _asked=tuple(extras))
+            own = self._given[at], self._rows[at], self._labels[at], self._beliefs[at]
+            return Explanations(self._rules, self._reader, *own, texts, extras, citable)
+        rule, belief = self._rules[self._given[at]], self._beliefs[at].tolist()
+        return Explanation(
+            **vars(rule) | extras,
+            row=int(self._rows[at]),
+            belief=dict(zip(rule.probabilities, belief, strict=True))
+            if rule.probabilities
+            else belief[0],
+            spans=self._reader.spans(rule.atoms, texts, citable) if texts else None,
+            _asked=tuple(extras),
+            _texts=texts,
+            _reader=self._reader,
+        )
 
     def _rest(self) -> list[str]:
         return [f"... and {len(self) - _ROWS_SHOWN:,} more rows"] if len(self) > _ROWS_SHOWN else []
@@ -214,16 +235,15 @@ class Explanations(Sequence[Explanation]):
 
     def to_frame(self) -> pd.DataFrame:
         """A table with the input's index, and columns for each label's probability and count."""
-        labels = pd.RangeIndex(len(self)) if self._labels is None else self._labels
         if self._extras:
-            return flat_frame(self.to_records()).set_axis(labels)
+            return flat_frame(self.to_records()).set_axis(self._labels)
         frame = flat_frame([rule.to_record() for rule in self._rules]).take(self._given)
         frame.insert(0, "row", self._rows)
-        if self._beliefs is not None and self._rules:
+        if self._rules:
             classes = self._rules[0].probabilities
             names = ["belief"] if classes is None else [f"belief_{label}" for label in classes]
             frame[names] = self._beliefs
         if self._texts:
             own = [(explanation.spans, explanation.rule_with_words) for explanation in self]
             frame[["spans", "rule_with_words"]] = pd.DataFrame(own, frame.index, range(2))
-        return frame.set_axis(labels)
+        return frame.set_axis(self._labels)

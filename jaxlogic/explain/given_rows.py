@@ -11,15 +11,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from jaxlogic.data.design import Design
-from jaxlogic.data.summaries import Summary, summarise
-from jaxlogic.explain.intervals import summary_interval
-from jaxlogic.explain.metrics import mean_outcomes
-from jaxlogic.explain.outcomes import Classes, Outcomes
-from jaxlogic.explain.significance import holm
+from jaxlogic.data.design import Design, Summary, summarise
+from jaxlogic.explain.metrics import FEWEST_FOR_GAP
+from jaxlogic.explain.records import mean_interval
 from jaxlogic.functional import wilson_interval
-from jaxlogic.inference.held_out import FEWEST_FOR_GAP
-from jaxlogic.selectors.prices import MOST_BIAS
+from jaxlogic.rules.balancing import MOST_BIAS
+from jaxlogic.rules.fitted import Fitted
 
 ALPHA = 0.05  # The accepted chance of any false alarm, where the user does not give one.
 # With enough rows any gap is significant. So a rule fails only if it is off by more than this share of
@@ -27,7 +24,7 @@ ALPHA = 0.05  # The accepted chance of any false alarm, where the user does not 
 _TOLERANCE = 0.1
 
 
-def _p_values(excess: np.ndarray, error: np.ndarray, rows: np.ndarray | float) -> np.ndarray:
+def t_test(excess: np.ndarray, error: np.ndarray, rows: np.ndarray | float) -> np.ndarray:
     """Two-sided t-tests of gaps that pass their tolerance by `excess`."""
     return np.minimum(
         2 * stats.t.sf(excess / np.maximum(error, 1e-300), np.maximum(rows - 1, 1)), 1
@@ -41,14 +38,14 @@ class GivenRows:
     With classes, a rule's figure is the probability of the class that it predicts.
 
     Attributes:
-        outcomes: The model.
+        fitted: The model.
         rules: `[rules, length]`.
         given: Each row's position in `rules`.
         targets: The rows' class indices, or their numbers in the user's units.
         design: Their weights and groups.
     """
 
-    outcomes: Outcomes
+    fitted: Fitted
     rules: np.ndarray
     given: np.ndarray
     targets: np.ndarray
@@ -61,14 +58,12 @@ class GivenRows:
 
     @cached_property
     def _stated(self) -> np.ndarray:
-        return self.outcomes.stated(self.rules)
+        return self.fitted.stated(self.rules)
 
     @cached_property
     def outputs(self) -> np.ndarray:
         """The output that each rule's figure is about."""
-        if isinstance(self.outcomes, Classes):
-            return self.outcomes.decide(self._stated)
-        return np.zeros(len(self.rules), int)
+        return self.fitted.decide(self._stated)
 
     @property
     def figures(self) -> np.ndarray:
@@ -83,12 +78,12 @@ class GivenRows:
     def _observed(self) -> Summary:
         """What each rule's figure is about, among the rows that get it."""
         values = self.targets
-        if self.outcomes.target.classes:
+        if self.fitted.target.classes:
             values = values == self.outputs[self.given]
         return summarise(values, self.design, self.given, len(self.rules))
 
     def _interval(self) -> np.ndarray:
-        fitted, observed = self.outcomes.predictor.fitted, self._observed
+        fitted, observed = self.fitted, self._observed
         if fitted.target.classes:
             rows = observed.effective_rows
             ends = np.array(wilson_interval(np.nan_to_num(observed.mean).clip(0, 1) * rows, rows))
@@ -102,7 +97,7 @@ class GivenRows:
             top_weight is not None
         ):  # It belongs to the greatest of these targets, not of the old ones.
             bounds[1] = self.targets.max()
-        ends = summary_interval(observed, bounds, top_weight)
+        ends = mean_interval(observed, bounds, top_weight)
         return np.where(self.used > 1, ends, np.nan)
 
     def table(self) -> dict[str, np.ndarray]:
@@ -121,18 +116,18 @@ class GivenRows:
         For a probability or an amount, it is the figure's distance from its nearer bound, plus half of
         the same for all rows. For any other number it is the target's standard deviation.
         """
-        fitted, figures = self.outcomes.predictor.fitted, self.figures
+        fitted, figures = self.fitted, self.figures
         if fitted.target.classes:
-            rates = fitted.actual[self.outputs]
+            rates = fitted.mean_outcome[self.outputs]
             return np.minimum(figures, 1 - figures) + np.minimum(rates, 1 - rates) / 2
         if fitted.target.deviance.is_for_amounts:
-            return figures + fitted.target.in_units(fitted.actual) / 2
+            return figures + fitted.target.in_units(fitted.mean_outcome) / 2
         return np.full(len(figures), fitted.target.scale)
 
     def _rule_p_values(self) -> np.ndarray:
         """Unadjusted, and NaN for a rule with too few rows. Both the record and the rows are samples."""
-        figures, observed, record = self.figures, self._observed, self.outcomes.summary(self.rules)
-        if isinstance(self.outcomes, Classes):
+        figures, observed, record = self.figures, self._observed, self.fitted.summary(self.rules)
+        if self.fitted.target.classes:
             recorded = np.sqrt(figures * (1 - figures))
         else:
             recorded = np.nan_to_num(record.noise)
@@ -142,39 +137,39 @@ class GivenRows:
             + recorded**2 / record.effective_rows.clip(1)
         )
         excess = np.abs(figures - observed.mean) - _TOLERANCE * self._sizes()
-        found = _p_values(excess, error, observed.effective_rows)
+        found = t_test(excess, error, observed.effective_rows)
         return np.where(self.used >= FEWEST_FOR_GAP, found, np.nan)
 
     def _unadjusted_totals(self) -> pd.DataFrame:
         """A line for the target, for the later of two classes, or for each of more classes."""
-        fitted, rows = self.outcomes.predictor.fitted, len(self.given)
+        fitted, rows = self.fitted, len(self.given)
         target, weights = fitted.target, self.design.relative
         shares = np.bincount(self.given, weights, len(self.rules)) / rows
         stated, observed = (
             shares @ self._stated,
-            mean_outcomes(self.targets, target.outputs, weights),
+            target.mean_outcome(self.targets, weights),
         )
         if target.classes:
             sums = np.zeros(self._stated.shape)
-            np.add.at(sums, (self.given, self.targets), 1 if weights is None else weights)
+            np.add.at(sums, (self.given, self.targets), weights)
             squares = (sums / rows * (1 - 2 * self._stated)).sum(axis=0) + shares @ self._stated**2
             variance = np.maximum(squares, shares @ (self._stated * (1 - self._stated)))
             sizes, effective_rows = np.minimum(observed, 1 - observed), rows / self.design.effect
         else:
             sizes = np.average(np.abs(self.targets), weights=weights)
             errors = summarise(self.figures[self.given] - self.targets, self.design)
-            recorded = np.nan_to_num(self.outcomes.summary(self.rules).noise)
+            recorded = np.nan_to_num(self.fitted.summary(self.rules).noise)
             variance = np.maximum(errors.noise**2 + errors.mean**2, shares @ recorded**2)
             effective_rows = errors.effective_rows[0]
         error = np.sqrt(
-            variance * (1 / effective_rows + fitted.tuning.design_effect / fitted.index.size)
+            variance * (1 / effective_rows + fitted.index.design.effect / fitted.index.size)
         )
         freedom = (
             effective_rows
             if self.design.groups is None
             else min(effective_rows, len(self.design.group_sizes))
         )
-        found = _p_values(np.abs(stated - observed) - MOST_BIAS * sizes, error, freedom)
+        found = t_test(np.abs(stated - observed) - MOST_BIAS * sizes, error, freedom)
         names = pd.Series(target.classes or [target.name or "target"], dtype=object)
         totals = pd.DataFrame({"outcome": names, "stated": stated, "observed": observed})
         totals["p_value"] = found if rows >= FEWEST_FOR_GAP else np.nan
@@ -197,3 +192,15 @@ class GivenRows:
     def totals(self, alpha: float = ALPHA) -> pd.DataFrame:
         """Each `outcome`, its mean as `stated` and as `observed`, a `p_value`, and whether it `fails`."""
         return self._tests[0].assign(fails=self._tests[0].p_value < alpha)
+
+
+def holm(p_values: np.ndarray) -> np.ndarray:
+    """Holm's adjusted p-values, which bound the chance of any false alarm among dependent tests.
+
+    >>> holm(np.array([0.01, 0.04, 0.03])).round(2).tolist()
+    [0.03, 0.06, 0.06]
+    """
+    order = np.argsort(p_values, kind="stable")
+    adjusted = np.empty(len(order))
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1)

@@ -1,25 +1,43 @@
-"""A rule's columns as reasons for a customer: ranked by what each adds, and in the user's words."""
+"""A rule's columns as reasons for a customer: ranked by what each adds, and in the user's words.
+
+A list also gives a row reasons by what it lacks. With directions, every condition of a list argues for the
+later class. A row that gets the other decision gets it because it missed the rules above its own, and not
+for anything in its own rule.
+"""
 
 import itertools
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypedDict
 
 import numpy as np
 
+from jaxlogic.atoms import atom as ops
+from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import WORD_OPS, Atom, rule_text
-from jaxlogic.atoms.matching import interpret
+from jaxlogic.atoms.parsing import interpret
 from jaxlogic.atoms.pool import AtomPool
-from jaxlogic.counting.counter import distinct_rules
-from jaxlogic.data.table import Name
+from jaxlogic.data.table import Name, Table, plain
 from jaxlogic.errors import InputError
+from jaxlogic.explain.book_tables import book_of
 from jaxlogic.explain.counted import CountedRule
-from jaxlogic.explain.outcomes import Classes, Outcomes
+from jaxlogic.rules.counter import distinct_rules
+from jaxlogic.rules.fitted import Choices, Fitted
 
 Phrase = str | Mapping[str, str]
 _SIDES = {frozenset([">="]): "high", frozenset(["<"]): "low"}
 _MOST_FOR_SHAPLEY = 5
+
+_PAIRS = [
+    (">=", "<"),
+    ("=", "!="),
+    (ops.IN, ops.NOT_IN),
+    (ops.MISSING, ops.PRESENT),
+    (ops.CONTAINS, ops.LACKS),
+]
+
+_OPPOSITES = dict([*_PAIRS, *(pair[::-1] for pair in _PAIRS)])
 
 
 class Reason(TypedDict):
@@ -83,8 +101,8 @@ def reason_of(atoms: Sequence[Atom], weight: float, advice: Advice) -> Reason:
     """One reason, from the atoms of one column."""
     return {
         "column": atoms[0].column,
-        "condition": rule_text(atoms, True),
-        "text": advice.words(atoms) or rule_text((replace(a, excepted=()) for a in atoms), True),
+        "condition": rule_text(atoms),
+        "text": advice.words(atoms) or rule_text(replace(a, excepted=()) for a in atoms),
         "weight": weight,
     }
 
@@ -133,10 +151,10 @@ def _coalitions(players: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def rank_reasons(
-    outcomes: Outcomes, rules: np.ndarray, records: list[CountedRule], advice: Advice
+    fitted: Fitted, rules: np.ndarray, records: list[CountedRule], advice: Advice
 ) -> list[list[Reason]]:
     """Each rule's reasons, with their Shapley values for its prediction, the largest first."""
-    pool = outcomes.predictor.fitted.pool
+    pool = fitted.pool
     groups = [_groups(record.atoms, pool.schema.texts) for record in records]
     games = {players: _coalitions(players) for players in {*map(len, groups)}}
     parts = [
@@ -148,17 +166,61 @@ def rank_reasons(
     ]
     distinct, places = distinct_rules(part_rules(pool, rules, parts))
     worths = np.split(
-        outcomes.stated(distinct)[places], np.cumsum([*map(len, parts)], dtype=int)[:-1]
+        fitted.stated(distinct)[places], np.cumsum([*map(len, parts)], dtype=int)[:-1]
     )
     ranked = []
     for record, rule_groups, worth in zip(records, groups, worths, strict=False):
-        if isinstance(outcomes, Classes):
-            worth = worth[:, outcomes.target.classes.index(record.prediction)]
+        if fitted.target.classes:
+            worth = worth[:, fitted.target.classes.index(record.prediction)]
         else:
-            worth = worth[:, 0] * (
-                1 if record.prediction >= outcomes.predictor.fitted.mean_target else -1
-            )
+            worth = worth[:, 0] * (1 if record.prediction >= fitted.mean_target else -1)
         weights = (worth @ games[len(rule_groups)][1]).tolist()
         reasons = [reason_of(*pair, advice) for pair in zip(rule_groups, weights, strict=True)]
         ranked.append(sorted(reasons, key=lambda reason: -reason["weight"]))
     return ranked
+
+
+def why_false(atom: Atom, table: Table, row: int) -> Atom:
+    """A condition that is true of a row, and is the cause of its failing this one."""
+    if atom.column is not None and atom.op not in (ops.MISSING, *ops.TEXT_OPS):
+        cells = table.columns[atom.column]
+        if cells.missing[row]:
+            return Atom(ops.MISSING, atom.column)
+        if atom.excepted and cells.values[row] in atom.excepted:
+            return Atom("=", atom.column, plain(cells.values[row]))
+    if atom.op in _OPPOSITES:
+        bound = atom.bound and (_OPPOSITES[atom.bound[0]], atom.bound[1])
+        return replace(atom, op=_OPPOSITES[atom.op], bound=bound)
+    if atom.op == ops.AT_LEAST:
+        return replace(atom, op=ops.AT_MOST, value=atom.value - 1)
+    return atom.terms[0] if atom.op == ops.NOT else Atom(ops.NOT, terms=(atom,))
+
+
+def with_missed_rules(
+    fitted: Fitted, table: Table, choices: Choices, own: list[list[Reason]], advice: Advice
+) -> Iterator[list[Reason]]:
+    """Each row's reasons: those of its `own` rule and of the rules it missed that argue for its prediction.
+
+    A missed rule weighs as much as it would have weakened the prediction. The conditions that the row fails
+    share that weight equally. Each column is given once, with its weightiest condition.
+    """
+    book = book_of(fitted, "This")
+    pool, stated = fitted.pool, fitted.stated(book.rules)
+    if fitted.target.classes:
+        strengths = stated.T[fitted.decide(stated)]
+    else:
+        strengths = np.where(stated >= fitted.mean_target, 1, -1) * stated.T
+    rules, places = pool.plain(book.rules), book.places(choices.rules)[choices.given]
+    for row, (place, truth) in enumerate(zip(places.tolist(), choices.truth, strict=True)):
+        fails = ~bits.unpack(truth)[rules[:place]]
+        weights = (strengths[place, place] - strengths[place, :place]) / fails.sum(axis=1).clip(1)
+        reasons = list(own[choices.given[row]])
+        for earlier, at in np.argwhere(fails & (weights > 0)[:, None]).tolist():
+            cause = why_false(pool[rules[earlier, at]], table, row)
+            reasons.append(reason_of([cause], float(weights[earlier]), advice))
+        best: dict[object, Reason] = {}
+        for reason in sorted(reasons, key=lambda reason: -round(reason["weight"], 12)):
+            is_alone = reason["column"] in (None, *pool.schema.texts)
+            if reason["weight"] > 0:
+                best.setdefault(reason["condition"] if is_alone else reason["column"], reason)
+        yield list(best.values())[: fitted.settings.max_length]

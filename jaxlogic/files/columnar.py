@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxlogic.data.frames import arrow_to_pandas
-from jaxlogic.data.limits import BATCH_ROWS, check_length, check_width
+from jaxlogic.data.table import BATCH_ROWS, check_length, check_width
 from jaxlogic.files.streams import damaged
 
 PARQUET, FEATHER, ARROW_STREAM = b"PAR1", b"ARROW1\0\0", b"\xff\xff\xff\xff"

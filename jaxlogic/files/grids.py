@@ -1,4 +1,4 @@
-"""Turns rows of strings from a CSV file or a sheet into frames, after finding their header."""
+"""Turns the rows of a CSV file or a sheet into frames: it finds their header, and skips rows of totals."""
 
 import itertools
 import re
@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
-from jaxlogic.data.folding import fold, tidy
-from jaxlogic.data.limits import check_width
+from jaxlogic.data.literals import fold, parse_number, tidy
+from jaxlogic.data.table import check_width
 from jaxlogic.errors import InputError, listing
-from jaxlogic.files import totals
 
 # The number of rows at the top of a file that are inspected to find its header and dialect.
 HEAD_ROWS = 200
@@ -114,8 +114,8 @@ def _frames(
         frame = pd.DataFrame(
             {at: pd.array(c, dtype="string") for at, c in enumerate(columns)}, index
         )
-        labelled = [at for at, (_, cells) in enumerate(batch) if totals.has_label(cells)]
-        if found := index[totals.find_totals(frame, labelled, is_first, not following)].tolist():
+        labelled = [at for at, (_, cells) in enumerate(batch) if is_called_total(cells)]
+        if found := index[find_totals(frame, labelled, is_first, not following)].tolist():
             notes.append(f"{path.name}: the totals on line {listing(found, 5)} were skipped.")
         elif labelled == [len(batch) - 1] and not following:
             notes.append(
@@ -125,7 +125,7 @@ def _frames(
         batch, is_first = following + list(itertools.islice(body, size - 1)), False
 
 
-def batch_rows(
+def grid_batches(
     rows: Iterator[Row], path: Path, expected: Collection[object], size: int, notes: list[str]
 ) -> Iterator[pd.DataFrame]:
     """Finds the header, and yields the rows below it as frames of strings indexed by line."""
@@ -149,3 +149,70 @@ def batch_rows(
     yield from _frames(
         _body(itertools.chain(below, rows), names, path, notes), names, path, size, notes
     )
+
+
+_LABEL = re.compile(
+    r"\s*(?:(?:grand |sub-? ?)?totals?\b|(?:sum|summe|gesamt|gesamtergebnis|totale|totaal|somme):?\s*$)",
+    re.IGNORECASE,
+)
+
+
+def is_called_total(cells: Sequence[str]) -> bool:
+    """Whether a row's first value calls it a total."""
+    return bool(_LABEL.match(next(filter(None, cells), "")))
+
+
+def _numbers(cells: pd.Series, mark: str) -> np.ndarray:
+    return np.array([parse_number(cell.strip(), mark) or 0 for cell in cells], float)
+
+
+def _holds_sum(frame: pd.DataFrame, places: np.ndarray) -> np.ndarray:
+    """For each row in `places`, whether it holds a grand total or a subtotal of some column.
+
+    A grand total is the sum of all rows outside `places`. A subtotal is the sum of the rows since
+    the previous row in `places`.
+    """
+    found, spans = np.zeros(len(places), bool), np.diff(places, prepend=-1) - 1
+    for _, cells in frame.items():
+        for mark in ".,":
+            if (stated := _numbers(cells.iloc[places], mark)).any():
+                others = _numbers(cells, mark)
+                others[places] = 0
+                sums = others.cumsum()
+                is_subtotal = np.isclose(stated, np.diff(sums[places], prepend=0), 1e-6, 0) & (
+                    spans > 1
+                )
+                is_grand_total = np.isclose(stated, sums[-1], 1e-6, 0)
+                found |= (
+                    (is_subtotal | is_grand_total) & (stated != 0) & (np.count_nonzero(others) > 1)
+                )
+    return found
+
+
+def find_totals(
+    frame: pd.DataFrame, labelled: list[int], is_first: bool, is_last: bool
+) -> list[int]:
+    """The positions of the totals in a batch of a file.
+
+    A label is not enough, because a company may be called Total. The labelled rows count as totals
+    if each holds a sum of other rows. A single labelled row also counts if it ends the file and has
+    no other words, provided that it has an empty cell or that earlier batches make its sum
+    impossible to check.
+
+    Args:
+        frame: The batch, as strings.
+        labelled: The rows that pass `is_called_total`.
+        is_first: Whether the batch starts the file, so that a sum can be checked.
+        is_last: Whether it ends the file.
+    """
+    if not labelled or frame.shape[1] == 1:
+        return []
+    holds_sum = _holds_sum(frame, np.array(labelled))
+    if holds_sum[0 if is_first else 1 :].all() and holds_sum.any():
+        return labelled
+    if is_last and labelled == [len(frame) - 1]:
+        cells = [cell.strip() for cell in frame.iloc[-1]]
+        words = sum(any(map(str.isalpha, cell)) for cell in cells)
+        if words == 1 and (not all(cells) or not is_first):
+            return labelled
+    return []

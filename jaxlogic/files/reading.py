@@ -1,30 +1,22 @@
-"""Gives a source's columns their types: inferred for training, and as in training afterwards."""
+"""Sources of rows. Their columns' types are inferred for training, and are those of training afterwards."""
 
 from collections.abc import Collection, Iterator, Mapping
+from pathlib import Path
 
 import pandas as pd
 
-from jaxlogic.config import FileSettings
-from jaxlogic.data.corpus import concat_frames
-from jaxlogic.data.folding import fold, tidy
+from jaxlogic.config.settings import FileSettings
+from jaxlogic.data.frames import concat_frames
 from jaxlogic.data.kinds import gaps_among, is_free_text
-from jaxlogic.data.numerals import as_stored
+from jaxlogic.data.literals import as_stored, fold, tidy
 from jaxlogic.data.spelling import Spelling, is_written, without_gaps
-from jaxlogic.data.table import Column, Name
+from jaxlogic.data.table import BATCH_ROWS, Column, Name, find_column
 from jaxlogic.errors import InputError, listing, unknown_name
-
-
-def find_column(name: object, names: Collection[Name], what: str = "column") -> Name:
-    """The column that a user means: the one so named, else the one that differs only in case."""
-    exact = [known for known in names if str(known) == str(name)]
-    matches = exact or [known for known in names if fold(known) == fold(name)]
-    if not matches:
-        raise unknown_name(what, name, names)
-    if len(matches) > 1:
-        raise InputError(
-            f"More than one column could be {name!r}: {listing(matches)}. Rename them."
-        )
-    return matches[0]
+from jaxlogic.files import columnar
+from jaxlogic.files.grids import grid_batches
+from jaxlogic.files.json_tables import is_json, json_batches
+from jaxlogic.files.streams import delimited_rows, find_dialect, find_encoding
+from jaxlogic.files.workbooks import is_workbook, sheet_rows
 
 
 class TableSource:
@@ -189,3 +181,48 @@ class FrameSource(TableSource):
 
     def _raw_batches(self, expected: Collection[object]) -> Iterator[pd.DataFrame]:
         yield self._frame
+
+
+class TableFile(TableSource):
+    """A CSV, TSV, Parquet, Feather, JSON or xlsx file, known by its content."""
+
+    def __init__(
+        self, path: Path, options: FileSettings | None = None, notes: list[str] | None = None
+    ) -> None:
+        super().__init__(str(path), options, notes)
+        self.path = path
+        if self.path.is_dir():
+            raise InputError(f"{self.path} is a folder. Name a data file.")
+        if not self.path.is_file():
+            siblings = [str(path) for path in self.path.parent.glob("*") if path.is_file()]
+            if not siblings or self.path.exists():
+                raise InputError(f"{self.path} is not a file on disk. Check the path.")
+            raise unknown_name("file", str(self.path), siblings)
+        with self.path.open("rb") as file:
+            self._magic = file.read(8)
+
+    def parquet_rows(self) -> int:
+        """The number of rows in a Parquet file, read from its metadata; 0 for other formats."""
+        return columnar.parquet_rows(self.path) if self._magic.startswith(columnar.PARQUET) else 0
+
+    def _raw_batches(self, expected: Collection[object]) -> Iterator[pd.DataFrame]:
+        if self._magic.startswith(columnar.PARQUET):
+            return columnar.parquet_batches(self.path)
+        if self._magic.startswith((columnar.FEATHER, columnar.ARROW_STREAM)):
+            return columnar.arrow_batches(self.path, is_stream=self._magic != columnar.FEATHER)
+        self._typed = False
+        if is_workbook(self.path, self._magic):
+            self.spelling.stores_numbers = self.spelling.stores_fractions = True
+            rows = sheet_rows(self.path, self.options.sheet, expected, self.notes)
+            return grid_batches(rows, self.path, expected, BATCH_ROWS, self.notes)
+        encoding = self.options.encoding or find_encoding(
+            self.path, self.options.usual_encoding, self.notes
+        )
+        if is_json(self.path, encoding):
+            self.spelling.stores_numbers = True
+            return json_batches(self.path, encoding, BATCH_ROWS, self.notes)
+        dialect = find_dialect(self.path, encoding, self.options.separator, expected)
+        if dialect[0] == ";":  # The separator of countries that write a decimal comma.
+            self.spelling.usual_decimal = None
+        rows = delimited_rows(self.path, encoding, *dialect)
+        return grid_batches(rows, self.path, expected, BATCH_ROWS, self.notes)

@@ -1,31 +1,34 @@
 """The rows of a run: where they come from, which are held out, and which column is the target."""
 
-import dataclasses
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
-from jaxlogic.config import DataSettings, FileSettings
+from jaxlogic.config.settings import DataSettings, FileSettings
 from jaxlogic.data import adult
-from jaxlogic.data.corpus import Corpus, InMemory, Streamed, concat_frames, spread_rows
-from jaxlogic.data.folding import fold
+from jaxlogic.data.frames import Corpus, InMemory, Streamed, concat_frames, spread_rows
 from jaxlogic.data.identifiers import groups_note, identifier_keys, largest_groups
-from jaxlogic.data.kinds import names_rows
-from jaxlogic.data.schema import Declared
+from jaxlogic.data.kinds import Declared, names_rows
+from jaxlogic.data.literals import fold
 from jaxlogic.data.spelling import without_gaps
-from jaxlogic.data.table import Column, Name
+from jaxlogic.data.splits import hold_out, hold_out_latest, value_strata
+from jaxlogic.data.table import Column, Name, find_column
 from jaxlogic.data.targets import Task
 from jaxlogic.errors import InputError, listing, unknown_name
 from jaxlogic.files import tfds
 from jaxlogic.files.columnar import parquet_batches
-from jaxlogic.files.holdout import held_out, time_note
-from jaxlogic.files.labels import has_label, infer_task, unify_labels
-from jaxlogic.files.reading import FrameSource, TableSource, find_column
-from jaxlogic.files.roles import Roles, group_labels, weighted_targets
-from jaxlogic.files.table_file import TableFile
+from jaxlogic.files.labels import (
+    Roles,
+    SourceRows,
+    infer_task,
+    labelled_rows,
+    unify_labels,
+)
+from jaxlogic.files.reading import FrameSource, TableFile, TableSource
 
 ADULT = "adult"
 
@@ -35,45 +38,28 @@ STREAMED_ROWS = 500_000  # A Parquet file with more rows is read in batches, and
 MOST_TESTED_ROWS = 100_000
 
 
-@dataclass
-class Dataset:
-    """A source's labelled rows. Targets are indexed by their position in the source.
+class Dataset(NamedTuple):
+    """A source's labelled rows, for a run.
 
     Attributes:
-        corpus: The rows to fit on.
-        y: Their targets.
-        held: The rows kept from the fit, to test it.
-        held_y: Their targets.
-        held_out: The total number of held-out rows. Above `MOST_TESTED_ROWS`, `held` is only a
-            sample of them.
-        length: The source's rows, with or without a label.
+        training: The rows to fit on. Their `X` may lack the inputs.
+        tested: The rows that are kept from the fit to test it, or a sample of `MOST_TESTED_ROWS` of them.
+        inputs: Gives the inputs of the rows at any positions.
+        held_out: The total number of held-out rows.
         task: `classification` or `regression`.
         declared: What is known of the columns.
         readings: How the target and any weights were read, if they are numbers.
         notes: What the user should know about the reading.
-        weights: Any weights or exposures, of the held-out rows too.
-        groups: Likewise, any groups that are not those of an identifier among the inputs.
     """
 
-    corpus: Corpus
-    y: pd.Series
-    held: Corpus
-    held_y: pd.Series
+    training: SourceRows
+    tested: SourceRows
+    inputs: Callable[[pd.Index], Corpus]
     held_out: int
-    length: int
     task: Task
     declared: Declared
     readings: tuple[Column, ...]
     notes: list[str]
-    weights: pd.Series | None
-    groups: pd.Series | None
-
-    def design_of(self, y: pd.Series) -> tuple[pd.Series | None, pd.Series | None]:
-        """The weights and the groups of the rows that have these targets."""
-        weights, groups = (
-            None if own is None else own.loc[y.index] for own in (self.weights, self.groups)
-        )
-        return weights, groups
 
 
 def is_adult(source: str) -> bool:
@@ -97,7 +83,7 @@ def resolve(data: DataSettings) -> DataSettings:
     """Expands the source `adult` to the SELOR authors' training and test splits."""
     if data.source != ADULT or not is_adult(data.source):
         return data
-    return dataclasses.replace(data, source=f"{ADULT}@train", test=data.test or f"{ADULT}@test")
+    return replace(data, source=f"{ADULT}@train", test=data.test or f"{ADULT}@test")
 
 
 class _Columns(NamedTuple):
@@ -192,32 +178,30 @@ def _read(source: TableSource, data: DataSettings) -> _Read:
     return _Read(named, identifiers, frame, lambda at: Streamed(read, at.to_numpy()))
 
 
-def _groups(read: _Read, rows: pd.Index, source: TableSource) -> pd.Series | None:
-    """The groups of some rows: those that the user named, or else those of an identifier that repeats."""
-    missing, name = source.options.missing, read.named.groups
-    if name is not None:
-        return group_labels(read.frame[name], missing).loc[rows]
-    columns = (without_gaps(read.frame.loc[rows, name], missing) for name in read.identifiers)
-    if (found := largest_groups({own.name: identifier_keys(own) for own in columns})) is None:
-        return None
-    if found[0] in read.named.unused:  # Otherwise the fit says so.
-        source.notes.append(groups_note(*found))
-    return pd.Series(found[1], rows, name=found[0])
-
-
 def load_dataset(data: DataSettings, seed: int) -> Dataset:
     """Reads the training source, and holds rows out unless there is a test source."""
-    Roles(data.weight, data.exposure)  # This raises if there are both.
+    roles = Roles(data.weight, data.exposure, data.groups)
     if data.exposure and data.task == "classification":
         raise InputError("A rate is a number. Leave out --task classification, or use --weight.")
     source = open_source(data.source, data.file, [])
-    named, identifiers, frame, rows = read = _read(source, data)
-    labels, weights, notes = frame[named.target], None, source.notes
-    y = unify_labels(labels[has_label(labels, notes)], notes)
-    if named.weight is not None:
-        y, weights = weighted_targets(y, frame[named.weight], bool(data.exposure), notes)
-    groups = _groups(read, y.index, source)
-    task: Task = (
+    (named, identifiers, frame, inputs), notes = _read(source, data), source.notes
+    labels = unify_labels(frame[named.target], notes)
+    rows = labelled_rows(
+        frame[[*{*named.labelling, *identifiers}]], labels, roles, data.file.missing, notes
+    )
+    y, groups = rows.y, rows.groups
+    keys = {
+        name: identifier_keys(without_gaps(rows.X[name], data.file.missing)) for name in identifiers
+    }
+    if groups is None and (found := largest_groups(keys)):
+        groups = pd.Series(found[1], y.index, name=found[0])
+        if (
+            groups.name in named.unused
+        ):  # Otherwise the fit finds them among its inputs, and says so.
+            notes.append(groups_note(*found))
+            rows = rows._replace(groups=groups)
+
+    task = (
         "regression"
         if data.exposure
         else infer_task(y, notes)
@@ -225,34 +209,97 @@ def load_dataset(data: DataSettings, seed: int) -> Dataset:
         else data.task
     )
     if task == "classification" and y.dtype.kind == "f" and (y % 1 != 0).any():
-        y = y.astype(str)
-    times = None if named.time is None else frame[named.time].loc[y.index]
-    held = held_out(y, task, groups, times, 0 if data.test else data.holdout, seed ^ 0x7E57)
+        rows = rows._replace(y=y.astype(str))
+    times = None if named.time is None else rows.X[named.time]
+    held = held_out(rows.y, task, groups, times, 0 if data.test else data.holdout, seed ^ 0x7E57)
     if times is not None:
         notes.append(time_note(times, held))
-    tested = at_most_tested(y[held], notes)
+    numbers = (name for name in (named.target, named.weight) if name is not None)
     return Dataset(
-        corpus=rows(y.index[~held]),
-        y=y[~held],
-        held=rows(tested.index),
-        held_y=tested,
+        training=rows.where(~held),
+        tested=at_most_tested(rows.where(held), notes),
+        inputs=inputs,
         held_out=int(held.sum()),
-        length=len(labels),
         task=task,
         declared=Declared(True, named.texts, source.spelling, identifiers),
-        readings=tuple(
-            source.spelling.column(name, "number")
-            for name in (named.target, named.weight)
-            if name is not None
-        ),
+        readings=tuple(source.spelling.column(name, "number") for name in numbers),
         notes=notes,
-        weights=weights,
-        groups=groups if groups is not None and groups.name in named.unused else None,
     )
 
 
-def at_most_tested(y: pd.Series, notes: list[str]) -> pd.Series:
-    """Subsamples the held-out targets to `MOST_TESTED_ROWS`, with a note if any are dropped."""
-    if len(y) > MOST_TESTED_ROWS:
-        notes.append(f"The metrics are of {MOST_TESTED_ROWS:,} of the {len(y):,} held-out rows.")
-    return y.iloc[spread_rows(len(y), MOST_TESTED_ROWS)]
+def at_most_tested(rows: SourceRows, notes: list[str]) -> SourceRows:
+    """Subsamples the held-out rows to `MOST_TESTED_ROWS`, with a note if any are dropped."""
+    if len(rows.X) > MOST_TESTED_ROWS:
+        notes.append(
+            f"The metrics are of {MOST_TESTED_ROWS:,} of the {len(rows.X):,} held-out rows."
+        )
+    return rows.where(spread_rows(len(rows.X), MOST_TESTED_ROWS))
+
+
+def _are_months(numbers: pd.Series) -> bool:
+    """Whether all numbers could be a month and a year, as 10.2023 is."""
+    years = (numbers % 1 * 10_000).round(6)
+    return bool((numbers.between(1, 13) & years.between(1900, 2099) & (years % 1 == 0)).all())
+
+
+def _sortable_times(times: pd.Series) -> np.ndarray:
+    """The values of the column that `--time` names, checked."""
+    if pd.api.types.infer_dtype(times) in ("date", "datetime"):
+        times = pd.to_datetime(times, utc=True)
+    if times.dtype.kind not in "iufM":
+        raise InputError(
+            f"--time needs dates or numbers, but {times.name!r} holds values such as "
+            f"{times.iloc[0]!r}. Name another column, or write its dates as 2024-03-01."
+        )
+    if times.dtype.kind == "f" and _are_months(times.dropna()):
+        raise InputError(
+            f"{times.name!r} holds months such as {times.dropna().iloc[0]:.4f}, which as numbers are not "
+            "in the order of time. Write them as 2023-10-01."
+        )
+    if gaps := int(times.isna().sum()):
+        raise InputError(
+            f"{times.name!r} is missing in {gaps:,} row(s), so --time cannot place them. Fill the gaps, "
+            "or leave those rows out."
+        )
+    return times.rank(method="dense").to_numpy(int)
+
+
+def held_out(
+    y: pd.Series,
+    task: Task,
+    groups: pd.Series | None,
+    times: pd.Series | None,
+    share: float,
+    seed: int,
+) -> np.ndarray:
+    """Marks the rows that are kept from the fit."""
+    numeric = task == "regression" and y.dtype.kind in "iuf"
+    strata = value_strata(y.to_numpy(float)) if numeric else pd.factorize(y)[0]
+    codes = None if groups is None else pd.factorize(groups)[0]
+    if times is None:
+        return hold_out(strata, share, seed, codes)
+    held = hold_out_latest(_sortable_times(times), codes, share)
+    if not held.any():
+        cause = (
+            "all rows or groups begin at once" if share else "--test and --holdout 0 hold out none"
+        )
+        raise InputError(f"--time holds out the latest rows, but {cause}. Leave out --time.")
+    if task == "classification" and (unseen := {*y[held].tolist()} - {*y[~held].tolist()}):
+        raise InputError(
+            f"The labels {listing(unseen)} occur only in the latest rows, so the model could not learn "
+            "them. Lower --holdout, or leave out --time."
+        )
+    return held
+
+
+def time_note(times: pd.Series, held: np.ndarray) -> str:
+    """Says from when on the held-out rows are, and whether any training rows are as late."""
+    start = times[held].min()
+    written, as_late = str(start).removesuffix(" 00:00:00"), int((times[~held] >= start).sum())
+    if not as_late:
+        return f"The {held.sum():,} held-out rows are the latest, from {written} on."
+    return (
+        f"The {held.sum():,} held-out rows are those of the groups that begin last, from {written} on. "
+        f"Earlier groups go on, so {as_late:,} training rows are as late. To test on later times alone, "
+        "leave out --groups."
+    )

@@ -11,11 +11,10 @@ from decimal import Decimal
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 
-from jaxlogic.data.numerals import stored_number
+from jaxlogic.data.literals import stored_number
+from jaxlogic.data.table import find_column
 from jaxlogic.errors import InputError, listing
-from jaxlogic.files import totals
-from jaxlogic.files.grids import HEAD_ROWS, Row, find_header
-from jaxlogic.files.reading import find_column
+from jaxlogic.files.grids import HEAD_ROWS, Row, find_header, is_called_total
 from jaxlogic.files.streams import ZIP, damaged
 
 if TYPE_CHECKING:
@@ -89,7 +88,7 @@ def _calculated_rows(sheet: "ReadOnlyWorksheet", path: Path) -> Iterator[Sequenc
                 for cell in cells
                 if cell.data_type == "n" and cell.value in unsaved and hasattr(cell, "column")
             ]
-            if maybe_uncalculated and not totals.has_label([*map(_text, cells)]):
+            if maybe_uncalculated and not is_called_total([*map(_text, cells)]):
                 formulas = formulas or enumerate(_open(file, False)[sheet.title].iter_rows(), 1)
                 written = next(formula_cells for at, formula_cells in formulas if at == line)
                 for cell in maybe_uncalculated:
@@ -101,7 +100,7 @@ def _calculated_rows(sheet: "ReadOnlyWorksheet", path: Path) -> Iterator[Sequenc
             yield cells
 
 
-def read_rows(
+def sheet_rows(
     path: Path, name: str | None, expected: Collection[object], notes: list[str]
 ) -> Iterator[Row]:
     """Yields the rows of the named sheet, or of the one that best matches the `expected` columns.

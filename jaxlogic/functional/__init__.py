@@ -5,7 +5,12 @@ A belief has one entry per class; a belief with a single entry is a standardised
 """
 
 from jaxlogic.deviances import Deviance
-from jaxlogic.functional.consequent import shrink_mean, smooth_counts, wilson_interval
+from jaxlogic.functional.consequent import (
+    shrink_mean,
+    smooth_counts,
+    uncertainty_weighted_loss,
+    wilson_interval,
+)
 from jaxlogic.functional.coverage import (
     count_by_class,
     count_coverage,
@@ -13,7 +18,6 @@ from jaxlogic.functional.coverage import (
     pack_truth,
     unpack_truth,
 )
-from jaxlogic.functional.losses import uncertainty_weighted_loss
 from jaxlogic.functional.priors import Priors, rule_cost
 from jaxlogic.functional.sampler import sample_atom
 from jaxlogic.functional.search import best_subset, search_rule

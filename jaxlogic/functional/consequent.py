@@ -1,16 +1,18 @@
-"""What a rule predicts, as a function of its record alone.
+"""What a rule predicts as a function of its record alone, and the loss of an estimate of that record.
 
-These use operators only. Given numbers, lists or NumPy arrays they compute in NumPy, so that the
+The formulas use operators only. Given numbers, lists or NumPy arrays they compute in NumPy, so that the
 figures which users see are in float64 while the very same formulas run under `jit` and `grad`.
 """
 
 from collections.abc import Sequence
 from typing import Any, Protocol, runtime_checkable
 
+import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
+from jaxtyping import Array, Float, Real
 
-from jaxlogic.functional.checks import as_array
+from jaxlogic.functional.checks import as_array, kernel
 
 Z_95 = 1.959963984540054
 
@@ -66,3 +68,20 @@ def wilson_interval(hits: Numbers, rows: Numbers, z: float = Z_95) -> tuple[Any,
     half = z * (found * (total - found) / total.clip(1e-30) + z**2 / 4) ** 0.5
     low, high = (centre - half) / (total + z**2), (centre + half) / (total + z**2)
     return low.clip(0, 1), high.clip(0, 1)
+
+
+@kernel()
+def uncertainty_weighted_loss(
+    errors: Real[Array, "*batch tasks"], log_sigmas: Real[Array, "*#batch #tasks"]
+) -> Float[Array, " *batch"]:
+    """Computes `sum_t error_t**2 / (2 sigma_t**2) + log sigma_t`, one value per example.
+
+    Learning `log_sigmas` balances the tasks: at the optimum, each sigma is the root mean square
+    of its task's errors.
+
+    Args:
+        errors: Estimate minus target, not yet squared.
+        log_sigmas: The natural logarithm of each task's sigma.
+    """
+    log_sigmas = jnp.broadcast_to(log_sigmas, errors.shape)
+    return (0.5 * jnp.square(errors * jnp.exp(-log_sigmas)) + log_sigmas).sum(axis=-1)

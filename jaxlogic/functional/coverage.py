@@ -1,7 +1,7 @@
 """Exact counts of the rows that rules cover, on truth tables packed 32 rows to a word."""
 
-import functools
 from collections.abc import Callable
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -68,8 +68,8 @@ def _kernels(method: str, atoms: int, rules: Array) -> dict[str, Callable[..., A
         "packed": {**packed},
         "matmul": {"default": kernels.count_matmul},
         "pallas": {
-            "cuda": functools.partial(kernels.count_pallas, interpret=False),
-            "default": functools.partial(kernels.count_pallas, interpret=True),
+            "cuda": partial(kernels.count_pallas, interpret=False),
+            "default": partial(kernels.count_pallas, interpret=True),
         },
     }
     if method not in methods:
@@ -82,7 +82,7 @@ def _count(
 ) -> Array:
     """Counts on one device's words, and adds the counts of the others along `axes`."""
     branches = {
-        platform: functools.partial(count, classes=classes)
+        platform: partial(count, classes=classes)
         for platform, count in _kernels(method, len(atom_bits), rules).items()
     }
     if not (atom_bits.size and len(rules)):
@@ -112,7 +112,7 @@ def count_coverage(
         method: `"packed"`, `"matmul"`, `"pallas"` (interpreted, except on CUDA), or `"auto"` to
             choose by platform. All give the same counts, and `jaxlogic bench` times them.
     """
-    count = functools.partial(_count, classes=1, method=method)
+    count = partial(_count, classes=1, method=method)
     return over_shards(count, atom_bits, rules, jnp.zeros(atom_bits.shape[1], jnp.int32))[:, 0]
 
 
@@ -127,7 +127,7 @@ def count_by_class(
 
     This runs the kernels of `count_coverage`, and treats indices and meshes as that does.
     """
-    count = functools.partial(_count, classes=classes, method="auto")
+    count = partial(_count, classes=classes, method="auto")
     return over_shards(count, atom_bits, rules, word_classes)
 
 

@@ -6,6 +6,7 @@ Every kernel returns `[rules, classes]` counts, given the class of each word's r
 import functools
 import operator
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -62,8 +63,8 @@ def map_rules(function: Callable[[Array], Array], rules: Array, words: int) -> A
         return jax.vmap(function)(rules)
     return jax.lax.platform_dependent(
         rules,
-        cpu=functools.partial(_in_chunks, function, CPU_CHUNK_WORDS // words),
-        default=functools.partial(_in_chunks, function, accelerator_chunk_words() // words),
+        cpu=partial(_in_chunks, function, CPU_CHUNK_WORDS // words),
+        default=partial(_in_chunks, function, accelerator_chunk_words() // words),
     )
 
 

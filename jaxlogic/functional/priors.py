@@ -3,15 +3,15 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from jaxtyping import Array, Float, Int, Integer
+from jaxtyping import Array, Bool, Float, Int, Integer, UInt32
 
 from jaxlogic.deviances import SQUARED_ERROR, Deviance
 from jaxlogic.functional.checks import kernel
 from jaxlogic.functional.consequent import smooth_counts
-from jaxlogic.functional.group_floor import GroupFloor
 from jaxlogic.functional.kernels import cover
 from jaxlogic.functional.statistics import TINY, RuleStats
 from jaxlogic.functional.ties import AnyArray, decide, is_top_class
@@ -27,6 +27,23 @@ _BINARY_BALANCE, _MULTICLASS_BALANCE = 0.3, 0.7
 # A rule that states an amount of 0 would be infinitely far from any belief. So the divergence is taken
 # after moving its figure this share of the way to the belief.
 _TOWARDS_BELIEF = 0.03
+
+
+class GroupFloor(NamedTuple):
+    """A lower bound on the number of groups, such as people or days, that a rule's rows come from.
+
+    The rows are packed a second time, so that all rows of one group have the same bit position within
+    their words. The OR of a rule's words then has a bit for each position at which it covers a row, and
+    rows at different positions are from different groups. A rule needs the `fewest` such bits.
+    """
+
+    atom_bits: UInt32[Array, "atoms words"]
+    fewest: ArrayLike
+
+    def is_met(self, covered: UInt32[Array, "*rules words"]) -> Bool[Array, " *rules"]:
+        """Whether the packed rows of each rule come from enough groups."""
+        reached = jax.lax.population_count(jnp.bitwise_or.reduce(covered, axis=-1))
+        return reached.astype(jnp.int32) >= self.fewest
 
 
 class Priors(NamedTuple):
@@ -157,7 +174,7 @@ def divergence(belief: Array, prediction: Array, deviance: Deviance = SQUARED_ER
     return (belief * log_ratio).sum(axis=-1)
 
 
-def _balanced(probabilities: Array, base: RuleStats) -> Array:
+def _with_equal_base_rates(probabilities: Array, base: RuleStats) -> Array:
     evened = probabilities / (base.outcome + _DAMPING_ROWS / base.rows)
     return evened / evened.sum()
 
@@ -208,7 +225,9 @@ def record_cost(priors: Priors, belief: Array, stats: RuleStats, base: RuleStats
     dissent = jnp.where(stated_decision != decision, _OTHER_DECISION, 0) + 1 - stats.votes[decision]
     distance = divergence(belief, prediction, priors.deviance)
     if belief.size > 1:
-        evened = divergence(_balanced(belief, base), _balanced(prediction, base))
+        evened = divergence(
+            _with_equal_base_rates(belief, base), _with_equal_base_rates(prediction, base)
+        )
         default_balance = _MULTICLASS_BALANCE if belief.size > 2 else _BINARY_BALANCE
         distance += (default_balance if priors.balance is None else priors.balance) * (
             evened - distance

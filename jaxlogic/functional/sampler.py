@@ -1,11 +1,17 @@
-"""The straight-through Gumbel-softmax sampler."""
+"""The straight-through Gumbel-softmax sampler, and the quick noise of a fit.
+
+On a CPU, JAX's own generator would take a third of a training step, and longer still to compile.
+"""
+
+import math
 
 import jax
 import jax.numpy as jnp
-from jaxtyping import Array, Bool, Float, PRNGKeyArray, Real
+import numpy as np
+from jax.typing import ArrayLike
+from jaxtyping import Array, Bool, Float, Float32, PRNGKeyArray, Real
 
 from jaxlogic.functional.checks import kernel
-from jaxlogic.functional.noise import gumbel_noise
 
 
 def straight_through(value: Array, surrogate: Array) -> Array:
@@ -19,7 +25,7 @@ def with_gumbel_noise(key: PRNGKeyArray, logits: Array, fast_noise: bool) -> Arr
     # In half precision, Gumbel noise is too coarse in its tail to draw fairly among many atoms.
     wide = jnp.float64 if logits.dtype == jnp.float64 else jnp.float32
     noise = (
-        gumbel_noise(key, logits.shape)
+        -jnp.log(-jnp.log(uniform_noise(key, logits.shape)))
         if fast_noise
         else jax.random.gumbel(key, logits.shape, wide)
     )
@@ -64,3 +70,24 @@ def sample_atom(
         jax.nn.softmax(softened, axis=-1, where=allowed),
     )
     return one_hot.astype(logits.dtype) if jnp.issubdtype(logits.dtype, jnp.floating) else one_hot
+
+
+def _scramble(words: Array) -> Array:
+    """MurmurHash3's finaliser, in which each input bit flips about half of the output bits."""
+    words = (words ^ (words >> 16)) * np.uint32(0x85EBCA6B)
+    words = (words ^ (words >> 13)) * np.uint32(0xC2B2AE35)
+    return words ^ (words >> 16)
+
+
+def uniform_noise(key: PRNGKeyArray, shape: tuple[int, ...]) -> Float32[Array, "..."]:
+    """Numbers strictly between 0 and 1: a keyed hash of each position, which XLA fuses away."""
+    seed = jax.random.key_data(key)
+    positions = jnp.arange(math.prod(shape), dtype=jnp.uint32)
+    words = _scramble(_scramble(positions + seed[0]) ^ seed[-1]).reshape(shape)
+    return ((words >> 9).astype(jnp.int32).astype(jnp.float32) + 0.5) / 2**23
+
+
+def fold_key(key: PRNGKeyArray, number: ArrayLike) -> PRNGKeyArray:
+    """Like `jax.random.fold_in`, but by the hash of `uniform_noise`."""
+    words = _scramble(_scramble(jax.random.key_data(key)) + jnp.asarray(number, jnp.uint32) + 1)
+    return jax.random.wrap_key_data(words, impl=jax.random.key_impl(key))

@@ -105,20 +105,17 @@ def search_rule(
     allowed = allowed & ~points_wrong(priors, belief, atoms)
     # Groups are checked below, where all extensions of a rule can share its own rows.
     growing, floor = priors._replace(atom_directions=None, groups=None), priors.groups
-    lanes = None if floor is None else floor.atom_bits[atoms]
+    floor_bits = None if floor is None else floor.atom_bits[atoms]
 
     def extend(position: Array, rule: Array, support: Array) -> tuple[Array, Array, Array]:
-        layers = [
-            cover(table.atom_bits[:, at], rule)[None, :] & bits[:, at]
-            for at in range(bits.shape[1])
-        ]
-        stats = summarise(total_values(table, layers), table.deviance)
+        covered = cover(table.atom_bits, rule)[None] & bits
+        stats = summarise(total_values(table, covered), table.deviance)
         longer = jnp.where(jnp.arange(max_length)[None, :] == position, atoms[:, None], rule[None])
         fits = atom_sizes(priors, longer).sum(axis=1) <= max_length
         # Skip atoms that remove no row: atom 0, repeated atoms, and those that the rule implies.
         useful = allowed & fits & (stats.support < support)
-        if floor is not None and lanes is not None:
-            useful &= floor.is_met(cover(floor.atom_bits, rule)[None, :] & lanes)
+        if floor is not None and floor_bits is not None:
+            useful &= floor.is_met(cover(floor.atom_bits, rule)[None, :] & floor_bits)
         if first is not None:
             useful &= (position > 0) | (first == 0) | (atoms == first)
         costs = jnp.where(useful, _costs(growing, belief, longer, stats, base), jnp.inf)

@@ -134,9 +134,10 @@ def count_table(
     return table_class(deviance)(bits.transpose(0, 2, 1), sums / jnp.maximum(sums[:, :1], 1))
 
 
-def total_values(table: CountTable, layers: list[Array]) -> Array:
-    """Sums the table's values over covered rows, given as one `[..., groups]` array per layer."""
-    per_group = functools.reduce(operator.add, map(jax.lax.population_count, layers))
+def total_values(table: CountTable, covered: UInt32[Array, "*rules depth groups"]) -> Array:
+    """Sums the table's values over the covered rows."""
+    layers = jnp.unstack(jax.lax.population_count(covered), axis=-2)
+    per_group = functools.reduce(operator.add, layers)
     # At an accelerator's default precision, this product would round the counts.
     return jnp.matmul(per_group.astype(jnp.float32), table.group_values, precision="highest")
 
@@ -154,10 +155,10 @@ def rule_stats(table: CountTable, rules: Integer[Array, "*rules length"]) -> Rul
     """Counts rules of any batch shape on the table. An index out of range holds on no row."""
 
     def count(table: CountTable, rules: Array) -> RuleStats:
-        atoms, depth, groups = table.atom_bits.shape
+        atoms, _, groups = table.atom_bits.shape
 
         def total_one(rule: Array) -> Array:
-            return total_values(table, [cover(table.atom_bits[:, at], rule) for at in range(depth)])
+            return total_values(table, cover(table.atom_bits, rule))
 
         flat, known = known_rules(rules.reshape(-1, rules.shape[-1]), atoms)
         totals = jnp.where(known[:, None], map_rules(total_one, flat, groups), 0)
@@ -170,7 +171,7 @@ def rule_stats(table: CountTable, rules: Integer[Array, "*rules length"]) -> Rul
 
 def empty_rule_stats(table: CountTable) -> RuleStats:
     """The statistics of all rows."""
-    return summarise(total_values(table, list(table.atom_bits[0])), table.deviance)
+    return summarise(total_values(table, table.atom_bits[0]), table.deviance)
 
 
 @kernel()

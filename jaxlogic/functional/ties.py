@@ -7,7 +7,7 @@ always goes to the earlier one.
 """
 
 import functools
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -23,7 +23,7 @@ TIE_MARGIN = 2e-6
 _FOLDS = 16
 
 
-def is_cheaper(costs: AnyArray, others: AnyArray) -> AnyArray:
+def is_cheaper(costs: Any, others: AnyArray) -> AnyArray:
     """Whether `costs` are lower than `others` by more than a tie."""
     return costs + TIE_MARGIN * (1 + abs(costs)) < others
 

@@ -13,11 +13,11 @@ import numpy as np
 
 from jaxlogic.errors import InputError, listing
 from jaxlogic.files.atomic import read_folder, replacing_folder
-from jaxlogic.inference.fitted import Fitted, Provenance
 from jaxlogic.io.arrays import read_arrays, write_arrays
-from jaxlogic.io.manifest import Saved, check_format, describe, provenance_of, rebuild
-from jaxlogic.io.migrate import in_todays_format
-from jaxlogic.io.own_code import find_code
+from jaxlogic.io.manifest import Saved, check_format, describe, find_code, provenance_of, rebuild
+from jaxlogic.io.migrate import with_source
+from jaxlogic.rules.fitted import Fitted
+from jaxlogic.rules.parts import Provenance
 
 MANIFEST = "manifest.json"
 # Metadata files that macOS, Windows and file servers add to folders. They are ignored.
@@ -69,11 +69,11 @@ def _check_replaceable(folder: Path) -> None:
 
 def _move_source(manifest: dict[str, Any], move: Callable[[str], str]) -> None:
     """Changes the path of the folder in which a command found the model's data."""
-    if isinstance(target := manifest.get("target"), dict) and target.get("folder"):
+    if isinstance(source := manifest.get("source"), dict) and source.get("folder"):
         with contextlib.suppress(
             ValueError
         ):  # On Windows, no relative path leads to another drive.
-            target["folder"] = move(target["folder"])
+            source["folder"] = move(source["folder"])
 
 
 def write(folder: Path, fitted: Fitted) -> None:
@@ -126,10 +126,10 @@ def _read_manifest(folder: Path) -> dict[str, Any]:
 def read_provenance(folder: Path) -> Provenance | None:
     """Where a saved model's rows came from, without their positions. None if that cannot be told."""
     try:
-        target = in_todays_format(read_folder(folder, _read_manifest), {})["target"]
+        manifest = with_source(read_folder(folder, _read_manifest))
     except InputError:
         return None
-    return provenance_of(target, np.zeros(0, int))
+    return provenance_of(manifest, {"source_rows": np.zeros(0, int)})
 
 
 def _verified_files(folder: Path, listed: dict[str, dict[str, int | str]]) -> dict[str, Path]:

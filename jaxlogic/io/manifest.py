@@ -1,47 +1,57 @@
 """A fitted model as JSON values and named arrays, and back. docs/format.md describes them.
 
-Every key of the format is written out, here or in the selector that it belongs to, so that renaming
-a field cannot change a file. The fields of the settings and of a `Column` are the exception, and so are
-as fixed as the format. Older formats are the business of `migrate.py`.
+The format's keys are the field names of the dataclasses that a `Fitted` is made of. To rename or add one,
+raise `FORMAT`, and add a step to `migrate.py`. The pinned fixtures fail to load otherwise.
 """
 
-import dataclasses
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+import hashlib
+import json
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, fields, replace
+from typing import Any, NamedTuple, TypeVar, get_args
 
+import msgspec
 import numpy as np
 
 from jaxlogic.atoms.atom import Atom
+from jaxlogic.atoms.custom import Connective, CustomAtom
 from jaxlogic.atoms.discovery import cited_negations
 from jaxlogic.atoms.pool import AtomPool
-from jaxlogic.backbones.external import ExternalBackbone, check_model
+from jaxlogic.backbones.bag import BagPart
+from jaxlogic.backbones.building import Backbone
+from jaxlogic.backbones.encoder import EncoderPart
+from jaxlogic.backbones.external import ExternalBackbone, check_model, is_fitted, is_model
 from jaxlogic.backbones.neural import NeuralBackbone
-from jaxlogic.backbones.own_network import CustomBackbone
-from jaxlogic.backbones.protocol import Backbone
+from jaxlogic.backbones.own_network import CustomBackbone, CustomPart
 from jaxlogic.backbones.row_arrays import EncodedRows
-from jaxlogic.config import DataSettings, Settings, to_dict, update
-from jaxlogic.counting.belief_map import BeliefMap
-from jaxlogic.counting.index import RowIndex
-from jaxlogic.counting.relevance import Relevance
-from jaxlogic.counting.rule_space import Tuning
-from jaxlogic.counting.steering import Steering
-from jaxlogic.data.design import Design, DesignNames
+from jaxlogic.backbones.table import ColumnsPart, TablePart
+from jaxlogic.config.changes import flatten, to_dict, update
+from jaxlogic.config.settings import Settings
+from jaxlogic.data.design import Design
 from jaxlogic.data.schema import Schema
-from jaxlogic.data.table import Column
 from jaxlogic.data.targets import Target
+from jaxlogic.deviances import SQUARED_ERROR, Deviance
 from jaxlogic.errors import InputError
-from jaxlogic.functional import Deviance
-from jaxlogic.inference.fitted import Balance, Code, Fitted, Provenance
-from jaxlogic.io.featurizers import Facts, describe_featurizer, rebuild_featurizer, word_rules_of
-from jaxlogic.io.migrate import in_todays_format
-from jaxlogic.io.own_code import find_code, label
-from jaxlogic.nn.weights import Weights, fits, prefixed, under
-from jaxlogic.selectors import selector_class
-from jaxlogic.selectors.interface import SelectorRecord
+from jaxlogic.io.migrate import Facts, in_todays_format
+from jaxlogic.nn.generator import CustomGenerator
+from jaxlogic.nn.weights import NetworkConfig, Weights, fits, prefixed, under
+from jaxlogic.rules.beliefs import BeliefMap
+from jaxlogic.rules.costs import BoundPrior
+from jaxlogic.rules.fitted import Fitted
+from jaxlogic.rules.index import RowIndex
+from jaxlogic.rules.parts import Balance, Book, Provenance, Tuning, UserCode
+from jaxlogic.rules.relevance import Relevance
+from jaxlogic.rules.steering import Steering
 from jaxlogic.version import __version__
+
+Kind = TypeVar("Kind")
 
 FORMAT = 4
 _UNSEEN = ("unseen_truth", "unseen_vectors", "unseen_beliefs")
+_PARTS = {"table": TablePart, "columns": ColumnsPart, "bag": BagPart, "encoder": EncoderPart}
+_OWN_CODE = CustomAtom | Connective | CustomBackbone | CustomGenerator
+_MODEL, _PRIOR = "fitted backbone", "soft prior"
+_FINGERPRINT_DIGITS = 16
 
 
 class Saved(NamedTuple):
@@ -67,319 +77,203 @@ def check_format(manifest: Facts, origin: object) -> None:
         )
 
 
-def _describe_target(target: Target, provenance: Provenance | None) -> Facts:
-    facts: Facts = {
-        "mean": target.mean,
-        "scale": target.scale,
-        "loss": target.deviance.name,
-        "unit": target.amount_unit,
+def label(item: object) -> tuple[str, str]:
+    """The kind and the name by which a saved model asks for a piece of code."""
+    if isinstance(item, _OWN_CODE):
+        kind = next(kind for kind in get_args(_OWN_CODE) if isinstance(item, kind))
+        return kind.__name__, item.name
+    if is_model(item):
+        return _MODEL, type(item).__name__
+    return _PRIOR, getattr(item, "__name__", type(item).__name__)
+
+
+def find_code(labels: Sequence[Sequence[str]], given: Iterable[object]) -> UserCode:
+    """Picks the pieces that a manifest names from those that the user gives."""
+    is_one = is_model(given) or not isinstance(given, Iterable)
+    items = [given] if is_one else given.values() if isinstance(given, Mapping) else given
+    known: dict[tuple[str, str], Any] = {
+        label(item): item for item in items if not is_model(item) or is_fitted(item)
     }
-    if target.classes:
-        weight = "balanced" if target.balanced else target.class_weights
-        facts = {"classes": target.classes, "dtype": target.dtype, "class_weight": weight}
-    facts |= {"task": target.task, "name": target.name}
-    if provenance:
-        facts |= {
-            "run": to_dict(provenance.data),
-            "held_out": provenance.held_out,
-            "source_length": provenance.length,
-            "readings": [*map(dataclasses.asdict, provenance.readings)],
-            "folder": provenance.folder,
-        }
-    return facts
-
-
-def _target(facts: Facts, class_weights: list[float] | None) -> Target:
-    if facts["task"] == "regression":
-        return Target(
-            name=facts["name"],
-            mean=facts["mean"],
-            scale=facts["scale"],
-            deviance=Deviance(facts["loss"]),
-            amount_unit=facts["unit"],
+    if lacking := [(kind, name) for kind, name in labels if (kind, name) not in known]:
+        names = ", ".join(f"the {kind} {name!r}" for kind, name in lacking)
+        hint = " A backbone that `fit` fitted for you is the model's `backbone_`: store that too."
+        raise InputError(
+            f"This model was fitted with code of your own, which is never saved: {names}. Pass the "
+            "same objects again, as in jaxlogic.load(path, code=[...])."
+            + (hint if _MODEL in dict(lacking) else "")
         )
-    return Target(
-        name=facts["name"],
-        classes=tuple(facts["classes"]),
-        dtype=facts["dtype"],
-        class_weights=tuple(class_weights) if class_weights else None,
-        balanced=facts["class_weight"] == "balanced",
+    single = {kind: known[kind, name] for kind, name in labels}
+    return UserCode(
+        atoms={
+            name: known[kind, name] for kind, name in labels if kind in ("CustomAtom", "Connective")
+        },
+        backbone=single.get("CustomBackbone", single.get(_MODEL)),
+        generator=single.get("CustomGenerator"),
+        soft_prior=single.get(_PRIOR),
     )
 
 
-def _describe_map(belief_map: BeliefMap | None) -> Facts | None:
-    return {"slope": belief_map.slope, "offsets": belief_map.offsets} if belief_map else None
+def _split(
+    item: object, arrays: dict[str, np.ndarray], prefix: str = "", but: Collection[str] = ()
+) -> Facts:
+    """A dataclass's fields as JSON values. Those that are arrays go to `arrays`, and some are left out."""
+    own = {field.name: getattr(item, field.name) for field in fields(item) if field.name not in but}  # type: ignore[arg-type]
+    for name in [name for name, value in own.items() if isinstance(value, np.ndarray)]:
+        arrays[prefix + name] = own.pop(name)
+    return msgspec.to_builtins(own)
 
 
-def _belief_map(facts: Facts | None) -> BeliefMap | None:
-    return BeliefMap(facts["slope"], tuple(facts["offsets"])) if facts else None
-
-
-def _describe_design(design: Design) -> Facts:
-    return {
-        "correlation": design.correlation,
-        "assumed_size": design.assumed_size,
-        "weights": design.names.weights,
-        "groups": design.names.groups,
-        "is_rate": design.names.is_rate,
-        "are_copies": design.names.are_copies,
+def _joined(
+    kind: type[Kind], facts: Facts, arrays: Mapping[str, np.ndarray] = {}, prefix: str = ""
+) -> Kind:
+    """Undoes `_split`. The other arrays are ignored."""
+    own = {
+        name.removeprefix(prefix): array
+        for name, array in arrays.items()
+        if name.startswith(prefix)
     }
-
-
-def _design(facts: Facts, rows: Mapping[str, np.ndarray]) -> Design:
-    return Design(
-        weights=rows.get("weights"),
-        groups=rows.get("groups"),
-        correlation=facts["correlation"],
-        assumed_size=facts["assumed_size"],
-        kept=rows.get("kept_rows"),
-        names=DesignNames(facts["weights"], facts["groups"], facts["is_rate"], facts["are_copies"]),
-    )
-
-
-def provenance_of(target: Facts, source_rows: np.ndarray) -> Provenance | None:
-    """Where a command took a model's rows from, as the manifest's `target` says."""
-    if "run" not in target:
-        return None
-    return Provenance(
-        data=update(DataSettings(), target["run"]),
-        length=target["source_length"],
-        held_out=target["held_out"],
-        rows=source_rows,
-        readings=tuple(map(_column, target["readings"])),
-        folder=target["folder"],
-    )
-
-
-def _column(facts: Facts) -> Column:
-    fields: Facts = {key: tuple(v) if isinstance(v, list) else v for key, v in facts.items()}
-    return Column(**fields)
-
-
-def _describe_schema(schema: Schema) -> Facts:
-    fields = [field.name for field in dataclasses.fields(Column)]
-    return {
-        "names": schema.names,
-        "columns": [{key: getattr(column, key) for key in fields} for column in schema.columns],
-        "left_out": schema.left_out,
-        "named": schema.named,
-        "groups": schema.groups,
-        **schema.word_rules._asdict(),
-    }
-
-
-def _schema(facts: Facts) -> Schema:
-    return Schema(
-        names=tuple(facts["names"]),
-        columns=tuple(map(_column, facts["columns"])),
-        left_out=tuple(map(tuple, facts["left_out"])),
-        named=facts["named"],
-        word_rules=word_rules_of(facts),
-        groups=facts["groups"],
-    )
+    return msgspec.convert(facts | own, kind)
 
 
 def _describe_backbone(backbone: Backbone) -> tuple[list[tuple[str, Facts]], Weights]:
     if isinstance(backbone, ExternalBackbone):
-        facts: Facts = {"form": backbone.form, "categoricals": backbone.categoricals}
-        return [
-            ("external", facts | {"numbered": backbone.is_numbered, "blanked": backbone.blanked})
-        ], {}
-    assert isinstance(backbone, NeuralBackbone)
-    parts, weights = [], prefixed("backbone", backbone.weights)
-    for at, featurizer in enumerate(backbone.featurizers):
-        kind, facts, arrays = describe_featurizer(featurizer)
-        parts.append((kind, facts))
-        weights |= prefixed(f"readers/{at}", arrays)
-    return parts, weights
+        return [("external", _split(backbone, {}, but=("model", "target")))], {}
+    kinds = {kind: name for name, kind in _PARTS.items()}
+    parts = [
+        (kinds.get(type(part), "custom"), _split(part, {}, but=["code"])) for part in backbone.parts
+    ]
+    return parts, prefixed("backbone", backbone.weights) | prefixed("frozen", backbone.frozen)
 
 
-def _backbone(saved: Saved, target: Target, settings: Settings, code: Code) -> Backbone:
-    parts, precision = saved.manifest["readers"], settings.text.prediction_precision
-    if parts[0][0] == "external":
-        facts = parts[0][1]
-        check_model(code.backbone, target, is_numbered := facts["numbered"])
-        categoricals = tuple(
-            (name, tuple(labels), ordered) for name, labels, ordered in facts["categoricals"]
-        )
-        return ExternalBackbone(
-            code.backbone, target, facts["form"], categoricals, is_numbered, tuple(facts["blanked"])
-        )
-    featurizers = tuple(
-        rebuild_featurizer(
-            kind, facts, under(f"readers/{at}", saved.weights), code.backbone, precision
-        )
-        for at, (kind, facts) in enumerate(parts)
+def _backbone(saved: Saved, target: Target, code: Any) -> Backbone:
+    (first, facts), *_ = described = saved.manifest["backbone"]
+    if first == "external":
+        check_model(code, target, facts["is_numbered"])
+        return _joined(ExternalBackbone, facts | {"model": code, "target": target})
+    parts = (
+        _joined(_PARTS[kind], own) if kind in _PARTS else CustomPart(code, **own)
+        for kind, own in described
     )
-    deviance = Deviance(saved.manifest["backbone_loss"])
+    deviance, weights = Deviance(saved.manifest["backbone_loss"]), saved.weights
     backbone = NeuralBackbone(
-        featurizers, target.outputs, under("backbone", saved.weights), deviance
+        tuple(parts), target.outputs, deviance, under("backbone", weights), under("frozen", weights)
     )
-    if fits(backbone.config, backbone.weights):
-        return backbone
-    if not isinstance(code.backbone, CustomBackbone):
-        raise ValueError("the backbone's weights have other names or shapes")
+    _check_weights(backbone.config, backbone.weights, "backbone", code)
+    return backbone
+
+
+def _check_weights(config: NetworkConfig, weights: Weights, what: str, code: Any = None) -> None:
+    if not weights or fits(config, weights):
+        return
+    if code is None:
+        raise ValueError(f"the {what}'s weights have other names or shapes")
     raise InputError(
-        f"The saved weights do not fit the backbone {code.backbone.name!r}. Pass the module as it was."
+        f"The saved weights do not fit the {what} {code.name!r}. Pass the module as it was."
     )
 
 
 def describe(fitted: Fitted) -> Saved:
     """A model in the current format."""
-    tuning, steering, index = fitted.tuning, fitted.steering, fitted.index
-    parts, weights = _describe_backbone(fitted.backbone)
-    selector, balance = fitted.selector.to_record(), fitted.balance
-    network = fitted.backbone if isinstance(fitted.backbone, NeuralBackbone) else None
+    (parts, weights), pool, steering, book = (
+        _describe_backbone(fitted.backbone),
+        fitted.pool,
+        fitted.steering,
+        fitted.whole_book,
+    )
+    weights |= prefixed("generator", fitted.generator) | prefixed("estimator", fitted.estimator)
+    weights |= prefixed("relevance", fitted.relevance._asdict())
+    rows = dict(zip(_UNSEEN, fitted.unseen or (), strict=False))
     manifest = {
         "library": "jaxlogic",
         "format": FORMAT,
         "version": __version__,
-        "target": _describe_target(fitted.target, fitted.provenance),
-        "settings": to_dict(fitted.settings),
-        "tuning": {
-            "min_support": tuning.min_support,
-            "beta": tuning.beta,
-            "pseudo_rows": tuning.pseudo_rows,
-            "max_candidates": tuning.max_candidates,
-            "copies": tuning.design_effect,
-            "min_groups": tuning.min_groups,
-            "largest_group": tuning.largest_group,
-            "sample_seed": tuning.sample_seed,
-            "dear_cost": tuning.search_above_cost,
-            "class_weights": fitted.target.class_weights,
-            "price": tuning.price,
-            "factors": tuning.factors,
-            "least_total": tuning.least_total,
+        **{
+            name: getattr(fitted, name)
+            for name in ("target", "settings", "tuning", "belief_map", "balance")
         },
-        "design": _describe_design(index.design),
-        "belief_map": _describe_map(fitted.belief_map),
-        "balance": balance and {"total": balance.total, "misplaced": balance.misplaced},
-        "schema": _describe_schema(fitted.pool.schema),
-        "atoms": [atom.to_record() for atom in fitted.pool.atoms[1:]],
-        "openers": fitted.pool.openers,
-        "padded": fitted.pool.is_padded,
-        "readers": parts,
-        "backbone_loss": network and network.deviance.name,
-        "steering": {
-            "columns": steering.columns,
-            "words": steering.words,
-            "hidden": steering.hidden,
-            "discouraged": steering.discouraged,
-            "struck": steering.struck,
-            "whole_groups": [[at, atom.to_record()] for at, atom in steering.whole_groups],
-            "belief_map": _describe_map(steering.belief_map),
-        },
-        "book": None,
-        **selector.facts,
-        "code": [label(item) for item in fitted.code.items()],
-        "history": list(fitted.history),
+        "source": fitted.provenance and _split(fitted.provenance, rows, "source_"),
+        "design": _split(fitted.index.design, rows),
+        "schema": pool.schema,
+        "atoms": [atom.to_record() for atom in pool.atoms[1:]],
+        "openers": pool.openers,
+        "backbone": parts,
+        "backbone_loss": getattr(fitted.backbone, "deviance", SQUARED_ERROR).name,
+        "steering": _split(steering, rows, "steered_", ["whole_groups"]),
+        "whole_groups": [[at, atom.to_record()] for at, atom in steering.whole_groups],
+        "book": book
+        and {name: array.tolist() for name, array in asdict(book).items() if array is not None},
+        "code": [*map(label, fitted.code.items())],
+        "history": fitted.history,
     }
-    weights |= selector.weights | prefixed("estimator", fitted.estimator)
-    weights |= {
-        "relevance/ranking": fitted.relevance.ranking,
-        "relevance/idleness": fitted.relevance.word_costs,
-        "relevance/vectors": fitted.relevance.vectors,
-    }
-    rows = {
-        "atom_bits": index.atom_bits,
-        "word_strata": index.word_strata,
-        "positions": index.positions,
-        "targets": index.targets,
-        "beliefs": index.beliefs,
-        "negated": index.negated,
-        "checked_rows": index.checked_rows,
-        "checked_truth": index.checked_truth,
-        "weights": index.design.weights,
-        "groups": index.design.groups,
-        "kept_rows": index.design.kept,
-        "steered_beliefs": steering.beliefs,
-        "steered_checked_truth": steering.checked_truth,
-        **dict(zip(_UNSEEN, fitted.unseen or (), strict=False)),
-        "source_rows": fitted.provenance.rows if fitted.provenance else None,
-    }
-    return Saved(
-        manifest, weights, {name: array for name, array in rows.items() if array is not None}
-    )
+    _split(fitted.index, rows, but=["design"])
+    return Saved(msgspec.to_builtins(manifest), weights, rows)
+
+
+def provenance_of(manifest: Facts, rows: Mapping[str, np.ndarray]) -> Provenance | None:
+    """Where a command took a model's rows from."""
+    return manifest["source"] and _joined(Provenance, manifest["source"], rows, "source_")
 
 
 def rebuild(saved: Saved, given: Iterable[object]) -> Fitted:
-    """Undoes `describe`, with the user's code. Raises ValueError if the parts do not fit together."""
-    saved = saved._replace(manifest=in_todays_format(saved.manifest, saved.rows))
-    manifest, weights, rows = saved
-    code = find_code(manifest["code"], given)
-    tuning = manifest["tuning"]
-    steering = manifest["steering"]
-    settings = update(Settings(), manifest["settings"])
-    target = _target(manifest["target"], tuning["class_weights"])
-    balance = manifest["balance"]
-    pool = AtomPool.of(
-        map(Atom.from_record, manifest["atoms"]), _schema(manifest["schema"]), code.atoms
-    )
+    """Undoes `describe`, for any format. Raises ValueError if the parts do not fit together."""
+    manifest, weights, rows = saved = Saved(*in_todays_format(*saved))
+    code, settings = find_code(manifest["code"], given), update(Settings(), manifest["settings"])
+    target, schema = _joined(Target, manifest["target"]), _joined(Schema, manifest["schema"])
+    pool = AtomPool.of(map(Atom.from_record, manifest["atoms"]), schema, code.atoms)
+    openers, negations = tuple(map(tuple, manifest["openers"])), cited_negations(schema, settings)
+    whole_groups = tuple((at, Atom.from_record(atom)) for at, atom in manifest["whole_groups"])
+    kinds, book = {"rules": np.int32, "prices": np.float32}, manifest["book"]
     fitted = Fitted(
         settings=settings,
         target=target,
-        pool=dataclasses.replace(
-            pool,
-            is_padded=manifest["padded"],
-            openers=tuple(map(tuple, manifest["openers"])),
-            bands=settings.atoms.bands,
-            negations=cited_negations(pool.schema, settings),
+        pool=replace(
+            pool, least_width=len(rows["atom_bits"]), openers=openers, negations=negations
         ),
-        backbone=_backbone(saved, target, settings, code),
-        relevance=Relevance(
-            ranking=weights["relevance/ranking"],
-            word_costs=weights["relevance/idleness"],
-            vectors=weights["relevance/vectors"],
-        ),
-        tuning=Tuning(
-            min_support=tuning["min_support"],
-            beta=tuning["beta"],
-            pseudo_rows=tuning["pseudo_rows"],
-            max_candidates=tuning["max_candidates"],
-            design_effect=tuning["copies"],
-            min_groups=tuning["min_groups"],
-            largest_group=tuning["largest_group"],
-            sample_seed=tuning["sample_seed"],
-            search_above_cost=tuning["dear_cost"],
-            price=tuple(tuning["price"]),
-            factors=tuple(tuning["factors"]),
-            least_total=tuning["least_total"],
-        ),
-        belief_map=_belief_map(manifest["belief_map"]) or BeliefMap(),
-        balance=balance and Balance(total=balance["total"], misplaced=balance["misplaced"]),
-        index=RowIndex(
-            atom_bits=rows["atom_bits"],
-            word_strata=rows["word_strata"],
-            positions=rows["positions"],
-            targets=rows["targets"],
-            beliefs=rows["beliefs"],
-            negated=rows.get("negated"),
-            design=_design(manifest["design"], rows),
-            checked_rows=rows.get("checked_rows"),
-            checked_truth=rows.get("checked_truth"),
-        ),
-        soft_prior=code.soft_prior,
-        selector=selector_class(settings).unfitted(settings).with_code(code.generator),
+        backbone=_backbone(saved, target, code.backbone),
+        belief_map=_joined(BeliefMap, manifest["belief_map"]),
+        index=_joined(RowIndex, {"design": _joined(Design, manifest["design"], rows)}, rows),
+        relevance=Relevance(**under("relevance", weights)),
+        tuning=_joined(Tuning, manifest["tuning"]),
+        code=code,
+        generator=under("generator", weights),
         estimator=under("estimator", weights),
-        steering=Steering(
-            columns=tuple(steering["columns"]),
-            words=tuple(steering["words"]),
-            hidden=tuple(steering["hidden"]),
-            discouraged=tuple(map(tuple, steering["discouraged"])),
-            struck=tuple(map(tuple, steering["struck"])),
-            whole_groups=tuple((at, Atom.from_record(a)) for at, a in steering["whole_groups"]),
-            beliefs=rows.get("steered_beliefs"),
-            checked_truth=rows.get("steered_checked_truth"),
-            belief_map=_belief_map(steering["belief_map"]),
+        whole_book=book and Book(**{name: np.array(book[name], kinds.get(name)) for name in book}),
+        steering=replace(
+            _joined(Steering, manifest["steering"], rows, "steered_"), whole_groups=whole_groups
         ),
         unseen=EncodedRows._make(map(rows.get, _UNSEEN)) if _UNSEEN[0] in rows else None,
         history=tuple(manifest["history"]),
-        provenance=provenance_of(manifest["target"], rows.get("source_rows", np.zeros(0, int))),
+        provenance=provenance_of(manifest, rows),
+        balance=manifest["balance"] and Balance(**manifest["balance"]),
     )
-    selector = fitted.selector.restored(fitted, SelectorRecord(manifest, weights))
-    fitted = dataclasses.replace(fitted, selector=selector)
-    if fitted.estimator and not fits(fitted.estimator_config, fitted.estimator):
-        raise ValueError("the estimator's weights have other names or shapes")
+    _check_weights(fitted.generator_shape.network, fitted.generator, "generator", code.generator)
+    _check_weights(fitted.estimator_config, fitted.estimator, "estimator")
     if fitted.index.atom_bits.shape != (fitted.pool.width, len(fitted.index.positions) // 32):
         raise ValueError("the truth table has another shape")
     return fitted
+
+
+def model_fingerprint(fitted: Fitted) -> str:
+    """A hash of everything that can change a prediction, by which a signed report is matched with a folder.
+
+    Saving and loading keep it. Of the settings it takes those that differ from their defaults, so that a
+    later version may add some.
+    """
+    facts, weights, rows = describe(fitted)
+    for key in ("version", "format", "history", "balance", "source"):  # No prediction reads these.
+        del facts[key]
+    defaults = flatten(to_dict(Settings(devices=fitted.settings.devices)))
+    facts["settings"] = {
+        k: v for k, v in flatten(to_dict(fitted.settings)).items() if v != defaults[k]
+    }
+    if soft_prior := fitted.code.soft_prior:
+        # Its code is not saved. Three digits of its costs all but never show the machine's rounding.
+        costs = BoundPrior(soft_prior, fitted.pool, fitted.target).probe(fitted.index.size)
+        facts["soft_prior"] = (
+            f"{np.nan_to_num(np.asarray(costs, np.float64), posinf=1e3).sum():.3g}"
+        )
+    digest = hashlib.sha256(json.dumps(facts, sort_keys=True).encode())
+    for name, array in sorted((weights | rows).items()):
+        digest.update(name.encode())
+        digest.update(np.ascontiguousarray(array).data)
+    return digest.hexdigest()[:_FINGERPRINT_DIGITS]

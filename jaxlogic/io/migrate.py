@@ -5,7 +5,6 @@ format made a new choice, the older one's choice is written out as data.
 """
 
 import copy
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,69 +12,32 @@ import numpy as np
 from jaxlogic.atoms.atom import MISSING, PRESENT
 
 Facts = dict[str, Any]
-Rows = Mapping[str, np.ndarray]
+Arrays = dict[str, np.ndarray]
 
 
-def _add(facts: Facts, defaults: Facts) -> None:
-    """Adds the keys that are absent, at any depth."""
-    for key, value in defaults.items():
-        if isinstance(value, dict) and isinstance(facts.get(key), dict):
-            _add(facts[key], value)
-        else:
-            facts.setdefault(key, value)
-
-
-def _from_format_1(manifest: Facts, rows: Rows) -> None:
+def _from_format_1(manifest: Facts, weights: Arrays, rows: Arrays) -> None:
     settings = {
-        "atoms": {"sets": False, "date_parts": False, "bands": False, "special": []},
+        "atoms": {"sets": False, "date_parts": False, "special": []},
         "backbone": {"ramps": 0, "trees": 0},
         "prior": {"smoothing": "even"},
-        "intervals": "student",
         "text": {"groups": 0, "negations": [], "decisive_tokens": False, "bag_linear": False},
         "generator": {"searched_share": 0},
     }
     for key, value in settings.items():
         earlier = manifest["settings"].get(key)
         manifest["settings"][key] = earlier | value if isinstance(value, dict) else value
-    tuning = {"copies": 1.0, "dear_cost": None}
-    _add(manifest, {"tuning": tuning, "steering": {"struck": []}, "openers": [], "history": []})
-    for column in manifest["schema"]["columns"]:
-        _add(column, {"ordered": False, "special": [], "direction": 0, "years": None})
+    manifest["tuning"]["dear_cost"] = None
+    manifest |= {"openers": [], "history": []}
 
 
-def _from_format_2(manifest: Facts, rows: Rows) -> None:
+def _from_format_2(manifest: Facts, weights: Arrays, rows: Arrays) -> None:
     settings = manifest["settings"]
-    settings |= {"calibrated": False, "loss": "squared", "list_reasons": "own_rule"}
+    settings |= {"calibrated": False, "loss": "squared"}
     settings["text"]["checked_words"] = 0
     # It knows how often the typical row was copied, but not which rows were.
-    design = {"correlation": 1.0, "assumed_size": manifest["tuning"].get("copies", 1.0)}
-    design |= {"weights": None, "groups": None, "is_rate": False, "are_copies": False}
-    seed = 0 if settings.get("max_rules") else settings["random_state"]
-    defaults: Facts = {
-        "tuning": {"min_groups": 1, "largest_group": 1, "sample_seed": seed, "price": []},
-        "design": design,
-        "schema": {"splits_elisions": False},
-        "steering": {"belief_map": None},
-        **dict.fromkeys(["belief_map", "balance"]),
-        "padded": False,
-        "backbone_loss": "squared",
-    }
-    _add(manifest, defaults)
-    if manifest["target"]["task"] == "regression":
-        _add(manifest["target"], {"loss": "squared", "unit": None})
-    for column in manifest["schema"]["columns"]:
-        _add(column, {"zone": None, "levels": [], "median": None})
-    if manifest.get("book"):
-        _add(manifest["book"], {"prices": None})
-    for kind, facts in manifest["readers"]:
-        if kind == "bag":
-            _add(facts, {"outputs": 0, "splits_elisions": False})
-        elif kind in ("frozen", "tuned"):
-            encoder = {"pooling": "mean", "pooler": None, "has_second_segment": False}
-            _add(facts, {"pair_template": False, "blueprint": {"encoder": encoder}})
-            _add(facts["blueprint"], {"depth": 1} if kind == "frozen" else {})
-        elif kind == "external":
-            _add(facts, {"numbered": False})
+    manifest["design"] = {"assumed_size": manifest["tuning"].get("copies", 1.0)}
+    manifest["tuning"]["sample_seed"] = 0 if settings.get("max_rules") else settings["random_state"]
+    manifest |= {"belief_map": None, "balance": None, "backbone_loss": "squared"}
 
 
 def _may_have_had_gaps(column: Facts, atoms: list[Facts], atom_bits: np.ndarray) -> bool:
@@ -86,42 +48,123 @@ def _may_have_had_gaps(column: Facts, atoms: list[Facts], atom_bits: np.ndarray)
     return column["kind"] == "text" or not is_complete
 
 
-def _from_format_3(manifest: Facts, rows: Rows) -> None:
-    target, schema = manifest["target"], manifest["schema"]
-    file = target.get("run", {}).get("file", {})
-    schema |= {"ignores_turkish_dots": False, "groups": None}
+def with_source(manifest: Facts) -> Facts:
+    """The manifest with today's `source`. Up to format 3, the target said where its rows came from."""
+    target = manifest["target"]
+    if "source" in manifest or not (run := target.get("run")):
+        return {"source": None} | manifest
+    # A workbook's percentages were read as the fractions that it stores.
+    usual = "fraction" if run["source"].lower().endswith(".xlsx") else "points"
+    reading = {"kind": "number", "percent": run["file"].get("percent") or usual}
+    names = target["name"], run.get("weight"), run.get("exposure")
+    readings = [{"name": name, **reading} for name in names if name is not None]
+    source = {"data": run, "length": target["source_length"], "held_out": target["held_out"]}
+    return manifest | {"source": source | {"readings": readings, "folder": None}}
+
+
+def _part(kind: str, facts: Facts, at: int, settings: Facts, weights: Arrays) -> tuple[str, Facts]:
+    """One part of a backbone up to format 3, which called it a reader."""
+    own, shape = f"backbone/parts/{at}/", facts.pop("blueprint", {})
+    if kind == "table":  # Its perceptron read every atom, and no ramps.
+        atoms = facts["atoms"]
+        weights[own + "singles"] = np.arange(atoms, dtype=np.int32)
+        weights[own + "steps"] = np.zeros((atoms, 1), np.float32)
+        facts |= {"singles": atoms, "chains": 1, "ramps": 0}
+    if kind in ("table", "ramps"):
+        return "table", {"has_trend": False, "is_padded": False} | facts
+    if kind == "bag":
+        rules = [facts.get("splits_elisions", False), False]
+        added = {
+            "terms": len(weights[own + "rarity"]),
+            "buckets": 0,
+            "used_buckets": [],
+            "word_rules": rules,
+        }
+        return kind, {"outputs": 0} | facts | added
+    if kind in ("frozen", "tuned"):
+        for name in [name for name in weights if name.startswith(f"readers/{at}/encoder/")]:
+            weights[name.replace(f"readers/{at}/encoder", "frozen")] = weights.pop(name)
+        width, precision = (
+            shape["encoder"]["layer"]["width"],
+            settings["text"].get("prediction_precision", "float32"),
+        )
+        usual = {
+            "pair_template": False,
+            "width": width,
+            "depth": 1,
+            "dropout": 0.1,
+            "precision": "float32",
+        }
+        added = {
+            "tokeniser": weights.pop(f"readers/{at}/tokeniser").tobytes().decode(),
+            "has_windows": False,
+        }
+        return "encoder", usual | facts | shape | added | {
+            "is_frozen": kind == "frozen",
+            "prediction_precision": precision,
+        }
+    if kind == "custom":
+        return kind, {"width": facts["width"]}
+    return kind, facts | shape | {"is_numbered": facts.get("numbered", False)}
+
+
+def _from_format_3(manifest: Facts, weights: Arrays, rows: Arrays) -> None:
+    manifest |= with_source(manifest)
+    target, schema, settings, tuning, design = map(
+        manifest.pop, ("target", "schema", "settings", "tuning", "design")
+    )
+    missing = target.get("run", {}).get("file", {}).get("missing", [])
     for column in schema["columns"]:
-        has_gaps = not rows or _may_have_had_gaps(column, manifest["atoms"], rows["atom_bits"])
-        column |= {"missing": file.get("missing", []), "has_gaps": has_gaps}
-    if run := target.get("run"):
-        # A workbook's percentages were read as the fractions that it stores.
-        usual = "fraction" if run["source"].lower().endswith(".xlsx") else "points"
-        reading = {"kind": "number", "percent": file.get("percent") or usual}
-        names = target["name"], run.get("weight"), run.get("exposure")
-        readings = [{"name": name, **reading} for name in names if name is not None]
-        target |= {"readings": readings, "folder": None}
-    manifest["steering"]["whole_groups"] = []
-    manifest["tuning"] |= {"factors": [], "least_total": 0.0}
-    for kind, facts in manifest["readers"]:
-        if kind == "bag":
-            facts |= {"ignores_turkish_dots": False, "buckets": 0}
-        elif kind in ("frozen", "tuned"):
-            facts["has_windows"] = False
-        elif kind == "external":
-            facts["blanked"] = []
+        column |= {
+            "missing": missing,
+            "has_gaps": _may_have_had_gaps(column, manifest["atoms"], rows["atom_bits"]),
+        }
+    for section, key in (
+        (settings, "list_reasons"),
+        (settings, "intervals"),
+        (settings["atoms"], "bands"),
+    ):
+        section.pop(key, None)
+    target |= {
+        "deviance": {"name": target.get("loss", "squared")},
+        "amount_unit": target.get("unit"),
+    }
+    target |= {
+        "class_weights": tuning["class_weights"],
+        "balanced": target.get("class_weight") == "balanced",
+    }
+    names = [
+        design.pop("weights", None),
+        design.pop("groups", None),
+        design.get("is_rate", False),
+        design.get("are_copies", False),
+    ]
+    book, parts = manifest.get("book"), enumerate(manifest.pop("readers"))
+    manifest |= {
+        "target": target,
+        "schema": schema | {"word_rules": [schema.get("splits_elisions", False), False]},
+        "settings": settings,
+        "tuning": tuning | {"search_above_cost": tuning["dear_cost"]},
+        "design": design | {"size": int(rows["positions"].max()) + 1, "names": names},
+        "belief_map": manifest["belief_map"] or {},
+        "backbone": [_part(kind, facts, at, settings, weights) for at, (kind, facts) in parts],
+        "backbone_loss": manifest["backbone_loss"] or "squared",
+        "book": book and {name: values for name, values in book.items() if values},
+        "whole_groups": [],
+    }
+    weights["relevance/word_costs"] = weights.pop("relevance/idleness")
 
 
 _STEPS = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3}
 
 
-def in_todays_format(manifest: Facts, rows: Rows) -> Facts:
-    """The manifest as today's version would have written it.
-
-    `rows` are the model's arrays over its training rows. Without them, only its columns are less exact.
-    """
+def in_todays_format(
+    manifest: Facts, weights: Arrays, rows: Arrays
+) -> tuple[Facts, Arrays, Arrays]:
+    """A saved model as this version would have written it, but for keys that are unknown or optional."""
     if manifest["format"] in _STEPS:
-        manifest = copy.deepcopy(manifest)
+        manifest, weights = copy.deepcopy(manifest), dict(weights)
     while step := _STEPS.get(manifest["format"]):
-        step(manifest, rows)
+        step(manifest, weights, rows)
         manifest["format"] += 1
-    return manifest
+    return manifest, weights, rows

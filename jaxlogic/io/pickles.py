@@ -15,19 +15,12 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import numpy as np
 
-    from jaxlogic.io.manifest import Saved
-
 # Maps each removed module to its classes, and each class to its current module. A class with None
 # no longer exists, and gets a stand-in.
 _RELEASED: dict[str, dict[str, str | None]] = {
-    "analysis.comparison": {"Comparison": "analysis.measuring.comparison"},
-    "analysis.shifts": {"Shift": "analysis.monitoring.shifts"},
     "model": {},
-    "model.changes": {"Change": "explain.counterfactuals"},
-    "model.classifier": {"RuleClassifier": "models.classifier"},
-    "model.counted": {"CountedRule": "explain.counted"},
-    "model.explanations": dict.fromkeys(["Explanation", "Explanations"], "explain.explanations"),
-    "model.regressor": {"RuleRegressor": "models.regressor"},
+    "model.classifier": {"RuleClassifier": "models.estimators"},
+    "model.regressor": {"RuleRegressor": "models.estimators"},
     "nn.bag": {"BagReader": None},
     "nn.bert": dict.fromkeys(["BertBlueprint", "LayerShape"]),
     "nn.columns": dict.fromkeys(["ColumnReader", "PerceptronBlueprint"]),
@@ -105,13 +98,8 @@ def _reader(reader: _StandIn) -> tuple[str, dict[str, object], dict[str, "np.nda
     return kind, facts, arrays
 
 
-def pack(saved: "Saved", code: list[object]) -> dict[str, object]:
-    """A `Saved` model and the user's code, as a pickle holds them: in built-in types and arrays."""
-    return {"manifest": saved.manifest, "weights": saved.weights, "rows": saved.rows, "code": code}
-
-
 def migrated(state: dict[str, Any]) -> dict[str, Any]:
-    """Converts a release 0.1.0 model's state to the layout of `pack`. Later states are unchanged."""
+    """Converts a release 0.1.0 model's state to today's layout. Later states are unchanged."""
     state = dict(state)
     if "_fitted" in state:
         state["_saved"] = _to_format_1(state.pop("_fitted"), state.pop("_target"))
@@ -119,7 +107,7 @@ def migrated(state: dict[str, Any]) -> dict[str, Any]:
 
 
 def _to_format_1(fitted: Any, target: dict[str, object]) -> dict[str, object]:
-    from jaxlogic.io.own_code import label
+    from jaxlogic.io.manifest import label
 
     readers = [*map(_reader, fitted.backbone.readers)]
     steering = _fields(fitted.steering)

@@ -1,19 +1,31 @@
-"""From a model's constructor arguments to settings and code, and back."""
+"""From a model's constructor arguments to settings, code and a fit; and back."""
 
+import contextlib
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from sklearn.utils import check_random_state
 
-from jaxlogic.atoms.custom import CustomAtom
-from jaxlogic.atoms.given import NOT_WRAPPED, as_list, read_given_atoms
+from jaxlogic.atoms.custom import NOT_WRAPPED, CustomAtom, as_list, read_given_atoms
 from jaxlogic.atoms.word_groups import read_groups
 from jaxlogic.backbones.building import split_backbone
-from jaxlogic.config import Settings, flatten, make_settings, to_dict, update
-from jaxlogic.config.settings import Auto
-from jaxlogic.data.special import NO_CODES, read_code
+from jaxlogic.config.changes import flatten, make_settings, to_dict, update
+from jaxlogic.config.settings import Auto, Settings
+from jaxlogic.data.frames import ColumnLike, Corpus
+from jaxlogic.data.kinds import NO_CODES, Declared, read_code
+from jaxlogic.data.targets import Task
+from jaxlogic.data.training_set import Validation, prepare_rows, read_labelled
 from jaxlogic.errors import InputError, unknown_name
-from jaxlogic.inference.fitted import Code, Fitted
+from jaxlogic.io import folder
+from jaxlogic.rules.fitted import Fitted
+from jaxlogic.rules.parts import UserCode
+from jaxlogic.runtime import check_process
+from jaxlogic.training import pipeline
+from jaxlogic.training.checkpoints import Checkpoints
+from jaxlogic.training.hosts import SharedCorpus, identical_programs
+from jaxlogic.training.loop import Callback, Runner
 
 # Constructor arguments that are settings of the same name, and then those that are shorthand for a
 # nested setting.
@@ -86,7 +98,7 @@ def _directions(given: object) -> dict[str, list[str]]:
     }
 
 
-def from_arguments(arguments: Mapping[str, Any]) -> tuple[Settings, Code]:
+def from_arguments(arguments: Mapping[str, Any]) -> tuple[Settings, UserCode]:
     """Checks a model's arguments, and splits them into plain settings and the user's code."""
     changes = {} if arguments["settings"] is None else arguments["settings"]
     update(Settings(), changes)
@@ -103,7 +115,7 @@ def from_arguments(arguments: Mapping[str, Any]) -> tuple[Settings, Code]:
     if callable(backbone) and not hasattr(backbone, "fit"):
         raise InputError(NOT_WRAPPED)
     custom, encoder_name = split_backbone(backbone)
-    code = Code(
+    code = UserCode(
         atoms=given.code,
         backbone=custom,
         generator=arguments["generator"],
@@ -121,7 +133,7 @@ def from_arguments(arguments: Mapping[str, Any]) -> tuple[Settings, Code]:
     return make_settings(changes | _directions(arguments["monotone"])), code
 
 
-def settings_to_arguments(settings: Settings, code: Code) -> dict[str, Any]:
+def settings_to_arguments(settings: Settings, code: UserCode) -> dict[str, Any]:
     """Undoes `from_arguments`."""
     flat = flatten(to_dict(settings))
     defaults = flatten(to_dict(make_settings({"preset": settings.preset})))
@@ -178,3 +190,86 @@ def changed_settings(
                 "setting", next(iter(nested_settings({key: 0}))), nested_settings(known)
             )
     return flatten(settings or {}) | changes
+
+
+def _with_reused_model(settings: Settings, code: UserCode) -> tuple[Settings, Fitted | None]:
+    """Opens the model that `estimator.reuse` names, and takes over its estimator's settings."""
+    path = settings.estimator.reuse
+    if path is None:
+        return settings, None
+    reused = folder.read(Path(path), code.items())
+    length, objective = reused.settings.max_length, reused.settings.generator.objective
+    if not reused.estimator:
+        raise InputError(
+            f"{path} has no estimator to reuse. Name a model with a Gumbel-trained generator."
+        )
+    if (length, objective) != (settings.max_length, settings.generator.objective):
+        raise InputError(
+            f"The estimator of {path} is for max_length={length} and "
+            f"generator.objective={objective}. Use the same, or fit a new one."
+        )
+    estimator = replace(reused.settings.estimator, reuse=path)
+    return replace(settings, estimator=estimator), reused
+
+
+def _callbacks(given: Iterable[Callback] | Callback | None) -> tuple[Callback, ...]:
+    callbacks = tuple(given) if isinstance(given, Iterable) else () if given is None else (given,)
+    for callback in callbacks:
+        if not callable(callback):
+            raise InputError(f"A callback must be a function of one dictionary, not {callback!r}.")
+    return callbacks
+
+
+def fit_rows(
+    arguments: Mapping[str, Any],
+    task: Task,
+    corpus: Corpus,
+    y: ColumnLike,
+    *,
+    declared: Declared,
+    sample_weight: ColumnLike | None = None,
+    groups: ColumnLike | None = None,
+    validation: Validation | None = None,
+    callbacks: Iterable[Callback] | Callback = (),
+    checkpoints: Checkpoints | None = None,
+) -> Fitted:
+    """Checks what the user gave, and runs the pipeline.
+
+    Args:
+        arguments: A model's constructor arguments.
+        task: What kind of model it is.
+        corpus: The training rows; among several hosts, this one's.
+        y: Their targets.
+        declared: What is known of the columns.
+        sample_weight: As for `fit`.
+        groups: As for `fit`.
+        validation: As for `fit`.
+        callbacks: As for `fit`.
+        checkpoints: Where to keep progress.
+    """
+    check_process()
+    settings, code = from_arguments(arguments)
+    settings, reused_model = _with_reused_model(settings, code)
+    runner = Runner(
+        settings=settings,
+        verbose=bool(arguments["verbose"]),
+        checkpoints=checkpoints,
+        callbacks=_callbacks(callbacks),
+    )
+    owner = "RuleRegressor" if task == "regression" else "RuleClassifier"
+
+    def across_hosts(rows: Corpus) -> Corpus:
+        return SharedCorpus(rows) if runner.spans_hosts else rows
+
+    with identical_programs() if runner.spans_hosts else contextlib.nullcontext():
+        data = prepare_rows(
+            read_labelled(corpus, y, sample_weight, groups, owner=owner, across_hosts=across_hosts),
+            settings,
+            owner=owner,
+            task=task,
+            columns=declared,
+            class_weight=arguments.get("class_weight"),
+            validation=validation,
+            across_hosts=across_hosts,
+        )
+        return pipeline.fit(runner, data, code, reused_model)

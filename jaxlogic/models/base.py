@@ -1,8 +1,8 @@
 """What every scikit-learn model of this library shares."""
 
-import dataclasses
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import KW_ONLY, asdict, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
@@ -15,10 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 from jaxlogic.atoms.custom import Connective, CustomAtom
 from jaxlogic.backbones.building import BackboneArgument
 from jaxlogic.backbones.external import ExternalBackbone
-from jaxlogic.counting.soft_prior import SoftPrior
-from jaxlogic.data.corpus import InMemory
-from jaxlogic.data.frames import ColumnLike, TableLike, as_frame, text_names
-from jaxlogic.data.schema import Declared
+from jaxlogic.data.design import Design
+from jaxlogic.data.frames import ColumnLike, InMemory, TableLike, as_frame, text_names
+from jaxlogic.data.kinds import Declared
 from jaxlogic.data.table import Name, Table
 from jaxlogic.data.targets import Task
 from jaxlogic.data.training_set import Validation, named_groups, read_labelled
@@ -26,21 +25,23 @@ from jaxlogic.errors import InputError, listing, warn_all
 from jaxlogic.explain.book_tables import book_frame, moved_frame, reversal_notes
 from jaxlogic.explain.explanations import Explanations
 from jaxlogic.explain.metrics import Metrics
-from jaxlogic.explain.mixture import mix
-from jaxlogic.explain.outcomes import outcomes_of
-from jaxlogic.explain.predictions import Predictions
+from jaxlogic.explain.predictions import (
+    Predictions,
+    labelled_predictions,
+    missing_group_notes,
+    missing_weight_notes,
+    mix,
+)
 from jaxlogic.explain.reasons import Advice, Phrase
-from jaxlogic.inference.fitted import Epoch, Fitted
-from jaxlogic.inference.predictor import Predictor
 from jaxlogic.io import folder, manifest, pickles
-from jaxlogic.io.fingerprints import model_fingerprint
-from jaxlogic.models import revising, steer
-from jaxlogic.models.arguments import changed_settings, nested_settings, to_arguments
-from jaxlogic.models.fitting import fit_rows
-from jaxlogic.models.new_rows import labelled_predictions, missing_design_notes
-from jaxlogic.models.recounting import recounted
-from jaxlogic.nn.own_generator import CustomGenerator
-from jaxlogic.runtime.forks import check_process
+from jaxlogic.io.manifest import model_fingerprint
+from jaxlogic.models.arguments import changed_settings, fit_rows, nested_settings, to_arguments
+from jaxlogic.models.revising import condensed, recounted, steered_by
+from jaxlogic.nn.generator import CustomGenerator
+from jaxlogic.rules.costs import SoftPrior
+from jaxlogic.rules.fitted import Fitted
+from jaxlogic.rules.parts import Epoch
+from jaxlogic.runtime import check_process
 from jaxlogic.training.checkpoints import Checkpoints
 from jaxlogic.training.draft import Draft
 from jaxlogic.training.indexing import finish_draft
@@ -63,7 +64,7 @@ def _attributes(fitted: Fitted) -> dict[str, object]:
         "factors_": np.array(fitted.tuning.factors or [1.0] * fitted.target.outputs),
         "word_groups_": {atom.name: list(atom.words) for atom in fitted.pool if atom.words},
         "steering_": fitted.steering_summary,
-        "calibration_": fitted.balance and dataclasses.asdict(fitted.balance),
+        "calibration_": fitted.balance and asdict(fitted.balance),
         "history_": [dict(line) for line in fitted.history],
         "backbone_": backbone.model if isinstance(backbone, ExternalBackbone) else None,
     }
@@ -76,58 +77,38 @@ def _attributes(fitted: Fitted) -> dict[str, object]:
     return shown
 
 
+@dataclass(eq=False, repr=False)
 class RuleModel(BaseEstimator):
     """The base of `RuleClassifier` and `RuleRegressor`; the former describes the arguments."""
 
     _task: ClassVar[Task]
-    _predictor: Predictor
-    n_features_in_: int
-    column_kinds_: dict[Name, str]
-    left_out_: dict[Name, str]
-    word_groups_: dict[str, list[str]]
-    steering_: dict[str, Any]
-    history_: list[Epoch]
 
-    def __init__(
-        self,
-        max_length: int = 4,
-        min_support: int | str = "auto",
-        selector: str = "generator",
-        text_columns: Sequence[Name] | Name | None = None,
-        random_state: int | np.random.RandomState | None = 0,
-        *,
-        preset: str = "default",
-        backbone: BackboneArgument = None,
-        atoms: Sequence[str | CustomAtom] | None = None,
-        connectives: Sequence[str | Connective] | None = None,
-        rule_set: Sequence[str] | None = None,
-        soft_prior: SoftPrior | None = None,
-        max_rules: int | None = None,
-        monotone: Mapping[Name, int] | None = None,
-        special_values: Sequence[float] | Mapping[Name, Sequence[float]] | None = None,
-        word_groups: Mapping[str, Sequence[str]] | None = None,
-        generator: CustomGenerator | None = None,
-        settings: Mapping[str, object] | None = None,
-        verbose: bool = False,
-    ) -> None:
-        self.max_length = max_length
-        self.min_support = min_support
-        self.selector = selector
-        self.text_columns = text_columns
-        self.random_state = random_state
-        self.preset = preset
-        self.backbone = backbone
-        self.atoms = atoms
-        self.connectives = connectives
-        self.rule_set = rule_set
-        self.soft_prior = soft_prior
-        self.max_rules = max_rules
-        self.monotone = monotone
-        self.special_values = special_values
-        self.word_groups = word_groups
-        self.generator = generator
-        self.settings = settings
-        self.verbose = verbose
+    max_length: int = 4
+    min_support: int | str = "auto"
+    selector: str = "generator"
+    text_columns: Sequence[Name] | Name | None = None
+    random_state: int | np.random.RandomState | None = 0
+    _: KW_ONLY
+    preset: str = "default"
+    backbone: BackboneArgument = None
+    atoms: Sequence[str | CustomAtom] | None = None
+    connectives: Sequence[str | Connective] | None = None
+    rule_set: Sequence[str] | None = None
+    soft_prior: SoftPrior | None = None
+    max_rules: int | None = None
+    monotone: Mapping[Name, int] | None = None
+    special_values: Sequence[float] | Mapping[Name, Sequence[float]] | None = None
+    word_groups: Mapping[str, Sequence[str]] | None = None
+    generator: CustomGenerator | None = None
+    settings: Mapping[str, object] | None = None
+    verbose: bool = False
+
+    _fitted: Fitted = field(init=False)
+    column_kinds_: dict[Name, str] = field(init=False)
+    left_out_: dict[Name, str] = field(init=False)
+    word_groups_: dict[str, list[str]] = field(init=False)
+    steering_: dict[str, Any] = field(init=False)
+    history_: list[Epoch] = field(init=False)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -135,7 +116,7 @@ class RuleModel(BaseEstimator):
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self, "_predictor")
+        return hasattr(self, "_fitted")
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """The arguments; if `deep`, also each given setting, as in `settings__prior__gamma`."""
@@ -193,7 +174,7 @@ class RuleModel(BaseEstimator):
     def _adopt(self, fitted: Fitted) -> Self:
         """Takes over a fitted state, new or loaded."""
         self.__dict__.pop("feature_names_in_", None)
-        self.__dict__.update(_attributes(fitted), _predictor=Predictor(fitted))
+        self.__dict__.update(_attributes(fitted), _fitted=fitted)
         return self
 
     @classmethod
@@ -213,19 +194,21 @@ class RuleModel(BaseEstimator):
 
     def _stated(self, X: TableLike, top: int) -> np.ndarray:
         """Each row's class probabilities, or its predicted value as `[rows, 1]`."""
-        predictor = predictor_of(self)
-        rows = Predictions(predictor, table_of(self, X), wants_beliefs=False)
-        if hidden := rows.fitted.hidden:
+        fitted, table = fitted_of(self), table_of(self, X)
+        if hidden := fitted.hidden:
             warn_all([f"This model's rules hide {listing(hidden)}, which its network still reads."])
-        return rows.stated if top == 1 else mix(rows.outcomes, rows.table, top).stated
+        if top != 1:
+            return mix(fitted, table, top)[-1]
+        choices = fitted.choose(fitted.encode(table, with_beliefs=not fitted.is_list))
+        return fitted.stated(choices.rules)[choices.given]
 
     def _beliefs(self, X: TableLike) -> np.ndarray:
-        return predictor_of(self).beliefs(table_of(self, X))
+        return fitted_of(self).beliefs(table_of(self, X))
 
     def predict(self, X: TableLike, *, top: int = 1) -> np.ndarray:
         """Each row's prediction. With `top` above 1, that of a weighted mixture of `top` rules."""
         stated = self._stated(X, top)
-        return outcomes_of(self._predictor).predictions(stated)
+        return self._fitted.predictions(stated)
 
     def explain(
         self,
@@ -300,13 +283,13 @@ class RuleModel(BaseEstimator):
                 texts or with a backbone of your own does.
             strike: The ids of a book's rules to take out. The other rules keep theirs.
         """
-        fitted = predictor_of(self).fitted
+        fitted = fitted_of(self)
         table = None if data is None else table_of(self, data)
-        return self.__copy__()._adopt(steer.steer(fitted, ban, hide, discourage, table, strike))
+        return self.__copy__()._adopt(steered_by(fitted, ban, hide, discourage, table, strike))
 
     def _revised(self, fitted: Fitted) -> Self:
         """A copy with this fitted state, and with its constructor arguments updated to match."""
-        now, then = to_arguments(fitted), to_arguments(self._predictor.fitted)
+        now, then = to_arguments(fitted), to_arguments(self._fitted)
         changed = {
             n: now.get(n)
             for n in ("max_rules", "selector", "class_weight", "generator")
@@ -323,8 +306,8 @@ class RuleModel(BaseEstimator):
             max_rules: The most rules, the empty one included.
             selector: `"list"` for a list, or `"search"` to turn a list into a book.
         """
-        model = self._revised(revising.condensed(predictor_of(self).fitted, max_rules, selector))
-        warn_all(reversal_notes(model._predictor))
+        model = self._revised(condensed(fitted_of(self), max_rules, selector))
+        warn_all(reversal_notes(model._fitted))
         return model
 
     def recount(
@@ -339,40 +322,45 @@ class RuleModel(BaseEstimator):
 
         Its `moved_` shows each rule before and after. The arguments are as for `fit`.
         """
-        frame, earlier = table_of(self, X).frame, self._predictor.fitted.provenance
+        frame, earlier = table_of(self, X).frame, self._fitted.provenance
         rows = read_labelled(InMemory(frame), y, sample_weight, groups, owner=type(self).__name__)
-        design = named_groups(rows.corpus, self._predictor.fitted.pool.schema, rows.design)
-        warn_all(missing_design_notes(self._predictor.fitted, design))
+        design = named_groups(rows.corpus, self._fitted.pool.schema, rows.design)
+        warn_all(
+            [
+                *missing_weight_notes(self._fitted, design),
+                *missing_group_notes(self._fitted, design),
+            ]
+        )
         provenance = earlier and earlier.recounted(
             earlier.data, "", len(frame), np.arange(len(frame))
         )
-        return self._revised(recounted(self._predictor, rows, provenance))
+        return self._revised(recounted(self._fitted, rows, provenance))
 
     @property
     def book_(self) -> pd.DataFrame:
         """The rules of a book or a list, with their `rule_id`, their record and their training rows."""
-        if predictor_of(self).book is None:
+        if fitted_of(self).book is None:
             raise AttributeError("This model has no book_. Fit with max_rules, or call condense.")
-        return book_frame(self._predictor)
+        return book_frame(self._fitted)
 
     @property
     def moved_(self) -> pd.DataFrame:
         """After `recount`: each rule's record before and after, the largest change first."""
-        if (moved := moved_frame(predictor_of(self))) is None:
+        if (moved := moved_frame(fitted_of(self))) is None:
             raise AttributeError("Only a model that `recount` returns has moved_.")
         return moved
 
     @property
     def fingerprint_(self) -> str:
         """A hash that names exactly this model. The report prints it, and saving keeps it."""
-        return model_fingerprint(predictor_of(self).fitted)
+        return model_fingerprint(fitted_of(self))
 
     def save(self, path: Folder) -> None:
         """Writes the model as a folder, replacing an earlier model there all at once.
 
         The folder holds a binned copy of the training data: share it as you would the data.
         """
-        folder.write(Path(path), predictor_of(self).fitted)
+        folder.write(Path(path), fitted_of(self))
 
     @classmethod
     def load(cls, path: Folder, code: Iterable[object] = ()) -> Self:
@@ -387,12 +375,9 @@ class RuleModel(BaseEstimator):
     def __getstate__(self) -> dict[str, object]:
         """The arguments, and the fitted state in the versioned format of a saved model."""
         state = dict(vars(self))
-        if predictor := state.pop("_predictor", None):
-            fitted = predictor.fitted
-            state = {
-                name: value for name, value in state.items() if name not in _attributes(fitted)
-            }
-            state["_saved"] = pickles.pack(manifest.describe(fitted), fitted.code.items())
+        if fitted := state.pop("_fitted", None):
+            state = {name: state[name] for name in state.keys() - _attributes(fitted)}
+            state["_saved"] = manifest.describe(fitted)._asdict() | {"code": fitted.code.items()}
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -406,20 +391,20 @@ class RuleModel(BaseEstimator):
             self._adopt(manifest.rebuild(parts, saved["code"]))
 
 
-def predictor_of(model: RuleModel) -> Predictor:
-    """What runs a fitted model."""
+def fitted_of(model: RuleModel) -> Fitted:
+    """The fitted state of a model."""
     if not isinstance(model, RuleModel):
         raise InputError(
             f"Pass a fitted RuleClassifier or RuleRegressor, not a {type(model).__name__}."
         )
     check_is_fitted(model)
     check_process()
-    return model._predictor
+    return model._fitted
 
 
 def table_of(model: RuleModel, X: TableLike) -> Table:
     """The user's rows, checked against a fitted model's columns and typed as they were then."""
-    return predictor_of(model).fitted.pool.read(X, type(model).__name__)
+    return fitted_of(model).pool.read(X, type(model).__name__)
 
 
 def predictions_of(
@@ -431,8 +416,15 @@ def predictions_of(
     needs_targets: bool = False,
 ) -> Predictions:
     """The user's rows, and any targets, weights and groups, under a fitted model."""
-    rows = Predictions(predictor_of(model), table_of(model, X))
+    fitted, table = fitted_of(model), table_of(model, X)
     if y is None and sample_weight is None and groups is None and not needs_targets:
-        return rows
+        return Predictions(fitted, table, Design(size=len(table)))
     owner = type(model).__name__ if y is not None or needs_targets else None
-    return labelled_predictions(rows, y, sample_weight, groups, owner)
+    return labelled_predictions(fitted, table, y, sample_weight, groups, owner)
+
+
+def not_empty(predictions: Predictions) -> Predictions:
+    """Refuses a table without rows, as every analysis does."""
+    if not len(predictions.table):
+        raise InputError("X has no rows. Pass at least one.")
+    return predictions

@@ -3,33 +3,38 @@
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, astuple, dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from jaxlogic.atoms.bits import row_keys
-from jaxlogic.config import DataSettings, FileSettings
-from jaxlogic.data.corpus import concat_frames
-from jaxlogic.data.folding import fold
+from jaxlogic.config.settings import DataSettings, FileSettings
+from jaxlogic.data.frames import concat_frames
+from jaxlogic.data.literals import fold
 from jaxlogic.data.table import Column, Name
 from jaxlogic.errors import InputError
 from jaxlogic.explain.explanations import Explanations
 from jaxlogic.explain.reasons import Advice
 from jaxlogic.files.grids import LINE
-from jaxlogic.files.labels import has_label, match_labels
+from jaxlogic.files.labels import (
+    Roles,
+    SourceRows,
+    group_labels,
+    labelled_rows,
+    match_labels,
+)
 from jaxlogic.files.reading import TableSource
-from jaxlogic.files.roles import Roles, group_labels, weighted_targets
 from jaxlogic.files.sources import at_most_tested, open_source
-from jaxlogic.inference.fitted import Provenance
-from jaxlogic.inference.predictor import CHUNK_ROWS
-from jaxlogic.models.base import RuleModel, predictions_of, predictor_of, table_of
-from jaxlogic.models.loading import model_of
+from jaxlogic.models.base import RuleModel, fitted_of, predictions_of, table_of
+from jaxlogic.models.estimators import model_of
+from jaxlogic.rules.fitted import CHUNK_ROWS, Fitted
+from jaxlogic.rules.parts import Provenance
 
 
 def trained_from(model: RuleModel) -> DataSettings:
     """What `train` was told about this model's data; no source if it was fitted in Python."""
-    provenance = predictor_of(model).fitted.provenance
+    provenance = fitted_of(model).provenance
     if provenance is None:
         return DataSettings(source="")
     data = provenance.data
@@ -40,7 +45,7 @@ def trained_from(model: RuleModel) -> DataSettings:
 
 def _number_column(model: RuleModel, name: Name) -> Column:
     """How a target or a weight is read: as it was in training."""
-    provenance = predictor_of(model).fitted.provenance
+    provenance = fitted_of(model).provenance
     readings = (column for column in provenance.readings) if provenance else ()
     column = next((c for c in readings if fold(c.name) == fold(name)), Column(name, "number"))
     return replace(column, name=name, percent=column.percent or trained_from(model).file.percent)
@@ -55,40 +60,11 @@ def usual_roles(model: RuleModel) -> Roles:
     return Roles(data.weight, data.exposure, data.groups)
 
 
-class SourceRows(NamedTuple):
-    """Rows indexed by their position in a source.
-
-    Attributes:
-        X: The model's columns.
-        y: Any targets.
-        weights: Any weights or exposures.
-        groups: Any labels of the rows that belong together.
-        asked: Any further column that was asked for.
-        lines: Their lines in a text file or a sheet.
-        length: The rows in the source, including those that are left out here.
-    """
-
-    X: pd.DataFrame
-    y: pd.Series | None = None
-    weights: pd.Series | None = None
-    groups: pd.Series | None = None
-    asked: pd.Series | None = None
-    lines: pd.Series | None = None
-    length: int = 0
-
-    def at(self, positions: pd.Index) -> "SourceRows":
-        """The rows at these positions of the source."""
-        parts = (None if part is None else part.loc[positions] for part in self[:-1])
-        return SourceRows._make([*parts, self.length])
-
-    def where(self, kept: np.ndarray) -> "SourceRows":
-        """The marked rows."""
-        return self.at(self.X.index[kept])
-
-    @property
-    def design(self) -> dict[str, Any]:
-        """The weights and groups, as keyword arguments."""
-        return {"sample_weight": self.weights, "groups": self.groups}
+def read_from(fitted: Fitted, provenance: Provenance) -> Fitted:
+    """The model with the source of its rows, which also says whether its target is a rate."""
+    design, is_rate = fitted.index.design, provenance.data.exposure is not None
+    design = replace(design, names=design.names._replace(is_rate=is_rate))
+    return replace(fitted, provenance=provenance, index=replace(fitted.index, design=design))
 
 
 class Explained(NamedTuple):
@@ -123,7 +99,7 @@ class Source:
         asked: Sequence[Name] = (),
     ) -> Iterator[pd.DataFrame]:
         """Frames with the model's columns in its order, then any `extra` and `asked` ones."""
-        fitted = predictor_of(model).fitted
+        fitted = fitted_of(model)
         schema, banned = fitted.pool.schema, fitted.steering.columns
         columns: dict[Name, Column | None] = dict.fromkeys(schema.names)
         columns |= {column.name: column for column in schema.columns}
@@ -169,7 +145,7 @@ class Source:
 
         If `needed` is false and the source has no targets, all rows are returned without them.
         """
-        fitted, source = predictor_of(model).fitted, self._open(model)
+        fitted, source = fitted_of(model), self._open(model)
         schema, classes = fitted.pool.schema, fitted.target.classes
         name, needed = target or fitted.target.name, needed or target is not None
         if name is None and needed:
@@ -222,16 +198,17 @@ class Source:
                 f"{self.name} has {name!r}, but no values of its exposure {roles.exposure!r}. Add that "
                 "column, or name another with --exposure."
             )
-        y, weights, groups = labels[has_label(labels, self.notes)], None, None
-        if weight and _has_values(frame, weight):
-            y, weights = weighted_targets(y, frame[weight], bool(roles.exposure), self.notes)
-        if roles.groups and _has_values(frame, roles.groups):
-            groups = group_labels(frame[roles.groups], source.options.missing).loc[y.index]
-        return rows.at(y.index)._replace(y=y, weights=weights, groups=groups)
+        present = Roles(
+            *(own if own and _has_values(frame, own) else None for own in astuple(roles))
+        )
+        found = labelled_rows(frame, labels, present, source.options.missing, self.notes)
+        return rows.at(found.X.index)._replace(
+            y=found.y, weights=found.weights, groups=found.groups
+        )
 
     def _check_roles(self, model: RuleModel, roles: Roles, target: Name) -> None:
         """Raises unless the columns suit the model. A rate's events must never be taken for rates."""
-        fitted = predictor_of(model).fitted
+        fitted = fitted_of(model)
         if fold(target) in (fold(name) for name in astuple(roles) if name):
             raise InputError(
                 f"{target!r} is the target, so it cannot also be the weight or the groups."
@@ -272,19 +249,19 @@ class Source:
         roles = replace(roles, groups=None) if rows.groups is None else roles
         data = replace(trained, file=options, **asdict(roles))
         positions = rows.X.index.to_numpy(np.int64)
-        earlier = predictor_of(model).fitted.provenance or Provenance(
+        earlier = fitted_of(model).provenance or Provenance(
             data=data, length=0, held_out=0, rows=positions
         )
         provenance = earlier.recounted(data, self.name, rows.length, positions)
         recounted = model.recount(rows.X, rows.y, **rows.design)
-        return model_of(predictor_of(recounted).fitted.read_from(provenance))
+        return model_of(read_from(fitted_of(recounted), provenance))
 
     def as_written(self, model: RuleModel, names: Sequence[str] = ()) -> Iterator[pd.DataFrame]:
         """Batches of some columns as the file has them; by default, of any id column of training."""
         usual = [] if names else list(filter(None, [trained_from(model).id]))
         if not (names or usual):
             return itertools.repeat(pd.DataFrame())
-        schema = predictor_of(model).fitted.pool.schema
+        schema = fitted_of(model).pool.schema
         # The model's columns help to find the header, so that both readings have the same rows.
         wanted = dict.fromkeys([*names, *usual, *schema.names])
         source = open_source(self.name, self._options(model), [])
@@ -322,7 +299,7 @@ class Source:
 
 def training_positions(model: RuleModel, X: pd.DataFrame) -> np.ndarray:
     """Marks the rows that the model was fitted on. `X` is indexed by position in the source."""
-    fitted = predictor_of(model).fitted
+    fitted = fitted_of(model)
     if fitted.provenance is None or len(X) == fitted.index.size:
         return np.ones(len(X), bool)
     # Rows that were appended to the file after training are marked too, so that an audit notices
@@ -332,7 +309,7 @@ def training_positions(model: RuleModel, X: pd.DataFrame) -> np.ndarray:
 
 def are_training_rows(model: RuleModel, X: pd.DataFrame) -> bool:
     """Whether these are the rows of the fit, in any order, as far as the atoms can tell."""
-    fitted = predictor_of(model).fitted
+    fitted = fitted_of(model)
     starts = range(0, max(len(X), 1), CHUNK_ROWS)
     tables = (table_of(model, X.iloc[start : start + CHUNK_ROWS]) for start in starts)
     keys = np.concatenate([row_keys(fitted.pool.evaluate(table)) for table in tables])
@@ -348,7 +325,7 @@ def held_out_source(model: RuleModel, notes: list[str]) -> Source:
 def held_out_rows(model: RuleModel, notes: list[str]) -> SourceRows:
     """Reads again the rows on which `train` tested this model."""
     data, cure = trained_from(model), "Name a data file after the model."
-    provenance = predictor_of(model).fitted.provenance
+    provenance = fitted_of(model).provenance
     if not (provenance and (data.test or provenance.held_out)):
         raise InputError(f"This model was saved without held-out rows. {cure}")
     try:
@@ -361,4 +338,4 @@ def held_out_rows(model: RuleModel, notes: list[str]) -> SourceRows:
     held = ~training_positions(model, rows.X)
     if held.sum() != provenance.held_out or not are_training_rows(model, rows.X[~held]):
         raise InputError(f"{data.source} has changed since training. {cure}")
-    return rows.at(at_most_tested(rows.where(held).y, notes).index)
+    return at_most_tested(rows.where(held), notes)

@@ -1,66 +1,109 @@
-"""New models from a fitted one, with no training: a book, or another cut-off."""
+"""New models from a fitted one, with no training: steered, condensed, with another cut-off, or recounted."""
 
-import dataclasses
 import numbers
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from difflib import get_close_matches
 
 import numpy as np
 
-from jaxlogic.config import make_settings, to_dict
-from jaxlogic.counting.belief_map import BeliefMap, Believed
-from jaxlogic.counting.steering import Steering
-from jaxlogic.errors import InputError, warn_all
-from jaxlogic.inference.balancing import balanced
-from jaxlogic.inference.fitted import Fitted
-from jaxlogic.selectors import selector_class
+from jaxlogic.atoms import bits
+from jaxlogic.atoms.atom import AT_LEAST, AT_MOST, CONTAINS, Atom
+from jaxlogic.atoms.parsing import interpret, select
+from jaxlogic.atoms.word_groups import without_words
+from jaxlogic.backbones.row_arrays import encode_corpus
+from jaxlogic.config.changes import make_settings, to_dict
+from jaxlogic.data.design import Design
+from jaxlogic.data.kinds import with_profiles
+from jaxlogic.data.table import Name, Table
+from jaxlogic.data.training_set import Labelled, training_set
+from jaxlogic.errors import InputError, listing, warn_all
+from jaxlogic.explain.book_tables import book_of
+from jaxlogic.rules.balancing import balanced, misplaced_notes
+from jaxlogic.rules.beliefs import BeliefMap, LabelledBeliefs
+from jaxlogic.rules.fitted import Fitted
+from jaxlogic.rules.index import RowIndex
+from jaxlogic.rules.lists import first_rise
+from jaxlogic.rules.parts import Book, Provenance
+from jaxlogic.rules.steering import Steering
+from jaxlogic.training.indexing import (
+    calibrating_map,
+    tuned_for_design,
+    with_closed_rules,
+    with_negated,
+)
+from jaxlogic.training.shortfall import check_backbone_is_current
 
 
 def condensed(fitted: Fitted, max_rules: int, selector: str | None) -> Fitted:
     """The model with a new book or list."""
     if max_rules is None:
         raise InputError("Say how many rules to keep, as in condense(100).")
-    if fitted.steering.bans and fitted.steering.beliefs is None:
+    if fitted.steering.lacks_beliefs:
         raise InputError(
             "A ban has outdated this model's beliefs. Steer it with the training rows as `data` "
             "(--training) first."
         )
     changes = {"max_rules": max_rules, "selector": selector or fitted.settings.selector}
     settings = make_settings(to_dict(fitted.settings) | changes)
-    unfitted = selector_class(settings).unfitted(settings)
-    fitted = dataclasses.replace(
-        fitted, settings=settings, selector=unfitted, tuning=fitted.tuning.unbalanced, estimator={}
+    return with_closed_rules(replace(fitted, settings=settings))
+
+
+def labelled_beliefs(fitted: Fitted, beliefs: np.ndarray) -> LabelledBeliefs:
+    """The training rows' targets and weights, with these beliefs about the index's slots."""
+    index, design = fitted.index, fitted.index.design
+    return LabelledBeliefs(
+        fitted.target, beliefs[index.slots], index.row_targets, design.for_learning, design.effect
     )
-    closed, tuning = unfitted.fit(fitted, None)
-    return balanced(dataclasses.replace(fitted, selector=closed, tuning=tuning))
 
 
 def with_beliefs(
-    fitted: Fitted, beliefs: np.ndarray | None, training: Believed | None = None
-) -> Steering:
-    """The model's steering, with the beliefs that it now gives the index's slots, calibrated afresh.
+    fitted: Fitted, beliefs: np.ndarray, training: LabelledBeliefs | None = None
+) -> Fitted:
+    """The model with the beliefs that its bans now give the index's slots, calibrated afresh.
 
-    `training` is as for `Believed.fit_map`.
+    `training` is as for `LabelledBeliefs.fit_map`.
     """
-    steering, slots = fitted.steering, fitted.index.slots
-    if beliefs is None:
-        return steering
-    further = BeliefMap()
-    if fitted.settings.calibrated:
-        further = fitted.as_believed(beliefs[slots]).fit_map(fitted.tuning.design_effect, training)
-    return dataclasses.replace(
-        steering,
-        beliefs=further(beliefs, fitted.target.deviance),
+    further = (
+        labelled_beliefs(fitted, beliefs).fit_map(training)
+        if fitted.settings.calibrated
+        else BeliefMap()
+    )
+    steering = replace(
+        fitted.steering,
+        beliefs=further(beliefs, fitted.target),
         belief_map=fitted.steered_belief_map.then(further),
     )
+    return replace(fitted, steering=steering)
+
+
+def _direction_notes(fitted: Fitted, book: Book) -> Iterator[str]:
+    """Warnings about rules that have come to contradict the columns' directions."""
+    if not fitted.is_list:
+        signs, sides = fitted.pool.directions[book.rules], fitted.sides(fitted.figures(book.rules))
+        if wrong := book.ids[
+            ((signs != 0) & (signs != 2 * sides[:, None] - 1)).any(axis=1)
+        ].tolist():
+            yield (
+                f"The rules {listing(wrong)} now point against their own decision, and are given to "
+                "no row. Condense the model again to replace them."
+            )
+    elif (at := first_rise(fitted)) is not None:
+        yield (
+            f"Rule {book.ids[at]} now states less than rule {book.ids[at + 1]} below it, so the list is no "
+            "longer monotone. Strike it, or condense the model again."
+        )
 
 
 def revised(fitted: Fitted) -> Fitted:
     """Follows any change to the records, the rules or the cut-off.
 
-    It sets the prices again, and warns where the change contradicts the directions.
+    It balances the model again, and warns where the change contradicts the directions.
     """
     fitted = balanced(fitted)
-    if fitted.pool.directions.any():
-        warn_all(fitted.selector.direction_notes(fitted))
+    warn_all(misplaced_notes(fitted))
+    if fitted.book and fitted.pool.directions.any():
+        warn_all(_direction_notes(fitted, fitted.book))
     return fitted
 
 
@@ -71,5 +114,257 @@ def with_threshold(fitted: Fitted, threshold: float) -> Fitted:
     if not isinstance(threshold, numbers.Real) or not 0 < float(threshold) < 1:
         raise InputError(f"The threshold must be a probability between 0 and 1, not {threshold!r}.")
     weights = None if threshold == 0.5 else (float(threshold), 1 - float(threshold))
-    target = dataclasses.replace(fitted.target, class_weights=weights, balanced=False)
-    return revised(dataclasses.replace(fitted, target=target))
+    target = replace(fitted.target, class_weights=weights, balanced=False)
+    return revised(replace(fitted, target=target))
+
+
+def _with_earlier_records(fitted: Fitted) -> Book:
+    """The whole book, including any rules that steering has taken out, with today's records."""
+    whole, in_force = fitted.whole_book, book_of(fitted, "A recount")
+    assert whole is not None
+    earlier = np.zeros((len(whole.ids), 1 + fitted.target.outputs))
+    supports = fitted.counter.counts(in_force.rules).sum(axis=1)
+    stated = fitted.stated(in_force.rules)
+    earlier[np.isin(whole.ids, in_force.ids)] = np.column_stack([supports, stated])
+    return replace(whole, earlier=earlier)
+
+
+def _with_earlier_names(design: Design, earlier: Design) -> Design:
+    """Weights and groups that come without a name keep the one that they had, and a rate stays one."""
+    names, old = design.names, earlier.names
+    names = names._replace(
+        weights=names.weights or old.weights,
+        groups=names.groups or old.groups,
+        is_rate=old.is_rate and design.weights is not None,
+    )
+    return replace(design, names=names)
+
+
+def _thin_rule_notes(fitted: Fitted) -> Iterator[str]:
+    book, tuning = book_of(fitted, "A recount"), fitted.tuning
+    has_rows = fitted.counter.counts(book.rules).sum(axis=1) >= tuning.min_support
+    has_groups = fitted.has_enough_groups(book.rules)
+    fate = "The list still gives them" if fitted.is_list else "They are given to no row"
+    for is_thin, fewest, what in (
+        (~has_rows, tuning.min_support, "rows"),
+        (has_rows & ~has_groups, tuning.min_groups, "groups"),
+    ):
+        if thin := book.ids[is_thin & (book.ids > 0)].tolist():
+            yield (
+                f"The rules {listing(thin)} now cover fewer than {fewest} {what}. {fate}. Recount on "
+                f"more {what}."
+            )
+
+
+def recounted(fitted: Fitted, rows: Labelled, provenance: Provenance | None) -> Fitted:
+    """The model with its rules counted on these rows instead of the training rows."""
+    book, settings, target = _with_earlier_records(fitted), fitted.settings, fitted.target
+    rows = rows._replace(design=_with_earlier_names(rows.design, fitted.index.design))
+    data = training_set(rows, fitted.pool.schema, target, settings)
+    readers = [replace(fitted, steering=Steering()), fitted] if fitted.steering.bans else [fitted]
+    truth, beliefs, *steered = encode_corpus(
+        data.corpus,
+        fitted.pool,
+        lambda table, _: tuple(reader.beliefs(table) for reader in readers),
+    )
+    further = calibrating_map(
+        data, settings, beliefs, learned=labelled_beliefs(fitted, fitted.index.beliefs)
+    )
+    index = RowIndex.of(truth, further(beliefs, target), data.targets, data.strata, data.design)
+    new = replace(
+        fitted,
+        pool=replace(fitted.pool, schema=with_profiles(fitted.pool.schema, data.sampled)),
+        index=with_negated(index, data, fitted.pool, truth),
+        tuning=tuned_for_design(fitted.tuning, data, settings, fitted.index.design.effect),
+        whole_book=book,
+        belief_map=fitted.belief_map.then(further),
+        unseen=None,
+        provenance=provenance,
+    )
+    if steered:
+        new = with_beliefs(
+            new, steered[0][index.positions], labelled_beliefs(fitted, fitted.steered_index.beliefs)
+        )
+    warn_all(_thin_rule_notes(new))
+    new = revised(new)
+    check_backbone_is_current(new)
+    return new
+
+
+DISCOURAGEMENT = 0.05
+
+
+def _names(given: Iterable[Name] | Name | None) -> list[Name]:
+    return [given] if isinstance(given, Name) else list(given or ())
+
+
+def _struck_rules(fitted: Fitted, given: Iterable[int] | int) -> list[tuple[int, ...]]:
+    ids = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not ids:
+        return []
+    if (book := fitted.whole_book) is None:
+        raise InputError(
+            "Only a book's rules can be struck. Fit with max_rules, or condense the model first."
+        )
+    known = {number: rule for rule, number in book.by_rule.items() if rule}
+    if unknown := [number for number in ids if number not in known]:
+        raise InputError(
+            f"Cannot strike {listing(unknown)}. Name a rule_id from 1 to {len(known)}; rule 0 "
+            "takes the rows that no other does."
+        )
+    return [known[number] for number in ids]
+
+
+def steered_by(
+    fitted: Fitted,
+    ban: Iterable[Name] | Name,
+    hide: Iterable[Name] | Name,
+    discourage: Mapping[Name, float] | Iterable[Name] | Name,
+    training: Table | None,
+    strike: Iterable[int] | int = (),
+) -> Fitted:
+    """Adds to a model's steering. `training` holds the rows of its fit."""
+    pool, old = fitted.pool, fitted.steering
+    banned: dict[str, list[Name]] = {"column": list(old.columns), "word": list(old.words)}
+    for name in _names(ban):
+        kind, meant, atoms = interpret(name, pool)
+        if kind == "atom":
+            raise InputError(
+                f"{name!r} is a single atom, which the network can infer from the rest of its "
+                "column. Ban the column, or hide or discourage the atom."
+            )
+        if kind == "word" and not atoms.any():
+            columns = [str(column) for column in pool.schema.names]
+            if '"' not in str(name) and (close := get_close_matches(str(name), columns, 1, 0.75)):
+                raise InputError(
+                    f"{name!r} is no column. Did you mean {close[0]!r}? To ban it as a word, put it "
+                    "in double quotes."
+                )
+            message = (
+                f"{name!r} is no column, and no atom has it. It is banned as a word of the texts."
+            )
+            warn_all([message])
+        if meant not in banned[kind]:
+            banned[kind].append(meant)
+    costs = (
+        discourage
+        if isinstance(discourage, Mapping)
+        else dict.fromkeys(_names(discourage), DISCOURAGEMENT)
+    )
+    for name, cost in costs.items():
+        if not isinstance(cost, numbers.Real) or not 0 <= float(cost) <= 1000:
+            raise InputError(f"The cost of {name!r} must be a number from 0 to 1000, not {cost!r}.")
+    select([*_names(hide), *costs], pool)  # Raises for a name that means nothing.
+    if costs and fitted.is_list:
+        raise InputError(
+            "A list weighs no costs. Discourage first and condense then, or strike a rule."
+        )
+    new = replace(
+        old,
+        struck=tuple(dict.fromkeys([*old.struck, *_struck_rules(fitted, strike)])),
+        columns=tuple(banned["column"]),
+        words=tuple(map(str, banned["word"])),
+        hidden=tuple(dict.fromkeys([*old.hidden, *map(str, _names(hide))])),
+        discouraged=tuple(
+            (dict(old.discouraged) | {str(k): float(v) for k, v in costs.items()}).items()
+        ),
+    )
+    steered = replace(fitted, steering=new)
+    if new.bans != old.bans or new.lacks_beliefs:
+        steered = _with_new_beliefs(
+            replace(fitted, steering=replace(new, beliefs=None, belief_map=None)), training
+        )
+    steered = without_banned_members(steered)
+    if (
+        training is not None
+        and (rows := fitted.index.checked_rows) is not None
+        and fitted.word_check
+    ):
+        # A ban changes which of the other words matter in the rows on which totals are measured.
+        _, truth = steered.evaluate_atoms(_in_order_of_fit(fitted, training).take(rows))
+        steered = replace(steered, steering=replace(steered.steering, checked_truth=truth))
+    return revised(steered)
+
+
+def _in_order_of_fit(fitted: Fitted, training: Table) -> Table:
+    """The training rows, which the user may give in any order, in the order of the fit."""
+    index = fitted.index
+    if (kept := index.design.kept_rows) is not None and len(training) > max(kept[-1], index.size):
+        training = training.take(kept)  # The others had a weight of zero.
+    found = index.find_rows(bits.row_keys(fitted.pool.evaluate(training)))
+    if found is None:
+        raise InputError(f"`data` must be the {index.size:,} rows that the model was fitted on.")
+    return training.take(found)
+
+
+def _with_new_beliefs(fitted: Fitted, training: Table | None) -> Fitted:
+    """Recomputes the training rows' beliefs after a ban, unless the model can do without them."""
+    if fitted.backbone.reads_truth_alone:
+        beliefs = np.concatenate(
+            [rows.beliefs for rows in fitted.encode_stored(fitted.index.slots)]
+        )
+    elif training is not None:
+        beliefs = fitted.beliefs(_in_order_of_fit(fitted, training))
+    elif fitted.settings.calibrated:
+        raise InputError(
+            "After a ban, this model must read its training rows again to keep its figures right, and it "
+            "does not store them. Pass the X of its fit as `data` (--training FILE)."
+        )
+    else:
+        return fitted  # Only the sufficiency needs them, and that is then null.
+    return with_beliefs(fitted, beliefs[fitted.index.positions])
+
+
+def _rows_with_at_least(lines: np.ndarray, number: int) -> np.ndarray:
+    """A packed mask of the rows on which at least `number` of the given packed atoms hold."""
+    return np.packbits(
+        bits.unpack(lines).sum(axis=0, dtype=np.uint8) >= number, bitorder="little"
+    ).view(lines.dtype)
+
+
+def _with_groups(fitted: Fitted, changed: dict[int, Atom]) -> Fitted:
+    """Replaces the word groups at these positions, and updates their stored truths.
+
+    Every member of a group has its own word atom, so the stored truths are enough to count the
+    groups again.
+    """
+    if not changed:
+        return fitted
+    pool, atom_bits = fitted.pool, fitted.index.atom_bits.copy()
+
+    def reaching(atom: Atom) -> np.ndarray:
+        members = [pool.places[Atom(CONTAINS, atom.column, word)] for word in atom.words]
+        return _rows_with_at_least(atom_bits[members], atom.value + (atom.op == AT_MOST))
+
+    for at, atom in changed.items():
+        # An "at most" atom never holds on a text without words. The others kept its limit or exceeded it.
+        has_words = atom_bits[at] | reaching(pool[at])
+        atom_bits[at] = reaching(atom) if atom.op == AT_LEAST else has_words & ~reaching(atom)
+    atoms = tuple(changed.get(at, atom) for at, atom in enumerate(pool))
+    index = replace(fitted.index, atom_bits=atom_bits)
+    return replace(fitted, pool=replace(pool, atoms=atoms), index=index)
+
+
+def without_banned_members(fitted: Fitted) -> Fitted:
+    """Removes the banned words from every word group."""
+    pool, steering, changed = fitted.pool, fitted.steering, {}
+    banned = replace(steering, columns=()).banned_atoms(pool)
+    for at, atom in enumerate(pool):
+        kept = [w for w in atom.words if not banned[pool.places[Atom(CONTAINS, atom.column, w)]]]
+        if len(kept) == len(atom.words):
+            continue
+        if any(atom in other.parts() for other in pool if other.terms):
+            raise InputError(
+                f"The group {atom.name!r} is part of a rule or a compound of your own, so no "
+                "word can be taken out of it. Change the group, and fit again."
+            )
+        changed[at] = without_words(atom, kept)
+    whole = {at: pool[at] for at in changed} | dict(steering.whole_groups)
+    steering = replace(steering, whole_groups=tuple(whole.items()))
+    return _with_groups(replace(fitted, steering=steering), changed)
+
+
+def without_steering(fitted: Fitted) -> Fitted:
+    """The model as it would be if it had never been steered."""
+    whole = _with_groups(fitted, dict(fitted.steering.whole_groups))
+    return balanced(replace(whole, steering=Steering()))

@@ -9,21 +9,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from jaxlogic.config import DataSettings, RunSettings, make_settings
-from jaxlogic.data.corpus import spread_rows
-from jaxlogic.data.folding import fold
+from jaxlogic.config.changes import make_settings
+from jaxlogic.config.settings import DataSettings, RunSettings
+from jaxlogic.data.frames import spread_rows
+from jaxlogic.data.literals import fold
 from jaxlogic.errors import InputError, listing
 from jaxlogic.explain.explanations import Explanations
 from jaxlogic.explain.metrics import Metrics
+from jaxlogic.files.labels import SourceRows
 from jaxlogic.files.sources import load_dataset, open_source, resolve
 from jaxlogic.files.writers import json_rows, output_format, write_frames, write_records
-from jaxlogic.inference.fitted import Code, Provenance
 from jaxlogic.io.folder import MANIFEST, check_destination, read_provenance
-from jaxlogic.models.arguments import settings_to_arguments
+from jaxlogic.models.arguments import fit_rows, settings_to_arguments
 from jaxlogic.models.base import RuleModel, predictions_of
-from jaxlogic.models.fitting import fit_rows
-from jaxlogic.models.loading import model_of
-from jaxlogic.models.model_source import Explained, Source, SourceRows
+from jaxlogic.models.estimators import model_of
+from jaxlogic.models.model_source import Explained, Source, read_from
+from jaxlogic.rules.parts import Provenance, UserCode
 from jaxlogic.training.checkpoints import Checkpoints
 
 _EXPLAINED_ROWS = 2000
@@ -62,7 +63,7 @@ def _default_folders(source: str) -> Iterator[Path]:
     return (Path("runs", f"{stem}-{n}" if n > 1 else stem) for n in itertools.count(1))
 
 
-def train(run: RunSettings, tell: Callable[[str], None]) -> Run:
+def train_run(run: RunSettings, tell: Callable[[str], None]) -> Run:
     """Reads the data, fits, saves and evaluates. `tell` gets each note as it arises."""
     source, settings = resolve(run.data), make_settings(run.model)
     free = (
@@ -88,31 +89,31 @@ def train(run: RunSettings, tell: Callable[[str], None]) -> Run:
         raise InputError(
             "class_weight has no meaning in regression. Leave it out, or pass --task classification."
         )
-    arguments = settings_to_arguments(settings, Code()) | {
+    arguments = settings_to_arguments(settings, UserCode()) | {
         "verbose": True,
         "class_weight": run.class_weight,
     }
-    weights, groups = data.design_of(data.y)
+    rows = data.training
+    corpus = data.inputs(rows.X.index)
     fitted = fit_rows(
         arguments,
         data.task,
-        data.corpus,
-        data.y,
+        corpus,
+        rows.y,
         declared=data.declared,
-        sample_weight=weights,
-        groups=groups,
         checkpoints=checkpoints,
+        **rows.design,
     )
+    if rows.groups is not None:
+        source = replace(source, groups=source.groups or str(rows.groups.name))
     provenance = Provenance(
-        data=source
-        if groups is None
-        else replace(source, groups=source.groups or str(groups.name)),
+        data=source,
         readings=data.readings,
-        length=data.length,
+        length=rows.length,
         held_out=data.held_out,
-        rows=data.y.index.to_numpy(np.int64),
+        rows=rows.X.index.to_numpy(np.int64),
     )
-    model = model_of(fitted.read_from(provenance))
+    model = model_of(read_from(fitted, provenance))
     model.save(folder)
     checkpoints.clear()
 
@@ -121,17 +122,16 @@ def train(run: RunSettings, tell: Callable[[str], None]) -> Run:
         rows = tested.labelled(model)
         for note in tested.notes:
             tell(note)
-    elif len(data.held):
-        X = data.held.take(np.arange(len(data.held)))
-        rows = SourceRows(X, data.held_y, *data.design_of(data.held_y))
+    elif len(held := data.inputs(data.tested.X.index)):
+        rows = data.tested._replace(X=held.take(np.arange(len(held))))
     else:
-        rows = SourceRows(data.corpus.take(spread_rows(len(data.y), _EXPLAINED_ROWS)))
+        rows = SourceRows(corpus.take(spread_rows(len(corpus), _EXPLAINED_ROWS)))
     tests = predictions_of(model, rows.X, rows.y, rows.weights, rows.groups)
     metrics, events = tests.metrics or None, None
     if source.exposure and (exposures := tests.design.weights) is not None:
         events = float(exposures @ tests.predicted), float(exposures @ np.asarray(tests.targets))
     return Run(
-        model, folder, len(data.y), metrics, tests.take(slice(_EXPLAINED_ROWS)).explain(), events
+        model, folder, len(corpus), metrics, tests.take(slice(_EXPLAINED_ROWS)).explain(), events
     )
 
 

@@ -1,8 +1,8 @@
 """The Flax NNX networks. Each is built from a frozen configuration: `Network(config, rngs)`."""
 
-from jaxlogic.nn.embedding import AtomEmbedding
 from jaxlogic.nn.estimator import ConsequentEstimator, EstimatorConfig
 from jaxlogic.nn.generator import Generator, GeneratorConfig
+from jaxlogic.nn.layers import AtomEmbedding
 from jaxlogic.nn.pretrained import PretrainedEncoder, load_encoder
 from jaxlogic.nn.transformer import BertEncoder
 

@@ -12,8 +12,7 @@ from jaxlogic.deviances import SQUARED_ERROR, Deviance
 from jaxlogic.functional import RuleStats, uncertainty_weighted_loss
 from jaxlogic.functional.sampler import straight_through
 from jaxlogic.functional.statistics import TINY
-from jaxlogic.nn.embedding import AtomEmbedding
-from jaxlogic.nn.layers import Perceptron, to_belief
+from jaxlogic.nn.layers import AtomEmbedding, Perceptron, to_belief
 from jaxlogic.nn.transformer import LayerConfig, TransformerStack
 
 TASKS = ("outcome", "coverage", "leak")
@@ -80,6 +79,11 @@ class Estimate(NamedTuple):
         return stats._replace(support=factor * exact.support, rows=factor * exact.rows)
 
 
+def _softplus(value: Array) -> Array:
+    """As `jax.nn.softplus`, whose `log1p` would take a fifth of a training step's compiling on a CPU."""
+    return (value + abs(value)) / 2 + jnp.log(1 + jnp.exp(-abs(value)))
+
+
 class ConsequentEstimator(nnx.Module):
     """A perceptron on the sum of a rule's atom embeddings, or a mean-pooled Transformer on them.
 
@@ -93,7 +97,7 @@ class ConsequentEstimator(nnx.Module):
             layer = LayerConfig(width=width, heads=config.heads, inner=4 * width, epsilon=1e-5)
             self.stack = TransformerStack(layer, config.depth, rngs)
         else:
-            self.body = Perceptron(inputs=width, width=2 * width, depth=2, rngs=rngs)
+            self.body = Perceptron(width, 2 * width, 2, 0, rngs)
             width *= 2
         self.head = nnx.Linear(width, config.outputs + 2, rngs=rngs)
         self.log_sigmas = nnx.Param(jnp.zeros(3 if config.learns_leak else 2))
@@ -106,7 +110,7 @@ class ConsequentEstimator(nnx.Module):
             pooled = self.body(embedded.sum(axis=0))
         out = self.head(pooled)
         outcome = to_belief(out[2:], self.config.deviance)
-        return Estimate(outcome, jax.nn.log_sigmoid(out[0]), jax.nn.softplus(out[1]))
+        return Estimate(outcome, -_softplus(-out[0]), _softplus(out[1]))
 
     def loss(self, estimate: Estimate, exact: RuleStats, base: RuleStats) -> Float[Array, ""]:
         """The uncertainty-weighted loss of one rule, given its counts and the empty rule's."""

@@ -4,24 +4,28 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
+from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, PRNGKeyArray, UInt8
 
 from jaxlogic.deviances import SQUARED_ERROR, Deviance
-from jaxlogic.functional.noise import uniform_noise
+from jaxlogic.functional.sampler import fold_key, uniform_noise
+from jaxlogic.nn.weights import Constant
 
 _LARGEST_LOG = 22.0  # Keeps an amount, and its ratio to another, within float32.
 
 
-def dropout(key: PRNGKeyArray | None, values: Array, rate: float) -> Array:
-    """Inverted dropout; the identity where there is no key."""
+def dropout(key: PRNGKeyArray | None, number: ArrayLike, values: Array, rate: float) -> Array:
+    """Inverted dropout in the layer of this number; the identity where there is no key."""
     if key is None or not rate:
         return values
-    return jnp.where(uniform_noise(key, values.shape) >= rate, values / (1 - rate), 0)
+    return jnp.where(
+        uniform_noise(fold_key(key, number), values.shape) >= rate, values / (1 - rate), 0
+    )
 
 
-def fold(key: PRNGKeyArray | None, number: int | Array) -> PRNGKeyArray | None:
-    """A key of its own for each layer, or none in prediction."""
-    return None if key is None else jax.random.fold_in(key, number)
+def subkey(key: PRNGKeyArray | None, number: ArrayLike) -> PRNGKeyArray | None:
+    """A key of its own for each part of a network, or none in prediction."""
+    return None if key is None else fold_key(key, number)
 
 
 def unpack_bytes(truth: UInt8[Array, "*rows bytes"]) -> Bool[Array, "*rows atoms"]:
@@ -50,9 +54,7 @@ def standardiser(values: np.ndarray) -> dict[str, np.ndarray]:
 class Perceptron(nnx.Module):
     """Dense layers, each with a ReLU and dropout."""
 
-    def __init__(
-        self, *, inputs: int, width: int, depth: int, dropout: float = 0.0, rngs: nnx.Rngs
-    ) -> None:
+    def __init__(self, inputs: int, width: int, depth: int, dropout: float, rngs: nnx.Rngs) -> None:
         self.rate = dropout
         sizes = ([inputs] + [width] * depth)[:depth]
         self.layers = nnx.List([nnx.Linear(size, width, rngs=rngs) for size in sizes])
@@ -61,5 +63,22 @@ class Perceptron(nnx.Module):
         self, values: Float[Array, "*rows inputs"], key: PRNGKeyArray | None = None
     ) -> Float[Array, "*rows width"]:
         for number, layer in enumerate(self.layers):
-            values = dropout(fold(key, number), jax.nn.relu(layer(values)), self.rate)
+            values = dropout(key, number, jax.nn.relu(layer(values)), self.rate)
         return values
+
+
+class AtomEmbedding(nnx.Module):
+    """A projection of each atom's fixed vector, plus a learned correction of its own.
+
+    The fixed `vectors` start as zeros. Within a generator that the library trains, they are set to
+    the mean `z` and belief of the training rows that satisfy each atom.
+    """
+
+    def __init__(self, atoms: int, features: int, width: int, rngs: nnx.Rngs) -> None:
+        self.vectors = Constant(jnp.zeros((atoms, features)))
+        self.project = nnx.Linear(features, width, use_bias=False, rngs=rngs)
+        self.correction = nnx.Embed(atoms, width, rngs=rngs)
+
+    def __call__(self) -> Float[Array, "atoms width"]:
+        """The embeddings of all atoms."""
+        return self.project(self.vectors[...]) + self.correction.embedding[...]

@@ -1,18 +1,18 @@
-"""Hugging Face checkpoints as configurations, weights and tokenisers."""
+"""Hugging Face checkpoints, from the hub or a folder: their configuration, weights and tokeniser."""
 
+import json
 import os
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 
 from jaxlogic.errors import InputError, listing
-from jaxlogic.nn.hub import read_json, read_tensors
-from jaxlogic.nn.token_ids import TokenPacker, unpack_ids
-from jaxlogic.nn.transformer import ACTIVATIONS, BertConfig, BertEncoder, LayerConfig
+from jaxlogic.nn.transformer import ACTIVATIONS, BertConfig, BertEncoder, LayerConfig, unpack_ids
 from jaxlogic.nn.weights import Weights, assemble, layout, prefixed
 
 # For each architecture: the name of its classifier's pooler layer, that layer's activation, and the
@@ -243,3 +243,153 @@ def load_encoder(name: str | os.PathLike[str]) -> PretrainedEncoder:
     return PretrainedEncoder(
         name, config, weights, _tokenizer(name), head, labels if head else (), is_multi_label
     )
+
+
+def fetch(name: str, file: str) -> Path | None:
+    """The local path of a model's file, or None if the model has none. Offline, the cache is used."""
+    if Path(name).is_dir():
+        return Path(name, file) if Path(name, file).is_file() else None
+    from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+    try:
+        return Path(hf_hub_download(name, file))
+    except errors.RemoteEntryNotFoundError:
+        return None
+    except errors.GatedRepoError:
+        cause = "is gated. Accept its terms on huggingface.co, and log in with `hf auth login`"
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        cause = (
+            "is no folder here, and no model on huggingface.co. Check the name; for a private "
+            "model, run `hf auth login`"
+        )
+    except Exception as error:  # The hub's client raises errors of many kinds.
+        # The cache also holds the hub's earlier word that a file is absent, as an object that is no path.
+        if not isinstance(try_to_load_from_cache(name, file), str | None):
+            return None
+        cause = (
+            f"is no folder here, and its {file} could not be fetched from huggingface.co "
+            f"({type(error).__name__}). Check the connection, or download the model and pass its "
+            "folder"
+        )
+    raise InputError(f"The backbone {name!r} {cause}.")
+
+
+def read_json(name: str, file: str) -> Any:
+    """The values in one of a model's files; None if it has no such file."""
+    try:
+        return (path := fetch(name, file)) and json.loads(path.read_bytes())
+    except (json.JSONDecodeError, UnicodeError) as error:
+        raise InputError(
+            f"The {file} of {name!r} is damaged ({error}). Download it again."
+        ) from None
+
+
+def read_tensors(name: str) -> dict[str, np.ndarray]:
+    """All of a model's weights, from one file or from its shards."""
+    from safetensors import SafetensorError
+    from safetensors.numpy import load_file
+
+    files = {"model.safetensors": fetch(name, "model.safetensors")}
+    if not any(files.values()) and (index := read_json(name, "model.safetensors.index.json")):
+        files = {shard: fetch(name, shard) for shard in sorted(set(index["weight_map"].values()))}
+    tensors: dict[str, np.ndarray] = {}
+    for file, path in files.items():
+        if path is None:
+            raise InputError(
+                f"The backbone {name!r} has no {file}. Download it whole; if it has only PyTorch's "
+                "files, load it with transformers and call save_pretrained."
+            )
+        try:
+            tensors |= load_file(path)
+        except SafetensorError as error:
+            raise InputError(f"{path} is damaged ({error}). Download it again.") from None
+    return tensors
+
+
+class TokenPacker:
+    """Applies a tokeniser, given as JSON, to one or more texts for each row.
+
+    Two texts are joined as the tokeniser's own template joins a pair, and any further text is added as
+    the second one was. Without the `pair_template`, all texts are read as the first segment, with one
+    separator after each.
+    """
+
+    def __init__(self, definition: str, pair_template: bool = True) -> None:
+        from tokenizers import Tokenizer
+
+        self._backend = backend = Tokenizer.from_str(definition)
+        backend.no_padding()
+        backend.no_truncation()
+        backend.encode_special_tokens = True  # A "[SEP]" in a user's text stays text.
+        self._start, *_, self._end = np.add(backend.encode("a").ids, 1).tolist()
+        self._between, self._second_sign = [self._end], 1
+        if pair_template:
+            pair = backend.encode("a", "a")
+            special = np.flatnonzero(pair.special_tokens_mask)[1:-1]
+            self._between = (np.array(pair.ids)[special] + 1).tolist()
+            self._second_sign = -1 if pair.type_ids[-1] else 1
+
+    def _joined(self, parts: Sequence[Sequence[int]]) -> list[int]:
+        tokens = [self._start]
+        for at, part in enumerate(parts):
+            ending = self._between if at < len(parts) - 1 else [self._end]
+            sign = self._second_sign if at else 1
+            tokens += [sign * token for token in (*(n + 1 for n in part), *ending)]
+        return tokens
+
+    def _windows(self, parts: Sequence[Sequence[int]], max_tokens: int) -> list[list[int]]:
+        """One row's packed ids, in as many windows as its longest text needs.
+
+        A text that is short enough stands whole in each, as a question does beside the parts of its passage.
+        """
+        lengths = [*map(len, parts)]
+        share = fair_share(lengths, max_tokens - 2 - len(self._between) * (len(parts) - 1))
+        return [
+            self._joined([part[at : at + share] if len(part) > share else part for part in parts])
+            for at in range(0, max(*lengths, 1), max(share, 1))
+        ]
+
+    def windows(
+        self, columns: Sequence[Sequence[str]], max_tokens: int, most: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Returns the `[windows, max_tokens]` packed ids of all rows, and how many windows each row needs.
+
+        A packed id is the token's id plus one, so that 0 means padding. It is negative in the second
+        segment. Of each row, at `most` so many windows are returned.
+        """
+        blocks = [np.zeros((0, max_tokens), np.int32)]
+        counts: list[int] = []
+        for first in range(0, len(columns[0]), 1024):
+            batches = (_without_surrogates(texts[first : first + 1024]) for texts in columns)
+            encoded = [
+                self._backend.encode_batch_fast(b, add_special_tokens=False) for b in batches
+            ]
+            rows = [
+                self._windows([p.ids for p in row], max_tokens)
+                for row in zip(*encoded, strict=True)
+            ]
+            windows = [window for row in rows for window in row[:most]]
+            blocks.append(np.zeros((len(windows), max_tokens), np.int32))
+            for line, window in zip(blocks[-1], windows, strict=True):
+                line[: len(window)] = window
+            counts += map(len, rows)
+        return np.concatenate(blocks), np.array(counts, int)
+
+    def __call__(self, columns: Sequence[Sequence[str]], max_tokens: int) -> tuple[np.ndarray, int]:
+        """Returns each row's first window, and the number of rows that are cut short by that."""
+        ids, counts = self.windows(columns, max_tokens, most=1)
+        return ids, int((counts > 1).sum())
+
+
+def _without_surrogates(texts: Sequence[str]) -> list[str]:
+    """The texts without lone surrogates, which the tokeniser cannot take."""
+    return [text.encode("utf-8", "replace").decode() for text in texts]
+
+
+def fair_share(lengths: list[int], room: int) -> int:
+    """The largest length at which the parts, each cut to it, fit in `room`."""
+    for done, length in enumerate(sorted(lengths)):
+        if length * (len(lengths) - done) > room:
+            return room // (len(lengths) - done)
+        room -= length
+    return max(lengths)

@@ -1,8 +1,9 @@
 """Transformer layers, and the encoder of BERT, DistilBERT and RoBERTa, which are built alike."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,14 +11,13 @@ from flax import nnx
 from jax.typing import DTypeLike
 from jaxtyping import Array, Bool, Float, Integer, PRNGKeyArray
 
-from jaxlogic.nn.layers import dropout, fold
-from jaxlogic.nn.token_ids import unpack_ids
+from jaxlogic.nn.layers import dropout, subkey
 
 # Training on sequences longer than this recomputes each layer's activations to save memory.
 _MAX_TOKENS_WITHOUT_REMAT = 128
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
-    "gelu": functools.partial(jax.nn.gelu, approximate=False),
-    "gelu_new": functools.partial(jax.nn.gelu, approximate=True),
+    "gelu": partial(jax.nn.gelu, approximate=False),
+    "gelu_new": partial(jax.nn.gelu, approximate=True),
     "relu": jax.nn.relu,
     "tanh": jnp.tanh,
 }
@@ -60,15 +60,20 @@ class TransformerLayer(nnx.Module):
         scores = jnp.where(visible[..., None, None, :], scores * query.shape[-1] ** -0.5, -1e30)
         mixed = jnp.einsum("...hqk,...khd->...qhd", jax.nn.softmax(scores).astype(x.dtype), values)
         x = self.attention_norm(
-            x + dropout(fold(key, 0), self.merge(mixed.reshape(x.shape)), config.dropout)
+            x + dropout(key, 0, self.merge(mixed.reshape(x.shape)), config.dropout)
         )
         inner = ACTIVATIONS[config.activation](self.widen(x))
-        return self.output_norm(x + dropout(fold(key, 1), self.narrow(inner), config.dropout))
+        return self.output_norm(x + dropout(key, 1, self.narrow(inner), config.dropout))
 
 
 def layer_norm(config: LayerConfig, rngs: nnx.Rngs) -> nnx.LayerNorm:
     """Layer norm with the two-pass variance, as PyTorch computes it."""
     return nnx.LayerNorm(config.width, epsilon=config.epsilon, use_fast_variance=False, rngs=rngs)
+
+
+def unpack_ids(packed: Any) -> tuple[Any, Any, Any]:
+    """From a `TokenPacker`'s array: the token ids, which of them are real, and their segments."""
+    return (abs(packed) - 1).clip(0), packed != 0, (packed < 0).astype(packed.dtype)
 
 
 class TransformerStack(nnx.Module):
@@ -87,7 +92,7 @@ class TransformerStack(nnx.Module):
         def apply(x: Array, layer: tuple[Array, nnx.State]) -> tuple[Array, None]:
             number, state = layer
             state = jax.tree.map(lambda weight: weight.astype(x.dtype), state)
-            return nnx.merge(graph, state)(x, visible, fold(key, number)), None
+            return nnx.merge(graph, state)(x, visible, subkey(key, number)), None
 
         # In training, each layer is computed again for its gradient. Keeping every layer's attention
         # scores would take most of an accelerator's memory on long texts.
@@ -133,7 +138,7 @@ class BertEncoder(nnx.Module):
             second = (places + self.second_segment[...][None])[None]
             added = jnp.where(segments[..., None] > 0, second, added)
         x = self.norm(self.words.embedding[...][ids] + added)
-        x = dropout(fold(key, self.config.depth), x, self.config.layer.dropout)
+        x = dropout(key, self.config.depth, x, self.config.layer.dropout)
         return self.stack(x.astype(dtype), visible, key).astype(jnp.float32)
 
     def pool(

@@ -6,14 +6,13 @@ draft. `build_predictor` predicts with any `params` meanwhile, and `RuleClassifi
 the last draft as a model.
 """
 
-from jaxlogic.training.backbone_stage import backbone_stage
 from jaxlogic.training.calibration import calibrate
 from jaxlogic.training.draft import Draft
 from jaxlogic.training.estimator_stage import estimator_stage
-from jaxlogic.training.generator_losses import DrawnRule
-from jaxlogic.training.generator_stages import gumbel_stage, imitation_stage
 from jaxlogic.training.indexing import index_rows
+from jaxlogic.training.losses import DrawnRule
 from jaxlogic.training.pure_predictor import build_predictor
+from jaxlogic.training.stages import backbone_stage, gumbel_stage, imitation_stage
 from jaxlogic.training.starting import start_draft
 from jaxlogic.training.trainer import Stage, TrainState, build_trainer
 

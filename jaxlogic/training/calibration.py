@@ -1,205 +1,142 @@
-"""Fitting the smoothing on the validation rows, so that stated probabilities hold on new rows."""
+"""Runs the search once, to tune the smoothing and the price, and for rules that the generator imitates."""
 
-import dataclasses
+from dataclasses import replace
 
 import numpy as np
 
+from jaxlogic.atoms import bits
 from jaxlogic.backbones.row_arrays import EncodedRows, LabelledRows
-from jaxlogic.config import PriorSettings
-from jaxlogic.counting.context import make_context
-from jaxlogic.counting.counter import distinct_rules
-from jaxlogic.counting.index import RowIndex
-from jaxlogic.counting.sample_table import make_count_table
 from jaxlogic.errors import InputError, warn_all
-from jaxlogic.functional import Priors, RuleStats
-from jaxlogic.functional.losses import prediction_loss
-from jaxlogic.functional.priors import pseudo_counts, stated
-from jaxlogic.functional.ties import decide
-from jaxlogic.inference.held_out import confidence_figures
-from jaxlogic.inference.predictor import Choices
-from jaxlogic.inference.word_check import WordCheck, checks_words
-from jaxlogic.runtime.blocks import take
-from jaxlogic.selectors.search_selector import SearchChooser
-from jaxlogic.training.draft import Draft, IndexedDraft, as_trained
-from jaxlogic.training.records import calibrating_map
+from jaxlogic.functional.statistics import RuleStats
+from jaxlogic.rules.balancing import common_price
+from jaxlogic.rules.costs import make_context
+from jaxlogic.rules.fitted import Fitted
+from jaxlogic.rules.index import sample_count_table
+from jaxlogic.rules.selectors import SearchSelector, for_a_book
+from jaxlogic.runtime import concatenate, take
+from jaxlogic.training.draft import Draft, trained_backbone
+from jaxlogic.training.indexing import build_fitted
 from jaxlogic.training.shortfall import shortfall_notes
 
-PSEUDO_ROWS = (0.0, 30.0, 100.0, 300.0)  # The values that are tried, in this order.
-MAX_OVERCONFIDENCE = 0.01
-_BETAS = np.geomspace(1 / 16, 32, 19)
-_MOST_BETA_WITH_GROUPS = 64
-_SEARCHED_ROWS = 2048
+_BETAS = np.geomspace(1 / 16, 64, 41)
+_UNSEEN_ROWS, _SEARCHED_VALIDATION_ROWS = 2048, 1024
+_MOST_TO_VALIDATE_GENERATOR = 1024
 
 
-def _stated(stats: RuleStats, beta: float, priors: Priors) -> np.ndarray:
-    rates = None if priors.base_rates is None else np.asarray(priors.base_rates)
-    outcome, rows, centre = map(np.asarray, (stats.outcome, stats.rows, priors.centre))
-    return stated(
-        outcome,
-        rows,
-        pseudo_counts(beta, rates),
-        centre,
-        priors.deviance,
-        np.asarray(priors.least_total),
-    )
+def generator_rows(draft: Draft) -> tuple[int, int]:
+    """How many of the sample's first rows the generator learns from, and how many of its last validate it."""
+    sample = len(draft.data.sample)
+    validating = int(np.clip(sample // 10, 1, _MOST_TO_VALIDATE_GENERATOR))
+    return min(draft.settings.generator.rows, max(sample - validating, 1)), validating
+
+
+def taught_rows(draft: Draft) -> int:
+    """For how many of the sample's first rows the search finds a rule."""
+    return min(draft.settings.generator.teacher_rows, generator_rows(draft)[0])
 
 
 def fit_beta(
-    stats: RuleStats,
-    targets: np.ndarray,
-    priors: Priors,
-    design_effect: float = 1,
-    weights: np.ndarray | None = None,
+    fitted: Fitted, rules: np.ndarray, stats: RuleStats, rows: LabelledRows, effect: float
 ) -> float:
-    """The smoothing with the least loss on some rows, given the statistics of each row's rule.
+    """The smoothing under which the figures of some new rows' rules hold best.
 
-    A log-normal prior around 1 decides where the rows say little.
-    """
-    losses = [
-        prediction_loss(
-            _stated(stats, design_effect * beta, priors), targets, priors.deviance, weights
-        )
-        for beta in _BETAS
-    ]
-    prior = np.log(_BETAS) ** 2 / 2
-    best = _BETAS[np.argmin(len(targets) / design_effect * np.array(losses) + prior)]
-    return float(np.float32(design_effect * best))
-
-
-def _is_overconfident(
-    choices: Choices, rows: LabelledRows, probabilities: np.ndarray, chance_share: float
-) -> bool:
-    """Whether the rules' probabilities clearly exceed their precision here; in regression, never.
-
-    `chance_share` is how many standard errors of independent rows are allowed for.
-    """
-    if probabilities.shape[1] == 1:
-        return False
-    figures = confidence_figures(
-        choices, rows.truth, rows.targets, probabilities, decide(probabilities), rows.weights
-    )
-    confidence = probabilities.max(axis=1)[choices.given].mean()
-    error = np.sqrt(max(confidence * (1 - confidence), 0) / len(rows.targets))
-    return (figures["overconfidence"] or 0) > MAX_OVERCONFIDENCE + chance_share * error
-
-
-def _states_too_much(choices: Choices, rows: LabelledRows, probabilities: np.ndarray) -> bool:
-    """Whether the rules' mean probability exceeds their accuracy on the rows that are given them."""
-    if probabilities.shape[1] == 1:
-        return False
-    excess = probabilities.max(axis=1)[choices.given] - (
-        decide(probabilities)[choices.given] == rows.targets
-    )
-    return bool(np.average(excess, weights=rows.weights) > 0)
-
-
-def fit_smoothing(
-    search: SearchChooser,
-    encoded: EncodedRows,
-    rows: LabelledRows,
-    settings: PriorSettings,
-    design_effect: float = 1,
-    has_word_groups: bool = False,
-) -> tuple[float, float, np.ndarray]:
-    """Finds `beta`, and the fewest pseudo-rows with which some rows show little overconfidence.
-
-    Pseudo-rows only discourage small rules. A word group is made of the words that did best on the
-    counted rows, so even its large rules look too pure. With groups, `beta` is raised instead.
+    A figure should hold for the row that is given it, and for all the new rows that satisfy the rule, so
+    both count equally. A log-normal prior around 1 decides where the rows say little.
 
     Args:
-        search: Its table must not hold the validation rows.
-        encoded: The validation rows, as the search reads them.
-        rows: The same rows with their targets.
-        settings: A `beta` or pseudo-rows that are set there are kept.
-        design_effect: How many rows are worth one independent row.
-        has_word_groups: Whether the atoms include word groups.
-
-    Returns:
-        `beta`, the pseudo-rows, and the figure that each row's rule then states.
+        fitted: The model.
+        rules: The rule of each of the first `rows`.
+        stats: Their records on other rows.
+        rows: The new rows.
+        effect: How many rows are worth one independent row.
     """
-    context = search.context
-    # With more pseudo-rows than a tenth of the table, all rules' leaks would look alike.
-    table_rows = float(context.empty_rule_stats(search.max_length).support)
-    most = min(table_rows / 10, PSEUDO_ROWS[1 if has_word_groups else -1] * design_effect)
-    options = [design_effect * m for m in PSEUDO_ROWS if design_effect * m <= most]
-    priors = context.priors
+    target, outcomes = fitted.target, fitted.target.outcomes(rows.targets).astype(np.float64)
+    under = bits.unpack(rows.truth).T[rules].all(axis=1) * rows.weights
+    observed = (outcomes[: len(rules)] + under @ outcomes / under.sum(axis=1, keepdims=True)) / 2
+    weights = rows.weights[: len(rules)]
 
-    def is_overconfident() -> bool:
-        figures = _stated(stats, beta, priors)
-        if has_word_groups and _states_too_much(choices, rows, figures):
-            return True
-        return _is_overconfident(choices, rows, figures, 0 if has_word_groups else 0.5)
+    def misfit(beta: float) -> float:
+        figures = fitted.smooth_and_scale(stats.outcome, stats.rows, effect * beta)
+        loss = np.average(target.distance(observed, figures), weights=weights)
+        if not target.classes:  # The noise of single rows sets the scale.
+            loss += target.loss(observed, rows.targets[: len(rules)], weights)
+        return len(rules) / effect * target.misfit(loss) + np.log(beta) ** 2 / 2
 
-    for pseudo_rows in options if settings.pseudo_rows == "auto" else [settings.pseudo_rows]:
-        trial = dataclasses.replace(search, context=context.with_priors(pseudo_rows=pseudo_rows))
-        choices = Choices(*distinct_rules(trial.run(encoded)[0]), encoded.beliefs, encoded.truth)
-        stats = context.stats(choices.rules)
-        beta = (
-            fit_beta(take(stats, choices.given), rows.targets, priors, design_effect, rows.weights)
-            if settings.beta == "auto"
-            else settings.beta
-        )
-        if not is_overconfident():
-            break
-    # Log loss is measured on the rows that are given each rule. Those are purer than all the rows that
-    # satisfy it, so `beta` can come out too low.
-    most_beta = (_MOST_BETA_WITH_GROUPS if has_word_groups else 1) * design_effect
-    step = 2.0
-    if has_word_groups and settings.beta == "auto":
-        # A text's interval lies around the stated figure, so that must be right on average. The `beta`
-        # with the least log loss suits small rules, and leaves the average too low.
-        beta, step = beta / 2, 2**0.25
-    while settings.beta == "auto" and beta < most_beta and is_overconfident():
-        beta *= step
-    return beta, pseudo_rows, _stated(stats, beta, priors)[choices.given]
+    return float(np.float32(effect * min(_BETAS, key=misfit)))
 
 
 def calibrate(draft: Draft) -> Draft:
-    """Fits `beta` and the pseudo-rows on the validation rows, with rules that are counted on the others.
+    """Tunes the smoothing on the validation rows, with rules that are counted on the others.
+
+    The same run of the search sets the price, and finds the rules that the generator will imitate.
 
     Args:
         draft: One whose backbone is trained, and has not seen the validation rows.
     """
-    draft = as_trained(draft)
-    if isinstance(draft, IndexedDraft):
+    backbone = trained_backbone(draft, final=False)
+    data, settings, tuning = draft.data, draft.settings, draft.tuning
+    if draft.indexed:
         raise InputError("The draft's rows are indexed already. Call calibrate before index_rows.")
-    if not (len(draft.validation.targets) and draft.selector.is_lean):
+    if draft.has_generator and not settings.generator.prune:
         return draft
-    data, backbone = draft.data, draft.blend.apply(draft.backbone, final=False)
-    validation = take(draft.validation, slice(_SEARCHED_ROWS))
-    texts, citable = draft.validation_texts.take(slice(_SEARCHED_ROWS)), validation.truth
-    if draft.pool.negations:
-        citable = draft.pool.evaluate(texts, citable=True)
-    truth, inputs, targets, weights = take(draft.rows, data.unheld_sample)
-    counted, strata = EncodedRows(truth, *backbone.run(inputs)), data.strata[data.unheld_sample]
-    belief_map = calibrating_map(data, draft.settings, counted.beliefs, data.unheld_sample)
-    counted, unseen = (
-        rows._replace(beliefs=belief_map(rows.beliefs, data.target.deviance))
-        for rows in (counted, EncodedRows(citable, *backbone.run(validation.inputs)))
+    sample = EncodedRows(
+        draft.rows.truth[data.sample], *backbone.run(take(draft.rows.inputs, data.sample))
     )
-    design = data.design.take(data.unheld_sample)
-    space = draft.rule_space(RowIndex.of(counted, targets, strata, design), counted)
-    if checks_words(space):
-        check = WordCheck(dataclasses.replace(space, belief_map=belief_map), backbone)
-        unseen = unseen._replace(truth=check(texts, citable))
-    table = make_count_table(
-        counted,
-        targets,
-        strata,
-        totals=np.bincount(
-            data.strata[~data.held], data.weights_of(~data.held), data.strata.max() + 1
-        ),
-        capacity=len(data.sample),
-        target=data.target,
-        weights=weights,
+    counted = take(sample, ~data.held[data.sample])
+    fitted = build_fitted(draft, backbone, data.unheld_sample, counted.beliefs, counted)
+    context = make_context(
+        fitted, sample_count_table(fitted.index, data.target, settings.sample_rows, 0, data)
     )
-    search = SearchChooser.of(space, draft.selector.adjusted(space, make_context(space, table)))
 
-    has_word_groups = any(atom.words for atom in draft.pool)
-    beta, pseudo_rows, figures = fit_smoothing(
-        search, unseen, validation, draft.settings.prior, data.design.effect, has_word_groups
+    validation = take(draft.validation, slice(_UNSEEN_ROWS))
+    unseen = EncodedRows(validation.truth, *backbone.run(validation.inputs))
+    taught = take(sample, slice(0 if settings.max_rules else taught_rows(draft)))
+    if draft.pool.schema.texts:
+        unseen = unseen._replace(
+            truth=fitted.evaluate_atoms(draft.validation_texts.take(slice(_UNSEEN_ROWS)))[1]
+        )
+        taught = taught._replace(
+            truth=draft.pool.evaluate(data.sampled.take(slice(len(taught.z))), citable=True)
+        )
+    unseen, taught = (
+        rows._replace(beliefs=fitted.belief_map(rows.beliefs, data.target))
+        for rows in (unseen, taught)
     )
-    if draft.selector.book is None:  # A closed set of rules is judged once it has been picked.
-        warn_all(shortfall_notes(space, figures, unseen.beliefs, validation))
-    tuning = dataclasses.replace(draft.tuning, beta=beta, pseudo_rows=pseudo_rows)
-    return dataclasses.replace(draft, tuning=tuning, unseen=unseen)
+    new = min(len(unseen.z), _SEARCHED_VALIDATION_ROWS)
+    searched = concatenate([take(unseen, slice(new)), taught])
+    # A model that searches is tuned with its own beam. A teacher, and a book's candidates, are greedy.
+    beam_width = settings.search_beam_width if fitted.form == "search" else 1
+    search = SearchSelector.of(
+        fitted, for_a_book(fitted, context) if fitted.form == "book" else context, beam_width
+    )
+    rules, _ = search.run(searched)
+    stats = context.stats(rules)
+
+    if new and settings.prior.beta == "auto":
+        beta = fit_beta(
+            fitted, rules[:new], take(stats, slice(new)), validation, data.design.effect
+        )
+        tuning = replace(tuning, beta=beta)
+    # The leak is trusted as far as the counts are.
+    if new and settings.prior.pseudo_rows == "auto":
+        tuning = replace(tuning, pseudo_rows=tuning.beta * data.target.outputs)
+    figures = fitted.smooth_and_scale(stats.outcome, stats.rows, tuning.beta)
+    if new and not settings.max_rules:  # A closed set of rules is judged once it has been picked.
+        warn_all(
+            shortfall_notes(
+                fitted, figures[:new], searched.beliefs[:new], take(validation, slice(new))
+            )
+        )
+    # The taught rows skipped any word check, so a prediction would give them other rules. They then count 0.
+    weights = np.append(
+        validation.weights[:new],
+        data.weights[data.sample[: len(taught.z)]] * (not fitted.word_check),
+    )
+    if settings.calibrated and not settings.max_rules and weights.any():
+        tuning = replace(tuning, price=common_price(fitted, figures - searched.beliefs, weights))
+    return replace(
+        draft,
+        tuning=tuning,
+        unseen=unseen if new else None,
+        teacher_rules=rules[new:],
+    )

@@ -3,18 +3,28 @@
 Everything else follows from the data and the seed, and is recomputed when a fit resumes.
 """
 
+import hashlib
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+import jax
 import numpy as np
+from flax import nnx
 
+from jaxlogic.backbones.own_network import CustomBackbone
 from jaxlogic.errors import InputError, warn_all
 from jaxlogic.files.atomic import not_written, replacing_file
-from jaxlogic.inference.fitted import Epoch
-from jaxlogic.runtime.orbax_calls import quietly, this_host_alone, writing
+from jaxlogic.io.arrays import this_host_alone, without_tracebacks, writing
+from jaxlogic.nn.generator import trial_step
+from jaxlogic.rules.costs import BoundPrior
+from jaxlogic.rules.fitted import generator_config
+from jaxlogic.rules.parts import Epoch
+from jaxlogic.training.draft import Draft
+from jaxlogic.version import __version__
 
 if TYPE_CHECKING:
     from orbax.checkpoint import CheckpointManager
@@ -43,7 +53,7 @@ class Checkpoints:
     def __init__(self, folder: Path, replace: bool = False) -> None:
         self.folder, self._replace = folder, replace
         self._fingerprint, self._written = "", time.monotonic()
-        self._waiting: dict[str, Callable[[], Snapshot]] = {}
+        self._waiting: dict[str, Snapshot] = {}
         foreign = folder.is_dir() and any(_STAMP not in path.name for path in folder.iterdir())
         if folder.is_file() or (foreign and not self.exist):
             raise InputError(
@@ -94,7 +104,7 @@ class Checkpoints:
 
         wanted = ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), history=ocp.args.JsonRestore())
         try:
-            with quietly(), self._manager(stage) as manager:
+            with without_tracebacks(), self._manager(stage) as manager:
                 if (epoch := manager.latest_step()) is None:
                     return None
                 saved = manager.restore(epoch, args=wanted)
@@ -104,7 +114,7 @@ class Checkpoints:
             shutil.rmtree(self._path(stage))
             return None
 
-    def offer(self, stage: str, snapshot: Callable[[], Snapshot]) -> None:
+    def offer(self, stage: str, snapshot: Snapshot) -> None:
         """Queues a stage's latest state, and writes the queue if `INTERVAL` seconds have passed."""
         self._waiting[stage] = snapshot
         if time.monotonic() - self._written < INTERVAL:
@@ -112,7 +122,7 @@ class Checkpoints:
         with replacing_file(self.folder / _STAMP) as stamp:
             stamp.write_text(self._fingerprint)
         for name, waiting in self._waiting.items():
-            self._write(name, waiting())
+            self._write(name, waiting)
         self._waiting, self._written = {}, time.monotonic()
 
     def _write(self, stage: str, snapshot: Snapshot) -> None:
@@ -138,3 +148,41 @@ class Checkpoints:
             path.unlink(missing_ok=True)
         if self.folder.is_dir() and not any(self.folder.iterdir()):
             self.folder.rmdir()
+
+
+def _custom_programs(draft: Draft) -> Iterator[str]:
+    """The user's JAX code as lowered programs, which do not depend on its names or its module.
+
+    Custom atoms and scikit-learn style backbones are not included, because their outputs are hashed
+    as part of the rows.
+    """
+    code, target, key = draft.code, draft.data.target, jax.random.key(0)
+    if isinstance(code.backbone, CustomBackbone):
+        graph, state = nnx.split(code.backbone.build(nnx.Rngs(0)))
+        run = jax.jit(lambda state, *given: nnx.merge(graph, state)(*given))
+        yield run.lower(state, draft.rows.inputs[0][:2], key).as_text()
+    if code.generator:
+        sizes = generator_config(
+            draft.settings, code, draft.pool, draft.backbone.width, target.outputs
+        )
+        yield jax.jit(lambda key: trial_step(sizes, key)).lower(key).as_text()
+    if code.soft_prior:
+        yield (
+            jax.jit(
+                partial(
+                    BoundPrior(code.soft_prior, draft.pool, target).probe, len(draft.rows.truth)
+                )
+            )
+            .lower()
+            .as_text()
+        )
+
+
+def fingerprint(draft: Draft) -> str:
+    """A digest of the version, settings, code and rows, so that no fit resumes another's checkpoints."""
+    facts = __version__, draft.settings, draft.data.target.class_weights, *_custom_programs(draft)
+    digest = hashlib.sha256(repr(facts).encode())
+    for array in jax.tree.leaves((draft.rows, draft.validation, draft.data.design.groups)):
+        for chunk in np.array_split(array, 1 + array.size // 2**24):
+            digest.update(chunk.tobytes())
+    return digest.hexdigest()

@@ -1,34 +1,24 @@
-"""A fit in progress. Each phase is a type, and each step of the method returns the next one.
+"""A fit in progress. Each step of the method takes a `Draft`, and returns the next one."""
 
-    start_draft -> Draft -> backbone_stage -> TrainedDraft -> index_rows -> IndexedDraft
-
-`calibrate` takes and gives a `TrainedDraft`, and the generator's stages an `IndexedDraft`.
-"""
-
-import dataclasses
-from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
-from jaxlogic.atoms.group_discovery import WordVectors
 from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.atoms.word_groups import WordVectors
 from jaxlogic.backbones.blending import Blend
-from jaxlogic.backbones.protocol import Backbone
+from jaxlogic.backbones.building import Backbone
+from jaxlogic.backbones.encoder import trimmed
+from jaxlogic.backbones.neural import NeuralBackbone
 from jaxlogic.backbones.row_arrays import EncodedRows, LabelledRows
-from jaxlogic.config import Settings
-from jaxlogic.counting.index import RowIndex
-from jaxlogic.counting.relevance import find_relevance
-from jaxlogic.counting.rule_space import RuleSpace, Tuning
-from jaxlogic.counting.soft_prior import SoftPrior
+from jaxlogic.config.settings import Settings
 from jaxlogic.data.table import Table
 from jaxlogic.data.training_set import TrainingSet
 from jaxlogic.errors import InputError
-from jaxlogic.inference.fitted import Fitted
-from jaxlogic.nn.weights import Weights
-from jaxlogic.selectors.interface import Selector
-
-Phase = TypeVar("Phase", bound="Draft")
+from jaxlogic.rules.fitted import Fitted
+from jaxlogic.rules.parts import Tuning, UserCode
+from jaxlogic.runtime import take
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -37,6 +27,7 @@ class Draft:
 
     Attributes:
         settings: What is being fitted.
+        code: The user's own code.
         data: The training rows as they were given, and which of them are sampled and held out.
         pool: The atoms.
         rows: All training rows, in the order given.
@@ -44,99 +35,65 @@ class Draft:
             user passed separately; the latter never enter a rule's counts.
         validation_texts: The same rows as a table, if they have texts.
         backbone: Until it is trained, it holds only the weights that are not initialised at random.
-        selector: What will choose the rules.
         tuning: The numbers that the fit has chosen so far.
-        soft_prior: The user's own cost of a rule.
         wants_groups: Whether word groups are still to be found.
         word_vectors: The meanings by which they are found, if there are any.
+        blend: Set by the backbone's stage: how its network is blended with a second model.
+        unseen: Set by `calibrate`: the validation rows, as the backbone read them before it had seen them.
+        teacher_rules: The search's rules for the first rows of the sample. Set by `calibrate`, or else by
+            the imitation stage.
+        indexed: Set by `index_rows`: the model as it stands, and the rows of `data.sample` as its
+            selector sees them.
     """
 
     settings: Settings
+    code: UserCode
     data: TrainingSet
     pool: AtomPool
     rows: LabelledRows
     validation: LabelledRows
     validation_texts: Table
     backbone: Backbone
-    selector: Selector
     tuning: Tuning
-    soft_prior: SoftPrior | None
     wants_groups: bool
     word_vectors: WordVectors | None
+    blend: Blend | None = None
+    unseen: EncodedRows | None = None
+    teacher_rules: np.ndarray | None = None
+    indexed: tuple[Fitted, EncodedRows] | None = None
 
     def __repr__(self) -> str:
-        rows, atoms = len(self.rows.truth), len(self.pool) - 1
-        return f"<{type(self).__name__} of {rows:,} rows and {atoms:,} atoms>"
-
-    def rule_space(self, index: RowIndex, sample: EncodedRows) -> RuleSpace:
-        """The rules as they are counted on an index. The atoms' relevance is measured on `sample`."""
-        return RuleSpace(
-            settings=self.settings,
-            target=self.data.target,
-            pool=self.pool,
-            relevance=find_relevance(self.pool, sample),
-            tuning=self.tuning,
-            index=index,
-            soft_prior=self.soft_prior,
-        )
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class TrainedDraft(Draft):
-    """A draft whose backbone is trained.
-
-    Attributes:
-        blend: How the backbone's network is blended with its second model.
-        unseen: Set by `calibrate`: the validation rows as the backbone encoded them before it was
-            refitted on all rows.
-    """
-
-    blend: Blend
-    unseen: EncodedRows | None
-
-
-@dataclass(frozen=True, kw_only=True, repr=False)
-class IndexedDraft(TrainedDraft):
-    """A draft whose backbone is frozen, and whose rules can be counted.
-
-    Attributes:
-        space: The rules, with all training rows to count them on.
-        encoded: The rows of `data.sample`, in that order, as selectors see them.
-        estimator: The consequent estimator's weights, once it has any.
-        teacher_rules: After the imitation stage, the search's rules for the first rows of `encoded`.
-    """
-
-    space: RuleSpace
-    encoded: EncodedRows
-    estimator: Weights = field(default_factory=dict)
-    teacher_rules: np.ndarray | None = None
+        return f"<Draft of {len(self.rows.truth):,} rows and {len(self.pool) - 1:,} atoms>"
 
     @property
-    def model(self) -> Fitted:
-        """The model as it stands, before the selector's own `fit`."""
-        return Fitted(
-            **_fields_of(self.space, RuleSpace),
-            backbone=self.blend.apply(self.backbone, final=True),
-            selector=self.selector,
-            estimator=self.estimator,
-            unseen=self.unseen,
-        )
+    def has_generator(self) -> bool:
+        """Whether the settings ask for a generator."""
+        return self.settings.selector == "generator" and not self.settings.max_rules
+
+    @property
+    def network(self) -> NeuralBackbone:
+        """The backbone, if it is one that gradients can train."""
+        if not isinstance(self.backbone, NeuralBackbone):
+            raise InputError(
+                "A scikit-learn style backbone has no weights to train. Go on with calibrate(draft), "
+                "and keep generator.objective at 'cost'."
+            )
+        return self.backbone
+
+    def batch(self, positions: np.ndarray) -> LabelledRows:
+        """The training rows at these positions, with token ids cut to the length that they need."""
+        batch, window = take(self.rows, positions), self.network.tuned_window
+        return batch._replace(inputs=trimmed(batch.inputs, window)) if window else batch
+
+    def with_model(self, **changes: Any) -> Self:
+        """The draft with some fields of its indexed model changed."""
+        fitted, encoded = model_and_sample(self)
+        changed = replace(fitted, **changes)
+        return replace(self, indexed=(changed, encoded))
 
 
-def _fields_of(item: object, kind: type) -> dict[str, Any]:
-    """The values that `item` has for the fields of the dataclass `kind`."""
-    names = (field.name for field in dataclasses.fields(kind))
-    return {name: getattr(item, name) for name in names if hasattr(item, name)}
-
-
-def advance(draft: Draft, phase: type[Phase], **changes: object) -> Phase:
-    """The draft in another phase, with the fields that this phase adds or changes."""
-    fields = _fields_of(draft, phase)
-    fields.update(changes)
-    return phase(**fields)
-
-
-def _check_is_draft(draft: object) -> None:
+def check_is_draft(draft: object) -> None:
+    """Raises unless this is a draft."""
     if not isinstance(draft, Draft):
         raise InputError(
             f"Pass a draft, not a {type(draft).__name__}. start_draft gives the first one, and "
@@ -144,17 +101,21 @@ def _check_is_draft(draft: object) -> None:
         )
 
 
-def as_trained(draft: Draft) -> TrainedDraft:
-    """The draft itself. Raises if its backbone has not been trained."""
-    _check_is_draft(draft)
-    if not isinstance(draft, TrainedDraft):
+def trained_backbone(draft: Draft, *, final: bool) -> Backbone:
+    """The blended backbone. Only in the `final` one has the second model seen the validation rows."""
+    check_is_draft(draft)
+    if (blend := draft.blend) is None:
         raise InputError("The draft's backbone has no weights yet. Train its backbone_stage first.")
-    return draft
+    if not isinstance(draft.backbone, NeuralBackbone):
+        return draft.backbone
+    return draft.backbone.blended(
+        blend.network_factor, blend.final if final else blend.for_validation
+    )
 
 
-def as_indexed(draft: Draft) -> IndexedDraft:
-    """The draft itself. Raises if its rows have not been indexed."""
-    _check_is_draft(draft)
-    if not isinstance(draft, IndexedDraft):
+def model_and_sample(draft: Draft) -> tuple[Fitted, EncodedRows]:
+    """`Draft.indexed`. Raises if the rows have not been indexed."""
+    check_is_draft(draft)
+    if draft.indexed is None:
         raise InputError("The draft's rows are not indexed yet. Call index_rows(draft) first.")
-    return draft
+    return draft.indexed

@@ -1,20 +1,19 @@
 """Fitting the consequent estimator on sampled rules with their exact counts."""
 
-import dataclasses
-
 import jax
 import numpy as np
 
 from jaxlogic.atoms import bits
-from jaxlogic.config import EstimatorSettings
-from jaxlogic.counting.context import SelectionContext
-from jaxlogic.counting.counter import distinct_rules
-from jaxlogic.data.training_set import named_rng
+from jaxlogic.config.settings import EstimatorSettings
+from jaxlogic.data.splits import named_rng
 from jaxlogic.errors import InputError
 from jaxlogic.nn.weights import Weights
-from jaxlogic.runtime.blocks import take
-from jaxlogic.training.draft import Draft, IndexedDraft, as_indexed
-from jaxlogic.training.objectives import EstimatorLoss
+from jaxlogic.rules.costs import SelectionContext
+from jaxlogic.rules.counter import distinct_rules
+from jaxlogic.rules.fitted import Fitted
+from jaxlogic.runtime import take
+from jaxlogic.training.draft import Draft, model_and_sample
+from jaxlogic.training.losses import EstimatorLoss
 from jaxlogic.training.schedule import shuffled
 from jaxlogic.training.trainer import Stage
 
@@ -62,7 +61,7 @@ def balanced_rules(
     commonest class, or to its side of the mean target. Where there are too few rules of a length,
     they repeat. Single atoms have no bounds, or the estimator would never see most words of a text.
     """
-    total = float(context.empty_rule_stats(max_length).rows)
+    total = float(context.stats(np.zeros((1, max_length), np.int32)).rows[0])
     fewest, most = min(settings.min_rows, total / 20), settings.max_share * total
     sizes = np.asarray(context.priors.atom_sizes)
     atoms = np.flatnonzero(np.asarray(context.usable) & (sizes > 0) & (sizes <= max_length))
@@ -93,9 +92,9 @@ def balanced_rules(
     return np.vstack(sample)
 
 
-def estimator_weights(draft: IndexedDraft) -> Weights:
+def estimator_weights(fitted: Fitted) -> Weights:
     """The estimator's weights so far. Before any training, these are only its constants."""
-    return draft.estimator or {"embed/vectors": draft.space.relevance.vectors}
+    return fitted.estimator or {"embed/vectors": fitted.relevance.vectors}
 
 
 def estimator_stage(draft: Draft) -> Stage[Draft]:
@@ -103,29 +102,23 @@ def estimator_stage(draft: Draft) -> Stage[Draft]:
 
     This stage trains on rules instead of rows, so its `rows` are indices into the sampled rules.
     """
-    draft = as_indexed(draft)
-    settings, length, context = (
-        draft.settings.estimator,
-        draft.settings.max_length,
-        draft.space.context,
-    )
-    rng, truth = named_rng(draft.settings.random_state, "rules"), draft.encoded.truth
+    fitted, (truth, *_) = model_and_sample(draft)
+    settings, length, context = draft.settings.estimator, draft.settings.max_length, fitted.context
+    rng = named_rng(draft.settings.random_state, "rules")
     if settings.sampling == "balanced":
         rules = balanced_rules(rng, truth, context, settings, length)
     else:
         lengths = np.repeat(np.arange(1, length + 1), min(settings.rules_per_length, len(truth)))
         rules = draw_rules(rng, truth, context, lengths, length)
-    if draft.teacher_rules is not None:
+    if draft.teacher_rules is not None and fitted.generator:
         rules = np.vstack([rules, draft.teacher_rules])
-    counted, weights = (rules, context.stats(rules)), estimator_weights(draft)
+    counted, weights = (rules, context.stats(rules)), estimator_weights(fitted)
     return Stage(
         name="estimator",
-        objective=EstimatorLoss(draft.model.estimator_config),
+        objective=EstimatorLoss(fitted.estimator_config),
         weights=weights,
-        context=context.empty_rule_stats(length),
+        context=take(context.stats(0 * rules[:1]), np.array(0)),
         rows=np.arange(len(rules)),
         batch=lambda numbers: take(counted, numbers),
-        finish=lambda params: dataclasses.replace(
-            draft, estimator=jax.device_get(weights | params)
-        ),
+        finish=lambda params: draft.with_model(estimator=jax.device_get(weights | params)),
     )

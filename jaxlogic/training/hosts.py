@@ -11,9 +11,9 @@ import pandas as pd
 from jax.experimental.compilation_cache import compilation_cache
 from jax.experimental.multihost_utils import process_allgather
 
-from jaxlogic.data.corpus import PREVIEW_ROWS, Corpus, concat_frames, spread_rows, stacked
+from jaxlogic.data.frames import PREVIEW_ROWS, Corpus, concat_frames, spread_rows, stacked
 from jaxlogic.errors import InputError, listing
-from jaxlogic.runtime.programs import on_cpu
+from jaxlogic.runtime import on_cpu
 
 Result = TypeVar("Result")
 _MESSAGE_BYTES = 1 << 26  # Bytes that a host sends at once.

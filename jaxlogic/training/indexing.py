@@ -1,27 +1,39 @@
-"""Freezing the backbone and indexing the rows; and at the end, turning a draft into a model."""
+"""Freezing the backbone and indexing the rows; and at the end, turning a draft into a model.
 
-import dataclasses
+A recount takes its records from new rows by the same functions.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
-from jaxlogic.backbones.bag import BagFeaturizer
+from jaxlogic.atoms import bits
+from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.backbones.bag import BagPart
+from jaxlogic.backbones.building import Backbone
 from jaxlogic.backbones.neural import NeuralBackbone
-from jaxlogic.backbones.protocol import Backbone
-from jaxlogic.backbones.row_arrays import EncodedRows
-from jaxlogic.counting.rule_space import RuleSpace
-from jaxlogic.data.corpus import spread_rows
+from jaxlogic.backbones.row_arrays import EncodedRows, encode_corpus
+from jaxlogic.config.settings import Settings
+from jaxlogic.data.frames import spread_rows
+from jaxlogic.data.repeats import INSPECTED_ROWS, block_notes
 from jaxlogic.data.training_set import TrainingSet
 from jaxlogic.errors import InputError, quietly, warn_all
-from jaxlogic.inference.balancing import balanced, balanced_after_training, with_first_price
-from jaxlogic.inference.fitted import Fitted
-from jaxlogic.inference.predictor import Predictor
-from jaxlogic.inference.word_check import WordCheck, checks_words
-from jaxlogic.runtime.blocks import take
-from jaxlogic.training.draft import Draft, IndexedDraft, advance, as_indexed, as_trained
-from jaxlogic.training.records import calibrating_map, index_of
+from jaxlogic.rules.balancing import balanced, misplaced_notes
+from jaxlogic.rules.beliefs import BeliefMap, LabelledBeliefs
+from jaxlogic.rules.books import with_book
+from jaxlogic.rules.fitted import Fitted
+from jaxlogic.rules.index import RowIndex
+from jaxlogic.rules.lists import with_list
+from jaxlogic.rules.parts import Tuning
+from jaxlogic.rules.relevance import find_relevance
+from jaxlogic.rules.selectors import threshold_rows
+from jaxlogic.runtime import take
+from jaxlogic.training.draft import Draft, model_and_sample, trained_backbone
 from jaxlogic.training.shortfall import shortfall_notes
 
+_MOST_AUTOMATIC_GROUPS = 10
+_MOST_UNEVEN = 20  # Weights get a warning if they leave less than one effective row in so many.
 _CHUNK_ROWS = 65_536
 # Each checked row costs several passes of the backbone. This many fix a total to about 1%.
 _CHECKED_ROWS = 1024
@@ -29,38 +41,140 @@ _CHECKED_ROWS = 1024
 _MOST_CHECKED_IN_A_BAG, _MOST_CHECKED_ROWS = 16_384, 2048
 
 
-def has_trained_selector(draft: IndexedDraft) -> bool:
-    """Whether the selector has a network whose weights have been set."""
-    return bool(draft.selector.to_record().weights)
+def _min_groups(data: TrainingSet, settings: Settings, min_support: int) -> int:
+    if data.design.groups is None:
+        return 1
+    groups = len(data.design.group_sizes)
+    if settings.min_groups != "auto":
+        if settings.min_groups > groups:
+            raise InputError(
+                f"min_groups is {settings.min_groups}, but the rows have {groups} groups. Lower it, or "
+                "leave it at 'auto'."
+            )
+        return settings.min_groups
+    wanted = min(max(round(groups**0.5), 2), _MOST_AUTOMATIC_GROUPS, min_support)
+    if settings.min_support != "auto":
+        return wanted
+    # A rare class may have been allowed a rule of fewer independent rows than that.
+    return min(wanted, max(round(min_support / data.design.effect), 2))
 
 
-def _with_checked_rows(
-    space: RuleSpace, backbone: Backbone, data: TrainingSet, citable: np.ndarray
-) -> RuleSpace:
-    """Checks the words of some sampled rows, evenly spread over the beliefs, for prices to be set on."""
-    if not (checks_words(space) and space.settings.calibrated):
-        return space
-    by_belief = data.sample[np.argsort(space.index.slots[data.sample])]
-    is_bag = isinstance(backbone, NeuralBackbone) and isinstance(
-        backbone.featurizers[0], BagFeaturizer
+def _least_total(data: TrainingSet) -> float:
+    """Half of a typical amount that is not zero. For a rate that is half an event, as in Jeffreys' prior."""
+    if not data.target.deviance.is_for_amounts:
+        return 0.0
+    amounts = data.targets * data.weights
+    return float(np.float32(np.median(amounts[amounts > 0]) / 2))
+
+
+def _design_notes(data: TrainingSet) -> Iterator[str]:
+    rows, weights = len(data.targets), data.design.relative
+    if (unevenness := np.square(weights).mean()) > _MOST_UNEVEN:
+        yield (
+            f"The weights are so uneven that the {rows:,} rows are worth {rows / unevenness:,.0f} of equal "
+            f"weight, and the heaviest has {weights.max() / rows:.0%} of the total. Check it, or cap them."
+        )
+    if not data.design.has_own_groups:
+        first = np.arange(min(rows, INSPECTED_ROWS))
+        if data.split_groups is not None:  # Copies are allowed for already.
+            first = np.unique(data.split_groups[first], return_index=True)[1]
+        yield from block_notes(data.schema.read(data.corpus.take(first)))
+
+
+def tuned_for_design(
+    tuning: Tuning, data: TrainingSet, settings: Settings, earlier_effect: float = 1
+) -> Tuning:
+    """The tuning for these rows' weights and groups. It warns of anything in them that deserves a look.
+
+    Smoothing that was fitted on other rows, of the design effect `earlier_effect`, is kept as a number of
+    independent rows.
+    """
+    warn_all(_design_notes(data))
+    prior, factor = settings.prior, data.design.effect / earlier_effect
+    return replace(
+        tuning,
+        beta=tuning.beta * (factor if prior.beta == "auto" else 1),
+        pseudo_rows=tuning.pseudo_rows * (factor if prior.pseudo_rows == "auto" else 1),
+        min_groups=_min_groups(data, settings, tuning.min_support),
+        least_total=_least_total(data),
     )
-    wanted = _CHECKED_ROWS * max(space.target.outputs - 1, 1)
+
+
+def calibrating_map(
+    data: TrainingSet,
+    settings: Settings,
+    beliefs: np.ndarray,
+    positions: np.ndarray | slice = slice(None),
+    learned: LabelledBeliefs | None = None,
+) -> BeliefMap:
+    """The map that calibrates the beliefs of the rows at these positions, which stand for all.
+
+    `learned` holds the rows that the backbone learned from, if they are other rows.
+    """
+    if not settings.calibrated:
+        return BeliefMap()
+    strata, own = data.strata[positions], data.weights[positions]
+    weights = (
+        own * np.bincount(data.strata, data.weights)[strata] / np.bincount(strata, own)[strata]
+    )
+    return LabelledBeliefs(
+        data.target, beliefs, data.targets[positions], weights, data.design.effect
+    ).fit_map(learned)
+
+
+def with_negated(index: RowIndex, data: TrainingSet, pool: AtomPool, truth: np.ndarray) -> RowIndex:
+    """The index of all rows, with the atoms that hold on a row only through a negated word."""
+    if not pool.negations:
+        return index
+    (citable,) = encode_corpus(data.corpus, pool, citable=True)
+    return replace(index, negated=np.column_stack(bits.to_sparse(truth ^ citable).nonzero()))
+
+
+def build_fitted(
+    draft: Draft,
+    backbone: Backbone,
+    positions: np.ndarray | slice,
+    beliefs: np.ndarray,
+    sample: EncodedRows,
+) -> Fitted:
+    """The model that counts on the rows at these positions, given the backbone's `beliefs` of them.
+
+    The atoms' relevance is measured on the `sample`. Its beliefs and `beliefs` are both calibrated here.
+    """
+    data, target = draft.data, draft.data.target
+    belief_map = calibrating_map(data, draft.settings, beliefs, positions)
+    beliefs, strata = belief_map(beliefs, target), data.strata[positions]
+    design = data.design if isinstance(positions, slice) else data.design.take(positions)
+    return Fitted(
+        settings=draft.settings,
+        target=target,
+        pool=draft.pool,
+        backbone=backbone,
+        belief_map=belief_map,
+        index=RowIndex.of(
+            draft.rows.truth[positions], beliefs, data.targets[positions], strata, design
+        ),
+        relevance=find_relevance(
+            draft.pool, sample._replace(beliefs=belief_map(sample.beliefs, target))
+        ),
+        tuning=draft.tuning,
+        code=draft.code,
+        unseen=draft.unseen,
+    )
+
+
+def _with_checked_rows(fitted: Fitted, data: TrainingSet) -> Fitted:
+    """Checks the words of some sampled rows, evenly spread over the beliefs, to measure totals on them."""
+    if not (fitted.word_check and fitted.settings.calibrated):
+        return fitted
+    by_belief, backbone = data.sample[np.argsort(fitted.index.slots[data.sample])], fitted.backbone
+    is_bag = isinstance(backbone, NeuralBackbone) and isinstance(backbone.parts[0], BagPart)
+    wanted = _CHECKED_ROWS * max(fitted.target.outputs - 1, 1)
     count = min(wanted, _MOST_CHECKED_IN_A_BAG if is_bag else _MOST_CHECKED_ROWS)
     rows = np.sort(by_belief[spread_rows(len(by_belief), count)])
     with quietly():  # These rows have had their warnings.
-        table = space.pool.schema.read(data.corpus.take(rows))
-    truth = WordCheck(space, backbone)(table, citable[rows])
-    index = dataclasses.replace(space.index, checked_rows=rows, checked_truth=truth)
-    return dataclasses.replace(space, index=index)
-
-
-def _priced_sample(draft: IndexedDraft) -> tuple[EncodedRows, np.ndarray | None]:
-    """The rows, with their `z` and weights, on which a trained selector's price is corrected."""
-    index, data = draft.space.index, draft.data
-    if index.checked_rows is None or index.checked_truth is None:
-        return draft.encoded, data.weights_of(data.sample)
-    rows = take(draft.encoded, pd.Index(data.sample).get_indexer(index.checked_rows))
-    return rows._replace(truth=index.checked_truth), data.weights_of(index.checked_rows)
+        _, truth = fitted.evaluate_atoms(fitted.pool.schema.read(data.corpus.take(rows)))
+    return replace(fitted, index=replace(fitted.index, checked_rows=rows, checked_truth=truth))
 
 
 def index_rows(draft: Draft) -> Draft:
@@ -69,59 +183,62 @@ def index_rows(draft: Draft) -> Draft:
     Args:
         draft: One whose backbone is trained.
     """
-    if isinstance(draft, IndexedDraft) and (has_trained_selector(draft) or draft.estimator):
+    backbone = trained_backbone(draft, final=True)
+    data, (truth, inputs, *_) = draft.data, draft.rows
+    if draft.indexed and (draft.indexed[0].generator or draft.indexed[0].estimator):
         raise InputError(
             "Indexing again would discard the draft's generator and estimator. Call index_rows "
             "once, before their stages."
         )
-    trained, data = as_trained(draft), draft.data
-    backbone, (truth, inputs, *_) = trained.blend.apply(draft.backbone, final=True), draft.rows
     # Only the sample's vectors are kept, since those of all rows might not fit in memory.
-    beliefs = np.empty((len(truth), backbone.outputs), np.float32)
+    beliefs = np.empty((len(truth), data.target.outputs), np.float32)
     z, beliefs[data.sample] = backbone.run(take(inputs, data.sample))
     rest = np.delete(np.arange(len(truth)), data.sample)
     for start in range(0, len(rest), _CHUNK_ROWS):
         some = rest[start : start + _CHUNK_ROWS]
         beliefs[some] = backbone.run(take(inputs, some))[1]
-    belief_map = calibrating_map(data, draft.settings, beliefs)
-    beliefs = belief_map(beliefs, data.target.deviance)
-    index, citable = index_of(data, draft.pool, truth, beliefs)
     sample = EncodedRows(truth[data.sample], z, beliefs[data.sample])
-    space = dataclasses.replace(draft.rule_space(index, sample), belief_map=belief_map)
-    space = _with_checked_rows(space, backbone, data, citable)
-    return advance(
-        trained,
-        IndexedDraft,
-        space=with_first_price(space, draft.selector) if draft.selector.learns else space,
-        encoded=sample._replace(truth=citable[data.sample]),
-        teacher_rules=None,
+    fitted = build_fitted(draft, backbone, slice(None), beliefs, sample)
+    fitted = _with_checked_rows(
+        replace(fitted, index=with_negated(fitted.index, data, draft.pool, truth)), data
+    )
+    return replace(
+        draft, indexed=(fitted, fitted.stored_rows(fitted.index.slots[data.sample])._replace(z=z))
     )
 
 
-def finish_draft(draft: Draft, keeps_price: bool = True) -> Fitted:
-    """The model, with its selector fitted and priced. An untrained generator gives way to the search.
+def with_closed_rules(fitted: Fitted) -> Fitted:
+    """The model with a new book or list, as its settings ask."""
+    code = replace(fitted.code, generator=None)
+    fitted = replace(fitted, whole_book=None, code=code, generator={}, estimator={}).tuned(
+        price=(), factors=()
+    )
+    closed = with_list(fitted) if fitted.is_list else with_book(fitted)
+    warn_all(misplaced_notes(closed))
+    return closed
 
-    A script's generator `keeps_price`, so that the model gives the rules that `build_predictor` gave.
-    """
-    draft = as_indexed(draft)
-    settings = draft.settings
-    if settings.probabilities == "estimated" and not (
-        has_trained_selector(draft) and draft.estimator
-    ):
+
+def finish_draft(draft: Draft) -> Fitted:
+    """The balanced model. A book or list is picked now; without a trained generator it searches."""
+    fitted, encoded = model_and_sample(draft)
+    if fitted.is_estimated and not (fitted.generator and fitted.estimator):
         raise InputError("Estimated probabilities need a generator and an estimator. Train both.")
-    selector, tuning = draft.selector.fit(draft.space, draft.encoded)
-    if selector.name != draft.selector.name:
-        settings = dataclasses.replace(settings, selector=selector.name)  # type: ignore[arg-type]
-    fitted = dataclasses.replace(draft.model, settings=settings, selector=selector, tuning=tuning)
-    if selector.learns and settings.calibrated:
-        fitted = balanced_after_training(fitted, *_priced_sample(draft), keeps_price)
-    else:
-        fitted = balanced(fitted)
-    # A book or a list did not exist yet when `calibrate` ran, so its rules are compared with the
-    # backbone here.
-    if selector.book is not None and draft.unseen is not None:
-        predictor = Predictor(fitted)
-        rules, given, beliefs, _ = predictor.choose([draft.unseen])
-        labelled = take(draft.validation, slice(len(given)))
-        warn_all(shortfall_notes(fitted, predictor.stated(rules)[given], beliefs, labelled))
-    return fitted
+    if fitted.settings.max_rules:
+        fitted = with_closed_rules(fitted)
+        if (unseen := draft.unseen) is not None:
+            rules, given, *_ = fitted.choose([unseen])
+            labelled = take(draft.validation, slice(len(given)))
+            warn_all(
+                shortfall_notes(fitted, fitted.figures(rules)[given], unseen.beliefs, labelled)
+            )
+        return fitted
+    if not fitted.generator:
+        return balanced(replace(fitted, settings=replace(fitted.settings, selector="search")))
+    if (generator := fitted.settings.generator).prune and generator.searched_share:
+        _, costs = fitted.selector.run(threshold_rows(encoded))
+        fitted = fitted.tuned(
+            search_above_cost=float(np.quantile(costs, 1 - generator.searched_share))
+        )
+    return balanced(
+        fitted, lambda positions: fitted.backbone.run(take(draft.rows.inputs, positions))[0]
+    )

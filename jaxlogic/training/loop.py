@@ -1,59 +1,122 @@
 """The one training loop: epochs on one device or a mesh, early stopping, history and checkpoints."""
 
-import functools
+import contextlib
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import NamedTuple, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
 from jax.sharding import Mesh
-from jaxtyping import PyTree
+from jaxtyping import Array, Int, PyTree, UInt32
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-from jaxlogic.config import Settings
-from jaxlogic.data.training_set import named_rng
+from jaxlogic.config.settings import Settings
+from jaxlogic.data.splits import named_rng
 from jaxlogic.errors import InputError
-from jaxlogic.inference.fitted import Epoch
+from jaxlogic.functional.sampler import fold_key
+from jaxlogic.functional.sharding import with_automatic_axes
 from jaxlogic.nn.weights import Weights
-from jaxlogic.runtime.meshes import AXIS, make_mesh, place
+from jaxlogic.rules.parts import Epoch
+from jaxlogic.runtime import AXIS, make_mesh, place, run_compiled
 from jaxlogic.training.checkpoints import Checkpoints, Snapshot
-from jaxlogic.training.epoch import Progress, epoch_program
 from jaxlogic.training.hosts import on_first_host
-from jaxlogic.training.optimizer import OptimizerConfig, make_optimizer
-from jaxlogic.training.progress_bars import progress_bar
-from jaxlogic.training.schedule import Schedule
-from jaxlogic.training.trainer import Result, Stage, build_trainer
+from jaxlogic.training.schedule import OptimizerConfig, Schedule, make_optimizer
+from jaxlogic.training.trainer import (
+    Objective,
+    Stage,
+    StepMetrics,
+    TrainState,
+    build_trainer,
+    train_step,
+)
 
 Callback = Callable[[Epoch], object]
+Result = TypeVar("Result")
+
+_LARGE_WEIGHTS = 1 << 18
 
 
-@dataclass(frozen=True)
-class _StageState:
-    """A stage after some epochs.
+@contextlib.contextmanager
+def progress_bar(
+    name: str, total: int, visible: bool, done: int = 0
+) -> Iterator[Callable[[str], None]]:
+    """Shows a bar on standard error. Yields a function that advances it and sets its remark."""
+    if not visible:
+        yield lambda remark: None
+        return
+    columns = (
+        TextColumn("{task.description:<18}"),
+        BarColumn(24),
+        MofNCompleteColumn(),
+        TimeElapsedColumn(),
+        TextColumn("{task.fields[remark]}", markup=False),
+    )
+    with Progress(*columns, console=Console(stderr=True)) as bar:
+        task = bar.add_task(name, total=total, completed=done, remark="")
+        yield lambda remark: bar.update(task, advance=1, remark=remark)
+        steps = max(bar.tasks[0].completed, 1)  # A stage that stops early is still complete.
+        bar.update(task, total=steps, completed=steps)
 
-    Attributes:
-        history: The metrics of each finished epoch.
-        best: The weights of the best epoch so far.
-        progress: The state from which training continues; None once the stage is over.
-    """
 
-    history: list[Epoch]
-    best: Weights
-    progress: Progress | None
+class TrainingProgress(NamedTuple):
+    """The state that an epoch updates. `average` is None if the weights are not averaged."""
 
-    def snapshot(self) -> Snapshot:
-        return Snapshot(self.history, jax.tree.leaves((self.best, self.progress)))
+    params: Weights
+    opt_state: optax.OptState
+    step: Int[Array, ""]
+    average: Weights | None
 
-    def restored(self, saved: Snapshot) -> "_StageState":
-        is_over = len(saved.arrays) == len(self.best)
-        structure = jax.tree.structure((self.best, None if is_over else self.progress))
-        best, progress = jax.tree.unflatten(structure, saved.arrays)
-        return _StageState(saved.history, best, progress)
+
+def _run_epoch(
+    objective: Objective,
+    accumulate: int,
+    progress: TrainingProgress,
+    constants: tuple[Weights, PyTree],
+    config: OptimizerConfig,
+    seed: UInt32[Array, " 2"],
+    batches: PyTree,
+) -> tuple[TrainingProgress, StepMetrics]:
+    """Takes one step for each entry along the first axis of `batches`, and averages the metrics."""
+
+    def run(
+        progress: TrainingProgress, constants: PyTree, batches: PyTree
+    ) -> tuple[TrainingProgress, StepMetrics]:
+        optimizer = make_optimizer(config, objective.specs, accumulate)
+        key = jax.random.wrap_key_data(seed, impl="threefry2x32")
+
+        def step(now: TrainingProgress, batch: PyTree) -> tuple[TrainingProgress, StepMetrics]:
+            state = TrainState(now.params, now.opt_state, now.step, constants)
+            state, metrics = train_step(objective, optimizer, fold_key(key, now.step), state, batch)
+            # The moving average uses a low decay at first, so that it soon forgets the initial
+            # weights.
+            decay = jnp.minimum(config.memory, now.step / (now.step + 4.0))
+            average = now.average and optax.incremental_update(state.params, now.average, 1 - decay)
+            return TrainingProgress(state.params, state.opt_state, state.step, average), metrics
+
+        progress, metrics = jax.lax.scan(step, progress, batches)
+        return progress, jax.tree.map(jnp.mean, metrics)
+
+    return with_automatic_axes(run, progress, constants, batches)
 
 
 def best_epoch(history: list[Epoch]) -> int:
     """The first epoch with the lowest validation loss, or the last if there is no validation."""
     best = min(history, key=lambda line: line.get("validation_loss", -int(line["epoch"])))
     return int(best["epoch"])
+
+
+def _check_finite(loss: float, name: str, epoch: int) -> None:
+    if not np.isfinite(loss):
+        raise InputError(
+            f"The loss of the stage {name!r} became {loss} in epoch {epoch}. Lower that stage's "
+            "learning_rate, and check any soft prior or backbone of your own for NaN."
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -66,7 +129,7 @@ class Runner:
     callbacks: tuple[Callback, ...] = ()
     history: list[Epoch] = field(default_factory=list)
 
-    @functools.cached_property
+    @cached_property
     def mesh(self) -> Mesh | None:
         """The devices that share each batch; None for one."""
         wanted = self.settings.devices
@@ -95,72 +158,79 @@ class Runner:
         """Places arrays on the fit's devices."""
         return jax.tree.map(lambda leaf: place(leaf, self.mesh, *axes), tree)
 
-    def start(self, stage: Stage[Result], schedule: Schedule) -> tuple[Progress, PyTree]:
-        """Returns a stage's initial training state, and its constants on the fit's devices."""
-        optimizer = make_optimizer(schedule.optimizer, stage.objective.specs, schedule.accumulate)
-        key = jax.random.wrap_key_data(
-            jax.device_put(self._rng(stage).integers(2**32, size=2, dtype=np.uint32)),
-            impl="threefry2x32",
-        )
-        state = build_trainer(stage, optimizer).init(key)
-        average = state.params if self._optimizer_config(schedule, 1).memory else None
-        return Progress(state.params, state.opt_state, state.step, average), self.put(
-            state.constants
-        )
-
     def train(self, stage: Stage[Result], schedule: Schedule) -> Result:
         """Trains a stage, and finishes it with the weights that validated best."""
-        first, constants = self.start(stage, schedule)
-        now, checkpoints = _StageState([], first.params, first), self.checkpoints
+        optimizer = make_optimizer(schedule.optimizer, stage.objective.specs, schedule.accumulate)
+        state = build_trainer(stage, optimizer).init(
+            jax.random.wrap_key_data(jax.device_put(self._seed(stage.name)), impl="threefry2x32")
+        )
+        average = (
+            state.params if schedule.optimizer.memory and not self.settings.epoch_decay else None
+        )
+        history, best, progress = list[Epoch](), state.params, TrainingProgress(*state[:3], average)
+        checkpoints, constants, is_over = self.checkpoints, self.put(state.constants), False
         if checkpoints and (saved := self.agreed(lambda: checkpoints.read(stage.name))):
-            now = now.restored(saved)
+            history, is_over = saved.history, len(saved.arrays) == len(best)
+            structure = jax.tree.structure((best, None if is_over else progress))
+            best, progress = jax.tree.unflatten(structure, saved.arrays)
         # An epoch overwrites these buffers, and on a CPU they may share memory with NumPy arrays that
         # are still needed. So they are copied.
-        now = replace(now, progress=self.put(jax.tree.map(np.array, now.progress)))
-        with progress_bar(stage.name, schedule.epochs, self.verbose, len(now.history)) as advance:
-            while now.progress is not None:
-                now = self._epoch(stage, schedule, now, constants)
-                line = now.history[-1]
+        progress = self.put(jax.tree.map(np.array, progress))
+        with progress_bar(stage.name, schedule.epochs, self.verbose, len(history)) as advance:
+            while not is_over:
+                epoch = len(history) + 1
+                progress, figures = self.run(stage, schedule, epoch, progress, constants)
+                _check_finite(figures["loss"], stage.name, epoch)
+                weights = self._kept(progress.average or progress.params)
+                if stage.validate:
+                    # One host decides. Hosts that rounded differently could stop in different epochs, and
+                    # then wait for each other for ever.
+                    figures["validation_loss"] = self.agreed(partial(stage.validate, weights))
+                    _check_finite(figures["validation_loss"], stage.name, epoch)
+                history = [*history, {"stage": stage.name, "epoch": epoch, **figures}]
+                waited = epoch - best_epoch(history)
+                best = best if waited else weights
+                is_over = epoch == schedule.epochs or waited >= (
+                    schedule.patience or schedule.epochs
+                )
                 shown = "validation_loss" if stage.validate else "loss"
-                advance(f"{shown.replace('_', ' ')} {line[shown]:.4f}")
+                advance(f"{shown.replace('_', ' ')} {figures[shown]:.4f}")
                 if checkpoints:
-                    self.agreed(functools.partial(checkpoints.offer, stage.name, now.snapshot))
+                    snapshot = Snapshot(
+                        history, jax.tree.leaves((best, None if is_over else progress))
+                    )
+                    self.agreed(partial(checkpoints.offer, stage.name, snapshot))
                 for callback in self.callbacks:
-                    callback(dict(line))
-        self.history.extend(now.history)
-        return stage.finish(jax.device_get(now.best))
-
-    def _chunks(
-        self, stage: Stage[Result], schedule: Schedule, epoch: int
-    ) -> Iterator[tuple[OptimizerConfig, np.int32, PyTree]]:
-        """The last three arguments of `run_epoch`, for each chunk of an epoch."""
-        seed = np.int32(self._rng(stage).integers(2**31))
-        numbers = self._optimizer_config(schedule, epoch)
-        for rows in schedule.draw(self._rng(stage, epoch), stage.rows):
-            yield numbers, seed, self.put(stage.batch(rows), None, AXIS)
-
-    def compile(self, stage: Stage[Result], schedule: Schedule) -> None:
-        """Compiles the program that `train` would run."""
-        progress, constants = self.start(stage, schedule)
-        chunk = next(self._chunks(stage, schedule, 1))
-        epoch_program(stage.objective).compile(
-            stage.objective, schedule.accumulate, self.put(progress), constants, *chunk
-        )
+                    callback(dict(history[-1]))
+        self.history.extend(history)
+        return stage.finish(jax.device_get(best))
 
     def run(
         self,
-        stage: Stage[Result],
+        stage: Stage,
         schedule: Schedule,
         epoch: int,
-        progress: Progress,
+        progress: TrainingProgress,
         constants: PyTree,
-    ) -> tuple[Progress, dict[str, float]]:
+    ) -> tuple[TrainingProgress, dict[str, float]]:
         """Runs one epoch, and returns the new state and the mean of each metric."""
-        metrics = []
-        for chunk in self._chunks(stage, schedule, epoch):
-            progress, figures = epoch_program(stage.objective)(
-                stage.objective, schedule.accumulate, progress, constants, *chunk
+        numbers, specs, metrics = schedule.optimizer, stage.objective.specs, []
+        if decay := self.settings.epoch_decay:
+            numbers = numbers._replace(
+                learning_rate=numbers.learning_rate * decay ** (epoch - 1), decay_steps=np.inf
             )
+        numbers, seed = jax.tree.map(float, numbers), self._seed(f"{stage.name} noise")
+        is_large = (
+            sum(math.prod(s.shape) for name, s in specs.items() if name.endswith("kernel"))
+            > _LARGE_WEIGHTS
+        )
+        work = "large" if is_large else schedule.work
+        for rows in schedule.draw(
+            named_rng(self.settings.random_state, stage.name, epoch), stage.rows
+        ):
+            arguments = progress, constants, numbers, seed, self.put(stage.batch(rows), None, AXIS)
+            static = stage.objective, schedule.accumulate
+            progress, figures = run_compiled(_run_epoch, static, *arguments, donate=(0,), work=work)
             metrics.append(figures)
             # Wait for the previous chunk, so that only one is prepared ahead. Otherwise
             # asynchronous dispatch would put the batches of the whole epoch in memory.
@@ -171,46 +241,12 @@ class Runner:
             name: float(np.mean([chunk[name] for chunk in metrics])) for name in names
         }
 
-    def _epoch(
-        self, stage: Stage[Result], schedule: Schedule, now: _StageState, constants: PyTree
-    ) -> _StageState:
-        assert now.progress is not None
-        epoch, validate = len(now.history) + 1, stage.validate
-        progress, figures = self.run(stage, schedule, epoch, now.progress, constants)
-        _check_finite(figures["loss"], stage.name, epoch)
-        weights = self._kept(progress.average or progress.params)
-        if validate:
-            # One host decides. Hosts that rounded differently could stop in different epochs, and then
-            # wait for each other for ever.
-            figures["validation_loss"] = self.agreed(lambda: validate(weights))
-            _check_finite(figures["validation_loss"], stage.name, epoch)
-        line: Epoch = {"stage": stage.name, "epoch": epoch, **figures}
-        history = [*now.history, line]
-        waited = epoch - best_epoch(history)
-        is_over = epoch == schedule.epochs or waited >= (schedule.patience or schedule.epochs)
-        return _StageState(history, now.best if waited else weights, None if is_over else progress)
-
     def _kept(self, weights: Weights) -> Weights:
         """A copy that the next epoch does not overwrite. Without a mesh, it stays on the device."""
         if self.mesh is None:
             return jax.device_put(weights, may_alias=False)
         return jax.tree.map(np.array, weights)
 
-    def _rng(self, stage: Stage[Result], epoch: int = 0) -> np.random.Generator:
-        """The RNG that draws an epoch's batches. Epoch 0 seeds the initial weights and dropout."""
-        return named_rng(self.settings.random_state, stage.name, epoch)
-
-    def _optimizer_config(self, schedule: Schedule, epoch: int) -> OptimizerConfig:
-        numbers = schedule.optimizer
-        if decay := self.settings.epoch_decay:
-            rate = numbers.learning_rate * decay ** (epoch - 1)
-            numbers = numbers._replace(learning_rate=rate, decay_steps=np.inf, memory=0.0)
-        return OptimizerConfig._make(map(float, numbers))
-
-
-def _check_finite(loss: float, name: str, epoch: int) -> None:
-    if not np.isfinite(loss):
-        raise InputError(
-            f"The loss of the stage {name!r} became {loss} in epoch {epoch}. Lower that stage's "
-            "learning_rate, and check any soft prior or backbone of your own for NaN."
-        )
+    def _seed(self, name: str) -> np.ndarray:
+        """The words of a key. Making a key from a number would compile a program."""
+        return named_rng(self.settings.random_state, name).integers(2**32, size=2, dtype=np.uint32)

@@ -1,41 +1,55 @@
 """A whole fit, stage by stage, from the parts that `jaxlogic.training` exports."""
 
+import functools
+from collections.abc import Callable
+from concurrent import futures
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
+import jax
 import numpy as np
 
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.discovery import discover_atoms
+from jaxlogic.backbones.blending import SecondModel
 from jaxlogic.backbones.building import checked_backbone
+from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.data.token_streams import remembering_tokens
 from jaxlogic.data.training_set import TrainingSet
 from jaxlogic.errors import InputError
-from jaxlogic.inference.fitted import Code, Fitted
-from jaxlogic.training.backbone_stage import backbone_stage, network_of
+from jaxlogic.nn.weights import draw_weights, under
+from jaxlogic.rules.costs import make_context
+from jaxlogic.rules.fitted import Fitted
+from jaxlogic.rules.index import sample_count_table
+from jaxlogic.rules.parts import UserCode
+from jaxlogic.runtime import cores, in_callers_scope, take
 from jaxlogic.training.calibration import calibrate
-from jaxlogic.training.draft import Draft, TrainedDraft, as_indexed
+from jaxlogic.training.checkpoints import fingerprint
+from jaxlogic.training.draft import Draft, model_and_sample
 from jaxlogic.training.estimator_stage import estimator_stage
-from jaxlogic.training.fingerprint import fingerprint
-from jaxlogic.training.generator_stages import (
+from jaxlogic.training.indexing import build_fitted, finish_draft, index_rows
+from jaxlogic.training.loop import Runner, best_epoch, progress_bar
+from jaxlogic.training.schedule import backbone_schedule, estimator_epochs, generator_schedule
+from jaxlogic.training.stages import (
+    backbone_stage,
+    cost_stage,
     gumbel_stage,
     imitation_stage,
-    with_untrained_generator,
+    second_model_of,
+    with_trained_network,
 )
-from jaxlogic.training.indexing import finish_draft, index_rows
-from jaxlogic.training.loop import Runner, best_epoch
-from jaxlogic.training.precompile import precompiling
-from jaxlogic.training.progress_bars import progress_bar
-from jaxlogic.training.schedule import backbone_schedule, estimator_epochs, generator_schedule
 from jaxlogic.training.starting import new_draft
-from jaxlogic.training.trainer import Stage
+from jaxlogic.training.trainer import Stage, initial_weights
 
+_PLACEHOLDER_ROWS = 32
 EPOCHS_WITHOUT_VALIDATION = 8
 EPOCHS_OF_A_BAG = 3  # More would add nothing to the linear model beside a bag of words.
 
 
 @remembering_tokens()
 def fit(
-    runner: Runner, data: TrainingSet, code: Code, reused_model: Fitted | None = None
+    runner: Runner, data: TrainingSet, code: UserCode, reused_model: Fitted | None = None
 ) -> Fitted:
     """Runs every stage. Validation rows do not choose cuts, and are counted only after calibration.
 
@@ -44,24 +58,84 @@ def fit(
     draft = _start(runner, data, code, reused_model)
     if checkpoints := runner.checkpoints:
         runner.agreed(lambda: checkpoints.open(fingerprint(draft)))
-    backbone_learns = not isinstance(draft, TrainedDraft)
+    backbone_learns = draft.blend is None
     if draft.wants_groups and backbone_learns:
         # Word groups change the later programs, and are found at the end of this stage.
-        draft = _train_backbone(runner, draft)
-    with precompiling(runner, draft):
-        if not isinstance(draft, TrainedDraft):
-            draft = _train_backbone(runner, draft)
+        draft = _train_backbone(runner, draft, partial(second_model_of, draft))
+
+    # Compiling takes most of a small fit. So other threads compile the generator's programs meanwhile, and
+    # fit the second model. On a mesh, programs that two threads start at once can deadlock.
+    threads, is_parallel = ThreadPoolExecutor(2, "jaxlogic"), runner.mesh is None and cores() > 1
+    try:
+        second: Callable[[], SecondModel | None] = partial(second_model_of, draft)
+        if is_parallel and draft.blend is None:
+            second = threads.submit(second).result
+        compiling = [
+            threads.submit(in_callers_scope(job)) for job in _compilations(draft) if is_parallel
+        ]
+        if draft.blend is None:
+            draft = _train_backbone(runner, draft, second)
         with progress_bar("calibration", 1, runner.verbose):
             draft = calibrate(draft)
         if backbone_learns:
             draft = _refit_backbone(runner, draft)
         draft = index_rows(draft)
-        if draft.selector.learns:
+        if draft.has_generator:
+            # A fault in the user's code is left for the real stage to raise.
+            futures.wait(compiling[:1])
             draft = _train_generator(runner, draft, reused_model)
-    return replace(finish_draft(draft, keeps_price=False), history=tuple(runner.history))
+    finally:
+        threads.shutdown(cancel_futures=True)
+    return replace(finish_draft(draft), history=tuple(runner.history))
 
 
-def _start(runner: Runner, data: TrainingSet, code: Code, reused_model: Fitted | None) -> Draft:
+def _compilations(draft: Draft) -> list[Callable[[], object]]:
+    """Runs of the generator's training and of its choice, on placeholder rows. They change no result.
+
+    A program depends only on array shapes, which are known as soon as the atoms are found.
+    """
+    data, outputs = draft.data, draft.data.target.outputs
+    if not draft.has_generator or draft.settings.generator.objective != "cost":
+        return []
+
+    @functools.cache
+    def placeholder() -> Stage:
+        some = data.sample[:_PLACEHOLDER_ROWS]
+        z, beliefs = (
+            np.zeros((len(some), draft.backbone.width), np.float32),
+            np.ones((len(some), outputs), np.float32),
+        )
+        rows = EncodedRows(draft.rows.truth[some], z, beliefs / outputs)
+        uncalibrated = replace(draft, settings=replace(draft.settings, calibrated=False))
+        fitted = build_fitted(uncalibrated, draft.backbone, some, rows.beliefs, rows)
+        # The table must have its full size, which the cached property would not give it.
+        vars(fitted)["context"] = make_context(
+            fitted, sample_count_table(fitted.index, data.target, len(some), 0, data)
+        )
+        return cost_stage(
+            replace(draft, data=replace(data, sample=some), indexed=(fitted, rows)),
+            "imitation",
+            len(some),
+            0,
+        )
+
+    def train() -> None:
+        schedule = replace(generator_schedule(draft, "imitation", 1, 1), epochs=1)
+        Runner(settings=draft.settings).train(placeholder(), schedule)
+
+    def choose() -> None:
+        stage = placeholder()
+        assert stage.draft is not None
+        fitted, rows = model_and_sample(stage.draft)
+        weights = under("generator", draw_weights(stage.objective.specs, np.random.default_rng(0)))
+        untrained = replace(fitted, generator=weights)
+        vars(untrained)["context"] = fitted.context
+        untrained.selector.run(take(rows, slice(0)))
+
+    return [train, choose]
+
+
+def _start(runner: Runner, data: TrainingSet, code: UserCode, reused_model: Fitted | None) -> Draft:
     """Finds the atoms, and evaluates them on all rows."""
     settings = runner.settings
     if reused_model:
@@ -89,24 +163,29 @@ def _start(runner: Runner, data: TrainingSet, code: Code, reused_model: Fitted |
     return draft
 
 
-def _train_backbone(runner: Runner, draft: Draft) -> Draft:
-    settings, stage, network = draft.settings, backbone_stage(draft), network_of(draft)
+def _train_backbone(
+    runner: Runner, draft: Draft, second: Callable[[], SecondModel | None]
+) -> Draft:
+    settings, stage, network = draft.settings, backbone_stage(draft), draft.network
     schedule = backbone_schedule(draft, settings.backbone, settings.text, runner.devices)
     if stage.validate is None:
         schedule = replace(schedule, epochs=min(schedule.epochs, EPOCHS_WITHOUT_VALIDATION))
-    elif len(network.linear_bags) == len(network.featurizers):
+    elif len(network.linear_bags) == len(network.parts):
         schedule = replace(schedule, epochs=min(schedule.epochs, EPOCHS_OF_A_BAG))
-    return runner.train(stage, schedule)
+    return runner.train(
+        replace(stage, finish=lambda params: with_trained_network(draft, params, second())),
+        schedule,
+    )
 
 
 def _refit_backbone(runner: Runner, draft: Draft) -> Draft:
     """Trains the network for a few more epochs on all rows, now that calibration is over."""
-    settings, network = draft.settings, network_of(draft)
+    settings, network = draft.settings, draft.network
     best = best_epoch(runner.history)
     # If the first epoch was the best, more training would overfit after calibration.
     epochs = min(settings.backbone.final_epochs, max(best // 3, 1) if best != 1 else 0)
     # A fine-tuned encoder's learning rate has already fallen to zero.
-    if not (epochs and draft.data.held.any()) or network.fine_tunes:
+    if not (epochs and draft.data.held.any()) or network.tuned_window:
         return draft
     stage = replace(
         backbone_stage(draft),
@@ -122,18 +201,19 @@ def _refit_backbone(runner: Runner, draft: Draft) -> Draft:
 def _train_generator(runner: Runner, draft: Draft, reused_model: Fitted | None) -> Draft:
     settings = draft.settings.generator
 
-    def train(stage: Stage[Draft]) -> Draft:
+    def train(stage: Stage) -> Draft:
         schedule = generator_schedule(draft, stage.name, len(stage.rows), runner.devices)
         return runner.train(stage, schedule)
 
     if reused_model:
-        draft = replace(as_indexed(draft), estimator=reused_model.estimator)
+        draft = draft.with_model(estimator=reused_model.estimator)
     if settings.teacher_epochs:
-        with progress_bar("search as teacher", 1, runner.verbose):
-            stage = imitation_stage(draft)
-        draft = train(stage)
+        draft = train(imitation_stage(draft))
+    elif not settings.epochs:  # The generator stays as it is drawn.
+        stage = cost_stage(draft, "gumbel", 0, 0)
+        return stage.finish(initial_weights(stage, jax.random.key(draft.settings.random_state)))
     if not settings.epochs:
-        return draft if settings.teacher_epochs else with_untrained_generator(as_indexed(draft))
+        return draft
     if estimator_epochs(draft.settings) and not reused_model:
         draft = train(estimator_stage(draft))
     stage = gumbel_stage(draft)

@@ -1,29 +1,24 @@
 """A draft's predictions as a pure function of the weights that a script is training."""
 
-import dataclasses
-from typing import TypeVar
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
 from jaxlogic.backbones.neural import NeuralBackbone, forward_pass
-from jaxlogic.backbones.row_arrays import EncodedRows
+from jaxlogic.backbones.row_arrays import EncodedRows, Inputs
 from jaxlogic.data.frames import TableLike
 from jaxlogic.errors import InputError, listing
 from jaxlogic.functional.sharding import over_rows
-from jaxlogic.inference.predictor import Predictor
-from jaxlogic.inference.step import PredictionStep
-from jaxlogic.nn.weights import Weights, prefixed, under
-from jaxlogic.runtime.blocks import concatenate, map_traced_rows
-from jaxlogic.training.draft import Draft, IndexedDraft, as_indexed
-from jaxlogic.training.generator_losses import Examples
-from jaxlogic.training.generator_stages import generator_weights, with_untrained_generator
-from jaxlogic.training.indexing import finish_draft, has_trained_selector
+from jaxlogic.nn.weights import Weights, under
+from jaxlogic.rules.fitted import predict_rows, traced_arrays
+from jaxlogic.rules.selectors import GeneratorSelector, threshold_rows
+from jaxlogic.runtime import map_traced_rows
+from jaxlogic.training.draft import Draft, model_and_sample
+from jaxlogic.training.indexing import finish_draft
+from jaxlogic.training.losses import Examples, joint_specs
+from jaxlogic.training.stages import generator_weights
 from jaxlogic.training.trainer import Stage
-
-Result = TypeVar("Result")
 
 
 class PurePredictor:
@@ -34,44 +29,35 @@ class PurePredictor:
             is empty before the generator is trained, and for a selector that has none.
     """
 
-    def __init__(self, draft: IndexedDraft, is_in_training: bool) -> None:
-        learns = draft.selector.learns
-        fitted = draft.model if learns else finish_draft(draft)
-        if (
-            learns
-            and has_trained_selector(draft)
-            and draft.settings.calibrated
-            and not is_in_training
+    def __init__(self, draft: Draft, is_in_training: bool) -> None:
+        fitted, self._sample = model_and_sample(draft)
+        if not draft.has_generator or (
+            fitted.generator and fitted.settings.calibrated and not is_in_training
         ):
-            fitted = dataclasses.replace(fitted, tuning=finish_draft(draft).tuning)
-        self._predictor, self._sample = Predictor(fitted), draft.encoded
-        self._step = PredictionStep.of(self._predictor)
-        self._backbone_learns = learns and draft.settings.generator.objective == "likelihood"
-        self._known: Weights = {}
-        self._shapes: dict[str, tuple[int, ...]] = {}
-        if learns:
-            self._known = prefixed("generator", generator_weights(draft))
-            every_weight = with_untrained_generator(draft).selector.to_record().weights
-            self._shapes = {name: np.shape(value) for name, value in every_weight.items()}
-        self.params: Weights = dict(self._known) if has_trained_selector(draft) else {}
+            fitted = finish_draft(draft)
+        self._fitted, self._arrays = fitted, traced_arrays(fitted)
+        self._known, self._shapes = Weights(), dict[str, tuple[int, ...]]()
+        if draft.has_generator:
+            specs = joint_specs(generator=fitted.generator_shape.network)
+            self._known, self._shapes = (
+                generator_weights(draft),
+                {name: specs[name].shape for name in specs},
+            )
+        self.params: Weights = dict(self._known) if fitted.generator else {}
 
     def batch(self, X: TableLike) -> Examples:
         """Any rows as a batch for `predict`. It evaluates their atoms, and so cannot run under `jit`."""
-        predictor = self._predictor
-        table = predictor.fitted.pool.read(X, "the predictor")
-        count = len(table)
-        inputs: tuple[np.ndarray, ...] = ()
-        if self._backbone_learns:
-            table, truth = predictor.read(table)
-            encoded, inputs = EncodedRows.of(truth), predictor.backbone.featurize(table, truth)
+        fitted = self._fitted
+        table, truth = fitted.evaluate_atoms(fitted.pool.read(X, "the predictor"))
+        rows, inputs, nothing = EncodedRows.of(truth), Inputs(), np.zeros((len(table), 0), np.int32)
+        if (
+            self._shapes and fitted.settings.generator.objective == "likelihood"
+        ):  # The backbone learns too.
+            inputs = fitted.backbone.read(table, truth)
         else:
-            encoded = concatenate(list(predictor.encode(table)))
+            rows = fitted.believe(table, truth)
         return Examples(
-            *encoded,
-            inputs=inputs,
-            targets=np.zeros((count, 0), np.int32),
-            positions=np.arange(count, dtype=np.int32),
-            teacher_rules=np.zeros((count, 0), np.int32),
+            *rows, inputs, nothing, np.arange(len(table), dtype=np.int32), nothing, nothing
         )
 
     def _generator_weights(self, params: Weights) -> Weights:
@@ -98,27 +84,27 @@ class PurePredictor:
                 )
         return under("generator", weights)
 
-    def _with_params(self, params: Weights) -> PredictionStep:
-        """The step with these weights, and with the `beta` that the paper's objective learns."""
-        step = self._step
-        chooser = step.chooser.with_weights(self._generator_weights(params), self._sample)
-        smoothing = step.formula.smoothing
-        if "log_beta" in params:
-            smoothing = smoothing * jnp.exp(params["log_beta"]) / self._predictor.fitted.tuning.beta
-        formula = dataclasses.replace(step.formula, smoothing=smoothing)
-        return dataclasses.replace(step, chooser=chooser, formula=formula)
-
     def _predict(self, params: Weights, batch: Examples) -> dict[str, Array]:
-        step, backbone = self._with_params(params), self._predictor.backbone
+        fitted, arrays, weights = self._fitted, dict(self._arrays), self._generator_weights(params)
+        if isinstance(selector := arrays["selector"], GeneratorSelector):
+            selector = selector.with_weights(weights)
+            if selector.search:
+                _, costs = map_traced_rows(selector.without_search, threshold_rows(self._sample))
+                selector = selector.replace(
+                    search_above_cost=jnp.quantile(
+                        costs, 1 - fitted.settings.generator.searched_share
+                    )
+                )
+            arrays["selector"] = selector
+        if "log_beta" in params:  # The paper's objective learns it.
+            arrays["beta"] = jnp.exp(params["log_beta"])
 
         def predict(rows: Examples) -> dict[str, Array]:
-            if not rows.inputs:
-                return step(rows.encoded)
-            assert isinstance(backbone, NeuralBackbone)
-            weights = jax.tree.map(jnp.asarray, backbone.weights | under("backbone", params))
-            z, beliefs = forward_pass(backbone.config, weights, rows.inputs)  # type: ignore[arg-type]
-            beliefs = self._predictor.fitted.calibrated(beliefs)
-            return step(EncodedRows(rows.truth, z, beliefs))  # type: ignore[arg-type]
+            if rows.inputs and isinstance(backbone := fitted.backbone, NeuralBackbone):
+                learned = jax.tree.map(jnp.asarray, backbone.weights | under("backbone", params))
+                z, beliefs = forward_pass(backbone.config, learned, rows.inputs)
+                rows = rows._replace(z=z, beliefs=fitted.belief_map(beliefs, fitted.target))
+            return predict_rows(fitted, arrays, rows.encoded)
 
         return map_traced_rows(predict, batch)
 
@@ -132,7 +118,7 @@ class PurePredictor:
             return over_rows(self._predict, params, batch)
 
 
-def build_predictor(draft: Draft | Stage[Result]) -> PurePredictor:
+def build_predictor(draft: Draft | Stage) -> PurePredictor:
     """Returns `predict(params, batch)`, which gives each row's rule and the figure that it states.
 
     It is pure, and works under `jit`, `vmap` and a mesh. Its rules are those of the model that
@@ -149,10 +135,10 @@ def build_predictor(draft: Draft | Stage[Result]) -> PurePredictor:
         draft: One whose rows are indexed, or an imitation or Gumbel stage of one.
     """
     if not isinstance(draft, Stage):
-        return PurePredictor(as_indexed(draft), is_in_training=False)
+        return PurePredictor(draft, is_in_training=False)
     if draft.draft is None:
         raise InputError(
             f"The {draft.name} stage does not choose rules. Pass a draft whose rows are indexed, or its "
             "imitation or Gumbel stage."
         )
-    return PurePredictor(as_indexed(draft.draft), is_in_training=True)
+    return PurePredictor(draft.draft, is_in_training=True)

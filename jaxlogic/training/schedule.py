@@ -1,23 +1,102 @@
-"""The batches, epochs and learning rates with which `fit` trains a stage."""
+"""How `fit` trains each stage: its batches, its epochs and its optimiser."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
+import optax
+from jax.typing import ArrayLike
 
 from jaxlogic.backbones.encoder import length_buckets
-from jaxlogic.backbones.neural import NeuralBackbone
-from jaxlogic.config import BackboneSettings, Settings, TextSettings
+from jaxlogic.config.settings import BackboneSettings, Settings, TextSettings
+from jaxlogic.nn.weights import Weights, WeightSpec
+from jaxlogic.runtime import Work
 from jaxlogic.training.draft import Draft
-from jaxlogic.training.optimizer import OptimizerConfig
+
+Batches = Callable[[np.random.Generator, np.ndarray], list[np.ndarray]]
+
+WARMUP_STEPS = 10
 
 CHUNK_STEPS = 16
+
 # When an encoder is fine-tuned, this many consecutive updates use texts of one length.
 SCAN_STEPS = 2
+
 _BERT_BASE_RATE, _BERT_BASE_WIDTH = 3e-5, 768
+
 _FINE_TUNING_WEIGHT_DECAY = 0.01
+
 _IMITATION_WEIGHT_DECAY = 0.05
+_FEWEST_TO_OPTIMISE = (
+    16_384  # On fewer rows, optimising a backbone's step takes longer than it saves.
+)
+
 _ESTIMATOR_EPOCHS = 4  # The default length of the estimator's separate stage, when there is one.
+
+
+class OptimizerConfig(NamedTuple):
+    """The optimiser's hyperparameters. They are traced, so changing one does not recompile.
+
+    Attributes:
+        learning_rate: The peak learning rate, before any decay.
+        weight_decay: AdamW's weight decay. It applies only to matrices.
+        decay_steps: The steps over which the rate falls to zero along a cosine.
+        memory: The decay of the exponential moving average of the weights; 0 turns averaging off.
+        pretrained_share: A pretrained encoder's learning rate, as a fraction of `learning_rate`.
+        term_decay: Further weight decay for a bag of words, which overfits far sooner.
+    """
+
+    learning_rate: float
+    weight_decay: float = 0.0
+    decay_steps: float = np.inf
+    memory: float = 0.0
+    pretrained_share: float = 1.0
+    term_decay: float = 0.0
+
+
+def make_optimizer(
+    config: OptimizerConfig, specs: Mapping[str, WeightSpec], accumulate: int = 1
+) -> optax.GradientTransformation:
+    """The optimiser for weights of these kinds. It updates once in `accumulate` steps."""
+    fade = optax.cosine_decay_schedule(1.0, 1)
+    warm_up = optax.linear_schedule(0, 1, WARMUP_STEPS)
+
+    def adamw(share: float, decay: float) -> optax.GradientTransformation:
+        def rate(step: ArrayLike) -> ArrayLike:
+            done = jnp.asarray(step)
+            return (
+                share * config.learning_rate * fade(done / config.decay_steps) * warm_up(done + 1)
+            )
+
+        return optax.adamw(rate, weight_decay=decay)
+
+    # Small arrays are updated as one vector, which compiles several times faster.
+    kinds = {
+        "dense matrix": optax.flatten(adamw(1.0, config.weight_decay)),
+        "dense vector": optax.flatten(adamw(1.0, 0.0)),
+        "pretrained matrix": adamw(config.pretrained_share, config.weight_decay),
+        "pretrained vector": adamw(config.pretrained_share, 0.0),
+        "terms matrix": adamw(1.0, config.weight_decay + config.term_decay),
+    }
+    labels = {
+        name: f"{spec.group} {'matrix' if len(spec.shape) > 1 else 'vector'}"
+        for name, spec in specs.items()
+        if spec.group
+    }
+    optimizer = optax.partition({kind: kinds[kind] for kind in sorted({*labels.values()})}, labels)
+    if accumulate > 1:
+        optimizer = optax.MultiSteps(optimizer, accumulate).gradient_transformation()
+
+    def init(params: Weights) -> optax.OptState:
+        # The initial state is all zeros. Creating it in NumPy avoids one compilation for each
+        # array.
+        shapes = jax.eval_shape(optimizer.init, params)
+        return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+
+    return optax.GradientTransformation(init, optimizer.update)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,13 +109,15 @@ class Schedule:
         epochs: The maximum number of epochs.
         patience: The epochs without a better validation loss after which to stop.
         accumulate: The number of batches whose gradients are accumulated for one update.
+        work: Whether its program is worth optimising.
     """
 
-    draw: Callable[[np.random.Generator, np.ndarray], list[np.ndarray]]
+    draw: Batches
     optimizer: OptimizerConfig
     epochs: int
     patience: int | None = None
     accumulate: int = 1
+    work: Work = "usual"
 
 
 def shuffled(rng: np.random.Generator, rows: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
@@ -54,67 +135,51 @@ def batch_rows(rows: int, most: int, devices: int) -> int:
     return size + -size % devices
 
 
-def epoch_shape(rows: int, batch_size: int, max_steps: int | None) -> tuple[int, int, int]:
-    """The shape `(chunks, steps, batch_size)` of an epoch: about one pass, up to `max_steps`.
+def passes(rows: int, batch_size: int, most: int | None) -> tuple[Batches, int]:
+    """A `Schedule.draw` for epochs of about one pass, of at `most` so many steps; and the steps in each.
 
     The compiled program runs a single chunk, so it can be reused for any number of rows.
     """
-    steps = min(CHUNK_STEPS, max_steps or CHUNK_STEPS)
+    steps = min(CHUNK_STEPS, most or CHUNK_STEPS)
     chunks = max(round(rows / batch_size / steps), 1)
-    return min(chunks, max_steps // steps) if max_steps else chunks, steps, batch_size
-
-
-def passes(
-    shape: tuple[int, int, int],
-) -> Callable[[np.random.Generator, np.ndarray], list[np.ndarray]]:
-    """A `Schedule.draw` that shuffles the rows into epochs of one shape."""
-    return lambda rng, rows: list(shuffled(rng, rows, shape))
-
-
-def cosine_schedule(
-    shape: tuple[int, int, int], epochs: int, learning_rate: float, weight_decay: float = 0.0
-) -> Schedule:
-    """Epochs of one shape, over which the rate falls to zero."""
-    optimizer = OptimizerConfig(
-        learning_rate, weight_decay, decay_steps=epochs * shape[0] * shape[1]
-    )
-    return Schedule(draw=passes(shape), optimizer=optimizer, epochs=epochs)
+    shape = min(chunks, most // steps) if most else chunks, steps, batch_size
+    return lambda rng, positions: list(shuffled(rng, positions, shape)), shape[0] * steps
 
 
 def backbone_schedule(
     draft: Draft, network: BackboneSettings, text: TextSettings, devices: int
 ) -> Schedule:
     """The schedule of a backbone: by `text` if it fine-tunes an encoder, and otherwise by `network`."""
-    if isinstance(draft.backbone, NeuralBackbone) and draft.backbone.fine_tunes:
-        return _fine_tuning_schedule(draft, draft.backbone, network, text, devices)
+    if draft.network.tuned_window:
+        return _fine_tuning_schedule(draft, network, text, devices)
     rows = int(len(draft.data.held) / draft.data.design.effect)
-    shape = epoch_shape(
+    draw, steps = passes(
         rows, batch_rows(rows, network.batch_size, devices), draft.settings.max_steps
     )
     return Schedule(
-        draw=passes(shape),
+        draw=draw,
         optimizer=OptimizerConfig(
             learning_rate=network.learning_rate,
             weight_decay=network.weight_decay,
             # A running average of the weights has the effect of a decaying rate, but does not need
             # to know in advance when training will stop.
-            memory=1 - 0.5 / (shape[0] * shape[1]),
+            memory=1 - 0.5 / steps,
             term_decay=text.bag_weight_decay,
         ),
         epochs=network.epochs,
         patience=network.patience,
+        work="light" if rows < _FEWEST_TO_OPTIMISE and not draft.pool.schema.texts else "usual",
     )
 
 
 def _fine_tuning_schedule(
     draft: Draft,
-    backbone: NeuralBackbone,
     network: BackboneSettings,
     text: TextSettings,
     devices: int,
 ) -> Schedule:
     """Whole passes over the rows, in batches of texts of about one length."""
-    lengths = length_buckets(draft.rows.inputs[0], backbone.window)
+    lengths = length_buckets(draft.rows.inputs[0], draft.network.tuned_window)
     size = text.batch_size + -text.batch_size % devices
     steps = -(-int((~draft.data.held).sum()) // (size * text.accumulate))
     chunks = -(-min(steps, text.max_steps or steps) // SCAN_STEPS)
@@ -127,9 +192,7 @@ def _fine_tuning_schedule(
         )
 
     # Encoders that are narrower than BERT-base need a higher learning rate.
-    default_rate = (
-        _BERT_BASE_RATE * (_BERT_BASE_WIDTH / backbone.featurizers[0].config.width) ** 1.5
-    )
+    default_rate = _BERT_BASE_RATE * (_BERT_BASE_WIDTH / draft.network.parts[0].width) ** 1.5
     rate = default_rate if text.learning_rate == "auto" else text.learning_rate
     return Schedule(
         draw=draw,
@@ -149,24 +212,20 @@ def generator_schedule(draft: Draft, name: str, rows: int, devices: int) -> Sche
     """The schedule of the imitation, estimator or Gumbel stage, for `rows` training examples."""
     settings = draft.settings
     generator, estimator = settings.generator, settings.estimator
-    if name == "estimator":
-        shape = epoch_shape(
-            rows, batch_rows(rows, estimator.batch_size, devices), settings.max_steps
+    if name != "gumbel" or generator.objective == "cost":
+        # The generator's two stages have batches of one size, so that they share their program.
+        size = batch_rows(len(draft.data.sample), generator.batch_size, devices)
+        epochs, rate, decay = generator.epochs, generator.learning_rate, 0.0
+        if name == "imitation":
+            epochs, rate = generator.teacher_epochs, generator.teacher_learning_rate
+            decay = _IMITATION_WEIGHT_DECAY
+        elif name == "estimator":
+            size = batch_rows(rows, estimator.batch_size, devices)
+            epochs, rate = estimator_epochs(settings), estimator.learning_rate
+        draw, steps = passes(rows, size, settings.max_steps)
+        return Schedule(
+            draw=draw, optimizer=OptimizerConfig(rate, decay, epochs * steps), epochs=epochs
         )
-        return cosine_schedule(shape, estimator_epochs(settings), estimator.learning_rate)
-    # Both stages have batches of one size, so that they share their program.
-    shape = epoch_shape(
-        rows, batch_rows(len(draft.data.sample), generator.batch_size, devices), settings.max_steps
-    )
-    if name == "imitation":
-        return cosine_schedule(
-            shape,
-            generator.teacher_epochs,
-            generator.teacher_learning_rate,
-            _IMITATION_WEIGHT_DECAY,
-        )
-    if generator.objective == "cost":
-        return cosine_schedule(shape, generator.epochs, generator.learning_rate)
     backbone_settings = replace(
         settings.backbone,
         learning_rate=generator.learning_rate,
@@ -176,7 +235,7 @@ def generator_schedule(draft: Draft, name: str, rows: int, devices: int) -> Sche
     schedule = backbone_schedule(
         draft, backbone_settings, replace(settings.text, epochs=generator.epochs), devices
     )
-    return replace(schedule, patience=None)
+    return replace(schedule, patience=None, work="usual")
 
 
 def estimator_epochs(settings: Settings) -> int:

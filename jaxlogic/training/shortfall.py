@@ -2,14 +2,13 @@
 
 from collections.abc import Callable, Iterator
 
-import jax.numpy as jnp
 import numpy as np
 
+from jaxlogic.atoms import bits
 from jaxlogic.backbones.row_arrays import LabelledRows
-from jaxlogic.counting.rule_space import RuleSpace
 from jaxlogic.errors import InputError
-from jaxlogic.inference.predictor import Predictor
-from jaxlogic.selectors.closed import random_slots, rules_holding, slot_weights
+from jaxlogic.rules.books import random_slots
+from jaxlogic.rules.fitted import Fitted
 
 MOST_BEHIND = 0.02
 _RESAMPLES = 30
@@ -32,25 +31,25 @@ def _r_squared(stated: np.ndarray, targets: np.ndarray, weights: np.ndarray) -> 
     return 1 - weights @ np.square(stated[:, 0] - targets) / max(variance, 1e-12)
 
 
-def _scores(space: RuleSpace) -> dict[str, Score]:
-    if not space.target.classes:
+def _scores(fitted: Fitted) -> dict[str, Score]:
+    if not fitted.target.classes:
         return {"R squared": _r_squared}
-    scores: dict[str, Score] = {} if space.target.class_weights else {"accuracy": _accuracy}
+    scores: dict[str, Score] = {} if fitted.target.class_weights else {"accuracy": _accuracy}
     # ROC AUC is not compared for texts, because a few rules cannot rank texts as finely as a
     # network does.
-    ranks = space.target.outputs == 2 and not space.pool.schema.texts
+    ranks = fitted.target.outputs == 2 and not fitted.pool.schema.texts
     return scores | ({"ROC AUC": _roc_auc} if ranks else {})
 
 
-def _advice(space: RuleSpace) -> str:
-    settings, atoms = space.settings, space.settings.atoms
+def _advice(fitted: Fitted) -> str:
+    settings, atoms = fitted.settings, fitted.settings.atoms
     if atoms.rules or atoms.allowed or atoms.banned or not atoms.discover:
         return "The backbone reads more than the rules may use: allow more atoms or rules"
     if settings.max_rules:
         return "Raise max_rules"
     if settings.prior.rising or settings.prior.falling:
         return "Rules may only argue for their decision: if one class is rare, use class_weight='balanced'"
-    if space.pool.schema.texts:
+    if fitted.pool.schema.texts:
         return (
             "Too few words are common enough to carry what it knows: add texts, raise text.groups, "
             "or lower min_support"
@@ -59,19 +58,18 @@ def _advice(space: RuleSpace) -> str:
 
 
 def _clear_gap(
-    space: RuleSpace,
+    fitted: Fitted,
     stated: np.ndarray,
     rival: np.ndarray,
     targets: np.ndarray,
-    weights: np.ndarray | None,
+    weights: np.ndarray,
 ) -> str | None:
     """A score by which the stated figures clearly trail the rival ones, in words; None if none does.
 
     The gap must exceed both `MOST_BEHIND` and two bootstrap standard errors.
     """
-    weights = np.ones(len(targets)) if weights is None else weights
     draws = np.random.default_rng(0).integers(len(targets), size=(_RESAMPLES, len(targets)))
-    for name, score in _scores(space).items():
+    for name, score in _scores(fitted).items():
         of_stated, of_rival = score(stated, targets, weights), score(rival, targets, weights)
         if of_rival - of_stated <= MOST_BEHIND:
             continue
@@ -85,55 +83,40 @@ def _clear_gap(
 
 
 def shortfall_notes(
-    space: RuleSpace, stated: np.ndarray, beliefs: np.ndarray, rows: LabelledRows
+    fitted: Fitted, stated: np.ndarray, beliefs: np.ndarray, rows: LabelledRows
 ) -> Iterator[str]:
     """Yields a warning if the rules score clearly worse than the backbone on these rows."""
-    if gap := _clear_gap(space, stated, beliefs, rows.targets, rows.weights):
+    if gap := _clear_gap(fitted, stated, beliefs, rows.targets, rows.weights):
         yield (
             f"The rules trail their backbone: {gap} on {len(rows.targets):,} validation rows. "
-            f"{_advice(space)}."
+            f"{_advice(fitted)}."
         )
 
 
-def _average_records(
-    predictor: Predictor, is_true: np.ndarray, outcomes: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """For some training rows, the average record of their true rules, each counted without the row itself.
-
-    Args:
-        predictor: A book. Its rules that lack support are ignored.
-        is_true: `[rows, rules]`. The empty rule, which is the last, serves only the rows without another.
-        outcomes: `[rows, outputs]`, one-hot for classes.
-        weights: The rows' weights over the mean weight.
-    """
-    assert predictor.book is not None
-    rules, counter = predictor.book.rules, predictor.counter
-    is_true = is_true & (counter.counts(rules).sum(axis=1) >= predictor.fitted.tuning.min_support)
-    is_true &= predictor.fitted.has_enough_groups(rules, counter)
-    is_true[:, -1] = ~is_true[:, :-1].any(axis=1)
-    means, totals = counter.outcomes(rules)
-    shares = is_true / is_true.sum(axis=1, keepdims=True) / (totals - weights[:, None]).clip(1e-9)
-    own = (shares.sum(axis=1) * weights)[:, None] * outcomes
-    return shares @ (means * totals[:, None]) - own
-
-
-def check_backbone_is_current(predictor: Predictor) -> None:
+def check_backbone_is_current(fitted: Fitted) -> None:
     """Raises if a recounted book would score clearly better without its backbone.
 
-    A recount renews the records, but the old backbone still picks among a row's true rules. Its picks
-    are compared with making no pick at all, which is to average the records of those rules.
+    A recount renews the records, but the old backbone still picks among a row's true rules. Its picks are
+    compared with making no pick at all, which is to average the records of those rules, each counted without
+    the row itself. The empty rule then serves only the rows that have no other with enough support.
     """
-    fitted, book = predictor.fitted, predictor.book
-    if book is None or not fitted.selector.weighs_costs:
+    if fitted.book is None or fitted.is_list:
         return
-    slots = random_slots(fitted, _COMPARED_ROWS)
-    rows, targets = fitted.selector.stored_rows(fitted, slots), fitted.index.targets[slots]
-    choices = predictor.choose([rows])
-    picked = predictor.stated(choices.rules)[choices.given]
-    is_true = np.asarray(rules_holding(rows, jnp.asarray(book.rules)))
-    outcomes = np.eye(fitted.target.outputs)[targets] if fitted.target.classes else targets[:, None]
-    weights = slot_weights(fitted, slots)
-    averaged = _average_records(predictor, is_true, outcomes, weights)
+    slots, rules = random_slots(fitted, _COMPARED_ROWS), fitted.book.rules
+    rows, targets, weights = (
+        fitted.stored_rows(slots),
+        fitted.index.targets[slots],
+        fitted.index.slot_weights[slots],
+    )
+    choices = fitted.choose([rows])
+    picked = fitted.figures(choices.rules)[choices.given]
+    is_true = bits.unpack(rows.truth)[:, rules].all(axis=2) & fitted.has_enough_groups(rules)
+    is_true &= fitted.counter.counts(rules).sum(axis=1) >= fitted.tuning.min_support
+    is_true[:, -1] = ~is_true[:, :-1].any(axis=1)
+    means, totals = fitted.counter.outcomes(rules)
+    shares = is_true / is_true.sum(axis=1, keepdims=True) / (totals - weights[:, None]).clip(1e-9)
+    own = (shares.sum(axis=1) * weights)[:, None] * fitted.target.outcomes(targets)
+    averaged = shares @ (means * totals[:, None]) - own
     if gap := _clear_gap(fitted, picked, averaged, targets, weights):
         raise InputError(
             "The backbone is out of date on these rows. After a recount, the rules that it picks would do "

@@ -1,55 +1,115 @@
 """The first draft: the atoms evaluated on all rows, and a backbone that is ready to train."""
 
-import dataclasses
+import math
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
 
+import jax
 import numpy as np
 
+from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import CUSTOM
 from jaxlogic.atoms.discovery import find_min_support
 from jaxlogic.atoms.inspection import direction_notes, inspect_atoms
 from jaxlogic.atoms.pool import AtomPool
-from jaxlogic.backbones import building, external
-from jaxlogic.backbones.building import BackboneArgument, GivenBackbone
+from jaxlogic.backbones.blending import Blend
+from jaxlogic.backbones.building import (
+    Backbone,
+    BackboneArgument,
+    checked_backbone,
+    new_backbone,
+    split_backbone,
+)
+from jaxlogic.backbones.external import ExternalBackbone
 from jaxlogic.backbones.neural import NeuralBackbone
-from jaxlogic.backbones.own_network import CustomBackbone
-from jaxlogic.backbones.protocol import Backbone
-from jaxlogic.backbones.row_arrays import LabelledRows, encode_corpus
-from jaxlogic.backbones.truths import TruthFeaturizer
-from jaxlogic.config import Settings, flatten, make_settings
-from jaxlogic.counting.context import preference_costs, usable_atoms
-from jaxlogic.counting.rule_space import Tuning
-from jaxlogic.counting.soft_prior import SoftPrior
-from jaxlogic.data.corpus import InMemory
-from jaxlogic.data.frames import ColumnLike, TableLike
-from jaxlogic.data.limits import FEWEST_TO_NAME
-from jaxlogic.data.profiles import with_profiles
-from jaxlogic.data.schema import left_out_notes
-from jaxlogic.data.table import Table
+from jaxlogic.backbones.row_arrays import LabelledRows
+from jaxlogic.config.changes import flatten, make_settings
+from jaxlogic.config.settings import Settings
+from jaxlogic.data.frames import ColumnLike, InMemory, TableLike
+from jaxlogic.data.kinds import left_out_notes, with_profiles
+from jaxlogic.data.splits import named_rng
+from jaxlogic.data.table import FEWEST_TO_NAME, Table
 from jaxlogic.data.targets import ClassWeight, Task
 from jaxlogic.data.training_set import (
     FEWEST_TO_VALIDATE,
     TrainingSet,
     Validation,
-    named_rng,
     prepare_rows,
     read_labelled,
 )
 from jaxlogic.errors import InputError, warn_all
-from jaxlogic.inference.fitted import Code
+from jaxlogic.functional.ties import decide
 from jaxlogic.nn import PretrainedEncoder
-from jaxlogic.nn.own_generator import CustomGenerator, CustomGeneratorConfig
-from jaxlogic.runtime.blocks import take
-from jaxlogic.selectors import selector_class
-from jaxlogic.selectors.generator_selector import generator_config
-from jaxlogic.training.backbone_stage import with_trained_backbone
-from jaxlogic.training.cut_offs import with_own_cut_off
+from jaxlogic.nn.generator import CustomGenerator, trial_step
+from jaxlogic.rules.costs import SoftPrior, preference_costs, usable_atoms
+from jaxlogic.rules.fitted import generator_config
+from jaxlogic.rules.parts import Tuning, UserCode
+from jaxlogic.runtime import take
 from jaxlogic.training.draft import Draft
-from jaxlogic.training.grouping import most_group_atoms, vectors_for_groups
-from jaxlogic.training.records import tuned_for_design
+from jaxlogic.training.indexing import calibrating_map, tuned_for_design
+from jaxlogic.training.stages import most_group_atoms, vectors_for_groups, with_word_groups
+
+# Decisions count as the same if they differ on at most this share of the rows of every class.
+_NEGLIGIBLE_SHARE = 0.02
 
 # `max_candidates` is made large enough for all the true atoms of this share of the rows.
 _TRUE_ATOMS_QUANTILE = 0.99
+
+
+def _differing_share(own: np.ndarray, other: np.ndarray) -> float:
+    """The largest share of any class's rows, under either set of decisions, on which they differ."""
+    shares = (np.bincount(side, own != other) / np.bincount(side).clip(1) for side in (own, other))
+    return float(max(map(np.max, shares)))
+
+
+def cut_off_between(low: float, high: float) -> float:
+    """The probability with the fewest decimals that lies between two others.
+
+    >>> cut_off_between(0.1996, 0.2003), cut_off_between(0.12, 0.18)
+    (0.2, 0.15)
+    """
+    middles = (round((low + high) / 2, decimals) for decimals in range(1, 7))
+    return next((middle for middle in middles if low < middle < high), (low + high) / 2)
+
+
+def _own_weights(beliefs: np.ndarray, decisions: np.ndarray) -> np.ndarray:
+    """The class weights that turn a model's probabilities into its decisions, if a cut-off can."""
+    if beliefs.shape[1] > 2 or (decide(beliefs) == decisions).all():
+        return np.ones(beliefs.shape[1])
+    later = beliefs[:, 1].astype(np.float64)
+    low, high = later[decisions == 0].max(initial=0), later[decisions == 1].min(initial=1)
+    cut_off = min(max(cut_off_between(low, high), 1e-6), 1 - 1e-6)
+    return np.array([cut_off, 1 - cut_off])
+
+
+def with_own_cut_off(
+    data: TrainingSet, backbone: ExternalBackbone, training_beliefs: np.ndarray, settings: Settings
+) -> TrainingSet:
+    """The rows with the class weights under which calibrated beliefs give the model's own decisions.
+
+    A `FixedThresholdClassifier` has a cut-off of its own. So, in effect, has a model that was fitted with
+    class weights, once its beliefs are calibrated. The user's `class_weight` goes before both.
+    """
+    target, frame = data.target, data.sampled.frame
+    if not target.classes or target.class_weights:
+        return data
+    beliefs, decisions = backbone.beliefs(frame), backbone.decisions(frame)
+    weights, name = _own_weights(beliefs, decisions), type(backbone.model).__name__
+    if (share := _differing_share(decisions, decide(beliefs, weights))) > _NEGLIGIBLE_SHARE:
+        note = (
+            f"No cut-off on the probabilities of {name} gives its own decisions: up to {share:.0%} of a "
+            "class differ. The rules follow its probabilities. `evaluate` gives their `fidelity`."
+        )
+        warn_all([note])
+        return data
+    belief_map = calibrating_map(data, settings, training_beliefs)
+    if _differing_share(decisions, decide(belief_map(beliefs, target))) <= _NEGLIGIBLE_SHARE:
+        return data
+    if belief_map.offsets:
+        weights = weights**belief_map.slope * np.exp(-np.array(belief_map.offsets))
+    class_weights = tuple(weight / math.fsum(weights) for weight in weights.tolist())
+    return replace(data, target=replace(target, class_weights=class_weights))
 
 
 def _without_unused_columns(pool: AtomPool, settings: Settings, reads_frame: bool) -> AtomPool:
@@ -69,29 +129,7 @@ def _without_unused_columns(pool: AtomPool, settings: Settings, reads_frame: boo
     )
     warn_all([*left_out_notes(left_out), *no_atom])
     columns = tuple(column for column in schema.columns if column.name in used)
-    return dataclasses.replace(
-        pool, schema=dataclasses.replace(schema, columns=columns, left_out=left_out)
-    )
-
-
-def _backbone_and_rows(
-    data: TrainingSet, pool: AtomPool, settings: Settings, given: GivenBackbone | None
-) -> tuple[Backbone, LabelledRows]:
-    """A new backbone or the user's own, and all training rows as it reads them."""
-    if given is not None and not isinstance(given, CustomBackbone | PretrainedEncoder):
-        model, beliefs = external.adopt_model(given, data, settings.random_state)
-        (truth,) = encode_corpus(data.corpus, pool, [])
-        return model, LabelledRows(truth, (beliefs,), data.targets, data.weights_of())
-    network = building.new_backbone(data, pool, settings, given)
-    # The featurizer that reads the atoms' truths comes last. Its input is a view of the truth
-    # table, which avoids a copy.
-    views = [part for part in network.featurizers if isinstance(part, TruthFeaturizer)]
-    others = [part for part in network.featurizers if part not in views]
-    truth, *inputs = encode_corpus(data.corpus, pool, others)
-    rows = LabelledRows(
-        truth, (*inputs, *(part.select(truth) for part in views)), data.targets, data.weights_of()
-    )
-    return building.standardised(network, take(rows.inputs, data.sample)), rows
+    return replace(pool, schema=replace(schema, columns=columns, left_out=left_out))
 
 
 def _validation_rows(
@@ -104,7 +142,7 @@ def _validation_rows(
         order = np.arange(len(corpus))
         table = pool.schema.read(corpus.take(order))
         truth = pool.evaluate(table)
-        rows = LabelledRows(truth, backbone.featurize(table, truth), targets, design.for_learning)
+        rows = LabelledRows(truth, backbone.read(table, truth), targets, design.for_learning)
     order = named_rng(seed, "order").permutation(order)
     if not pool.schema.texts:
         return take(rows, order), Table.empty()
@@ -125,7 +163,7 @@ def _first_tuning(
     # that row's class.
     default_beta = 1.0 if len(data.targets) >= FEWEST_TO_VALIDATE else 0.5
     true_atoms = np.quantile(np.bitwise_count(sample_truth).sum(axis=1), _TRUE_ATOMS_QUANTILE)
-    room = pool.room(int(true_atoms + group_atoms) + 1, 32, 3 / 8)
+    room = bits.bucket(max(true_atoms + group_atoms + 1, 64), 32)
     tuning = Tuning(
         min_support=find_min_support(data, settings),
         beta=default_beta if prior.beta == "auto" else prior.beta,
@@ -137,27 +175,36 @@ def _first_tuning(
 
 
 def new_draft(
-    data: TrainingSet, pool: AtomPool, settings: Settings, code: Code, finds_groups: bool = True
+    data: TrainingSet, pool: AtomPool, settings: Settings, code: UserCode, finds_groups: bool = True
 ) -> Draft:
     """Evaluates the atoms on all rows, and gives them to a new backbone or to the user's own.
 
-    A backbone that needs no training, such as LightGBM, gives a `TrainedDraft` at once.
+    A backbone that needs no training, such as LightGBM, is trained at once.
     """
-    selector = selector_class(settings).unfitted(settings).with_code(code.generator)
+    if code.generator and (settings.selector != "generator" or settings.max_rules):
+        raise InputError(
+            f"A search, a book or a list has no generator, so {code.generator.name!r} would never run. Leave "
+            "`selector` and `max_rules` at their defaults, or leave the generator out."
+        )
     # These calls raise an error for an unknown name in a prior, before any time is spent on
     # training the backbone.
     usable_atoms(pool, settings), preference_costs(pool, settings)
     reads_frame = code.backbone is not None and not isinstance(code.backbone, PretrainedEncoder)
     pool = _without_unused_columns(pool, settings, reads_frame)
-    pool = dataclasses.replace(pool, schema=with_profiles(pool.schema, data.sampled))
+    pool = replace(pool, schema=with_profiles(pool.schema, data.sampled))
     vectors = vectors_for_groups(pool, settings, code.backbone)
-    backbone, rows = _backbone_and_rows(data, pool, settings, code.backbone)
-    if isinstance(backbone, external.ExternalBackbone):
-        data = with_own_cut_off(data, backbone, rows.inputs[0], settings)
+    backbone, rows = new_backbone(data, pool, settings, code.backbone)
+    if isinstance(backbone, ExternalBackbone):
+        data, code = (
+            with_own_cut_off(data, backbone, rows.inputs[0], settings),
+            replace(code, backbone=backbone.model),
+        )
+    elif not reads_frame:  # A model holds an encoder's weights itself.
+        code = replace(code, backbone=None)
     validation, texts = _validation_rows(data, pool, backbone, rows, settings.random_state)
     if code.generator is not None:
-        sizes = generator_config(settings, pool.width, backbone.width, backbone.outputs)
-        CustomGeneratorConfig(code.generator, sizes).check()
+        sizes = generator_config(settings, code, pool, backbone.width, data.target.outputs)
+        jax.eval_shape(partial(trial_step, sizes), jax.random.key(0))
     truth, targets = rows.truth[data.sample], data.targets[data.sample]
     group_atoms = most_group_atoms(pool, settings, data.target.outputs, vectors is not None)
     tuning = _first_tuning(data, pool, settings, truth, group_atoms)
@@ -172,14 +219,13 @@ def new_draft(
         validation=validation,
         validation_texts=texts,
         backbone=backbone,
-        selector=selector,
+        code=replace(code, atoms=pool.code),
         tuning=tuning,
-        soft_prior=code.soft_prior,
         wants_groups=finds_groups and group_atoms > 0,
         word_vectors=vectors,
     )
     learns = isinstance(backbone, NeuralBackbone) and not backbone.is_given
-    return draft if learns else with_trained_backbone(draft, backbone)
+    return draft if learns else with_word_groups(replace(draft, blend=Blend()))
 
 
 def start_draft(
@@ -217,8 +263,8 @@ def start_draft(
     """
     if not isinstance(atoms, AtomPool):
         raise InputError(f"atoms must be the result of find_atoms, not a {type(atoms).__name__}.")
-    given, name = building.split_backbone(backbone)
-    code = Code(atoms=atoms.code, generator=generator, soft_prior=soft_prior)
+    given, name = split_backbone(backbone)
+    code = UserCode(atoms=atoms.code, generator=generator, soft_prior=soft_prior)
     changes = flatten(settings or {}) | dict(atoms.given_settings)
     resolved = make_settings(changes | ({"backbone.name": name} if name else {}))
     if resolved.estimator.reuse:
@@ -233,5 +279,5 @@ def start_draft(
         class_weight=class_weight,
         validation=validation,
     )
-    code = dataclasses.replace(code, backbone=building.checked_backbone(given, data, resolved))
+    code = replace(code, backbone=checked_backbone(given, data, resolved))
     return new_draft(data, atoms, resolved, code)

@@ -1,13 +1,14 @@
 """A stage of a fit, and the pure functions that train it."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import jax
 import numpy as np
 import optax
+from jax.typing import ArrayLike
 from jaxtyping import Array, Float, Int, PRNGKeyArray, PyTree
 
 from jaxlogic.functional.sharding import with_automatic_axes
@@ -65,12 +66,6 @@ class Stage(Generic[Result]):
     def __repr__(self) -> str:
         return f"<Stage {self.name!r} with {len(self.rows):,} examples>"
 
-    def constants(self, weights: Weights) -> Weights:
-        """Selects the objective's weights that are not trainable."""
-        return {
-            name: weights[name] for name, spec in self.objective.specs.items() if not spec.group
-        }
-
 
 class TrainState(NamedTuple):
     """All that a step reads besides its batch. It is a plain pytree, for `scan`, meshes and Orbax.
@@ -96,15 +91,18 @@ class Trainer(NamedTuple):
     step: Callable[[PRNGKeyArray, TrainState, PyTree], tuple[TrainState, StepMetrics]]
 
 
-def _draw(specs: dict[str, WeightSpec], key: PRNGKeyArray) -> Weights:
-    def draw(seed: np.ndarray) -> Weights:
+def initial_weights(stage: Stage, key: PRNGKeyArray) -> Weights:
+    """All the weights of a stage. Those that have no value yet are drawn, in NumPy."""
+    known = (stage.initialise(key) if stage.initialise else {}) | stage.weights
+    specs = {name: spec for name, spec in stage.objective.specs.items() if name not in known}
+
+    def draw(seed: ArrayLike) -> Weights:
         return draw_weights(specs, np.random.default_rng(np.asarray(seed).tolist()))
 
-    seed = jax.random.key_data(key)
-    if not isinstance(seed, jax.core.Tracer):
-        return draw(np.asarray(seed))
+    if not isinstance(seed := jax.random.key_data(key), jax.core.Tracer):
+        return known | draw(seed)
     shapes = {name: jax.ShapeDtypeStruct(spec.shape, np.float32) for name, spec in specs.items()}
-    return jax.pure_callback(draw, shapes, seed, vmap_method="sequential")
+    return known | jax.pure_callback(draw, shapes, seed, vmap_method="sequential")
 
 
 def train_step(
@@ -133,7 +131,7 @@ def train_step(
     return with_automatic_axes(update, key, state, batch)
 
 
-def build_trainer(stage: Stage[Result], optimizer: optax.GradientTransformation) -> Trainer:
+def build_trainer(stage: Stage, optimizer: optax.GradientTransformation) -> Trainer:
     """Returns `init(key) -> state` and `step(key, state, batch) -> state, metrics`.
 
     Both are pure, and work under `jit`, `scan` and `vmap`. On a mesh, replicate the state and shard each
@@ -145,13 +143,9 @@ def build_trainer(stage: Stage[Result], optimizer: optax.GradientTransformation)
     """
 
     def init(key: PRNGKeyArray) -> TrainState:
-        specs = stage.objective.specs
-        known = (stage.initialise(key) if stage.initialise else {}) | stage.weights
-        weights = known | _draw(
-            {name: spec for name, spec in specs.items() if name not in known}, key
-        )
+        specs, weights = stage.objective.specs, initial_weights(stage, key)
         params = {name: weights[name] for name, spec in specs.items() if spec.group}
-        constants = stage.constants(weights), stage.context
+        constants = {name: weights[name] for name in specs if name not in params}, stage.context
         return TrainState(params, optimizer.init(params), jax.device_put(np.int32(0)), constants)
 
-    return Trainer(init, functools.partial(train_step, stage.objective, optimizer))
+    return Trainer(init, partial(train_step, stage.objective, optimizer))

@@ -6,10 +6,8 @@ from scipy.stats import fisher_exact
 from scipy.stats.contingency import association
 
 from jaxlogic import InputError, RuleClassifier, analysis
-from jaxlogic.analysis.auditing.drift import drift
-from jaxlogic.counting.counter import RuleCounter
 from jaxlogic.data.adult import TARGET, load_adult
-from jaxlogic.models.base import predictions_of
+from jaxlogic.rules.counter import RuleCounter
 from tests.tables import bills, customers, reviews
 
 
@@ -54,14 +52,14 @@ def test_drift_is_found_where_it_was_planted_and_nowhere_else(model, regressor):
 
 
 def test_drift_allows_for_the_number_of_rules(model, test):
-    tested = drift(predictions_of(model, test[0], test[1].mask(test[0].member, "leaves")))
-    top = tested.iloc[0]
+    found = analysis.audit(model, test[0], test[1].mask(test[0].member, "leaves"))
+    top = found.drifted.iloc[0]
     table = [
         [round(share * rows), round((1 - share) * rows)]
         for share, rows in ((top.trained, top.support), (top.observed, top.under))
     ]
     one_sided = min(fisher_exact(table, side).pvalue for side in ("less", "greater"))
-    assert top.p_value / one_sided == pytest.approx(2 * len(tested))
+    assert top.p_value / one_sided == pytest.approx(2 * found.tested)
 
 
 def test_outcomes_by_group_and_the_atoms_that_stand_in_for_it(model, test):

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 from jaxlogic import CustomAtom, DataWarning, InputError, RuleClassifier, RuleRegressor, analysis
-from jaxlogic.analysis.auditing.recount import Recount
-from jaxlogic.analysis.exporting.sql import SqlWriter
+from jaxlogic.analysis.recount import Recount
+from jaxlogic.analysis.sql import SqlWriter
 from jaxlogic.atoms.bits import unpack
 from jaxlogic.models.base import table_of
 from tests.checkpoints import write_checkpoint
@@ -54,7 +54,7 @@ def count(database, condition):
 
 def check_every_atom(model, X, connections):
     """SQL, the audit's recount and the model agree on each atom."""
-    pool, table = model._predictor.fitted.pool, table_of(model, X)
+    pool, table = model._fitted.pool, table_of(model, X)
     truth, recount = unpack(pool.evaluate(table)), Recount(table, pool.schema, {})
     for at, atom in enumerate(model.atoms_, 1):
         np.testing.assert_array_equal(recount([atom]), truth[:, at], str(atom))
@@ -193,7 +193,7 @@ def test_columns_that_differ_only_in_case_and_one_that_is_absent(tmp_path):
     with pytest.warns(DataWarning, match="'Rate' 'Rate_1'"):
         check_every_atom(model, X, {"duckdb": duck})
     check_every_atom(model, X, exported(model, X, y, tmp_path))
-    condition = SqlWriter(model._predictor.fitted.pool.schema, "sqlite").condition(model.atoms_[:1])
+    condition = SqlWriter(model._fitted.pool.schema, "sqlite").condition(model.atoms_[:1])
     with pytest.raises(sqlite3.OperationalError, match="no such column"):
         count(databases(pd.DataFrame({"other": [1]}))["sqlite"], condition)
 

@@ -6,7 +6,7 @@ import pytest
 
 from jaxlogic import InputError, RuleClassifier
 from jaxlogic.analysis import monitor
-from jaxlogic.analysis.monitoring.shifts import compare_bins, compare_shares
+from jaxlogic.analysis.differences import compare_counts
 from tests.command_line import jaxlogic as run
 from tests.tables import customers, reviews
 
@@ -17,13 +17,18 @@ def found(monitoring):
 
 def test_the_index_is_the_usual_one():
     expected = (0.6 - 0.51) * np.log(0.6 / 0.51) + (0.4 - 0.49) * np.log(0.4 / 0.49)
-    assert compare_shares(5100, 10_000, 6000, 10_000).psi == pytest.approx(expected, rel=1e-3)
-    bins = compare_bins(np.array([5100, 4900]), np.array([6000, 4000]))
-    assert bins.psi == pytest.approx(expected, rel=1e-3) and bins.p_value < 1e-20
+    for old, new in ([5100, 4900], [6000, 4000]), ([5100, 2450, 2450], [6000, 2000, 2000]):
+        psi, p_value = compare_counts(np.array(old), np.array(new))
+        assert psi == pytest.approx(expected, rel=1e-3) and p_value < 1e-20
 
 
 @pytest.mark.parametrize(
-    ("rows", "batches"), [(200, 40), (3000, 20), pytest.param(100_000, 1, marks=pytest.mark.slow)]
+    ("rows", "batches"),
+    [
+        (200, 20),
+        pytest.param(3000, 20, marks=pytest.mark.slow),
+        pytest.param(100_000, 1, marks=pytest.mark.slow),
+    ],
 )
 @pytest.mark.parametrize("kind", ["model", "regressor"])
 def test_batches_like_the_training_rows_pass(request, kind, rows, batches):

@@ -10,7 +10,7 @@ import psycopg
 import pytest
 
 from jaxlogic import DataWarning, InputError, RuleClassifier, analysis, load
-from jaxlogic.analysis.exporting.sql import DIALECTS, words_column
+from jaxlogic.analysis.sql import DIALECTS, words_column
 from jaxlogic.atoms import find_atoms
 from tests.command_line import jaxlogic
 from tests.databases import fetch, with_table

@@ -4,9 +4,9 @@ import pandas as pd
 import pytest
 
 from jaxlogic import RuleClassifier
+from jaxlogic.analysis import pages as pages
 from jaxlogic.analysis import report
-from jaxlogic.analysis.reporting import pages
-from jaxlogic.analysis.reporting import reports as reporting
+from jaxlogic.analysis import reports as reporting
 from jaxlogic.data.adult import TARGET, load_adult
 from tests.tables import bills, reviews
 
@@ -36,9 +36,9 @@ def downloaded(page, name):
 
 @pytest.fixture(scope="module")
 def census():
-    """A model that gives thousands of rules, and its test rows."""
+    """A model that gives hundreds of rules, and its test rows."""
     train, test = (load_adult()[split] for split in ("train", "test"))
-    train = train[:12_000]
+    train, test = train[:4000], test[:1500]
     model = RuleClassifier(selector="search").fit(train.drop(columns=TARGET), train[TARGET])
     return model, test.drop(columns=TARGET), test[TARGET]
 

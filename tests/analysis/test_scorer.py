@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from jaxlogic import DataWarning, InputError, RuleClassifier, analysis
-from jaxlogic.analysis.exporting.sql import DIALECTS, SqlWriter
+from jaxlogic.analysis.sql import DIALECTS, SqlWriter
 from jaxlogic.atoms.bits import unpack
 from tests.atoms.test_tables import loans
 from tests.command_line import jaxlogic as run
@@ -62,7 +62,7 @@ def test_the_scorer_gives_pythons_answers(kind, dialect, lists, tmp_path, reques
             pytest.approx(own, rel=1e-14) if isinstance(own[0], float) else own
         )
 
-    pool = model._predictor.fitted.pool
+    pool = model._fitted.pool
     writer, truth = SqlWriter(pool.schema, dialect), unpack(pool.evaluate(pool.read(X)))
     for at, atom in enumerate(model.atoms_, 1):
         assert (

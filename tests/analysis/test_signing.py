@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from jaxlogic import RuleClassifier, load
-from jaxlogic.analysis.reporting.striking import strike_lines
-from jaxlogic.analysis.rows import rows_to_analyse
+from jaxlogic.analysis.reports import strike_lines
+from jaxlogic.models.base import predictions_of
 from tests.analysis.test_report import column, downloaded, figures, go
 from tests.command_line import jaxlogic as run
 from tests.recount import Recount
@@ -89,7 +89,7 @@ def test_a_strike_counts_the_other_rows_and_weighs_mistakes_by_the_cut_off(order
     old, new = (own.predict_proba(X)[given != 1, 1] for own in (ordered, ordered.steer(strike=1)))
     cut_off = float((old + new)[abs(old - new).argmax()] / 2)
     model = ordered.with_threshold(cut_off)
-    predictions, before = rows_to_analyse(model, X, y), model.predict(X)
+    predictions, before = predictions_of(model, X, y), model.predict(X)
     cost, others = y.map({"leaves": cut_off, "stays": 1 - cut_off}), 0
     rules = [
         {"id": n, "text": "", "used": (given == n).sum(), "weak": "weak", "fails": False}

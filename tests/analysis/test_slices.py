@@ -9,7 +9,7 @@ import pytest
 
 from jaxlogic import DataWarning, InputError
 from jaxlogic.analysis import slices
-from jaxlogic.analysis.slicing.excess import Excess
+from jaxlogic.analysis.slicing import Excess
 from jaxlogic.data.design import Design
 from tests.command_line import jaxlogic as run
 from tests.recount import Recount
@@ -87,7 +87,7 @@ def test_the_p_value_of_a_fixed_slice_is_seldom_small_on_noise(draw):
         "skewed": lambda: rng.lognormal(0, 2, 400),
         "grouped": lambda: rng.normal(size=80)[groups],
     }
-    design = Design(groups=groups) if draw == "grouped" else Design()
+    design = Design(size=len(groups), groups=groups if draw == "grouped" else None)
     p_values = [Excess(draws[draw]() * 1.0, design).p_value(members, []) for _ in range(500)]
     assert np.mean(np.less(p_values, 0.05)) <= 0.06
 

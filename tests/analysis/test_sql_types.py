@@ -9,7 +9,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from jaxlogic.analysis.exporting.sql import DIALECTS, SqlWriter
+from jaxlogic.analysis.sql import DIALECTS, SqlWriter
 from jaxlogic.atoms import Atom, AtomPool
 from jaxlogic.atoms.cuts import date_text
 from jaxlogic.data.schema import Schema

@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 
-from jaxlogic.atoms import cuts, find_atoms
+from jaxlogic.atoms import cuts, find_atoms, guide
 
 
 def test_a_tree_cuts_where_the_target_changes_and_skips_gaps():
     ranks = np.append(np.repeat(np.arange(20), 10), [-1] * 30)
-    assert cuts.supervised_cuts(ranks, ((ranks >= 7) & (ranks < 15)).astype(int), 8, 5) == [7, 15]
+    assert guide.supervised_cuts(ranks, ((ranks >= 7) & (ranks < 15)).astype(int), 8, 5) == [7, 15]
 
 
 def test_even_cuts_follow_the_rows_and_not_the_values():

@@ -5,8 +5,8 @@ import zlib
 
 import numpy as np
 
-from jaxlogic.atoms.group_discovery import GroupFinder, TextRows, WordVectors
-from jaxlogic.config import TextSettings
+from jaxlogic.atoms.word_groups import GroupFinder, TextRows, WordVectors
+from jaxlogic.config.settings import TextSettings
 
 # Four ideas, of which the last five words of each never occur in a text.
 IDEAS = {stem: [f"{stem}{n}" for n in range(15)] for stem in ("tasty", "kind", "stale", "rude")}

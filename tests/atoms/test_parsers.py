@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from jaxlogic import InputError, RuleClassifier
 from jaxlogic.atoms import AtomPool
 from jaxlogic.atoms.parsing import parse_rule
-from jaxlogic.data.numerals import parse_number
-from jaxlogic.data.schema import Declared, find_schema
+from jaxlogic.data.kinds import Declared, find_schema
+from jaxlogic.data.literals import parse_number
 from jaxlogic.data.spelling import Spelling
 from jaxlogic.data.table import Column
 

@@ -82,7 +82,7 @@ def test_each_new_atom_is_found_and_keeps_the_promises(lender, tmp_path):
 
 
 def test_each_prints_parses_and_runs_in_sql(lender, tmp_path):
-    (X, y), schema = loans(3000, 0), lender._predictor.fitted.pool.schema
+    (X, y), schema = loans(3000, 0), lender._fitted.pool.schema
     for atom in lender.atoms_:
         assert parse_rule(str(atom), schema, {}) == (atom,)
     for reason in lender.explain(X[:200]):
@@ -92,9 +92,7 @@ def test_each_prints_parses_and_runs_in_sql(lender, tmp_path):
     text = "weekday(when) in Sat..Mon AND day(when) in 31..2 AND month(when) in Feb AND NOT (months >= 3)"
     own = RuleClassifier(selector="search", special_values=[-9], atoms=[text]).fit(X, y)
     assert (
-        rule_text(parse_rule(text, own._predictor.fitted.pool.schema, {})).replace(
-            " [Asia/Tokyo]", ""
-        )
+        rule_text(parse_rule(text, own._fitted.pool.schema, {})).replace(" [Asia/Tokyo]", "")
         == text
     )
     (tmp_path / "own").mkdir()
@@ -145,7 +143,8 @@ def test_codes_are_pointed_out_until_they_are_named(recwarn):
 
 
 @pytest.mark.parametrize("kind", ["numbers", "categories"])
-def test_columns_that_matter_only_together(kind):
+@pytest.mark.parametrize("selector", ["search", pytest.param("generator", marks=pytest.mark.slow)])
+def test_columns_that_matter_only_together(kind, selector):
     X = noise(np.random.default_rng(0), 3000, 8)
     y = (X.x2 > 0.45) ^ (X.x5 > 0.5)
     if kind == "categories":
@@ -154,7 +153,9 @@ def test_columns_that_matter_only_together(kind):
             X.assign(x2="a" + first.astype(str), x5="b" + second.astype(str)),
             (first + second) % 2,
         )
-    assert RuleClassifier().fit(X[:2400], y[:2400]).score(X[2400:], y[2400:]) > 0.97
+    assert (
+        RuleClassifier(selector=selector).fit(X[:2400], y[:2400]).score(X[2400:], y[2400:]) > 0.97
+    )
 
 
 def test_a_wide_table_keeps_its_telling_columns_and_warns_once():

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from jaxlogic import DataWarning, InputError, RuleClassifier, RuleRegressor, analysis, load
-from jaxlogic.backbones.word_vectors import whole_words
+from jaxlogic.backbones.encoder import whole_words
 from jaxlogic.explain.counted import percent
 from jaxlogic.nn import load_encoder
 from tests.analysis.test_export import check_every_atom, exported

@@ -10,7 +10,7 @@ import pytest
 
 from jaxlogic import DataWarning, InputError, RuleClassifier, analysis, load
 from jaxlogic.nn import load_encoder
-from jaxlogic.nn.token_ids import fair_share
+from jaxlogic.nn.pretrained import fair_share
 from tests.checkpoints import write_checkpoint
 from tests.recount import check_promises
 from tests.tables import reviews
@@ -70,7 +70,7 @@ def test_a_pretrained_backbone_learns_and_opens_without_its_source(kind, text, l
     name = "parts/0/encoder/stack/layers/query/kernel"
     if text["fine_tune"]:
         before = load_encoder(source).weights[name.removeprefix("parts/0/encoder/")]
-        assert np.abs(model._predictor.fitted.backbone.weights[name] - before).max() > 1e-3
+        assert np.abs(model._fitted.backbone.weights[name] - before).max() > 1e-3
     model.save(tmp_path / "model")
     shutil.rmtree(source)
     for again in (load(tmp_path / "model"), pickle.loads(pickle.dumps(model))):
@@ -116,7 +116,7 @@ def test_a_missing_download_and_a_table_without_text(monkeypatch, train):
         RuleClassifier(backbone="nobody/nothing").fit(*train)
 
 
-@pytest.mark.parametrize("fine_tune", [False, True])
+@pytest.mark.parametrize("fine_tune", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_long_text_is_read_to_its_end_also_when_served(fine_tune, tmp_path):
     X, y = reviews(200, 0)
     settings = {"text": {"fine_tune": fine_tune, "epochs": 1, "groups": 0, "checked_words": 0}}

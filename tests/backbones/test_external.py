@@ -53,7 +53,7 @@ def test_the_beliefs_of_an_unfitted_model_are_out_of_fold():
     X, y, own = rng.random((300, 2)), rng.integers(2, size=300), KNeighborsClassifier(1)
     y[0] = 2  # A class of one row.
     model = RuleClassifier(selector="search", backbone=own).fit(X, y)
-    index = model._predictor.fitted.index
+    index = model._fitted.index
     assert (model.backbone_.predict(X) == y).all() and not hasattr(own, "classes_")
     assert (index.beliefs[index.slots].argmax(axis=1) == y).mean() == pytest.approx(0.5, abs=0.1)
 

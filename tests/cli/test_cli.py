@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 
 from jaxlogic import load
-from jaxlogic.cli import timing
+from jaxlogic.cli import bench as timing
 from tests.command_line import jaxlogic
 from tests.recount import Recount
 
@@ -50,7 +50,7 @@ def test_eval_on_the_held_out_rows_and_on_a_file(run):
 
 @pytest.mark.parametrize("name", ["out.jsonl", "out.csv", "out.parquet"])
 def test_explain_streams_what_python_gives(run, test, name, monkeypatch):
-    monkeypatch.setattr("jaxlogic.files.table_file.BATCH_ROWS", 128)
+    monkeypatch.setattr("jaxlogic.files.reading.BATCH_ROWS", 128)
     folder, _ = run
     jaxlogic("explain", folder / "model", folder / "new.csv", "--out", folder / name)
     expected = load(folder / "model").explain(test[0].assign(ref=""))
@@ -109,7 +109,12 @@ def test_the_two_scripts(run, tmp_path):
         command = [sys.executable, ROOT / name, *words]
         return subprocess.check_output(command, cwd=tmp_path, text=True)
 
-    changes = [f"data.source={run[0] / 'train.csv.gz'}", "data.target=churn", "selector=search"]
+    changes = [
+        f"data.source={run[0] / 'train.csv.gz'}",
+        "data.target=churn",
+        "selector=list",
+        "max_rules=5",
+    ]
     assert "THEN" in script("train.py", "--config", ROOT / "configs/telco.yaml", *changes)
     figures = json.loads(script("eval.py", "runs/telco", "--json"))
     assert figures == json.loads(jaxlogic("eval", tmp_path / "runs/telco", "--json").out)

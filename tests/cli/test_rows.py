@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from jaxlogic import RuleRegressor, load
-from jaxlogic.config import DataSettings
+from jaxlogic.config.settings import DataSettings
 from jaxlogic.files.sources import load_dataset
 from tests.command_line import jaxlogic
 from tests.tables import policies
@@ -38,7 +38,7 @@ def trained(tmp_path_factory):
 def test_a_rate_is_trained_on_the_earlier_drivers_and_printed_as_one(trained):
     folder, rows, result = trained
     model = load(folder / "model")
-    used = rows.loc[model._predictor.fitted.provenance.rows]
+    used = rows.loc[model._fitted.provenance.rows]
     held = rows.drop(used.index).query("years > 0")
     assert used.start.max() < held.start.min() and not set(used.driver) & set(held.driver)
     assert len(held) == pytest.approx(0.2 * len(rows), rel=0.03)

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 from jaxlogic import InputError, RuleClassifier
-from jaxlogic.config import Settings, flatten, parse_overrides, read_run, to_dict, update
+from jaxlogic.config.changes import flatten, parse_overrides, read_run, to_dict, update
+from jaxlogic.config.settings import Settings
 
 ROOT = Path(__file__).parents[2]
 

@@ -6,11 +6,10 @@ import pytest
 
 from jaxlogic import InputError
 from jaxlogic.data.adult import TARGET, load_adult
-from jaxlogic.data.design import Design, as_group_labels, as_weights, is_rate
+from jaxlogic.data.design import Design, as_group_labels, as_weights, is_rate, summarise
+from jaxlogic.data.kinds import Declared, find_schema
 from jaxlogic.data.repeats import block_notes
-from jaxlogic.data.schema import Declared, find_schema
-from jaxlogic.data.splits import deal_group_folds, hold_out_groups, hold_out_latest
-from jaxlogic.data.summaries import summarise
+from jaxlogic.data.splits import deal_folds, hold_out_groups, hold_out_latest
 from tests.tables import claims, customers, days
 
 
@@ -48,7 +47,7 @@ def test_a_missing_group_is_refused_and_labels_of_two_types_stay_apart():
 def test_the_effective_rows_are_kishs_and_do_not_depend_on_the_unit():
     values, weights = np.array([0, 1, 0, 1] * 10), np.array([1.0, 1, 3, 3] * 10)
     for unit in (1, 1e-200, 1e300):
-        found = summarise(values, Design(weights=unit * weights))
+        found = summarise(values, Design(size=len(values), weights=unit * weights))
         assert found.effective_rows[0] == pytest.approx(80**2 / 200)
         assert (found.mean[0], found.weight[0]) == pytest.approx((0.5, 80 * unit))
 
@@ -56,7 +55,7 @@ def test_the_effective_rows_are_kishs_and_do_not_depend_on_the_unit():
 def test_copies_count_once_and_unrelated_groups_cost_little():
     rng, groups = np.random.default_rng(0), np.arange(4000) // 4
     for values, expected in ((rng.normal(size=1000)[groups], 1000), (rng.normal(size=4000), 4000)):
-        design = Design(groups=groups).measured_on(values)
+        design = Design(size=len(groups), groups=groups).measured_on(values)
         assert 4000 / design.effect == pytest.approx(expected, rel=0.1)
         assert summarise(values, design).effective_rows[0] == pytest.approx(expected, rel=0.1)
 
@@ -74,7 +73,9 @@ def test_the_error_of_a_mean_is_that_over_repeated_samples(kind):
             weights = 1 + 4 * values
         elif kind == "exposure":
             values = rng.poisson(0.3 * weights) / weights
-        found = summarise(values, Design(weights=weights, groups=groups).measured_on(values))
+        found = summarise(
+            values, Design(size=len(values), weights=weights, groups=groups).measured_on(values)
+        )
         means.append(found.mean[0])
         errors.append(found.noise[0] / found.effective_rows[0] ** 0.5)
     assert np.mean(errors) == pytest.approx(np.std(means), rel=0.13)
@@ -88,7 +89,7 @@ def test_no_split_parts_a_group_or_loses_a_class(count):
     for seed in range(20):
         held, folds = (
             hold_out_groups(classes, groups, 0.2, seed),
-            deal_group_folds(classes, groups, 5, seed),
+            deal_folds(classes, groups, 5, seed),
         )
         assert not set(groups[held]) & set(groups[~held]) and set(classes[~held]) == {0, 1, 2}
         assert count < 60 or held.mean() == pytest.approx(0.2, abs=0.02)

@@ -8,7 +8,7 @@ import pytest
 
 from jaxlogic import DataWarning, RuleClassifier, analysis, load
 from jaxlogic.data.identifiers import identifier_keys, numbered_groups
-from jaxlogic.data.schema import Declared, find_schema
+from jaxlogic.data.kinds import Declared, find_schema
 from tests.command_line import jaxlogic
 from tests.tables import customers, reviews
 
@@ -94,7 +94,7 @@ def test_the_command_holds_out_whole_people(option, tmp_path):
     X.assign(ill=y).to_csv(tmp_path / "t.csv", index=False)
     words = "--target", "ill", "--selector", "search", "--out", tmp_path / "m", *option
     assert "give the groups" in jaxlogic("train", tmp_path / "t.csv", *words).err
-    is_fitted = X.index.isin(load(tmp_path / "m")._predictor.fitted.provenance.rows)
+    is_fitted = X.index.isin(load(tmp_path / "m")._fitted.provenance.rows)
     assert set(X.patient[is_fitted]).isdisjoint(X.patient[~is_fitted])
     assert json.loads(jaxlogic("eval", tmp_path / "m", "--json").out)["rows"] == (~is_fitted).sum()
 

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from jaxlogic import InputError, RuleClassifier, analysis, atoms, load
-from jaxlogic.analysis.exporting.sql import DIALECTS, SqlWriter
+from jaxlogic.analysis.sql import DIALECTS, SqlWriter
 from jaxlogic.atoms import Atom
 from tests.databases import fetch, with_table
 

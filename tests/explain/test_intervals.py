@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from jaxlogic.data.design import Design, Summary
 from jaxlogic.explain.counted import CountedRule
-from jaxlogic.explain.intervals import mean_interval
+from jaxlogic.explain.records import mean_interval
 
 TARGETS = {
     "normal": lambda rng, n: rng.normal(size=n),
@@ -13,18 +14,22 @@ TARGETS = {
 }
 
 
+def interval(rows, means, spreads, bounds):
+    return mean_interval(Summary.of_plain_rows(rows, means, spreads, Design(size=0)), bounds, None)
+
+
 @pytest.mark.parametrize("kind", TARGETS)
 def test_intervals_hold_the_mean_about_as_often_as_they_claim(kind):
     rng = np.random.default_rng(0)
     samples, seen = TARGETS[kind](rng, (4000, 100)), TARGETS[kind](rng, 3000)
     bounds = np.array([seen.min(), seen.max()])
-    low, high = mean_interval(np.full(4000, 100), samples.mean(axis=1), samples.std(axis=1), bounds)
+    low, high = interval(np.full(4000, 100), samples.mean(axis=1), samples.std(axis=1), bounds)
     assert 0.93 < np.mean((low <= samples.mean()) & (samples.mean() <= high)) < 0.999
     assert (bounds[0] <= low).all() and (low < high).all() and (high <= bounds[1]).all()
 
 
 def test_on_zeros_and_ones_it_is_jeffreys():
-    found = mean_interval(np.array([40]), np.array([0.1]), np.array([0.3]), np.array([0, 1]))
+    found = interval(np.array([40]), np.array([0.1]), np.array([0.3]), np.array([0, 1]))
     np.testing.assert_allclose(found[:, 0], stats.beta(4.5, 36.5).interval(0.95))
 
 

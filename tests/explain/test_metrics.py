@@ -3,6 +3,7 @@ import pytest
 from sklearn import metrics as sk
 
 from jaxlogic import InputError
+from jaxlogic.data.targets import Target
 from jaxlogic.explain.metrics import prediction_scores
 from tests.recount import Recount
 
@@ -53,7 +54,9 @@ def test_many_classes_are_scored_each_against_the_rest():
     rng = np.random.default_rng(0)
     y, p = rng.integers(4, size=200), rng.dirichlet(np.ones(4), size=200)
     expected = sk.roc_auc_score(y, p, multi_class="ovr")
-    assert prediction_scores(y, p, p.argmax(1))["roc_auc"] == pytest.approx(expected)
+    assert prediction_scores(Target(classes=(0, 1, 2, 3)), p, y, np.ones(200))[
+        "roc_auc"
+    ] == pytest.approx(expected)
 
 
 def test_unknown_labels_are_named(model, test):

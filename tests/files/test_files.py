@@ -9,10 +9,10 @@ import pandas as pd
 import pytest
 
 from jaxlogic import InputError
-from jaxlogic.config import FileSettings
+from jaxlogic.config.settings import FileSettings
 from jaxlogic.data.table import Column
 from jaxlogic.files.labels import match_labels, unify_labels
-from jaxlogic.files.table_file import TableFile
+from jaxlogic.files.reading import TableFile
 
 CLEAN = "name,price,day,ok\nZoë,1234.5,2021-03-04,true\nAl,-3.75,2021-11-25,false\nBo,,,true\n"
 
@@ -133,7 +133,7 @@ def test_a_file_to_explain_is_read_by_the_training_kinds(tmp_path):
         "code": Column("code", "category", ("7", "A", "Oslo")),
         "Age": Column("Age", "number"),
     }
-    (tmp_path / "d.csv").write_text("extra, AGE ,Code\n1,30,7\n2,?,oslo\n")
+    (tmp_path / "d.csv").write_text("extra, AGE ,UserCode\n1,30,7\n2,?,oslo\n")
     (frame,) = TableFile(tmp_path / "d.csv").batches(columns)
     assert {name: values(frame[name]) for name in frame} == {
         "code": ["7", "Oslo"],

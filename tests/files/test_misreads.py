@@ -18,14 +18,14 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from jaxlogic import InputError, RuleClassifier
-from jaxlogic.config import FileSettings
-from jaxlogic.data import limits
+from jaxlogic.config.settings import FileSettings
+from jaxlogic.data import table as limits
 from jaxlogic.data.frames import as_frame
-from jaxlogic.data.schema import Declared, find_schema
+from jaxlogic.data.kinds import Declared, find_schema
+from jaxlogic.files import reading as files
 from jaxlogic.files import streams
-from jaxlogic.files import table_file as files
+from jaxlogic.files.reading import TableFile
 from jaxlogic.files.streams import find_encoding
-from jaxlogic.files.table_file import TableFile
 from tests.command_line import jaxlogic
 from tests.files.test_files import CLEAN, values
 

@@ -12,12 +12,12 @@ import pyarrow as pa
 import pytest
 
 from jaxlogic import DataWarning, InputError, RuleClassifier, load
-from jaxlogic.config import DataSettings, FileSettings
-from jaxlogic.data import limits
-from jaxlogic.data.schema import find_schema
+from jaxlogic.config.settings import DataSettings, FileSettings
+from jaxlogic.data import table as limits
+from jaxlogic.data.kinds import find_schema
+from jaxlogic.files import reading as files
 from jaxlogic.files import sources
-from jaxlogic.files import table_file as files
-from jaxlogic.files.table_file import TableFile
+from jaxlogic.files.reading import TableFile
 from tests.command_line import jaxlogic
 
 
@@ -147,9 +147,9 @@ def test_typography_makes_no_new_category_or_label(tmp_path):
     ]
     (tmp_path / "d.csv").write_text("\n".join(lines), "utf-8")
     data = sources.load_dataset(DataSettings(str(tmp_path / "d.csv"), "y", holdout=0), 0)
-    cities = pd.concat([data.corpus.preview()[["city"]]] * 4)
+    cities = pd.concat([data.inputs(data.training.X.index).preview()[["city"]]] * 4)
     assert find_schema(cities, data.declared)[0].columns[0].categories == ("O'Neil", "La Paz")
-    assert data.y.tolist() == ["no"] * 3 + ["yes"] * 3
+    assert data.training.y.tolist() == ["no"] * 3 + ["yes"] * 3
     assert len(data.notes) == 3
 
 

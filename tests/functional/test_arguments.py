@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from jaxlogic import functional as F
-from jaxlogic.config import PriorSettings
+from jaxlogic.config.settings import PriorSettings
 
 TRUTH = np.array([[1, 2], [1, 0], [1, 3]])
 BITS = np.array([[7], [5]], np.uint32)
@@ -69,7 +69,7 @@ def test_the_other_counters_read_such_an_index_alike():
 
 
 def test_the_default_priors_are_a_models(model):
-    theirs, ours = model._predictor.fitted.context.priors, F.Priors()
+    theirs, ours = model._fitted.context.priors, F.Priors()
     for name in ("gamma", "length_cost", "support_bonus", "dissent_cost"):
         assert getattr(ours, name) == getattr(PriorSettings(), name)
         assert getattr(ours, name) == pytest.approx(getattr(theirs, name))

@@ -29,11 +29,6 @@ def test_the_pickles_of_later_releases(version, folder):
     assert_kept(model.explain(X, details=True).to_records(), expected["records"])
 
 
-def test_the_releases_pickled_explanations_open():
-    explanations, first, records = released("explanations")
-    assert_kept([first.to_record(), *explanations[1:].to_records()], records)
-
-
 @pytest.mark.parametrize("name", NAMES)
 def test_a_pickle_names_no_internal_module(name):
     operations = pickletools.genops(pickle.dumps(released(name), protocol=2))

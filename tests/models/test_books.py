@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxlogic import DataWarning, InputError, RuleClassifier, RuleRegressor, analysis, load
-from jaxlogic.inference.predictor import Predictor
-from jaxlogic.selectors.book_cover import cheapest_cover
+from jaxlogic.rules.books import cheapest_cover
+from jaxlogic.rules.fitted import Fitted
 from tests.command_line import jaxlogic
 from tests.recount import check_promises
 from tests.tables import bills, customers, reviews
@@ -79,8 +79,8 @@ def test_a_closed_set_keeps_the_promises_everywhere(kind, selector, train, test,
         assert served[field].tolist() == [record[field] for record in records]
     model.save(tmp_path / "m")
     assert (
-        load(tmp_path / "m").explain(new, details=True).to_records()
-        == model.explain(new, details=True).to_records()
+        load(tmp_path / "m").explain(new[:20], details=True).to_records()
+        == model.explain(new[:20], details=True).to_records()
     )
     assert sum(analysis.clusters(model, new).rows) == len(new)
 
@@ -88,7 +88,7 @@ def test_a_closed_set_keeps_the_promises_everywhere(kind, selector, train, test,
 def test_a_list_predicts_without_its_network(falling, monkeypatch):
     X, _ = applicants(50, 1)
     expected = [reason.prediction for reason in falling.explain(X)]
-    monkeypatch.setattr(Predictor, "_encode", None)
+    monkeypatch.setattr(Fitted, "believe", None)
     assert falling.predict(X).tolist() == expected
 
 

@@ -1,5 +1,6 @@
 """The seventh promise: a rule's figure holds for the rows that are given it."""
 
+import functools
 import pickle
 
 import jax
@@ -65,6 +66,7 @@ def test_every_form_adds_up(fitted):
         assert abs(form.calibration_["total"]) < 0.02
 
 
+@pytest.mark.slow
 def test_a_generator_of_amounts_adds_up_and_keeps_the_other_promises():
     model = RuleRegressor().fit(X[:2000], COSTS[:2000])
     assert_adds_up(model, X[:2000], COSTS[:2000], NEW[:3000])
@@ -78,6 +80,7 @@ def test_each_rule_of_a_book_suits_its_own_rows(fitted):
     check_promises(book, X, y, NEW[:200])
 
 
+@pytest.mark.slow
 def test_without_the_promise_the_same_book_is_off():
     settings = {"calibrated": False, "loss": "squared"}
     book = RuleRegressor(max_rules=20, settings=settings).fit(X, COSTS)
@@ -110,6 +113,7 @@ def test_a_class_balanced_backbone_is_calibrated():
     assert_adds_up(model, numbers, ADMITTED, NEW[:3000].drop(columns="plan"))
 
 
+@pytest.mark.slow
 def test_a_backbone_that_predicts_negative_amounts_still_adds_up():
     numbers = X.drop(columns="plan")
     model = RuleRegressor(selector="search", backbone=LinearRegression()).fit(numbers, COSTS)
@@ -131,18 +135,24 @@ def test_texts_add_up_also_after_a_ban(reader):
         reader.steer(ban=["rude"])
 
 
-@pytest.mark.parametrize("classes", [7, 40])
-def test_each_of_many_classes_adds_up_in_every_form(classes):
-    rng, rows = np.random.default_rng(0), X[:3000]
+@functools.cache
+def many_classes(classes):
+    rng, rows = np.random.default_rng(0), X[: 1200 if classes < 10 else 3000]
     centres, sizes = rng.normal(size=(classes, 2)), np.log(rng.dirichlet(np.ones(classes)))
     places = np.column_stack([rows.score, (rows.age - 50) / 18])
-    y = (2 * places @ centres.T + sizes + rng.gumbel(size=(3000, classes))).argmax(axis=1)
-    model = RuleClassifier(selector="search").fit(rows, y)
+    y = (2 * places @ centres.T + sizes + rng.gumbel(size=(len(rows), classes))).argmax(axis=1)
+    return RuleClassifier(selector="search").fit(rows, y), rows, y
+
+
+@pytest.mark.parametrize("classes", [7, pytest.param(40, marks=pytest.mark.slow)])
+def test_each_of_many_classes_adds_up_in_every_form(classes):
+    model, rows, y = many_classes(classes)
+    book = model.condense(8)
     actual = np.unique(y, return_counts=True)[1]
-    for form in (model, model.condense(8), model.condense(8, selector="list")):
+    for form in (model, book, model.condense(8, selector="list")):
         off = form.predict_proba(rows).sum(axis=0) - actual
         assert (np.abs(off) <= np.maximum(0.02 * actual, 1)).all()
-    book = pickle.loads(pickle.dumps(model.condense(8)))
+    book = pickle.loads(pickle.dumps(book))
     assert np.ptp(book.factors_) > 0.02
     check_promises(book, rows, y, NEW[:100])
     served = jax.export.deserialize(analysis.export_function(book))
@@ -162,12 +172,11 @@ def test_no_rate_is_zero():
         model.evaluate(X, rates)
 
 
-def test_a_book_that_is_too_small_says_how_far_it_is_off(costs):
+def test_a_book_that_is_too_small_says_how_far_it_is_off():
     with pytest.warns(DataWarning, match="not calibrated") as said:
-        book = costs.condense(2)
-    total, off = stated(book, X).sum() / COSTS.sum(), misplaced(book, X)
-    assert abs(total - 1) > 0.02 or off > 0.025
-    assert any(f"{figure:.1%}" in str(said[0].message) for figure in (abs(total - 1), off))
+        book = many_classes(7)[0].condense(3)
+    off = book.calibration_["misplaced"]
+    assert off > 0.025 and any(f"{off:.1%}" in str(warning.message) for warning in said)
 
 
 def test_saving_pickling_and_serving_keep_the_prices(fitted, tmp_path):

@@ -3,14 +3,13 @@
 import contextlib
 import pickle
 import sqlite3
-import warnings
 
 import jax
 import numpy as np
 import pandas as pd
 import pytest
 
-from jaxlogic import DataWarning, RuleClassifier, RuleRegressor, analysis, load
+from jaxlogic import RuleClassifier, RuleRegressor, analysis, load
 from tests.recount import check_promises
 from tests.tables import bills, customers, reviews
 
@@ -114,7 +113,7 @@ class Chain:
         else:
             np.testing.assert_allclose(served["prediction"], model.predict(self.new), rtol=1e-5)
 
-    def _check(self, is_warned):
+    def _check(self):
         model, is_list = self.model, self.model.selector == "list"
         supported = self.is_as_picked or not is_list
         records = check_promises(
@@ -132,7 +131,7 @@ class Chain:
         totals = [
             np.average(own, weights=self.design.get("sample_weight")) for own in (stated, actual)
         ]
-        assert is_warned or totals[0] == pytest.approx(totals[1], rel=0.02), "calibrated"
+        assert totals[0] == pytest.approx(totals[1], rel=0.02), "calibrated"
 
 
 STEPS = [name for name in vars(Chain) if not name.startswith("_")]
@@ -157,13 +156,8 @@ def starts(reader):
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_promise_holds_after_each_step(kind, seed, starts, tmp_path):
     rng = np.random.default_rng([seed, len(kind), *kind.encode()])
-    chain, is_warned = Chain(starts[kind], kind, rng, tmp_path), False
+    chain = Chain(starts[kind], kind, rng, tmp_path)
     for step in rng.permutation(STEPS):
-        before = chain.model.calibration_
-        with warnings.catch_warnings(record=True) as notes:
-            warnings.simplefilter("always", DataWarning)
-            getattr(chain, step)()
-        is_warned &= chain.model.calibration_ == before
-        is_warned |= any("The model is not calibrated" in str(note.message) for note in notes)
         print(step)  # A failure then shows the steps that led to it.
-        chain._check(is_warned)
+        getattr(chain, step)()
+        chain._check()

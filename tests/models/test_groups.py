@@ -7,8 +7,7 @@ import pytest
 
 from jaxlogic import DataWarning, InputError, RuleClassifier, analysis, atoms
 from jaxlogic.atoms import bits
-from jaxlogic.counting.lanes import lane_bits
-from jaxlogic.functional.group_floor import GroupFloor
+from jaxlogic.functional.priors import GroupFloor
 from tests.recount import check_promises
 from tests.tables import days
 
@@ -76,14 +75,17 @@ def test_with_a_lower_floor_the_two_largest_shops_do_get_a_rule():
         model.fit(X, y, groups=0 * shop)
 
 
-def test_lanes_count_the_groups_of_every_atom(retail):
-    fitted = retail._predictor.fitted
+def test_bit_positions_count_the_groups_of_every_atom(retail):
+    fitted = retail._fitted
     singles = np.arange(len(fitted.pool), dtype=np.int32)[:, None]
-    exact, lanes = fitted.counter.group_counts(singles), lane_bits(fitted.index, 60)[: len(singles)]
-    assert bits.unpack(np.bitwise_or.reduce(lanes, axis=1)[:, None]).sum(axis=1).tolist() == [
+    exact, packed = (
+        fitted.counter.group_counts(singles),
+        fitted.index.packed_by_group(60)[: len(singles)],
+    )
+    assert bits.unpack(np.bitwise_or.reduce(packed, axis=1)[:, None]).sum(axis=1).tolist() == [
         *exact
     ]
-    assert GroupFloor(lanes, 5).is_met(jnp.asarray(lanes)).tolist() == (exact >= 5).tolist()
+    assert GroupFloor(packed, 5).is_met(jnp.asarray(packed)).tolist() == (exact >= 5).tolist()
     assert exact.min() < 5
 
 

@@ -52,15 +52,27 @@ COLUMNS = {
 }
 
 
+TABLES = {
+    "names": st.lists(st.sampled_from(sorted(COLUMNS)), min_size=1, max_size=3, unique=True),
+    "rows": st.sampled_from([12, 33, 150]),
+    "seed": st.integers(0, 2**16),
+}
+
+
+@settings(max_examples=25)
+@given(**TABLES)
+def test_promises_hold_for_the_atoms_of_random_tables(names, rows, seed):
+    check_random_table(names, rows, seed, 2, selector="search", settings={"backbone.epochs": 1})
+
+
+@pytest.mark.slow
 @settings(max_examples=30)
-@given(
-    names=st.lists(st.sampled_from(sorted(COLUMNS)), min_size=1, max_size=3, unique=True),
-    rows=st.sampled_from([12, 33, 150]),
-    classes=st.integers(2, 3),
-    selector=st.sampled_from(["generator", "search"]),
-    seed=st.integers(0, 2**16),
-)
-def test_promises_hold_on_random_tables(names, rows, classes, selector, seed):
+@given(**TABLES, classes=st.integers(2, 3), selector=st.sampled_from(["generator", "search"]))
+def test_promises_hold_for_whole_fits_of_random_tables(names, rows, seed, classes, selector):
+    check_random_table(names, rows, seed, classes, selector=selector)
+
+
+def check_random_table(names, rows, seed, classes, **arguments):
     rng = np.random.default_rng(seed)
     frame = pd.DataFrame({name: COLUMNS[name](rng, rows + 40) for name in names})
     codes = pd.factorize(frame[names[0]], sort=True)[0][:rows]
@@ -70,7 +82,7 @@ def test_promises_hold_on_random_tables(names, rows, classes, selector, seed):
         rng.integers(classes, size=rows),
     )
     y[:classes] = range(classes)
-    model = RuleClassifier(selector=selector, random_state=seed).fit(frame[:rows], y)
+    model = RuleClassifier(**arguments, random_state=seed).fit(frame[:rows], y)
     check_promises(model, frame[:rows], y, frame[rows:])
 
 

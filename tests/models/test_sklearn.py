@@ -7,6 +7,7 @@ import sklearn
 from sklearn.model_selection import GridSearchCV, GroupKFold, cross_val_score, cross_validate
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 from sklearn.utils.estimator_checks import (
     check_dataframe_column_names_consistency,
     check_estimators_overwrite_params,
@@ -18,16 +19,16 @@ from sklearn.utils.estimator_checks import (
 from jaxlogic import RuleClassifier, RuleRegressor
 
 
-# A generator would be compiled anew for each number of classes, so it gets only the next test's checks.
+# Networks would be compiled anew for each table, so they get only the next test's checks.
 @parametrize_with_checks(
-    [RuleClassifier(selector="search"), RuleRegressor(selector="search")],
-    expected_failed_checks=lambda _: {
-        "check_sample_weight_equivalence_on_dense_data": (
-            "A weight of 3 is not three rows: supports, splits and intervals go by the rows that there are."
-        )
-    },
+    [
+        RuleClassifier(selector="search", backbone=DecisionTreeClassifier(random_state=0)),
+        RuleRegressor(selector="search", backbone=DecisionTreeRegressor(random_state=0)),
+    ]
 )
 def test_scikit_learn_checks(estimator, check):
+    if check.func.__name__ == "check_sample_weight_equivalence_on_dense_data":
+        pytest.skip("A weight of 3 is not three rows: supports go by the rows that there are.")
     check(estimator)
 
 
@@ -56,7 +57,7 @@ def test_pipeline_in_a_grid_search(train):
 def test_weights_and_groups_are_routed(train):
     (X, y), weights, groups = train, 1.0 + np.arange(1200) % 3, np.arange(1200) // 4
     with sklearn.config_context(enable_metadata_routing=True):
-        model = RuleClassifier(selector="search").set_score_request(sample_weight=True)
+        model = RuleClassifier(selector="list", max_rules=5).set_score_request(sample_weight=True)
         found = cross_validate(
             model.set_fit_request(sample_weight=True, groups=True),
             X,
@@ -71,6 +72,7 @@ def test_weights_and_groups_are_routed(train):
         assert (empty.weight, empty.groups) == (weights[rows].sum(), 150)
 
 
+@pytest.mark.slow
 def test_cross_validation_in_two_processes(train):
     scores = cross_val_score(
         RuleClassifier(selector="search"), *train, cv=2, n_jobs=2, scoring="roc_auc"

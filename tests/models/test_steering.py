@@ -8,7 +8,7 @@ from sklearn.base import clone
 
 from jaxlogic import CustomBackbone, DataWarning, InputError, RuleClassifier, load
 from jaxlogic.analysis import compare
-from jaxlogic.analysis.measuring.comparison import unsteered
+from jaxlogic.analysis.comparing import unsteered
 from jaxlogic.models.base import predictions_of
 from tests.checkpoints import write_checkpoint
 from tests.recount import check_promises
@@ -143,6 +143,4 @@ def test_the_model_before_a_ban_has_its_whole_word_groups(reader):
     assert steered.word_groups_ != reader.word_groups_
     before = unsteered(predictions_of(pickle.loads(pickle.dumps(steered)), new))
     assert before.fitted.pool.atoms[1:] == reader.atoms_
-    np.testing.assert_array_equal(
-        before.fitted.index.atom_bits, reader._predictor.fitted.index.atom_bits
-    )
+    np.testing.assert_array_equal(before.fitted.index.atom_bits, reader._fitted.index.atom_bits)

@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from jaxlogic import DataWarning, InputError, RuleClassifier, RuleRegressor, analysis, atoms
-from jaxlogic.analysis.exporting.sql import DIALECTS
+from jaxlogic.analysis.sql import DIALECTS
 from tests.databases import fetch, with_table
 from tests.recount import check_promises
 from tests.tables import policies

@@ -10,11 +10,10 @@ import pytest
 from flax import nnx
 
 from jaxlogic import functional as F
-from jaxlogic.counting.candidates import find_candidates
-from jaxlogic.counting.context import SelectionContext
 from jaxlogic.nn import Generator, GeneratorConfig
-from jaxlogic.nn.decoding import next_choices
-from jaxlogic.selectors.generator_selector import GeneratorShape
+from jaxlogic.nn.generator import next_choices
+from jaxlogic.rules.costs import SelectionContext, find_candidates
+from jaxlogic.rules.selectors import GeneratorShape
 
 # Atom 3 is false of the row, atom 4 is banned, and atom 5 fills a whole rule.
 TRUTH = np.packbits([1, 1, 1, 0, 1, 1, 1, 0], bitorder="little")
@@ -32,7 +31,7 @@ RULES = [(0, 0), (5, 0), (1, 0), (2, 0), (6, 0), *itertools.permutations([1, 2, 
 def decoder():
     config = GeneratorConfig(atoms=8, features=3, inputs=2, outputs=2, length=2, width=8)
     generator, row = Generator(config, nnx.Rngs(0)), (TRUTH, jnp.ones(2), jnp.array([0.3, 0.7]))
-    shape = GeneratorShape(sizes=config, code=None, max_candidates=None)
+    shape = GeneratorShape(config, max_candidates=None)
     return shape.decoder(generator, 10 * generator.embed(), CONTEXT, row)[0]
 
 

@@ -10,7 +10,7 @@ import pytest
 from flax import nnx
 
 from jaxlogic import nn
-from jaxlogic.nn import decoding
+from jaxlogic.nn import generator as decoding
 
 ROW = jnp.ones(2), jnp.array([0.3, 0.7]), jnp.array([True, True, False, True, True])
 RULES = [(0, 0), (1, 0), (3, 0), (4, 0), *itertools.permutations([1, 3, 4], 2)]

@@ -5,10 +5,15 @@ import pytest
 from flax import nnx
 
 from jaxlogic import functional as F
+from jaxlogic.backbones.bag import BagPart
+from jaxlogic.backbones.encoder import encoder_part
+from jaxlogic.backbones.neural import BackboneConfig
+from jaxlogic.config.changes import make_settings
+from jaxlogic.data.table import Table
 from jaxlogic.functional.priors import record_cost
 from jaxlogic.nn import ConsequentEstimator, EstimatorConfig, Generator, GeneratorConfig
-from jaxlogic.nn.backbone_network import BackboneConfig, BagConfig, TunedConfig
 from jaxlogic.nn.estimator import Estimate
+from jaxlogic.nn.pretrained import PretrainedEncoder
 from jaxlogic.nn.transformer import BertConfig, LayerConfig
 from jaxlogic.nn.weights import assemble, layout, weights_of
 
@@ -71,8 +76,16 @@ def test_the_gradient_of_a_rare_rules_cost_does_not_grow_with_its_estimated_rows
 def test_weights_are_grouped_by_the_kind_of_module_that_owns_them():
     layer = LayerConfig(width=16, heads=2, inner=8)
     bert = BertConfig(layer=layer, depth=3, vocabulary=9, positions=8, first_position=0)
-    parts = TunedConfig(encoder=bert, precision="float32"), BagConfig(terms=8, width=4, dropout=0)
-    specs = layout(BackboneConfig(parts=parts, outputs=2)).specs
+    encoder = PretrainedEncoder("tiny", bert, {}, "")
+    settings, texts = (
+        make_settings({"text.fine_tune": True}),
+        Table.empty().with_texts({"text": ["a b"] * 3}),
+    )
+    parts = (
+        encoder_part(encoder, ("text",), settings, False)[0],
+        BagPart.fit(("text",), texts, settings.text, 0)[0],
+    )
+    specs = layout(BackboneConfig(parts=parts, outputs=2, deviance=F.Deviance(), forest=())).specs
     stacked = specs["parts/0/encoder/stack/layers/query/kernel"]
     assert (stacked.group, stacked.shape, stacked.spread) == ("pretrained", (3, 16, 16), 0.25)
     groups = [

@@ -82,7 +82,7 @@ def test_a_training_script_works(train, test, all_modes):
     assert is_same.mean() > 0.95
 
 
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("dtype", [pytest.param(np.float32, marks=pytest.mark.slow), np.float64])
 def test_the_parts_work_in_either_precision(dtype, all_modes):
     rng = np.random.default_rng(0)
     labels = np.repeat([0, 1], 64)

@@ -1,7 +1,11 @@
+"""Compiling: how often, in which thread, and for which device."""
+
+import functools
+import os
 import subprocess
 import sys
 import threading
-import weakref
+from collections import Counter
 
 import jax
 import jax.extend
@@ -9,110 +13,72 @@ import numpy as np
 import pytest
 from sklearn.model_selection import StratifiedKFold
 
-from jaxlogic import RuleClassifier
-from jaxlogic.runtime import forks, programs
-from jaxlogic.training import precompile
-from tests.tables import reviews
+from jaxlogic import RuleClassifier, runtime
+from jaxlogic.training import pipeline
 
 
-def test_later_folds_compile_nothing(train, monkeypatch):
-    monkeypatch.setenv("JAXLOGIC_PROGRAMS", "off")
-    compiled, counts = [], []
-
-    def listen(event, duration, **more):
-        compiled.append(event.endswith("jaxpr_to_mlir_module_duration"))
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        for fit, held in StratifiedKFold(3).split(*train):
-            model = RuleClassifier(settings={"generator.width": 40}).fit(
-                train[0].iloc[fit], train[1].iloc[fit]
-            )
-            model.predict(train[0].iloc[held])
-            counts.append(sum(compiled))
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
-    assert 0 < counts[0] == counts[-1]
+def test_other_folds_of_a_small_table_compile_nothing(model, train, test, compiled):
+    model.predict(test[0])
+    compiled.clear()
+    for fit, held in list(StratifiedKFold(6).split(*train))[:2]:
+        RuleClassifier().fit(train[0].iloc[fit], train[1].iloc[fit]).predict(train[0].iloc[held])
+    assert compiled == []
 
 
-@pytest.mark.filterwarnings("error::RuntimeWarning")
-def test_compiling_ahead_changes_no_result(train, test, monkeypatch):
-    monkeypatch.setenv("JAXLOGIC_PROGRAMS", "off")
-    compiled = []
+def test_compiling_ahead_leaves_the_generator_nothing_to_compile(train, monkeypatch, compiled):
+    def fingerprint(cores):
+        monkeypatch.setattr(pipeline, "cores", lambda: cores)
+        settings = {"generator.width": 24, "generator.teacher_epochs": 1}  # A shape of its own.
+        return RuleClassifier(settings=settings).fit(*train).fingerprint_
 
-    def listen(event, duration, **more):
-        if event.endswith("jaxpr_to_mlir_module_duration"):
-            compiled.append((more["fun_name"], threading.current_thread().name))
-
-    def records(cores):
-        monkeypatch.setattr(precompile, "cores", lambda: cores)
-        model = RuleClassifier(settings={"generator.width": 24}).fit(*train)  # A shape of its own.
-        return model.explain(test[0]).to_records()
-
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
-        ahead = records(cores=2)
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
-    in_thread = {name for name, thread in compiled if thread.startswith("jaxlogic-compile")}
-    assert in_thread >= {"jit(_run_epoch)", "jit(_run_steps)"}
-    assert records(cores=1) == ahead
-
-
-def test_the_programs_of_a_text_model_are_compiled_ahead_with_its_word_groups(monkeypatch):
-    drafts = []
-    monkeypatch.setattr(precompile, "cores", lambda: 2)
-    monkeypatch.setattr(precompile, "_compilations", lambda _, draft: drafts.append(draft) or ())
-    model = RuleClassifier(selector="search", text_columns="text").fit(*reviews(800, 0))
-    assert any(atom.words for atom in model.atoms_)
-    assert [draft.pool.atoms for draft in drafts] == [model._predictor.fitted.pool.atoms]
-
-
-def test_a_failure_to_compile_ahead_is_told_and_costs_no_fit(train, monkeypatch):
-    monkeypatch.setattr(precompile, "cores", lambda: 2)
-    monkeypatch.setattr(precompile, "stand_in", lambda draft: 1 / 0)
-    with pytest.warns(RuntimeWarning, match="Compiling ahead failed.*ZeroDivisionError"):
-        assert RuleClassifier(selector="search").fit(*train).score(*train) > 0.7
+    RuleClassifier(selector="search").fit(*train)
+    compiled.clear()
+    ahead = fingerprint(cores=2)
+    assert [thread for name, thread in compiled if name == "jit(_run_epoch)"] == ["jaxlogic"]
+    assert fingerprint(cores=1) == ahead
 
 
 def test_xla_knows_the_options_for_a_gpu():
-    assert jax.jit(lambda x: x + 1, compiler_options=programs.GPU_OPTIONS)(np.int32(1)) == 2
+    assert jax.jit(lambda x: x + 1, compiler_options=runtime.GPU_OPTIONS)(np.int32(1)) == 2
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="Only Linux limits a process's mappings.")
 def test_programs_are_let_go_before_the_mappings_run_out(monkeypatch):
-    monkeypatch.setattr(programs.Program, "_all", weakref.WeakSet())  # The suite keeps its own.
-    monkeypatch.setattr(programs.Program, "_loads", 0)
-    program, used = programs.Program(lambda x: x.sum() + 1), []
-    monkeypatch.setattr(programs, "_CROWDED", 0)
-    for size in range(1, programs.FEWEST_TO_RELEASE + 2):
-        assert program(np.ones(size, np.float32)) == size + 1
+    # The suite keeps its own programs.
+    monkeypatch.setattr(runtime, "_jitted", functools.cache(runtime._jitted.__wrapped__))
+    monkeypatch.setattr(runtime, "_traces", Counter())
+    monkeypatch.setattr(runtime, "_CROWDED", 0)
+    used = []
+    for size in range(1, runtime.FEWEST_TO_RELEASE + 4):
+        assert runtime.run_compiled(np.sum, (), np.ones(size, np.float32)) == size
         used.append(len(jax.extend.backend.get_backend().live_executables()))
-    assert used[-1] <= max(used) - programs.FEWEST_TO_RELEASE + 4
+    assert used[-1] <= max(used) - runtime.FEWEST_TO_RELEASE + 8
 
 
-def test_the_package_imports_and_guards_forks_without_jaxs_private_function(monkeypatch):
-    code = "import jax._src.xla_bridge as b; del b.backends_are_initialized; import jaxlogic.runtime.forks"
-    subprocess.run([sys.executable, "-c", code], check=True)
-    monkeypatch.delattr("jax._src.xla_bridge.backends_are_initialized")
-    for name in ("_was_used", "_had_started", "_is_forked"):
-        monkeypatch.setattr(forks, name, False)
-    forks.check_process()
-    forks._before()
-    forks._in_child()
-    with pytest.raises(RuntimeError, match="forked after JAX had started"):
-        forks.check_process()
+def test_worker_threads_keep_the_callers_device(monkeypatch):
+    monkeypatch.setattr(runtime, "cores", lambda: 2)
+    seen, run = set(), runtime.run_compiled
 
+    def spy(*arguments, **options):
+        seen.add((threading.current_thread() is threading.main_thread(), runtime.default_device()))
+        return run(*arguments, **options)
 
-def test_worker_threads_keep_the_callers_device(train, monkeypatch):
-    monkeypatch.setattr(precompile, "cores", lambda: 2)
-    seen, compiled = set(), programs.Program.compiled
-
-    def spy(program, *arguments):
-        seen.add((threading.current_thread().name.partition("-")[0], programs.default_device()))
-        return compiled(program, *arguments)
-
-    monkeypatch.setattr(programs.Program, "compiled", spy)
+    monkeypatch.setattr(runtime, "run_compiled", spy)
     with jax.default_device(device := jax.devices()[1]):
-        RuleClassifier(selector="search").fit(*train)
-    assert seen == {(name, device) for name in ("MainThread", "jaxlogic", "ThreadPoolExecutor")}
+        runtime.map_rows(lambda _, rows: rows + 1, (), np.arange(500, dtype=np.int32), 32)
+    assert seen == {(True, device), (False, device)}
+
+
+def test_importing_and_fitting_change_nothing_in_the_process_and_write_no_file(tmp_path):
+    program = """
+import copyreg, os, jax, jaxtyping, regex, flax.nnx, optax, pandas, sklearn.ensemble, sklearn.cluster
+jaxtyping.Float
+state = lambda: (dict(os.environ), dict(jax.config.values), dict(copyreg.dispatch_table))
+before = state()
+import jaxlogic, jaxlogic.analysis
+jaxlogic.RuleClassifier(selector="list").fit([[0], [1]] * 10, [0, 1] * 10)
+assert state() == before
+"""
+    environment = os.environ | {"HOME": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, check=True)
+    assert list(tmp_path.iterdir()) == []

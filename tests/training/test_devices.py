@@ -13,8 +13,7 @@ import numpy as np
 import pytest
 
 from jaxlogic import InputError, RuleClassifier, load
-from jaxlogic.models.loading import model_of
-from jaxlogic.training.epoch import run_epoch
+from jaxlogic.models.estimators import model_of
 from tests.recount import check_promises
 
 SCRIPT = Path(__file__).parents[2] / "examples/hosts.py"
@@ -28,7 +27,7 @@ def test_a_model_trained_on_one_mesh_gives_the_same_on_any_other(train, test, tm
     records = check_promises(model, *train, test[0])
     assert model.evaluate(*test)["roc_auc"] > 0.8
     model.save(tmp_path / "m")
-    state = load(tmp_path / "m")._predictor.fitted
+    state = load(tmp_path / "m")._fitted
     for devices in (1, 8, 64):
         moved = dataclasses.replace(
             state, settings=dataclasses.replace(state.settings, devices=devices)
@@ -48,10 +47,9 @@ def test_data_parallel_training_follows_training_on_one_device(train, test):
         beliefs(9)
 
 
-def test_a_stage_is_traced_once_however_many_epochs_it_runs(train):
-    before = len(run_epoch.loaded)
+def test_a_stage_is_traced_once_however_many_epochs_it_runs(train, compiled):
     RuleClassifier(selector="search", settings={"backbone.width": 24}).fit(*train)
-    assert len(run_epoch.loaded) == before + 1
+    assert [name for name, _ in compiled].count("jit(_run_epoch)") == 1
 
 
 def run_hosts(folder, *options, first_host_prelude=""):
@@ -138,7 +136,7 @@ def test_a_slurm_task_alone_on_its_node_takes_every_gpu(tasks, expected, monkeyp
 
 
 def test_threads_may_share_a_model_from_its_first_use(model, test):
-    fresh = model_of(model._predictor.fitted)
+    fresh = model_of(model._fitted)
     parts = [test[0][start : start + 150] for start in range(0, 160, 10)]
     with ThreadPoolExecutor(8) as pool:
         results = list(pool.map(lambda part: fresh.explain(part).to_records(), parts))

@@ -26,9 +26,6 @@ from jaxlogic import (
     training,
 )
 from jaxlogic.atoms import find_atoms
-from jaxlogic.backbones.neural import NeuralBackbone
-from jaxlogic.counting.belief_map import BeliefMap
-from jaxlogic.inference.predictor import Predictor
 from tests.recount import check_promises
 from tests.tables import bills
 from tests.training.test_trainer import KEY, trained
@@ -87,7 +84,7 @@ def test_an_own_generator_trains_in_fit_and_the_model_is_like_any_other(train, t
     model = RuleClassifier(generator=SUMMING, settings=alone).fit(*train)
     records = check_promises(model, *train, test[0])
     assert model.evaluate(*test)["sufficiency"] > 0.65
-    weights = model._predictor.fitted.selector.weights
+    weights = model._fitted.generator
     assert 2 < weights["gain"].mean() != 3 and weights["embed/vectors"].any()
     model.save(tmp_path / "m")
     for again in (load(tmp_path / "m", [SUMMING]), pickle.loads(pickle.dumps(model))):
@@ -118,8 +115,8 @@ class WithDropout(Summing):
     ("arguments", "message"),
     [
         ({"generator": Summing}, "must be a CustomGenerator"),
-        ({"generator": SUMMING, "selector": "search"}, "A search has no generator"),
-        ({"generator": SUMMING, "max_rules": 5}, "A book has no generator"),
+        ({"generator": SUMMING, "selector": "search"}, "has no generator"),
+        ({"generator": SUMMING, "max_rules": 5}, "has no generator"),
         ({"generator": CustomGenerator("g", lambda _, rngs: nnx.Linear(1, 1, rngs=rngs))}, "embed"),
         ({"generator": CustomGenerator("g", Narrow)}, "one width"),
         ({"generator": CustomGenerator("g", WithDropout)}, "random keys"),
@@ -198,8 +195,7 @@ def test_the_pure_predictor_gives_each_seeds_model(indexed, train, test):
     for seed in range(2):
         found, own = jax.tree.map(lambda array, seed=seed: array[seed], (both, params))
         model = RuleClassifier.from_draft(stage.finish(own))
-        shares = found["probabilities"] * model.factors_[None]
-        shares /= shares.sum(axis=1, keepdims=True)
+        shares = model._fitted.scaled(np.asarray(found["probabilities"]), model.factors_)
         assert_as_the_model(
             found | {"probabilities": shares, "prediction": shares.argmax(1)}, model, atoms, X
         )
@@ -279,34 +275,24 @@ def test_a_script_takes_atoms_priors_and_class_weights_as_fit_does(train, test, 
     assert not any("signup" in r.rule for r in reasons)
 
 
-def test_calibrate_changes_the_smoothing_and_nothing_else(train):
+def test_calibrate_changes_the_tuning_and_leaves_the_backbone(train):
     start = training.start_draft(find_atoms(*train), *train, settings=SMALL)
     before = trained(training.backbone_stage(start), 3e-3, 120)[0]
     after = training.calibrate(before)
     changed = {name for name, value in vars(before).items() if vars(after)[name] is not value}
-    assert changed == {"tuning", "unseen"} and after.tuning.beta != before.tuning.beta
+    assert (
+        changed == {"tuning", "unseen", "teacher_rules"} and after.tuning.beta != before.tuning.beta
+    )
     assert before.blend.final["forest/leaves"].any()
     refitted = trained(training.backbone_stage(after), 3e-3, 120)[0]
     assert refitted.blend is after.blend and refitted.unseen is after.unseen
 
 
 def test_the_two_passes_of_a_prediction_give_the_rules_of_the_traced_choice(model, test):
-    predictor = model._predictor
-    (rows,) = predictor.encode(predictor.fitted.pool.read(test[0]))
-    chooser = predictor.chooser
-    rules, costs = chooser.run(rows)
-    traced_rules, traced_costs = jax.jit(type(chooser).__call__)(chooser, rows)
+    (rows,) = model._fitted.encode(model._fitted.pool.read(test[0]))
+    selector = model._fitted.selector
+    rules, costs = selector.run(rows)
+    traced_rules, traced_costs = jax.jit(type(selector).__call__)(selector, rows)
     np.testing.assert_array_equal(rules, traced_rules)
     np.testing.assert_allclose(costs, traced_costs, atol=1e-5)
-    assert (dataclasses.replace(chooser, search=None).run(rows)[0] != rules).any()
-
-
-def test_an_accelerator_keeps_z_on_the_device_and_gives_the_same_rules(model, test, monkeypatch):
-    fitted = dataclasses.replace(model._predictor.fitted, belief_map=BeliefMap(0.8, (0.3, 0.0)))
-    predictor, table = Predictor(fitted), fitted.pool.read(test[0])
-    expected = predictor.choose_for(table)
-    monkeypatch.setattr("jaxlogic.inference.predictor.on_cpu", lambda: False)
-    monkeypatch.delattr(NeuralBackbone, "run")  # The only way in which `z` reaches the host.
-    found = predictor.choose_for(table)
-    np.testing.assert_array_equal(found.rules[found.given], expected.rules[expected.given])
-    np.testing.assert_allclose(found.beliefs, expected.beliefs, atol=1e-5)
+    assert (dataclasses.replace(selector, search=None).run(rows)[0] != rules).any()

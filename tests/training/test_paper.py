@@ -6,7 +6,7 @@ import pytest
 
 from jaxlogic import InputError, RuleClassifier, load
 from jaxlogic.analysis import export_function, function_inputs
-from jaxlogic.config import make_settings
+from jaxlogic.config.changes import make_settings
 from jaxlogic.training.estimator_stage import balanced_rules
 from tests.models.test_weights import survey
 from tests.recount import Recount, check_repeatable
@@ -55,7 +55,7 @@ def test_the_preset_shows_its_estimate_beside_the_exact_count(paper, train, test
 
 
 def sampled_rules(paper, X, **changes):
-    fitted = paper._predictor.fitted
+    fitted = paper._fitted
     truth = fitted.pool.evaluate(fitted.pool.read(X))
     settings = replace(fitted.settings.estimator, **changes)
     rules = balanced_rules(np.random.default_rng(0), truth, fitted.context, settings, 4)
@@ -64,7 +64,7 @@ def sampled_rules(paper, X, **changes):
 
 def test_longer_sampled_rules_are_balanced_and_within_the_coverage_bounds(paper, train):
     rules, lengths = sampled_rules(paper, train[0])
-    counts = paper._predictor.counter.counts(rules[lengths > 1])
+    counts = paper._fitted.counter.counts(rules[lengths > 1])
     assert 60 <= counts.sum(axis=1).min() <= counts.sum(axis=1).max() <= 0.95 * 1200
     assert np.bincount(lengths).tolist() == [0, *[1500] * 4]
     assert counts.argmax(axis=1).mean() == pytest.approx(0.5, abs=0.02)
@@ -85,7 +85,7 @@ def test_a_saved_estimator_is_reused_unchanged(paper, train, test, tmp_path):
     )
     settings = SMALL | {"estimator": {"reuse": str(tmp_path / "m")}}
     again = RuleClassifier(preset="paper", settings=settings, random_state=1).fit(*train)
-    np.testing.assert_equal(again._predictor.fitted.estimator, paper._predictor.fitted.estimator)
+    np.testing.assert_equal(again._fitted.estimator, paper._fitted.estimator)
     with pytest.raises(InputError, match="other rows"):
         again.fit(*test)
 

@@ -26,10 +26,10 @@ def interrupt(patch, stage):
 
 
 def weights(model):
-    state = model._predictor.fitted
+    state = model._fitted
     return (
         state.backbone.weights,
-        state.selector.to_record().weights,
+        state.generator,
         state.estimator,
         state.index.beliefs,
         model.beta_,
@@ -44,7 +44,7 @@ def test_a_fit_stopped_in_every_stage_gives_the_unbroken_model(
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             interrupt(patch, stage)
             RuleClassifier().fit(*train, checkpoints=tmp_path)
-    monkeypatch.setattr(loop, "epoch_program", None)  # Every epoch is behind us.
+    monkeypatch.setattr(loop, "_run_epoch", None)  # Every epoch is behind us.
     np.testing.assert_equal(
         weights(RuleClassifier().fit(*train, checkpoints=tmp_path)), weights(model)
     )

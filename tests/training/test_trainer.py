@@ -13,11 +13,10 @@ from jax.sharding import PartitionSpec as P
 from jaxlogic import InputError, RuleClassifier, RuleRegressor, load, training
 from jaxlogic import functional as F
 from jaxlogic.atoms import find_atoms
-from jaxlogic.inference.predictor import Predictor
 from jaxlogic.nn.weights import WeightSpec
-from jaxlogic.training.generator_stages import with_untrained_generator
-from jaxlogic.training.objectives import label_loss
-from jaxlogic.training.optimizer import OptimizerConfig, make_optimizer
+from jaxlogic.rules.selectors import SearchSelector
+from jaxlogic.training.losses import label_loss
+from jaxlogic.training.schedule import OptimizerConfig, make_optimizer
 from tests.recount import check_promises
 
 KEY = jax.random.key(0)
@@ -48,8 +47,10 @@ def indexed(start):
 
 def test_the_label_loss_by_hand():
     logits = jnp.log(jnp.array([[0.2, 0.8], [0.5, 0.5]]))
-    assert label_loss(logits, jnp.array([1, 0])) == pytest.approx(-np.log(0.8 * 0.5) / 2)
-    assert label_loss(jnp.array([[1.0], [0.0]]), jnp.array([3.0, 0.0])) == 1
+    assert label_loss(logits, jnp.array([1, 0]), 1, F.Deviance()) == pytest.approx(
+        -np.log(0.8 * 0.5) / 2
+    )
+    assert label_loss(jnp.array([[1.0], [0.0]]), jnp.array([3.0, 0.0]), 1, F.Deviance()) == 1
 
 
 def test_init_is_a_pure_function_of_its_key(start):
@@ -86,8 +87,11 @@ def test_a_draft_without_a_generator_is_a_model_that_searches(indexed, train, te
 def test_imitation_teaches_the_generator_the_searchs_rules(indexed):
     draft, metrics = trained(training.imitation_stage(indexed), 1e-2, 300)
     assert metrics["loss"][0] > 8 and metrics["loss"][-20:].mean() < 2.5
-    search = RuleClassifier.from_draft(indexed)._predictor
-    ours, theirs = (p.chooser.run(draft.encoded)[1] for p in (Predictor(draft.model), search))
+    (taught, rows), search = (
+        draft.indexed,
+        SearchSelector.of(indexed.indexed[0], indexed.indexed[0].context),
+    )
+    ours, theirs = (selector.run(rows)[1] for selector in (taught.selector, search))
     assert ours.mean() < theirs.mean() + 0.02
 
 
@@ -95,7 +99,7 @@ def test_the_estimator_learns_the_counts_and_its_sigmas_follow_its_errors(indexe
     stage = training.estimator_stage(indexed)
     draft, metrics = trained(stage, 2e-2, 400)
     rules, exact = stage.batch(stage.rows[:500])
-    shares, _ = Predictor(draft.model).estimate(rules)
+    shares, _ = draft.indexed[0].estimate(rules)
     error = np.sqrt(np.square(shares - exact.outcome).mean())
     assert error < exact.outcome[:, 0].std() / 2
     assert metrics["sigma_outcome"][0] == 1
@@ -103,13 +107,13 @@ def test_the_estimator_learns_the_counts_and_its_sigmas_follow_its_errors(indexe
 
 
 def test_the_gumbel_loss_is_the_exact_cost_and_never_trains_the_estimator_to_flatter(indexed):
-    stage, encoded = training.gumbel_stage(indexed), indexed.encoded
+    stage, encoded = training.gumbel_stage(indexed), indexed.indexed[1]
     state = training.build_trainer(stage, optax.sgd(0.1)).init(KEY)
     fixed, context = state.constants
     # A bias this large makes the generator draw one atom, and then end the rule.
     atom = next(at for at, atom in enumerate(indexed.pool) if str(atom) == "member = True")
     bias = jnp.zeros(indexed.pool.width).at[atom].set(200.0).at[0].set(100.0)
-    biased = context._replace(selection=context.selection._replace(bias=bias))
+    biased = context._replace(bias=bias)
     rows = np.flatnonzero(encoded.truth[:, atom // 8] >> atom % 8 & 1)[:16]
 
     @jax.jit
@@ -120,7 +124,7 @@ def test_the_gumbel_loss_is_the_exact_cost_and_never_trains_the_estimator_to_fla
             ]
         )(params)
 
-    table, priors = indexed.space.context.table, indexed.space.context.priors
+    table, priors = context.table, context.priors
     rule, empty = jnp.array([atom, 0, 0, 0]), jnp.zeros(4, int)
     stats, base = F.rule_stats(table, rule), F.rule_stats(table, empty)
     exact = [F.rule_cost(priors, belief, rule, stats, base) for belief in encoded.beliefs[rows]]
@@ -133,7 +137,7 @@ def test_the_likelihood_is_that_of_the_frozen_estimators_guess(indexed):
     own = dataclasses.replace(indexed.settings.generator, objective="likelihood")
     prior = dataclasses.replace(indexed.settings.prior, length_cost=0.0)
     settings = dataclasses.replace(indexed.settings, generator=own, prior=prior)
-    draft = training.index_rows(dataclasses.replace(indexed, settings=settings))
+    draft = training.index_rows(dataclasses.replace(indexed, settings=settings, teacher_rules=None))
     with pytest.raises(InputError, match="estimator_stage first"):
         training.gumbel_stage(draft)
     stage = training.estimator_stage(draft)
@@ -165,7 +169,7 @@ def test_steps_that_would_undo_later_ones_are_refused(indexed):
     with pytest.raises(InputError, match="calibrate before index_rows"):
         training.calibrate(indexed)
     with pytest.raises(InputError, match="discard the draft's generator"):
-        training.index_rows(with_untrained_generator(indexed))
+        training.index_rows(indexed.with_model(generator={"any": np.zeros(1)}))
 
 
 def test_each_kind_of_weight_has_its_rate_and_decay_and_batches_accumulate():

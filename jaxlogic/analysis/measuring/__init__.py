@@ -1,1 +1,0 @@
-"""Measurements of explanations: clusters, comparisons, faithfulness and stability."""

@@ -1,0 +1,319 @@
+"""Picking a book: the closed set of rules that together lower the training rows' costs most.
+
+Thousands of candidates do nearly the same job: `education = Bachelors` and `education-num >= 13`, or
+`age < 24` and `age < 25`. Which of them gains most is chance, so a book that went by the gain alone would
+come out differently on every sample. Discounting each gain by the rule's description length settles such
+near-ties the same way each time, in favour of few columns and round numbers.
+"""
+
+import heapq
+import re
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import cached_property
+
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+from scipy import sparse
+
+from jaxlogic.atoms.atom import IN, NOT_IN, Atom
+from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.backbones.row_arrays import EncodedRows
+from jaxlogic.data.splits import named_rng
+from jaxlogic.functional.search import subset_masks
+from jaxlogic.rules.balancing import (
+    CLEARLY_LESS,
+    MOST_FURTHER_COST,
+    balanced,
+    has_rule_prices,
+    most_misplaced,
+    price_unit,
+)
+from jaxlogic.rules.costs import SelectionContext
+from jaxlogic.rules.counter import distinct_rules
+from jaxlogic.rules.fitted import Fitted
+from jaxlogic.rules.parts import Book, rule_key
+from jaxlogic.rules.selectors import BookSelector, SearchSelector, for_a_book
+from jaxlogic.runtime import map_rows, take
+
+_SEARCHED_ROWS = 4096
+_MOST_CANDIDATES = 4095
+# The most single atoms that are tried as rules, and as additions to a list's rules.
+MOST_ATOMS = 1024
+_SCORING_ROWS = 8192  # The training rows whose costs decide which rules enter the book.
+_CHUNK = 1024
+_CHARGES = 0.3, 1, 3  # The charges of an `Exchange` that are tried, in the unit of prices.
+# Of what a book may misplace, the share with which the simple book is kept, and that which exchanges aim at.
+_KEPT_SHARE, _AIMED_SHARE = 0.9, 0.6
+# How much further from the beliefs the simple book's figures may be, as a share of the empty rule's
+# distance. Adult's book of 50 takes about half of this.
+_MOST_FURTHER_DISTANCE = 0.02
+# In a book of 20, simple rules cost about 0.05 of sufficiency, and under half of them recur even so.
+_FEWEST_SIMPLE_RULES = 30
+_MEMBER_BITS = 1.5  # For each further member of a set.
+_COLUMN_FACTOR = 1.5  # A column's bits count this much more than those of a value.
+_LEAST_COLUMN_SHARE = 0.005  # This bounds the bits of a column that is hardly used.
+_PASSES = 2
+# For each place in the book, the candidates that save most are tried. A long book has less to gain
+# from any one place, so the places share a number of trials.
+_TRIALS, _RIVALS = 4000, (16, 200)
+
+
+def random_slots(fitted: Fitted, most: int) -> np.ndarray:
+    """The slots of a random sample of the training rows."""
+    return named_rng(fitted.settings.random_state, "book").permutation(fitted.index.slots)[:most]
+
+
+def candidate_rules(
+    fitted: Fitted, context: SelectionContext, rows: EncodedRows, with_singles: bool
+) -> np.ndarray:
+    """The commonest subsets of the rules that the search gives these rows, and any single atoms.
+
+    All are lean and distinct. None is empty, has been struck, or rests on too few groups.
+    """
+    length = fitted.settings.max_length
+    found, _ = SearchSelector.of(fitted, context).run(take(rows, slice(_SEARCHED_ROWS)))
+    distinct, given = distinct_rules(found)
+    masks = subset_masks(length)
+    subsets, origins = distinct_rules(
+        (distinct[:, None] * masks).reshape(-1, length).astype(np.int32)
+    )
+    # Each row votes for every subset of its rule.
+    votes = np.bincount(origins, np.repeat(np.bincount(given), len(masks)))
+    common = subsets[np.argsort(-votes, kind="stable")[:_MOST_CANDIDATES]]
+    ranking, most = fitted.relevance.ranking, MOST_ATOMS if with_singles else 0
+    singles = np.pad(ranking[fitted.usable_atoms[ranking]][:most, None], [(0, 0), (0, length - 1)])
+    rules, _ = fitted.counter.distinct_lean(np.vstack([common, singles]))
+    is_kept = [rule.any() and rule_key(rule) not in fitted.steering.struck for rule in rules]
+    return rules[np.array(is_kept, bool) & fitted.has_enough_groups(rules)]
+
+
+def slots_by_weight(fitted: Fitted, most: int) -> np.ndarray:
+    """`random_slots`, in which a row occurs about as often as its weight says, so that all count alike."""
+    slots = random_slots(fitted, fitted.index.size)
+    if not fitted.index.design.is_weighted:
+        return slots[:most]
+    ends = fitted.index.design.for_learning[fitted.index.positions[slots]].cumsum(dtype=np.float64)
+    drawn = slots[np.searchsorted(ends, (np.arange(most) + 0.5) * ends[-1] / most)]
+    return named_rng(fitted.settings.random_state, "weights").permutation(drawn)
+
+
+def _savings(selector: BookSelector, rows: EncodedRows) -> Float[Array, "rows rules"]:
+    """How much cheaper than the empty rule each rule is for each row, or 0."""
+    costs = selector.costs(rows)
+    return jnp.maximum(costs[:, -1:] - costs, 0)
+
+
+def _roughness(threshold: int | float | str) -> float:
+    """Lower for a rounder number or date: 100 comes before 50, and that before 70 and 75."""
+    if isinstance(threshold, str):
+        return len(re.sub(r"(-01|[T:]00|\+00:00)*$", "", threshold))
+    if not threshold:
+        return -np.inf
+    _, digits, exponent = Decimal(str(threshold)).normalize().as_tuple()
+    return -int(exponent) - (digits[-1] == 5) / 2
+
+
+def _value_bits(atom: Atom, thresholds: np.ndarray) -> float:
+    """The bits of a simple atom, given its column. `thresholds` has the roughness of each of its cuts."""
+    if atom.op in (">=", "<"):
+        return float(np.log2((thresholds <= _roughness(atom.value)).sum()))
+    if atom.op in (IN, NOT_IN) and not atom.bound:
+        return 1 + _MEMBER_BITS * (len(atom.value) - 1)
+    return 2.0 if atom.op == "!=" else 1.0
+
+
+def description_lengths(pool: AtomPool, rules: np.ndarray, savings: np.ndarray) -> np.ndarray:
+    """The bits of each candidate rule.
+
+    A column takes fewer bits the more the rows' best rules rely on it. `savings` is `[rules, rows]`.
+    """
+    most_saved = savings.max(axis=0)
+    best = rules[
+        (savings == most_saved).argmax(axis=0)
+    ]  # Several times faster than `argmax` of floats.
+    uses = np.bincount(best.ravel(), np.repeat(most_saved, best.shape[1]), len(pool))
+    leaves = [list(atom.leaves()) for atom in pool.atoms[1:]]
+    by_column, cuts = defaultdict[object, float](float), defaultdict[object, set](set)
+    for own, used in zip(leaves, uses[1:] / (uses[1:].sum() or 1), strict=True):
+        for leaf in own:
+            by_column[leaf.column] += used
+            cuts[leaf.column] |= {leaf.value} if leaf.op in (">=", "<") else set()
+    most = max(by_column.values(), default=0) + _LEAST_COLUMN_SHARE
+    roughness = {column: np.array([*map(_roughness, own)]) for column, own in cuts.items()}
+
+    def bits(leaf: Atom) -> float:
+        column_bits = np.log2(most / (by_column[leaf.column] + _LEAST_COLUMN_SHARE))
+        return _COLUMN_FACTOR * column_bits + _value_bits(leaf, roughness[leaf.column])
+
+    return np.array([0, *(sum(map(bits, own)) for own in leaves)])[rules].sum(axis=1)
+
+
+def cheapest_cover(
+    savings: np.ndarray, most: int, discounts: np.ndarray | None = None
+) -> list[int]:
+    """Picks rules one by one, each time the one that adds most to the total saving.
+
+    `savings` is `[rules, rows]`, and each row counts its largest saving among the picked rules. What a
+    rule adds is multiplied by its entry in `discounts`.
+    This is the lazy greedy algorithm: a rule's marginal gain can only fall as others are picked, so
+    most gains need not be recomputed.
+    """
+    saved, chosen = np.zeros(savings.shape[1], savings.dtype), list[int]()
+    discounts = np.ones(len(savings)) if discounts is None else discounts
+    waiting = sorted(
+        zip((-discounts * savings.sum(axis=1)).tolist(), range(len(savings)), strict=True)
+    )
+    while waiting and len(chosen) < most:
+        _, at = heapq.heappop(waiting)
+        added = float(discounts[at] * np.maximum(savings[at] - saved, 0).sum())
+        if added > 0 and waiting and added < -waiting[0][0]:
+            heapq.heappush(waiting, (-added, at))
+        elif added > 0:
+            chosen.append(at)
+            saved = np.maximum(saved, savings[at])
+    return chosen
+
+
+@dataclass(frozen=True)
+class Exchange:
+    """Improves a book for its saving, less a charge on what is misplaced between its rules.
+
+    Prices can move a row only to another rule that is true of it. So they cannot balance a book that has
+    no rule for some kind of row, and the choice of rules must look ahead to that.
+
+    Attributes:
+        savings: `[rules, rows]`, how much cheaper than the empty rule each candidate is, or 0.
+        figures: `[rules + 1, outputs]`, what the candidates state. The last line is the empty rule's.
+        beliefs: `[rows, outputs]`.
+    """
+
+    savings: np.ndarray
+    figures: np.ndarray
+    beliefs: np.ndarray
+
+    def _misplaced(
+        self, book: np.ndarray, owners: np.ndarray, saved: np.ndarray, rivals: np.ndarray
+    ) -> np.ndarray:
+        """What a book would misplace, with each of the rivals added in turn.
+
+        `owners` has each row's place in the book, and `saved` what the rule there saves it.
+        """
+        rows, outputs = self.beliefs.shape
+        gaps = self.figures[book[owners]] - self.beliefs
+        cells = owners[:, None] * outputs + np.arange(outputs)
+        by_rule = sparse.csc_array(
+            (gaps.ravel(), cells.ravel(), outputs * np.arange(rows + 1)),
+            shape=(len(book) * outputs, rows),
+        )
+        takes = (self.savings[rivals] > saved).astype(np.float32)
+        left = by_rule.sum(axis=1)[:, None] - by_rule @ takes.T
+        taken = takes.sum(axis=1)[:, None] * self.figures[rivals] - takes @ self.beliefs
+        return np.abs(left).sum(axis=0) + np.abs(taken).sum(axis=1)
+
+    def _gains_between(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
+        """How each candidate's gain changes as the rows' best savings move.
+
+        In one row, it changes by the part of the move that lies below the candidate's own saving.
+        """
+        moved = np.flatnonzero(after != before)
+        some = self._by_row[moved]
+        ends = (np.repeat(saved[moved], np.diff(some.indptr)) for saved in (before, after))
+        changes = np.subtract(*(np.minimum(some.data, end) for end in ends))
+        return np.bincount(some.indices, changes, len(self.savings))
+
+    @cached_property
+    def _by_row(self) -> sparse.csr_array:
+        return sparse.csr_array(self.savings).T.tocsr()
+
+    def improved(self, chosen: list[int], charge: float) -> list[int]:
+        """Gives each place of the book in turn to the best rule for it.
+
+        `charge` is the cost of each unit by which a rule's rows are stated more or less than is believed.
+        """
+        # The empty rule comes first, so that it keeps the rows for which nothing is saved.
+        book = np.array([-1, *chosen])
+        offers = np.vstack([np.zeros_like(self.savings[:1]), self.savings[chosen]])
+        owners, rows = offers.argmax(axis=0), np.arange(offers.shape[1])
+        saved = np.zeros(len(rows), offers.dtype)
+        gains = self.savings.sum(axis=1, dtype=np.float64)  # What each candidate adds to `saved`.
+        tried = np.clip(_TRIALS // len(book), *_RIVALS)
+        for place in _PASSES * list(range(1, len(book))):
+            offers[place], is_left = 0, owners == place
+            owners[is_left] = offers[:, is_left].argmax(axis=0)
+            before, saved = saved, offers[owners, rows]
+            gains += self._gains_between(before, saved)
+            best = np.argsort(-gains, kind="stable")[:tried]
+            rivals = np.append(book[place], best[~np.isin(best, book)])
+            misplaced = self._misplaced(book, owners, saved, rivals)
+            book[place] = rivals[(gains[rivals] - charge * misplaced).argmax()]
+            offers[place] = self.savings[book[place]]
+            owners[offers[place] > saved] = place
+        return book[1:].tolist()
+
+
+def with_book(fitted: Fitted) -> Fitted:
+    """The model with a new, balanced book.
+
+    A long, calibrated book prefers simple rules. But calibration and accuracy come before steadiness:
+    if that book falls short in either, the rules are picked by their savings alone, and then exchanged.
+    """
+    most, per_bit = (fitted.settings.max_rules or 1) - 1, fitted.settings.prior.simplicity
+    prefers_simple = has_rule_prices(fitted) and per_bit > 0 and most >= _FEWEST_SIMPLE_RULES
+    rows = fitted.stored_rows(slots_by_weight(fitted, _SCORING_ROWS))
+    rules = candidate_rules(fitted, for_a_book(fitted, fitted.context), rows, prefers_simple)
+
+    # The padding adds at least one empty rule at the end, which the selector needs.
+    with_empty = np.pad(rules, [(0, _CHUNK - len(rules) % _CHUNK), (0, 0)])
+    selector = BookSelector.of(fitted, fitted.context, with_empty)
+    savings = np.empty((len(rules), len(rows.truth)), np.float32)
+    for start in range(0, len(rows.truth), _CHUNK):
+        some = take(rows, slice(start, start + _CHUNK))
+        found = map_rows(_savings, selector, some, selector.step_rows, in_order=True)
+        savings[:, start : start + _CHUNK] = found[:, : len(rules)].T
+    figures = fitted.figures(with_empty[: len(rules) + 1])
+
+    def model_of(picked: list[int]) -> tuple[Fitted, float]:
+        """The balanced model, and what it misplaces as a share of what it may."""
+        model = balanced(replace(fitted, whole_book=Book.of(rules[picked])))
+        return model, ((model.balance and model.balance.misplaced) or 0) / most_misplaced(
+            len(picked) + 1
+        )
+
+    def distance_left(picked: list[int]) -> float:
+        """How far the rows' figures are from their beliefs, as a share of how far the empty rule is."""
+        best = np.vstack([np.zeros(len(rows.truth)), savings[picked]]).argmax(axis=0)
+        left = fitted.target.distance(rows.beliefs, figures[[-1, *picked]][best])
+        return left.mean() / fitted.belief_spread[1]
+
+    picked = cheapest_cover(savings, most)
+    if not (picked and has_rule_prices(fitted)):
+        return model_of(picked)[0]
+    if prefers_simple:
+        simple = cheapest_cover(
+            savings, most, np.exp(-per_bit * description_lengths(fitted.pool, rules, savings))
+        )
+        if distance_left(simple) - distance_left(picked) <= _MOST_FURTHER_DISTANCE:
+            model, misplaced = model_of(simple)
+            if misplaced <= _KEPT_SHARE:
+                return model
+
+    # Rules are exchanged at an ever higher charge, until prices can balance the book.
+    watched, best, least = fitted.watched_outputs, None, np.inf
+    least_saving = savings[picked].max(axis=0).mean() - MOST_FURTHER_COST
+    exchange = Exchange(savings, figures[:, watched].astype(np.float32), rows.beliefs[:, watched])
+    for charge in price_unit(fitted) * np.array(_CHARGES):
+        trial = exchange.improved(picked, charge)
+        if savings[trial].max(axis=0).mean() < least_saving:
+            break
+        model, misplaced = model_of(trial)
+        if (
+            misplaced >= CLEARLY_LESS * least
+        ):  # A higher charge gives rows worse rules, so it must help.
+            break
+        picked, best, least = trial, model, misplaced
+        if least <= _AIMED_SHARE:
+            break
+    return best or model_of(picked)[0]
