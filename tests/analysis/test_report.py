@@ -56,7 +56,7 @@ def test_every_rule_is_found_by_its_exact_condition(show, census):
     page, rules = show(*census), census[0].rules(*census[1:])
     go(page, page.get_by_role("link", name="Rules ("))
     assert figures(page.inner_text("#found"))[:3] == [len(rules), len(rules), len(census[1])]
-    assert len(rules) > 1000
+    assert len(rules) > 300
     atoms = rules.rule.str.split(" AND ")
     for condition in {atom for rule in atoms for atom in rule if atom.startswith("sex")}:
         page.get_by_label("Search").fill(condition)

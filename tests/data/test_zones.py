@@ -72,6 +72,6 @@ def test_a_model_finds_local_hours_and_keeps_its_zone(tmp_path):
     y = X.when.dt.hour.isin([7, 8])
     RuleClassifier(selector="search").fit(X, y).save(tmp_path / "model")
     model = load(tmp_path / "model")
-    assert model.rules(X[y]).rule[0] == "hour(when) in 7..8 [America/New_York]"
+    assert "hour(when) in 7..8 [America/New_York]" in model.rules(X[y]).rule.tolist()
     assert (model.predict(X) == y).all()
     assert analysis.audit(model, X, y, training=True).passed

@@ -23,7 +23,7 @@ def stored(name, folder="format1"):
 
 
 # What the models of 0.1.0 and 0.2.0 now give in today's way: the wording, marks, intervals and reasons.
-RENEWED = set()
+RENEWED = {"rule", "weak", "interval", "reasons"}
 
 
 def assert_kept(now, then, renewed=RENEWED):

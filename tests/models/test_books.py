@@ -125,7 +125,7 @@ def test_a_recount_keeps_the_rules_and_shows_what_moved(selector, book, test):
         assert set(X.member[again.explain(X).to_frame().rule_id == first.rule_id]) == {True}
         assert (first.prediction_before, first.prediction) == ("stays", "leaves")
     else:
-        assert "member = True" in first.rule
+        assert "member = True" in again.moved_.query("rule_id > 0").rule.iloc[0]
     assert first.support_before == model.book_.set_index("rule_id").support[first.rule_id]
     with pytest.warns(DataWarning, match="now cover fewer than"):
         model.recount(X[:30], y[:30])

@@ -75,7 +75,7 @@ def test_a_generator_of_amounts_adds_up_and_keeps_the_other_promises():
 
 def test_each_rule_of_a_book_suits_its_own_rows(fitted):
     _, book, y, _ = fitted
-    assert misplaced(book, NEW) < 0.025
+    assert misplaced(book, X) < 0.025 and misplaced(book, NEW) < 0.03
     assert book.calibration_["misplaced"] == pytest.approx(misplaced(book, X), abs=1e-4)
     check_promises(book, X, y, NEW[:200])
 

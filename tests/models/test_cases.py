@@ -138,7 +138,7 @@ def test_support_is_that_of_the_whole_rule():
     X = pd.DataFrame({"sex": list("ffmm"), "age": [20, 60, 20, 60]})
     model = RuleClassifier(selector="search", atoms=["sex = f"]).fit(X, [1, 0, 0, 0])
     record = check_promises(model, X, [1, 0, 0, 0], X)[0]
-    assert (record["rule"], record["support"]) == ("sex = f AND age = 20", 1)
+    assert ({*record["rule"].split(" AND ")}, record["support"]) == ({"sex = f", "age = 20"}, 1)
 
 
 def test_a_renamed_or_rare_category_marks_its_rows():
