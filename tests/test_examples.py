@@ -23,7 +23,15 @@ from tests.tables import reviews
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SLOW_PAGES = {"audit.md", "extending.md", "scripts.md", "text.md", "your-model.md"}
+SLOW_PAGES = {
+    "audit.md",
+    "books.md",
+    "extending.md",
+    "rows.md",
+    "scripts.md",
+    "text.md",
+    "your-model.md",
+}
 RELEASE = "1629444"
 # What a reader of each page must see. The patterns leave room for another machine's rounding.
 PRINTED = {

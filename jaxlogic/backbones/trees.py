@@ -144,7 +144,7 @@ def rank_categories(
     holds, weights = bits.unpack(rows.truth), rows.weights
     centred = weights * (rows.targets - np.average(rows.targets, weights=weights))
     for at, members in enumerate(columns):
-        # UserCode 0 stands for gaps, and for the categories that have no atom.
+        # Code 0 stands for gaps, and for the categories that have no atom.
         codes, size = holds[:, members] @ np.arange(1, len(members) + 1), len(members) + 1
         means = np.bincount(codes, centred, size) / (
             np.bincount(codes, weights, size) + _PRIOR_ROWS

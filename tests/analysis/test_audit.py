@@ -81,6 +81,7 @@ def test_outcomes_by_group_and_the_atoms_that_stand_in_for_it(model, test):
         analysis.audit(model, X, group="cty")
 
 
+@pytest.mark.slow
 def test_a_column_planted_in_real_data_surfaces_as_an_inaccurate_cluster():
     rng, (X, new) = (
         np.random.default_rng(0),

@@ -153,7 +153,7 @@ def test_the_exported_function_gives_the_same_rules(which, request, test, tmp_pa
             np.testing.assert_array_equal(model.classes_[served["prediction"]], model.predict(rows))
 
 
-@pytest.mark.parametrize("rows", [150, 900])  # Indexes of 32 words, which were once summed wrongly.
+@pytest.mark.parametrize("rows", [150, pytest.param(900, marks=pytest.mark.slow)])
 def test_a_regressor_is_served_with_its_own_supports_at_any_batch_size(rows):
     X = pd.DataFrame(np.random.default_rng(0).random((rows, 3)).round(3))
     model = RuleRegressor(selector="search").fit(X, 10 * X[0] + X[1])

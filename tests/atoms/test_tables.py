@@ -142,7 +142,7 @@ def test_codes_are_pointed_out_until_they_are_named(recwarn):
             RuleClassifier(special_values=given).fit(X, y)
 
 
-@pytest.mark.parametrize("kind", ["numbers", "categories"])
+@pytest.mark.parametrize("kind", ["numbers", pytest.param("categories", marks=pytest.mark.slow)])
 @pytest.mark.parametrize("selector", ["search", pytest.param("generator", marks=pytest.mark.slow)])
 def test_columns_that_matter_only_together(kind, selector):
     X = noise(np.random.default_rng(0), 3000, 8)

@@ -55,7 +55,7 @@ def test_rules_use_the_words_that_move_the_belief(fitted):
 def test_rules_cite_a_word_where_absent_words_do_not_imply_it():
     (X, y), rng = reviews(1350, 0), np.random.default_rng(0)
     neutral = [" ".join(rng.choice(FILLER, 10)) + "." for _ in range(150)]
-    model = RuleClassifier().fit([*X.text, *neutral], [*y, *np.arange(150) % 2])
+    model = RuleClassifier(selector="search").fit([*X.text, *neutral], [*y, *np.arange(150) % 2])
     assert np.mean([bool(reason.spans) for reason in model.explain(reviews(300, 1)[0].text)]) > 0.95
 
 

@@ -133,7 +133,7 @@ def test_a_file_to_explain_is_read_by_the_training_kinds(tmp_path):
         "code": Column("code", "category", ("7", "A", "Oslo")),
         "Age": Column("Age", "number"),
     }
-    (tmp_path / "d.csv").write_text("extra, AGE ,UserCode\n1,30,7\n2,?,oslo\n")
+    (tmp_path / "d.csv").write_text("extra, AGE ,Code\n1,30,7\n2,?,oslo\n")
     (frame,) = TableFile(tmp_path / "d.csv").batches(columns)
     assert {name: values(frame[name]) for name in frame} == {
         "code": ["7", "Oslo"],

@@ -61,8 +61,17 @@ def test_lazy_greedy_is_greedy():
     assert cheapest_cover(savings, 10) == chosen and cheapest_cover(0 * savings, 10) == []
 
 
-@pytest.mark.parametrize("selector", [None, "list"])
-@pytest.mark.parametrize("kind", ["model", "regressor", "reader"])
+@pytest.mark.parametrize(
+    ("kind", "selector"),
+    [
+        ("model", None),
+        ("regressor", "list"),
+        ("reader", None),
+        pytest.param("model", "list", marks=pytest.mark.slow),
+        pytest.param("regressor", None, marks=pytest.mark.slow),
+        pytest.param("reader", "list", marks=pytest.mark.slow),
+    ],
+)
 def test_a_closed_set_keeps_the_promises_everywhere(kind, selector, train, test, request, tmp_path):
     model = request.getfixturevalue(kind).condense(10, selector=selector)
     (X, y), new = (reviews(800, 0), reviews(150, 1)[0]) if kind == "reader" else (train, test[0])

@@ -107,7 +107,10 @@ class Chain:
         # Two costs may differ by almost exactly the margin of a tie, which befalls one row at most.
         is_same = served["support"] == np.array([reason.support for reason in reasons])
         assert is_same.sum() >= len(reasons) - 1
-        found, rows = jax.tree.map(lambda field: field[is_same], served), self.new[np.array(is_same)]
+        found, rows = (
+            jax.tree.map(lambda field: field[is_same], served),
+            self.new[np.array(is_same)],
+        )
         if isinstance(model, RuleClassifier):
             assert model.classes_[found["prediction"]].tolist() == model.predict(rows).tolist()
             np.testing.assert_allclose(found["probabilities"], model.predict_proba(rows), atol=1e-5)

@@ -54,7 +54,9 @@ def test_without_groups_the_blocks_are_pointed_out_once():
     assert sum("repeat together in blocks" in str(note.message) for note in notes) == 1
 
 
-@pytest.mark.parametrize("form", ["search", "generator", "book", "list"])
+@pytest.mark.parametrize(
+    "form", ["search", pytest.param("generator", marks=pytest.mark.slow), "book", "list"]
+)
 def test_a_rule_needs_enough_groups(form, retail):
     X, y, shop = shops(0)
     if form == "generator":

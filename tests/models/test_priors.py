@@ -77,7 +77,7 @@ def short_and_ageless(rule):
     return rule.uses("age") + 0.5 * (rule.length > 2)
 
 
-@pytest.mark.parametrize("selector", ["search", "generator"])
+@pytest.mark.parametrize("selector", ["search", pytest.param("generator", marks=pytest.mark.slow)])
 def test_a_soft_prior_of_ones_own(selector, train, test, tmp_path):
     model = fit(*train, soft_prior=short_and_ageless, selector=selector)
     records = check_promises(model, *train, test[0])

@@ -35,7 +35,7 @@ def test_scikit_learn_checks(estimator, check):
 @pytest.mark.parametrize(
     "check",
     [
-        check_fit_idempotent,
+        pytest.param(check_fit_idempotent, marks=pytest.mark.slow),
         check_estimators_pickle,
         pytest.param(check_estimators_overwrite_params, marks=pytest.mark.slow),
     ],
