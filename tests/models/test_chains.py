@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxlogic import RuleClassifier, RuleRegressor, analysis, load
+from jaxlogic import InputError, RuleClassifier, RuleRegressor, analysis, load
 from tests.recount import check_promises
 from tests.tables import bills, customers, reviews
 
@@ -77,8 +77,15 @@ class Chain:
 
     def recount(self):
         self._close()
-        self.X, self.y, self.design = self.draw(int(self.rng.integers(1, 50)))
-        self.model, self.is_as_picked = self.model.recount(self.X, self.y, **self.design), False
+        X, y, design = self.draw(int(self.rng.integers(1, 50)))
+        try:
+            self.model = self.model.recount(X, y, **design)
+        except InputError as error:
+            # A backbone that never learned to do without a banned word can pick badly on new texts.
+            assert "out of date" in str(error)
+            assert self.model.steering_["banned"] and self.model.word_groups_
+        else:
+            self.X, self.y, self.design, self.is_as_picked = X, y, design, False
 
     def save(self):
         before = self.model.explain(self.new).to_records()
