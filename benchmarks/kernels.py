@@ -15,20 +15,26 @@ import numpy as np
 from benchmarks.common import Targets, arguments, markdown, timed
 from jaxlogic.atoms.bits import unpack
 from jaxlogic.cli.bench import median_seconds, random_problem
-from jaxlogic.functional import count_coverage
+from jaxlogic.functional import build_table, count_coverage, count_swaps
 
 RULES = 100_000
 SLOW_RULES = 2000  # The slow ways count these, and their time is scaled up.
 
 
-def in_c() -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-    """Compiles the C loop."""
+@functools.cache
+def c_library() -> Any:
+    """Compiles the C loops."""
     with tempfile.TemporaryDirectory() as folder:
         source, library = Path(__file__).with_name("count.c"), f"{folder}/count.so"
         subprocess.run(
             ["cc", "-O3", "-march=native", "-shared", "-fPIC", source, "-o", library], check=True
         )
-        loop: Any = ctypes.CDLL(library).count
+        return ctypes.CDLL(library)
+
+
+def in_c() -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """The C loop that counts rules."""
+    loop = c_library().count
     loop.argtypes = [ctypes.c_void_p, ctypes.c_long] * 2 + [ctypes.c_void_p]
 
     def count(bits: np.ndarray, rules: np.ndarray) -> np.ndarray:
@@ -70,6 +76,36 @@ def measure(rows: int) -> dict[str, float]:
     return seconds
 
 
+def measure_swaps(rows: int = 40_000, batch: int = 64) -> dict[str, float]:
+    """The milliseconds to count a batch of rules with every atom in each place, by class."""
+    bits, rules = random_problem(rows, batch)
+    wide, loop = bits.view(np.uint64), c_library().swaps
+    split, counts = wide.shape[1] // 2, np.empty((batch, 4, len(bits), 2), np.int32)
+    table = build_table(unpack(bits).T[:rows], np.arange(rows) >= 64 * split)
+    pointer, number = ctypes.c_void_p, ctypes.c_long
+    loop.argtypes = [pointer, number, number, number, pointer, number, pointer]
+    given = (
+        wide.ctypes.data,
+        wide.shape[1],
+        len(bits),
+        split,
+        rules.ctypes.data,
+        batch,
+        counts.ctypes.data,
+    )
+    seconds = {"C": median_seconds(lambda: loop(*given))}
+    for method in ("packed", "matmul"):
+        ours = functools.partial(
+            jax.jit(jax.vmap(functools.partial(count_swaps, method=method), (None, 0))),
+            table,
+            rules,
+        )
+        stats = ours()
+        np.testing.assert_array_equal(np.rint(stats.outcome * stats.rows[..., None]), counts)
+        seconds[f"count_swaps, {method}"] = median_seconds(ours)
+    return {name: 1e3 * own for name, own in seconds.items()}
+
+
 def main() -> None:
     arguments(__doc__).parse_args()
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # Before JAX starts its threads.
@@ -80,6 +116,7 @@ def main() -> None:
             ["Rows", *results[40_000]], ([rows, *own.values()] for rows, own in results.items())
         )
     )
+    print(markdown(["Swaps", "ms"], measure_swaps().items()))
     for rows, own in results.items():
         for name, factor in (("NumPy, dense", 30), ("NumPy, packed", 3), ("C", 0.7)):
             targets.at_least(

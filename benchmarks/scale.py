@@ -4,10 +4,12 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
+from flax import nnx
 
 import jaxlogic
 from benchmarks.common import Targets, arguments, in_new_process, markdown, remembered, timed
@@ -91,6 +93,55 @@ def texts(rows: int) -> Figures:
     return {"seconds": seconds, "roc_auc": figures["roc_auc"], "atoms": len(model.atoms_)}
 
 
+class SmallCnn(nnx.Module):
+    """Reads pictures in patches of 16 pixels."""
+
+    def __init__(self, rngs: nnx.Rngs) -> None:
+        self.convolve = nnx.Conv(3, 8, (16, 16), (16, 16), rngs=rngs)
+        self.norm = nnx.BatchNorm(8, rngs=rngs)
+
+    def __call__(self, images: jax.Array) -> jax.Array:
+        return nnx.relu(self.norm(self.convolve(images / 255))).mean(axis=(1, 2))
+
+
+def _mean_colours(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    colours = images[:, ::8, ::8].mean(axis=(1, 2)) - 96
+    return colours, np.minimum(colours[:, 0], colours[:, 1]) / 8
+
+
+def fit_images(path: Path, concepts: pd.DataFrame, is_trained: bool) -> Figures:
+    """A fit on memory-mapped pictures, whose class is that they are both red and green."""
+    X, y = (
+        jaxlogic.WithInputs(concepts, np.load(path, mmap_mode="r")),
+        concepts.red & concepts.green,
+    )
+    model = jaxlogic.RuleClassifier(
+        backbone=jaxlogic.TrainedBackbone("colours", _mean_colours)
+        if is_trained
+        else jaxlogic.CustomBackbone("small CNN", SmallCnn),
+        settings={"backbone.epochs": 1, "backbone.final_epochs": 0},
+    )
+    _, seconds = timed(lambda: model.fit(X[2000:], y[2000:]))
+    return {"seconds": seconds, "roc_auc": model.evaluate(X[:2000], y[:2000])["roc_auc"]}
+
+
+def images(rows: int = 133_000, shape: tuple[int, ...] = (224, 224, 3)) -> dict[str, Figures]:
+    """Both kinds of backbone on 20 GB of noisy pictures."""
+    rng = np.random.default_rng(0)
+    concepts = pd.DataFrame(rng.random((rows, 3)) < 0.5, columns=["red", "green", "blue"])
+    noise = rng.integers(128, size=(64, *shape), dtype=np.uint8)
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "images.npy")
+        pictures = np.lib.format.open_memmap(path, "w+", np.uint8, (rows, *shape))
+        for row, colours in enumerate(64 * concepts.to_numpy(np.uint8)):
+            pictures[row] = noise[row % len(noise)] + colours
+        del pictures
+        return {
+            f"fit, 20 GB of images, {kind}": in_new_process(fit_images, path, concepts, is_trained)
+            for kind, is_trained in (("TrainedBackbone", True), ("CustomBackbone", False))
+        }
+
+
 def growing() -> dict[str, Figures]:
     """The jobs whose times and peaks are compared with each other, in one run."""
     with tempfile.TemporaryDirectory() as name:
@@ -111,6 +162,7 @@ def main() -> None:
         "fit, 961 classes": remembered(folder, "scale-many", in_new_process, shaped, 5, 961, 3000),
         "fit, 500,000 texts": remembered(folder, "scale-texts", in_new_process, texts, 500_000),
     }
+    results |= (pictures := remembered(folder, "scale-images", images))
     columns = ["seconds", "gigabytes", "choose_ms", "roc_auc"]
     print(
         markdown(["Job", *columns], ([job, *map(own.get, columns)] for job, own in results.items()))
@@ -134,6 +186,8 @@ def main() -> None:
     targets.at_most("train, 10M rows: GB", large["gigabytes"], 8)
     targets.at_most("fit, 500,000 texts: GB", results["fit, 500,000 texts"]["gigabytes"], 4)
     targets.at_most("fit, 100 classes: balancing", results["fit, 100 classes"]["balancing"], 0.2)
+    for job, own in pictures.items():
+        targets.at_most(f"{job}: GB", own["gigabytes"], 2)
     targets.finish()
 
 

@@ -10,6 +10,8 @@ from jaxlogic.version import __version__ as __version__
 if TYPE_CHECKING:
     from jaxlogic.atoms.custom import Connective, CustomAtom
     from jaxlogic.backbones.own_network import CustomBackbone
+    from jaxlogic.backbones.trained import TrainedBackbone
+    from jaxlogic.data.inputs import WithInputs
     from jaxlogic.errors import DataWarning, InputError
     from jaxlogic.explain.explanations import Explanation, Explanations
     from jaxlogic.models.estimators import RuleClassifier, RuleRegressor, load
@@ -26,6 +28,8 @@ __all__ = [
     "InputError",
     "RuleClassifier",
     "RuleRegressor",
+    "TrainedBackbone",
+    "WithInputs",
     "load",
 ]
 
@@ -41,6 +45,8 @@ _HOMES = {
     "InputError": "errors",
     "RuleClassifier": "models.estimators",
     "RuleRegressor": "models.estimators",
+    "TrainedBackbone": "backbones.trained",
+    "WithInputs": "data.inputs",
     "load": "models.estimators",
 }
 

@@ -3,7 +3,6 @@
 import io
 import os
 import re
-import runpy
 import shlex
 import subprocess
 import sys
@@ -11,7 +10,6 @@ import zipfile
 from ctypes.util import find_library
 from pathlib import Path
 
-import pandas as pd
 import pytest
 
 from jaxlogic import analysis, atoms, functional, load, nn, training
@@ -26,6 +24,7 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SLOW_PAGES = {
     "audit.md",
     "books.md",
+    "deep-models.md",
     "extending.md",
     "rows.md",
     "scripts.md",
@@ -48,6 +47,10 @@ PRINTED = {
         "These moved most",
     ],
     "calibration.md": [r"tweedie \{'total': -?(0\.0[01]|\S+e-)", r"target .* False"],
+    "deep-models.md": [
+        r"IF   striped AND NOT winged.*\nTHEN zebra",
+        r"\['NOT winged', 'striped'\] \[ +0 +\d+\] (1\.0|0\.99)",
+    ],
     "export.md": [],
     "extending.md": [
         r"age < 25 +53 +53",
@@ -84,11 +87,11 @@ def run_example(name, *words, folder):
 
 
 @pytest.mark.slow
-def test_the_digits_example(capsys):
-    runpy.run_path(f"{ROOT}/examples/digits.py", run_name="__main__")
-    printed = capsys.readouterr().out
-    assert "ink in the" in printed
-    assert float(re.search(r"Accuracy (\d\.\d+)", printed)[1]) > 0.75
+def test_the_images_example_explains_a_trained_cnn_and_draws_its_rules(tmp_path):
+    printed = run_example("images", "digits.png", folder=tmp_path)
+    assert "ink in the" in printed and "= True" not in printed
+    assert float(re.search(r"Accuracy (\d\.\d+)", printed)[1]) > 0.9
+    assert (tmp_path / "digits.png").stat().st_size > 10_000
 
 
 @pytest.mark.slow
@@ -116,15 +119,14 @@ def test_the_own_method_example_changes_the_rules_with_public_names_alone(tmp_pa
 
 
 @pytest.mark.slow
-def test_the_text_loop_fine_tunes_bert_and_explains_it(tmp_path):
+def test_the_selor_example_trains_bert_and_its_rules_together(tmp_path):
     X, y = reviews(800, 0)
     X.assign(label=y).to_csv(tmp_path / "reviews.csv")
     encoder = write_checkpoint(tmp_path / "bert", "bert")
-    words = "reviews.csv", "--encoder", encoder, "--rate", 0.01, "--steps", 300, "--out", "model"
-    printed = run_example("text_loop", *words, folder=tmp_path)
-    assert min(map(float, re.search(r"Accuracy (\S+); BERT alone (\S+)", printed).groups())) > 0.85
-    new = pd.DataFrame({"text": ["the waiter and the refund ."]})
-    assert load(tmp_path / "model").explain(new)[0].rule == 'text contains "refund"'
+    words = "reviews.csv", "--encoder", encoder, "--rate", 0.01, "--steps", 300
+    printed = run_example("selor", *words, folder=tmp_path)
+    assert float(re.search(r"Accuracy (\S+)", printed)[1]) > 0.85
+    assert re.search(r'IF   text contains "\w+"', printed)
 
 
 def run_page(page):

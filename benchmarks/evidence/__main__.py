@@ -12,7 +12,6 @@ from benchmarks.peers import PEERS, ours
 SEEDS = {"adult": 5, "clickbait": 2, "yelp": 2}
 VARIATION_SEEDS = 3
 COINS = 30
-PRESET_NOISE = (0.0, 0.1, 0.2)
 SCORES = ["paper_pr_auc", "accuracy", "roc_auc"]
 # Lee et al. (2022), Table 2: backbone, SENN, RCN and SELOR. For text, with BERT.
 PUBLISHED = {
@@ -56,42 +55,15 @@ def comparison(options: Namespace, targets: Targets) -> dict[str, str]:
     return {"table2": markdown(header, lines, 2)}
 
 
-def preset_runs(options: Namespace, setup: str, noise: float = 0.0) -> dict[str, page.Runs]:
-    """The preset and its backbone. Where `causes` has them without noise, they are fitted once."""
-    seeds = preset.SETUPS[setup].seeds
-    if not noise and setup in preset.VARIED:
-        return by_name(seeded(options, preset.causes, setup, seeds))
-    return by_name(seeded(options, preset.against_backbone, preset.Case(setup, noise), seeds))
+def preset_runs(options: Namespace, setup: str) -> dict[str, page.Runs]:
+    """The preset and its backbone."""
+    return by_name(seeded(options, preset.against_backbone, setup, preset.SETUPS[setup].seeds))
 
 
-def encoders(options: Namespace, targets: Targets) -> dict[str, str]:
-    groups = {preset.SETUPS[name].title: preset_runs(options, name) for name in ("tiny", "base")}
-    return {"encoders": page.grouped(("Encoder", "Method"), groups, [*SCORES, "unmatched"])}
-
-
-def order(options: Namespace, targets: Targets) -> dict[str, str]:
-    adult = {preset.SETUPS[name].title: preset_runs(options, name) for name in ("adult", "authors")}
-    keys = [*SCORES, "errors", "bare_errors", "unmatched"]
-    return {
-        "order-adult": page.grouped(("Run", "Method"), adult, [*SCORES, "flagged"]),
-        "order-clickbait": page.table("Method", preset_runs(options, "bag"), keys),
-    }
-
-
-def preset_noise(options: Namespace, targets: Targets) -> dict[str, str]:
-    def compared(runs: dict[str, page.Runs], key: str) -> list[str]:
-        plain, rules = runs[preset.BACKBONE], runs[preset.PRESET]
-        gains = [{key: own[key] - other[key]} for own, other in zip(rules, plain, strict=True)]
-        return [page.cell(each, key) for each in (plain, rules, gains)]
-
-    lines = []
-    for name in ("adult", "tiny", "base"):
-        for share in PRESET_NOISE:
-            runs, title = preset_runs(options, name, share), preset.SETUPS[name].title
-            figures = *compared(runs, "paper_pr_auc"), compared(runs, "roc_auc")[-1]
-            lines.append([title * (not share), f"{share:.0%}", *figures])
-    header = ["Run", "Noise", preset.BACKBONE, preset.PRESET, "Gain", "Gain in roc_auc"]
-    return {"preset-noise": markdown(header, lines)}
+def counted(options: Namespace, targets: Targets) -> dict[str, str]:
+    groups = {setup.title: preset_runs(options, name) for name, setup in preset.SETUPS.items()}
+    keys = ["accuracy", "roc_auc", "median_support", "unmatched"]
+    return {"counted": page.grouped(("Data", "Method"), groups, keys)}
 
 
 def costs(options: Namespace, targets: Targets) -> dict[str, str]:
@@ -205,7 +177,7 @@ def peers(options: Namespace, targets: Targets) -> dict[str, str]:
 
 
 def main() -> None:
-    of_preset = encoders, order, preset_noise, costs, connectives
+    of_preset = counted, costs, connectives
     every = comparison, *of_preset, ablations, control, noise, presets, peers
     parts = {part.__name__: part for part in every}
     parser = arguments(__doc__)

@@ -16,8 +16,6 @@ _SCALES_AND_DIGITS = {
     "paper_pr_auc": (100, 2),
     "mean_length": (1, 2),
     "median_support": (1, 0),
-    "errors": (1, 0),
-    "bare_errors": (1, 0),
 }
 
 

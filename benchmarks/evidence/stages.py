@@ -16,7 +16,6 @@ from jaxlogic import RuleClassifier
 from jaxlogic.atoms import find_atoms
 from jaxlogic.backbones.building import BackboneArgument
 from jaxlogic.config.changes import flatten, update
-from jaxlogic.nn import EstimatorConfig
 from jaxlogic.training import (
     Draft,
     Stage,
@@ -29,7 +28,6 @@ from jaxlogic.training import (
 from jaxlogic.training.draft import model_and_sample
 from jaxlogic.training.loop import Runner
 from jaxlogic.training.schedule import Schedule, backbone_schedule, generator_schedule
-from jaxlogic.training.trainer import Objective
 
 
 @dataclass(frozen=True)
@@ -80,15 +78,9 @@ class Fit:
             self, draft=replace(self.draft, settings=settings).with_model(settings=settings)
         )
 
-    @property
-    def estimator_config(self) -> EstimatorConfig:
-        """The shape of the consequent estimator."""
-        return model_and_sample(self.draft)[0].estimator_config
-
-    def with_estimator(self, objective: Objective | None = None) -> Self:
-        """Trains the consequent estimator, by its own loss or by another `objective`."""
+    def with_estimator(self) -> Self:
+        """Trains the consequent estimator."""
         stage = estimator_stage(self.draft)
-        stage = replace(stage, objective=objective or stage.objective)
         return self.trained(stage, generator_schedule(self.draft, stage.name, len(stage.rows), 1))
 
     def with_generator(self) -> Self:

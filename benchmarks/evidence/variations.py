@@ -8,7 +8,6 @@ import pandas as pd
 from lightgbm import LGBMClassifier
 
 from benchmarks.common import fitted, for_trees, load, scores
-from benchmarks.evidence.preset import flipped
 from benchmarks.evidence.table2 import paper_model
 from jaxlogic import RuleClassifier
 from jaxlogic.explain.metrics import Metrics
@@ -66,6 +65,13 @@ def estimator_errors(options: Namespace, preset: str, seed: int) -> dict[str, Me
     return {"its own rules": errors(chosen.rules[chosen.given])} | {
         f"random, of length {n}": errors(drawn[atoms == n]) for n in range(1, 5)
     }
+
+
+def flipped(y: pd.Series, share: float, seed: int) -> pd.Series:
+    """Labels of two classes, each changed to the other with that chance."""
+    first, second = sorted(set(y))
+    flips = np.random.default_rng(seed).random(len(y)) < share
+    return pd.Series(np.where((y == second) ^ flips, second, first), y.index, name=y.name)
 
 
 def noise(options: Namespace, share: float, seed: int) -> dict[str, Metrics]:

@@ -12,6 +12,7 @@ import pandas as pd
 
 from jaxlogic.atoms import bits
 from jaxlogic.data.frames import ColumnLike, TableLike
+from jaxlogic.data.inputs import WithInputs
 from jaxlogic.data.splits import hold_out
 from jaxlogic.errors import DataWarning, InputError, warn_all
 from jaxlogic.explain.book_tables import book_of, book_records
@@ -191,12 +192,16 @@ class _Rules(NamedTuple):
         return bool(((both >= TWIN_OVERLAP * either) & (self.sides == side)).any())
 
 
-def _refitted(model: RuleModel, rows: Predictions, share: float, seed: int) -> RuleModel:
+def _refitted(
+    model: RuleModel, given: TableLike, rows: Predictions, share: float, seed: int
+) -> RuleModel:
     """A model with the same arguments and steering, fitted with this seed on a share of the rows."""
     assert rows.targets is not None
     strata = rows.targets if rows.classes else np.zeros(len(rows.targets), int)
     kept = ~hold_out(strata, 1 - share, seed, rows.design.groups)
     X, design, steering = rows.table.frame[kept], rows.design.take(kept), rows.fitted.steering
+    if isinstance(given, WithInputs):
+        X = (given if rows.design.kept_rows is None else given[rows.design.kept_rows])[kept]
     y = rows.fitted.target.labels[rows.targets] if rows.classes else rows.targets
     again = type(model)(**model.get_params(deep=False)).set_params(random_state=seed, verbose=False)
     again.fit(X, y[kept], sample_weight=design.weights, groups=design.groups)
@@ -247,7 +252,7 @@ def recurrence(
     for number in range(1, resamples + 1):
         with warnings.catch_warnings(action="ignore", category=DataWarning):
             seed = (rows.fitted.settings.random_state + number) % 2**32
-            other = _Rules.of(_refitted(model, rows, share, seed), rows.table.frame, mean)
+            other = _Rules.of(_refitted(model, X, rows, share, seed), rows.table.frame, mean)
         for at, (atoms, cover, side) in enumerate(zip(*own, strict=True)):
             is_same = other.has_same(atoms, side)
             found[:, at] += is_same, is_same or other.has_twin(cover, side)

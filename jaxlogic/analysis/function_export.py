@@ -11,9 +11,10 @@ import pandas as pd
 from jaxtyping import Array, PyTree
 
 from jaxlogic.atoms import bits
-from jaxlogic.backbones.external import ExternalBackbone
+from jaxlogic.backbones.external import FixedBackbone
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.data.frames import TableLike
+from jaxlogic.data.inputs import blank_inputs
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Table
 from jaxlogic.files.atomic import replacing_file
@@ -35,12 +36,15 @@ def function_inputs(model: RuleModel, X: TableLike) -> tuple[np.ndarray, ...]:
     return _inputs(fitted_of(model), table_of(model, X))
 
 
-def _inputs(fitted: Fitted, table: Table) -> tuple[np.ndarray, ...]:
+def _inputs(fitted: Fitted, table: Table) -> tuple[PyTree, ...]:
+    fitted.pool.schema.check_has_inputs(table)
     table, truth = fitted.evaluate_atoms(table)
     holds = bits.unpack(truth)[:, : len(fitted.pool)]
     with jax.enable_x64(False):
         served = fitted.backbone.traced_inputs(table, truth)
-        return holds, *(np.asarray(a, jax.dtypes.canonicalize_dtype(a.dtype)) for a in served)
+        return holds, *jax.tree.map(
+            lambda a: np.asarray(a, jax.dtypes.canonicalize_dtype(a.dtype)), served
+        )
 
 
 def _served_function(fitted: Fitted) -> Callable[..., dict[str, Array]]:
@@ -70,7 +74,8 @@ def _served_function(fitted: Fitted) -> Callable[..., dict[str, Array]]:
 def _blank_row(schema: Schema) -> Table:
     """A placeholder row, which is used only to find the shapes of the arguments."""
     read = {column.name for column in schema.columns if column.kind != "number"}
-    return schema.read(pd.DataFrame({name: [None if name in read else 0] for name in schema.names}))
+    frame = pd.DataFrame({name: [None if name in read else 0] for name in schema.names})
+    return schema.read(frame, blank_inputs(schema.inputs) if schema.inputs else None)
 
 
 def export_function(model: RuleModel, path: Folder | None = None) -> bytes:
@@ -88,12 +93,12 @@ def export_function(model: RuleModel, path: Folder | None = None) -> bytes:
     blank = _blank_row(fitted.pool.schema)
     # A user's model may reject a blank row, so it gets zero rows, which still give the shape of its
     # output.
-    blank = blank.take(slice(0)) if isinstance(fitted.backbone, ExternalBackbone) else blank
+    blank = blank.take(slice(0)) if isinstance(fitted.backbone, FixedBackbone) else blank
     rows, windows = jax.export.symbolic_shape("rows, windows")
-    shapes = [
-        jax.ShapeDtypeStruct((rows, *array.shape[1:]), array.dtype)
-        for array in _inputs(fitted, blank)
-    ]
+    shapes = jax.tree.map(
+        lambda array: jax.ShapeDtypeStruct((rows, *array.shape[1:]), array.dtype),
+        [*_inputs(fitted, blank)],
+    )
     if (encoder := fitted.backbone.encoder) and encoder.has_windows:
         shapes[1] = jax.ShapeDtypeStruct((rows, windows * shapes[1].shape[1]), shapes[1].dtype)
     with jax.default_matmul_precision("highest"), jax.enable_x64(False):

@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from jaxlogic.data.table import Column, Name
@@ -46,6 +46,7 @@ class Atom:
         words: For a word group, its words and phrases. `value` is then compared with the number of
             distinct members that a text contains.
         zone: For a part of a date, the time zone in which it is taken, if the column has one.
+        is_concept: Whether it tests a concept, and so prints as that column's name.
     """
 
     op: str
@@ -57,10 +58,17 @@ class Atom:
     name: str | None = None
     words: tuple[str, ...] = ()
     zone: str | None = None
+    is_concept: bool = field(default=False, compare=False, repr=False)
 
     def __str__(self) -> str:
         if self.op == CUSTOM:
             return printable(self.value)
+        if self.is_concept and self.op == "=":
+            return (
+                quote_if_needed(self.column)
+                if self.value
+                else f"{NOT} {quote_if_needed(self.column)}"
+            )
         if self.op == FIXED:
             return rule_text(self.terms, bands=False)
         if len(self.terms) == 1:
@@ -89,6 +97,11 @@ class Atom:
     def phrases(self) -> tuple[str, ...]:
         """The words and phrases that a test of a text looks for."""
         return (self.value,) if self.op in WORD_OPS else self.words
+
+    def with_concepts(self, columns: Collection[Name]) -> "Atom":
+        """The same atom, in which the tests of these Boolean columns print as their names."""
+        terms = tuple(term.with_concepts(columns) for term in self.terms)
+        return replace(self, terms=terms, is_concept=self.column in columns)
 
     def leaves(self) -> Iterator["Atom"]:
         """The simple atoms that this one is made of."""

@@ -72,7 +72,10 @@ class Connective:
         return _truths(self.holds(*terms), len(terms[0]), self.name)
 
 
-NOT_WRAPPED = "Wrap your own code in a CustomAtom, Connective or CustomBackbone, which names it."
+NOT_WRAPPED = (
+    "Wrap your own code in a CustomAtom, Connective, CustomBackbone or TrainedBackbone, which "
+    "names it."
+)
 
 
 class GivenAtoms(NamedTuple):

@@ -20,6 +20,7 @@ from jaxlogic.atoms.words import find_words
 from jaxlogic.config.changes import flatten, make_settings
 from jaxlogic.config.settings import Settings
 from jaxlogic.data.frames import ColumnLike, InMemory, TableLike, as_frame, text_names
+from jaxlogic.data.inputs import inputs_part
 from jaxlogic.data.kinds import Declared, left_out_notes
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import FEWEST_TO_NAME, Column, Label, Name
@@ -67,7 +68,9 @@ def find_atoms(
     resolved = make_settings(flatten(settings or {}) | given.settings)
     frame, named = as_frame(X)
     texts = text_names(X, named, text_columns)
-    rows = read_labelled(InMemory(frame), y, sample_weight, groups, owner="find_atoms")
+    rows = read_labelled(
+        InMemory(frame, inputs_part(X)), y, sample_weight, groups, owner="find_atoms"
+    )
     data = prepare_rows(
         rows, resolved, owner="find_atoms", task=task, columns=Declared(named, texts)
     )

@@ -22,12 +22,14 @@ from jaxlogic.atoms.atom import (
     IN,
     LACKS,
     MISSING,
+    NOT,
     NOT_IN,
     OR,
     PRESENT,
     TWICE,
     WORD_OPS,
     Atom,
+    quote_if_needed,
 )
 from jaxlogic.atoms.custom import Connective, CustomAtom
 from jaxlogic.atoms.cuts import as_number, date_text
@@ -122,6 +124,16 @@ class _Parser:
             return Atom(CUSTOM, value=name)
         if name := self.take_name(self.columns, _ANY_OP):
             return self.test(self.columns[name])
+        concepts = {
+            quote_if_needed(name) if is_true else f"{NOT} {quote_if_needed(name)}": Atom(
+                "=", column.name, is_true
+            )
+            for name, column in self.columns.items()
+            for is_true in (True, False)
+            if column.kind == "boolean"
+        }
+        if name := self.take_name(concepts, rf"$|\)|{self.binary}"):
+            return concepts[name]
         if amount := self.take(r"([0-9]{1,6}\+|none|at most [0-9]{1,6}) of\b"):
             return self.group(amount)
         if low := self.take(_BAND_START):

@@ -46,6 +46,11 @@ class AtomPool:
     given_settings: tuple[tuple[str, object], ...] = ()
     least_width: int = 128
 
+    def __post_init__(self) -> None:
+        if self.schema.inputs:
+            concepts = {column.name for column in self.schema.columns if column.kind == "boolean"}
+            object.__setattr__(self, "atoms", tuple(a.with_concepts(concepts) for a in self.atoms))
+
     @classmethod
     def of(cls, atoms: Iterable[Atom], schema: Schema, code: Mapping[str, Any]) -> "AtomPool":
         """A pool of these atoms and their parts, each once."""
@@ -81,7 +86,8 @@ class AtomPool:
 
     def read(self, X: TableLike, owner: str = "the pool of atoms") -> Table:
         """Checks the columns of `X`, and types them as they were at training."""
-        return self.schema.read(self.schema.frame(X, owner))
+        rows = self.schema.corpus(X, owner)
+        return self.schema.read(rows.frame, rows.inputs)
 
     @cached_property
     def width(self) -> int:

@@ -21,6 +21,7 @@ from jaxlogic.backbones.neural import NeuralBackbone, Part
 from jaxlogic.backbones.own_network import CustomBackbone, CustomPart
 from jaxlogic.backbones.row_arrays import LabelledRows, encode_corpus
 from jaxlogic.backbones.table import ColumnsPart, input_chains, table_part
+from jaxlogic.backbones.trained import AppliedBackbone, TrainedBackbone
 from jaxlogic.backbones.trees import MOST_TREE_CLASSES, empty_forest, no_ranks, ranked_columns
 from jaxlogic.config.settings import Settings
 from jaxlogic.data.targets import Target
@@ -31,8 +32,8 @@ from jaxlogic.nn.layers import standardiser
 from jaxlogic.nn.pretrained import PretrainedEncoder, load_encoder
 from jaxlogic.nn.weights import Weights, prefixed
 
-Backbone = NeuralBackbone | ExternalBackbone
-GivenBackbone: TypeAlias = CustomBackbone | PretrainedEncoder | ScikitModel
+Backbone = NeuralBackbone | ExternalBackbone | AppliedBackbone
+GivenBackbone: TypeAlias = CustomBackbone | TrainedBackbone | PretrainedEncoder | ScikitModel
 # What users may pass as `backbone`: one of their own, or the name or the folder of an encoder.
 BackboneArgument: TypeAlias = GivenBackbone | str | os.PathLike[str] | None
 
@@ -43,13 +44,14 @@ def split_backbone(
     """Splits a `backbone` argument into the user's own object, and the name of an encoder."""
     if isinstance(given, PretrainedEncoder):
         return given, given.name
-    if isinstance(given, CustomBackbone) or is_model(given):
+    if isinstance(given, CustomBackbone | TrainedBackbone) or is_model(given):
         return given, None
     if given is None or isinstance(given, str | os.PathLike):
         return None, given
     raise InputError(
         f"{given!r} is no backbone. Pass a scikit-learn style model (an instance, with fit and "
-        "predict), the name or folder of a BERT model, or your own network in a CustomBackbone."
+        "predict), the name or folder of a BERT model, or your own network in a CustomBackbone or a "
+        "TrainedBackbone."
     )
 
 
@@ -57,12 +59,18 @@ def checked_backbone(
     given: GivenBackbone | None, data: TrainingSet, settings: Settings
 ) -> GivenBackbone | None:
     """The user's backbone, with a named encoder loaded. It is checked before any time is spent."""
+    if data.schema.inputs and isinstance(given, PretrainedEncoder | None):
+        raise InputError(
+            "X has inputs, but no backbone that reads them. Pass a TrainedBackbone or a CustomBackbone "
+            "as `backbone`, or pass the table alone."
+        )
     if is_model(given):
         check_model(given, data.target)
+    if is_model(given) or isinstance(given, TrainedBackbone):
         if settings.selector == "generator" and settings.generator.objective == "likelihood":
             raise InputError(
-                "The likelihood objective trains the backbone by gradients, which a scikit-learn "
-                "style model has not. Use the default preset, or set generator.objective=cost."
+                "The likelihood objective trains the backbone by gradients, which a TrainedBackbone or a "
+                "scikit-learn style model has not. Use the default preset, or set generator.objective=cost."
             )
     elif (name := settings.backbone.name) is not None and not isinstance(given, CustomBackbone):
         if not data.schema.texts:
@@ -115,6 +123,10 @@ def new_backbone(
     A network gets a head that starts at the base rate, or keeps that of a pretrained classifier.
     """
     target, weights, head = data.target, Weights(), Weights()
+    if isinstance(given, TrainedBackbone):
+        applied = AppliedBackbone.fit(given, data.sampled, target)
+        truth, z = encode_corpus(data.corpus, pool, applied.read)
+        return applied, LabelledRows(truth, (z,), data.targets, data.weights)
     if not isinstance(given, CustomBackbone | PretrainedEncoder | None):
         model, beliefs = adopt_model(given, data, settings.random_state)
         (truth,) = encode_corpus(data.corpus, pool)

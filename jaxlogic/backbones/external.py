@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, TypeGuard
@@ -92,11 +93,38 @@ def _weight_argument(model: ScikitModel) -> str:
     return "sample_weight"
 
 
-@dataclass(frozen=True)
-class ExternalBackbone:
-    """A backbone whose belief, and whose `z`, is the prediction of the user's own model.
+class FixedBackbone(ABC):
+    """A backbone that runs outside the library, and that no gradient here can train.
 
-    It is run through the same methods as a `NeuralBackbone`.
+    It has the methods of a `NeuralBackbone`, but `read` does all the work. It gives each row's `z`, which
+    ends with the belief.
+    """
+
+    target: Target
+    reads_truth_alone = False
+    encoder = None
+    arrays = ()
+
+    @abstractmethod
+    def read(self, table: Table, truth: np.ndarray) -> Inputs:
+        """The rows' `z`."""
+
+    def traced_inputs(self, table: Table, truth: np.ndarray) -> Inputs:
+        return self.read(table, truth)
+
+    def run(self, inputs: Inputs) -> tuple[Any, Any]:
+        return inputs[0], inputs[0][:, -self.target.outputs :]
+
+    def trace(self, arrays: PyTree, truth: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
+        return self.run(inputs)
+
+    def without(self, atoms: np.ndarray) -> Self:
+        return self
+
+
+@dataclass(frozen=True)
+class ExternalBackbone(FixedBackbone):
+    """A backbone whose belief, and whose `z`, is the prediction of a scikit-learn style model.
 
     Attributes:
         model: The model, fitted.
@@ -114,17 +142,16 @@ class ExternalBackbone:
     categoricals: tuple[tuple[Name, tuple[object, ...], bool], ...]
     is_numbered: bool = False
     blanked: tuple[Name, ...] = ()
-    reads_truth_alone = False
-    encoder = None
-    arrays = ()
 
     @property
     def width(self) -> int:
         return self.target.outputs
 
-    def _rows(self, frame: pd.DataFrame) -> pd.DataFrame | np.ndarray | list[str]:
+    def _rows(self, table: Table) -> pd.DataFrame | np.ndarray | list[str]:
         """The rows as the model was given them at training."""
-        typed = frame.copy(deep=False)
+        if table.inputs is not None:
+            return table.inputs.load()
+        frame, typed = table.frame, table.frame.copy(deep=False)
         for name in self.blanked:
             typed[name] = 0 if frame[name].dtype.kind in "iuf" else ""
         if self.form != "frame":
@@ -139,12 +166,10 @@ class ExternalBackbone:
             typed[name] = values.map(as_written, na_action="ignore").fillna(_GAP).astype(object)
         return typed
 
-    def call(
-        self, method: str, frame: pd.DataFrame, *more: np.ndarray, **named: object
-    ) -> ArrayLike:
+    def call(self, method: str, table: Table, *more: np.ndarray, **named: object) -> ArrayLike:
         """The result of one of the model's methods on these rows."""
         try:
-            return getattr(self.model, method)(self._rows(frame), *more, **named)
+            return getattr(self.model, method)(self._rows(table), *more, **named)
         except Exception as error:  # Each library has errors of its own kinds.
             raise InputError(
                 f"The backbone {type(self.model).__name__} failed in {method}: {error}\nIt gets X as "
@@ -160,19 +185,19 @@ class ExternalBackbone:
         by_text = {str(label): label for label in self.target.classes if isinstance(label, bool)}
         return self.target.read(pd.Series(flat).map(lambda x: by_text.get(x, x)).to_numpy())
 
-    def decisions(self, frame: pd.DataFrame) -> np.ndarray:
+    def decisions(self, table: Table) -> np.ndarray:
         """The number of the class that the model itself predicts for each row."""
-        return self._class_numbers(self.call("predict", frame))
+        return self._class_numbers(self.call("predict", table))
 
-    def beliefs(self, frame: pd.DataFrame) -> np.ndarray:
+    def beliefs(self, table: Table) -> np.ndarray:
         """The model's predictions, `[rows, outputs]`. A class that it never saw gets 0."""
-        beliefs = np.zeros((len(frame), self.width), np.float32)
-        if not len(frame):
+        beliefs = np.zeros((len(table), self.width), np.float32)
+        if not len(table):
             return beliefs
         if self.target.classes:
-            beliefs[:, self._class_numbers(self.model.classes_)] = self.call("predict_proba", frame)
+            beliefs[:, self._class_numbers(self.model.classes_)] = self.call("predict_proba", table)
         else:
-            values = np.asarray(self.call("predict", frame), np.float64).reshape(len(frame))
+            values = np.asarray(self.call("predict", table), np.float64).reshape(len(table))
             beliefs[:, 0] = (values - self.target.origin) / self.target.unit
         if not np.isfinite(beliefs).all():
             raise InputError(
@@ -181,9 +206,7 @@ class ExternalBackbone:
             )
         return beliefs
 
-    def fitted_on(
-        self, frame: pd.DataFrame, targets: np.ndarray, weights: np.ndarray | None
-    ) -> Self:
+    def fitted_on(self, table: Table, targets: np.ndarray, weights: np.ndarray | None) -> Self:
         """The backbone with a copy of its model, fitted on these rows and their encoded targets."""
         y = self.target.labels[targets] if self.target.classes else self.target.in_units(targets)
         backbone = replace(self, model=copy.deepcopy(self.model))
@@ -191,29 +214,20 @@ class ExternalBackbone:
             {} if weights is None else {_weight_argument(self.model): weights}
         )
         if _is_catboost(self.model) and "cat_features" not in self.model.get_params():
-            named["cat_features"] = [frame.columns.get_loc(name) for name, *_ in self.categoricals]
+            named["cat_features"] = [
+                table.frame.columns.get_loc(name) for name, *_ in self.categoricals
+            ]
         if (
             _library_of(self.model) == "xgboost"
             and self.categoricals
             and hasattr(self.model, "get_booster")
         ):
             backbone.model.set_params(enable_categorical=True)
-        backbone.call("fit", frame, targets if self.is_numbered else y, **named)
+        backbone.call("fit", table, targets if self.is_numbered else y, **named)
         return backbone
 
     def read(self, table: Table, truth: np.ndarray) -> Inputs:
-        return (self.beliefs(table.frame),)
-
-    traced_inputs = read
-
-    def run(self, inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
-        return inputs[0], inputs[0]
-
-    def trace(self, arrays: PyTree, truth: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
-        return inputs[0], inputs[0]
-
-    def without(self, atoms: np.ndarray) -> Self:
-        return self
+        return (self.beliefs(table),)
 
 
 def check_model(model: Any, target: Target, is_numbered: bool = False) -> None:
@@ -266,13 +280,14 @@ def adopt_model(
     comes from a copy that never saw it, nor its group.
     """
     schema, target, fitted = data.schema, data.target, is_fitted(model)
-    frame = schema.read(data.corpus.take(np.arange(len(data.targets)))).frame
+    table = schema.rows(data.corpus, np.arange(len(data.targets)))
     form = "frame" if schema.named else "texts" if schema.names == (TEXT,) else "array"
     # Boosted trees take categoricals and refuse strings. A Pipeline has its own steps for them.
-    categoricals = _categoricals(frame, schema, not fitted and not isinstance(model, Pipeline))
+    from_strings = not fitted and not isinstance(model, Pipeline)
+    categoricals = () if schema.inputs else _categoricals(table.frame, schema, from_strings)
     backbone = ExternalBackbone(model, target, form, categoricals)
     if fitted:
-        return backbone, backbone.beliefs(frame)
+        return backbone, backbone.beliefs(table)
     backbone = replace(backbone, blanked=schema.identifiers)
     if (
         target.classes and _library_of(model) == "xgboost"
@@ -281,16 +296,16 @@ def adopt_model(
 
     def fitted_on(rows: np.ndarray | slice) -> ExternalBackbone:
         weights = data.weights[rows] if data.design.is_weighted else None
-        return backbone.fitted_on(frame[rows], data.targets[rows], weights)
+        return backbone.fitted_on(table.take(rows), data.targets[rows], weights)
 
     whole = fitted_on(slice(None))
-    groups = np.arange(len(frame)) if data.split_groups is None else data.split_groups
+    groups = np.arange(len(table)) if data.split_groups is None else data.split_groups
     folds = deal_folds(data.strata * bool(target.classes), groups, FOLDS, seed)
-    beliefs = np.empty((len(frame), target.outputs), np.float32)
+    beliefs = np.empty((len(table), target.outputs), np.float32)
     for fold in np.unique(folds):
         # A class's only row has the fold -1, and is predicted by the model fitted on all rows,
         # because a model fitted without it would not know the class.
         unseen = folds == fold
         fold_model = whole if fold < 0 else fitted_on(~unseen)
-        beliefs[unseen] = fold_model.beliefs(frame[unseen])
+        beliefs[unseen] = fold_model.beliefs(table.take(unseen))
     return whole, beliefs

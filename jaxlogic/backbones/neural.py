@@ -5,6 +5,7 @@ that array to a vector. Parts compare by their shapes alone, so that fits share 
 """
 
 import hashlib
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -21,13 +22,20 @@ from jaxlogic.backbones.own_network import CustomPart
 from jaxlogic.backbones.row_arrays import Inputs
 from jaxlogic.backbones.table import ColumnsPart, TableNetwork, TablePart
 from jaxlogic.backbones.trees import Forest
+from jaxlogic.data.inputs import InputRows, loaded
 from jaxlogic.data.table import Table
 from jaxlogic.deviances import Deviance
+from jaxlogic.errors import InputError
 from jaxlogic.nn.layers import subkey, to_belief
 from jaxlogic.nn.weights import Weights, assemble, under
-from jaxlogic.runtime import block_rows, map_rows, on_cpu
+from jaxlogic.runtime import Work, block_rows, concatenate, map_rows, on_cpu
 
 Part = TablePart | ColumnsPart | BagPart | EncoderPart | CustomPart
+_SMALL_ROW_VALUES = 2048
+
+
+def _step_rows() -> int:
+    return 16 if on_cpu() else block_rows()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +62,8 @@ class BackboneNetwork(nnx.Module):
     """Maps inputs to the vector `z`, and `z` to class logits, a standardised target or its logarithm."""
 
     def __init__(self, config: BackboneConfig, rngs: nnx.Rngs) -> None:
+        first = config.parts[0]
+        self.custom = first.code if isinstance(first, CustomPart) else None
         self.parts = nnx.List([part.build(rngs) for part in config.parts])
         self.head = nnx.Linear(sum(part.width for part in config.parts), config.outputs, rngs=rngs)
         self.forest = Forest(config.forest, config.outputs) if config.forest else None
@@ -61,7 +71,10 @@ class BackboneNetwork(nnx.Module):
     def __call__(
         self, inputs: tuple[Array, ...], key: PRNGKeyArray | None
     ) -> tuple[Float[Array, "rows width"], Float[Array, "rows outputs"]]:
-        vectors = [part(inputs[at], subkey(key, at)) for at, part in enumerate(self.parts)]
+        if self.custom:
+            vectors = [self.custom.run(self.parts[0], inputs[0], subkey(key, 0))]
+        else:
+            vectors = [part(inputs[at], subkey(key, at)) for at, part in enumerate(self.parts)]
         z = jnp.concatenate(vectors, axis=-1)
         logits = self.head(z)
         # In training, which has a key, the trees and the linear model are left out.
@@ -194,15 +207,28 @@ class NeuralBackbone:
         weights = self.arrays[0] | jax.device_put(changed) if changed else self.arrays[0]
         if self.tuned_window:
             return map_by_length(forward_pass, weights, inputs, self.tuned_window, (self.config,))
-        return map_rows(
-            forward_pass, weights, inputs, 16 if on_cpu() else block_rows(), (self.config,)
-        )
+        if not isinstance(part := self.parts[0], CustomPart):
+            return map_rows(forward_pass, weights, inputs, _step_rows(), (self.config,))
+        batches = inputs[0].batches() if isinstance(inputs[0], InputRows) else inputs
+        z, beliefs = concatenate([self._run_custom(weights, batch) for batch in batches])
+        if not np.isfinite(beliefs).all():
+            raise InputError(
+                f"The backbone {part.code.name!r} gave NaN or infinity. Check the inputs, and how it "
+                "treats them."
+            )
+        return z, beliefs
+
+    def _run_custom(self, weights: Weights, batch: PyTree) -> tuple[np.ndarray, np.ndarray]:
+        """Rows as large as images take smaller steps, so that a single one is not padded to many."""
+        values = sum(math.prod(leaf.shape[1:]) for leaf in jax.tree.leaves(batch))
+        step = min(max(_step_rows() * _SMALL_ROW_VALUES // max(values, 1), 1), _step_rows())
+        work: Work = "usual" if values <= _SMALL_ROW_VALUES else "large"
+        return map_rows(forward_pass, weights, (batch,), step, (self.config,), work=work)
 
     def traced_inputs(self, table: Table, truth: np.ndarray) -> Inputs:
         """What `trace` must be given, besides the truths."""
-        return tuple(
-            part.read(table, truth) for part in self.parts if not isinstance(part, TablePart)
-        )
+        parts = (part for part in self.parts if not isinstance(part, TablePart))
+        return loaded(tuple(part.read(table, truth) for part in parts))
 
     def trace(self, arrays: PyTree, truth: Array, inputs: tuple[Array, ...]) -> tuple[Array, Array]:
         """`read` and `run` under `jit`, from `arrays`, the packed truths and `traced_inputs`."""

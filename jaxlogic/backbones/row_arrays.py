@@ -1,16 +1,20 @@
 """Rows as arrays: as a backbone learns from them, and as it hands them on to a selector."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Float, Num, UInt8
 
 from jaxlogic.atoms.pool import AtomPool
-from jaxlogic.data.frames import Corpus, stacked
+from jaxlogic.data.frames import Corpus, InMemory, stacked
+from jaxlogic.data.inputs import loaded
 from jaxlogic.data.table import Table
 
-Inputs = tuple[np.ndarray, ...]  # What a backbone reads of some rows, each array with rows first.
+# What each part of a backbone reads of some rows: an array with rows first, or for a `CustomBackbone` a
+# pytree of them, or `InputRows` that are still to be loaded.
+Inputs = tuple[Any, ...]
 
 
 class LabelledRows(NamedTuple):
@@ -54,13 +58,16 @@ def encode_corpus(
     pool: AtomPool,
     read: Callable[[Table, np.ndarray], Inputs] = lambda table, truth: (),
     citable: bool = False,
-) -> list[np.ndarray]:
+) -> list[Any]:
     """One pass over all rows, for their packed truths and for the arrays that `read` makes of them.
 
     `citable` is as for `AtomPool.evaluate`.
     """
     batches = []
-    for table in map(pool.schema.read, corpus.frames()):
+    for frame in corpus.frames():
+        table = pool.schema.read(frame, corpus.inputs)
         truth = pool.evaluate(table, citable)
         batches.append([truth, *read(table, truth)])
-    return [corpus.join(stacked(parts)) for parts in zip(*batches, strict=True)]
+    if isinstance(corpus, InMemory):  # It is one batch, whose inputs can stay where they are.
+        return batches[0]
+    return jax.tree.map(lambda *parts: corpus.join(stacked(parts)), *loaded(batches))

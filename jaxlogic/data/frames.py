@@ -9,6 +9,7 @@ import pandas as pd
 import pyarrow as pa
 from scipy import sparse
 
+from jaxlogic.data.inputs import InputRows, WithInputs, table_part
 from jaxlogic.data.table import Name, plain
 from jaxlogic.errors import InputError, listing
 
@@ -24,13 +25,19 @@ class ConvertsToPandas(Protocol):
 
 # What users may pass as `X`, and as `y`.
 TableLike: TypeAlias = (
-    pd.DataFrame | ConvertsToPandas | np.ndarray | Sequence[object] | Mapping[str, object]
+    pd.DataFrame
+    | ConvertsToPandas
+    | np.ndarray
+    | Sequence[object]
+    | Mapping[str, object]
+    | WithInputs
 )
 ColumnLike: TypeAlias = pd.Series | ConvertsToPandas | np.ndarray | Sequence[object]
 
 
 def is_texts(X: Any) -> bool:
     """Whether `X` is a flat sequence of texts, some of which may be missing."""
+    X = table_part(X)
     if not isinstance(X, list | tuple) and len(getattr(X, "shape", ())) != 1:
         return False
     if getattr(getattr(X, "dtype", None), "kind", "O") not in "OUT":
@@ -45,6 +52,7 @@ def as_frame(X: Any) -> tuple[pd.DataFrame, bool]:
         The frame, and whether its column names are the user's. An array's columns are called
         `x0`, `x1` and so on, and a list of texts becomes the column `text`.
     """
+    X = table_part(X)
     if sparse.issparse(X):
         raise InputError("Sparse input is not supported. Pass X.toarray(), or the raw table.")
     if isinstance(X, str):
@@ -137,7 +145,7 @@ def _from_array(X: object) -> pd.DataFrame:
         raise InputError(
             f"Expected a table, a 2D array or a list of texts, but X has shape {array.shape}. "
             "Reshape your data with X.reshape(-1, 1) for one column, or X.reshape(1, -1) for one "
-            "row or X.reshape(len(X), -1) for images."
+            "row. For images or other arrays, pass WithInputs(concepts, X)."
         )
     frame = pd.DataFrame(array, columns=[f"x{at}" for at in range(array.shape[1])], copy=False)
     return frame.infer_objects() if array.dtype == object else frame
@@ -149,6 +157,10 @@ PREVIEW_ROWS = 131_072
 
 class Corpus(Protocol):
     """A set of rows that may be too large for memory, or spread over several hosts."""
+
+    @property
+    def inputs(self) -> InputRows | None:
+        """What the backbone reads of all rows, if that is not their table."""
 
     def __len__(self) -> int: ...
 
@@ -175,6 +187,7 @@ class InMemory:
     """A `Corpus` of one frame."""
 
     frame: pd.DataFrame
+    inputs: InputRows | None = None
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -203,6 +216,7 @@ class Streamed:
 
     read: Callable[[], Iterator[pd.DataFrame]]
     positions: np.ndarray
+    inputs = None
 
     def __len__(self) -> int:
         return len(self.positions)

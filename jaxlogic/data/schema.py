@@ -1,5 +1,6 @@
 """The columns that a model was fitted on, how later frames are read, and which cells are new to it."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -7,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from jaxlogic.data.dates import some_times
-from jaxlogic.data.frames import TableLike, as_frame, is_texts, numpy_twin
+from jaxlogic.data.frames import Corpus, InMemory, TableLike, as_frame, is_texts, numpy_twin
+from jaxlogic.data.inputs import InputRows, inputs_part
 from jaxlogic.data.literals import stored_number
 from jaxlogic.data.spelling import Spelling, is_written, without_gaps
 from jaxlogic.data.table import MAX_CELL, Cells, Column, Name, Table, as_written, plain
@@ -28,6 +30,7 @@ class Schema:
         named: Whether the names are the user's. If not, later columns are taken in order.
         word_rules: How its texts are split into words.
         groups: The identifier from which the rows' groups are taken, if there is one.
+        inputs: If the rows came as `WithInputs`, the `layout` of their inputs.
     """
 
     names: tuple[Name, ...]
@@ -36,6 +39,7 @@ class Schema:
     named: bool
     word_rules: WordRules = WORD_RULES
     groups: Name | None = None
+    inputs: str | None = None
 
     @property
     def identifiers(self) -> tuple[Name, ...]:
@@ -84,7 +88,30 @@ class Schema:
             message += "Feature names must be in the same order as they were in fit.\n"
         raise InputError(f"{message}Pass the columns {listing(self.names)}, in that order.")
 
-    def read(self, frame: pd.DataFrame) -> Table:
+    def corpus(self, X: TableLike, owner: str) -> InMemory:
+        """The `frame` of `X`, with any inputs that the model reads. Raises if those are unlike training's."""
+        inputs = inputs_part(X) if self.inputs else None
+        if self.inputs and inputs and _kinds_of(inputs.layout) != _kinds_of(self.inputs):
+            raise InputError(
+                f"Each row's inputs were {self.inputs} at training, but here they are {inputs.layout}. "
+                "Prepare them in the same way."
+            )
+        return InMemory(self.frame(X, owner), inputs)
+
+    def check_has_inputs(self, table: Table) -> None:
+        """Raises if the backbone is to read rows that lack their inputs."""
+        if self.inputs and table.inputs is None:
+            raise InputError(
+                "This model's backbone reads inputs beside the table. Pass WithInputs(table, inputs), "
+                "as you did to fit it."
+            )
+
+    def rows(self, corpus: Corpus, positions: np.ndarray) -> Table:
+        """Reads the rows at these positions."""
+        inputs = None if corpus.inputs is None else corpus.inputs[positions]
+        return self.read(corpus.take(positions), inputs)
+
+    def read(self, frame: pd.DataFrame, inputs: InputRows | None = None) -> Table:
         """Converts the columns that the model uses to typed cells."""
         known = _single_row_cells(frame, self.columns) if len(frame) == 1 else {}
         columns = {c.name: known.get(c.name) or read_cells(frame[c.name], c) for c in self.columns}
@@ -93,7 +120,12 @@ class Schema:
             if _is_respelt(frame[column.name], column):
                 frame = frame.copy(deep=False)
                 frame[column.name] = _respelt(frame[column.name], column, columns[column.name])
-        return Table(columns, frame)
+        return Table(columns, frame, inputs)
+
+
+def _kinds_of(layout: str) -> str:
+    """A layout of inputs without the widths of its types, as float32 and float64 may stand for each other."""
+    return re.sub(r"(?:u|b)?(int|float)\d+\[", r"\1[", layout)
 
 
 def _single_row_cells(frame: pd.DataFrame, columns: Iterable[Column]) -> dict[Name, Cells]:

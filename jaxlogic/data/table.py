@@ -1,13 +1,14 @@
 """Typed columns: what a model knows of each, their values in the form that atoms test, and their limits."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from jaxlogic.data.inputs import InputRows
 from jaxlogic.data.literals import GAPS, fold, parse_number, tidy
 from jaxlogic.errors import InputError, listing, unknown_name
 
@@ -162,10 +163,11 @@ class Cells(NamedTuple):
 
 @dataclass(frozen=True)
 class Table:
-    """Rows in typed columns, with the frame that they came from."""
+    """Rows in typed columns, with the frame that they came from and any inputs of `WithInputs`."""
 
     columns: Mapping[Name, Cells]
     frame: pd.DataFrame
+    inputs: InputRows | None = None
 
     @classmethod
     def empty(cls) -> "Table":
@@ -180,7 +182,9 @@ class Table:
         if isinstance(rows, slice) and rows.indices(len(self)) == (0, len(self), 1):
             return self
         columns = {name: cells.take(rows) for name, cells in self.columns.items()}
-        return Table(columns, self.frame.iloc[rows])
+        return Table(
+            columns, self.frame.iloc[rows], None if self.inputs is None else self.inputs[rows]
+        )
 
     def with_texts(self, texts: Mapping[Name, Sequence[str]]) -> "Table":
         """The rows with other texts in some columns."""
@@ -188,7 +192,7 @@ class Table:
         for name, given in texts.items():
             values = frame[name] = np.array(given, object)
             columns[name] = Cells(values, values == "")
-        return Table(columns, frame)
+        return replace(self, columns=columns, frame=frame)
 
 
 def as_written(label: object) -> str:

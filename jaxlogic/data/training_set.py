@@ -76,7 +76,9 @@ def read_labelled(
     weights, labels = as_weights(sample_weight, len(corpus)), as_group_labels(groups, len(corpus))
     kept = nonzero_rows(weights)
     values = as_targets(y, len(corpus), owner, kept)
-    corpus = across_hosts(corpus if kept is None else InMemory(corpus.take(kept)))
+    if kept is not None:
+        corpus = InMemory(corpus.take(kept), None if corpus.inputs is None else corpus.inputs[kept])
+    corpus = across_hosts(corpus)
     check_length(len(corpus), "X")
     weights, labels = (None if own is None else corpus.join(own) for own in (weights, labels))
     design = Design.of(len(corpus if weights is None else weights), weights, labels)
@@ -165,7 +167,7 @@ def _given_validation(
             "validation=(X_val, y_val, weights_val)."
         )
     try:
-        corpus = InMemory(data.schema.frame(given[0], owner))
+        corpus = data.schema.corpus(given[0], owner)
         rows = read_labelled(corpus, *given[1:], owner=owner, across_hosts=across_hosts)
         return rows._replace(values=data.target.encode(rows.values))
     except InputError as error:
@@ -184,7 +186,12 @@ def _identifier_keys(corpus: Corpus, names: Collection[Name]) -> dict[Name, np.n
 
 def _found_schema(rows: Labelled, declared: Declared) -> Schema:
     """The columns' kinds. If the user gave no groups, an identifier that repeats gives them."""
-    schema, notes = find_schema(rows.corpus.preview(), declared)
+    preview = rows.corpus.preview()
+    if rows.corpus.inputs is not None:  # Concepts often come as zeros and ones.
+        numbers = preview.select_dtypes("number")
+        is_binary = (numbers.isin((0, 1)) | numbers.isna()).all()
+        preview = preview.astype(dict.fromkeys(numbers.columns[is_binary], "boolean"))
+    schema, notes = find_schema(preview, declared)
     warn_all(notes)
     if rows.design.groups is not None:
         return schema
@@ -234,6 +241,7 @@ def prepare_rows(
         raise InputError("class_weight has no meaning in regression. Leave it out.")
     schema = _found_schema(rows, columns) if isinstance(columns, Declared) else columns
     schema = _with_directions(with_named_codes(schema, settings.atoms.special), settings, target)
+    schema = replace(schema, inputs=rows.corpus.inputs.layout if rows.corpus.inputs else None)
     data = training_set(rows, schema, target, settings)
     if isinstance(columns, Declared):
         data = replace(
@@ -273,8 +281,9 @@ def training_set(rows: Labelled, schema: Schema, target: Target, settings: Setti
     strata = targets if target.classes else value_strata(targets)
     in_sample = sample_rows(strata, settings.sample_rows, seed)
     sample = named_rng(seed, "order").permutation(np.flatnonzero(in_sample))
-    sampled, together = schema.read(corpus.take(sample)), design.groups
-    if together is None and has_copies(schema, sampled):
+    sampled, together = schema.rows(corpus, sample), design.groups
+    # Rows with the same concepts are no copies, as their inputs differ.
+    if together is None and not schema.inputs and has_copies(schema, sampled):
         keys = np.concatenate([row_hashes(schema.read(frame)) for frame in corpus.frames()])
         together = find_originals(corpus.join(keys)).astype(np.int32)
         copied = replace(design, groups=together, names=design.names._replace(are_copies=True))

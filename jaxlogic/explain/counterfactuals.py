@@ -224,7 +224,7 @@ def _edits_of(
     edited = table.take(rows)
     frame = edited.frame.reset_index(drop=True)
     frame[name] = written.iloc[which].reset_index(drop=True)
-    chunks = fitted.encode(Table({**edited.columns, name: cells.take(which)}, frame))
+    chunks = fitted.encode(Table({**edited.columns, name: cells.take(which)}, frame, edited.inputs))
     changes = np.empty((len(rows), 3), object)
     changes[:, 0], changes[:, 1] = name, np.array(values, object)[which]
     changes[:, 2] = np.array([pool[at] for at in places], object)[broken]

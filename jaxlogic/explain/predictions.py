@@ -14,7 +14,8 @@ from scipy.special import softmax
 
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import Atom
-from jaxlogic.backbones.external import ExternalBackbone
+from jaxlogic.backbones.external import ExternalBackbone, FixedBackbone
+from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.data.design import Design, Summary, summarise_each
 from jaxlogic.data.frames import ColumnLike, InMemory
 from jaxlogic.data.schema import unfamiliar_cells
@@ -106,7 +107,13 @@ class Predictions:
     @cached_property
     def choices(self) -> Choices:
         """Each row's rule."""
-        return self.fitted.choose(self.fitted.encode(self.table))
+        is_fixed = isinstance(self.fitted.backbone, FixedBackbone)
+        return self.fitted.choose(self._encoded if is_fixed else self.fitted.encode(self.table))
+
+    @cached_property
+    def _encoded(self) -> list[EncodedRows]:
+        """The rows after the user's own model has read them, which may take long enough to keep them."""
+        return list(self.fitted.encode(self.table))
 
     @cached_property
     def atom_bits(self) -> np.ndarray:
@@ -150,15 +157,19 @@ class Predictions:
         Those of the user's own model are exactly as it gives them, before any calibration or ban.
         """
         backbone, beliefs = self.fitted.backbone, self.choices.beliefs
-        if isinstance(backbone, ExternalBackbone):
-            beliefs = backbone.beliefs(self.table.frame)
+        if isinstance(backbone, FixedBackbone) and self.fitted.steering.bans:
+            _, beliefs = backbone.run(backbone.read(self.table, self.choices.truth))
+        elif isinstance(backbone, FixedBackbone):
+            _, beliefs = backbone.run((np.concatenate([rows.z for rows in self._encoded]),))
         return self.fitted.target.in_units(beliefs)
 
     @cached_property
     def own_decisions(self) -> np.ndarray:
         """The class that the backbone decides for. The user's own model is asked for that."""
         if isinstance(backbone := self.fitted.backbone, ExternalBackbone):
-            return backbone.decisions(self.table.frame)
+            return backbone.decisions(self.table)
+        if isinstance(backbone, FixedBackbone):
+            return self.fitted.decide(self.own_beliefs)
         return self.fitted.decide(self.choices.beliefs)
 
     def _summaries(self, values: np.ndarray) -> Summary:

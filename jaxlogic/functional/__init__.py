@@ -28,6 +28,7 @@ from jaxlogic.functional.statistics import (
     rule_stats,
     sufficiency,
 )
+from jaxlogic.functional.tables import build_table, count_swaps, sample_rules
 
 __all__ = [
     "CountTable",
@@ -35,14 +36,17 @@ __all__ = [
     "Priors",
     "RuleStats",
     "best_subset",
+    "build_table",
     "count_by_class",
     "count_coverage",
+    "count_swaps",
     "count_table",
     "make_lean",
     "pack_truth",
     "rule_cost",
     "rule_stats",
     "sample_atom",
+    "sample_rules",
     "search_rule",
     "shrink_mean",
     "smooth_counts",

@@ -32,10 +32,13 @@ class CountTable(NamedTuple):
             are plain vector additions.
         group_values: `[groups, 3 + 3 * outputs]`: one, the mean weight, and the weighted means of
             the impurity, the target, the belief and the belief's one-hot decision.
+        row_values: `[depth, groups, 32, values]`, the same for each row. With these, `rule_stats` is
+            exact whatever the groups hold, and takes longer.
     """
 
     atom_bits: UInt32[Array, "atoms depth groups"]
     group_values: Float[Array, "groups values"]
+    row_values: Float[Array, "depth groups 32 values"] | None = None
 
     @property
     def outputs(self) -> int:
@@ -82,7 +85,7 @@ def impurity(belief: Float[Array, "*batch outputs"], deviance: Deviance) -> Floa
     return -(belief * jnp.log(jnp.maximum(belief, TINY))).sum(axis=-1)
 
 
-@kernel("depth", "deviance")
+@kernel("depth", "deviance", "keeps_rows")
 def count_table(
     atom_bits: UInt32[Array, "atoms words"],
     targets: Shaped[Array, "rows outputs"],
@@ -92,11 +95,12 @@ def count_table(
     class_weights: Real[Array, " outputs"] | None = None,
     depth: int = 1,
     deviance: Deviance = SQUARED_ERROR,
+    keeps_rows: bool = False,
 ) -> CountTable:
     """Builds a `CountTable`, keeping the order of the rows. Sort them by class and belief first.
 
     A covered row counts as the mean of its group of `32 * depth` rows. So outcomes are exact only
-    where each class fills whole groups: pad it with rows of weight 0, as docs/scripts.md shows.
+    where each class fills whole groups: pad it with rows of weight 0. `build_table` does all that.
 
     Args:
         atom_bits: Truth of each atom, from `pack_truth`.
@@ -107,6 +111,7 @@ def count_table(
         class_weights: Multiplied into a belief to reach its decision.
         depth: Words to a group. Deeper groups are faster, and estimate the leak more coarsely.
         deviance: The loss of a numeric target. For amounts, targets and beliefs are never negative.
+        keeps_rows: Whether the table also has `row_values`.
     """
     atoms, words = atom_bits.shape
     if words != -(-len(targets) // WORD):
@@ -131,7 +136,11 @@ def count_table(
     sums = values.reshape(groups, depth * WORD, -1).sum(axis=1)
     bits = atom_bits & pack_truth((weights > 0)[:, None])
     bits = jnp.pad(bits, [(0, 0), (0, groups * depth - words)]).reshape(atoms, groups, depth)
-    return table_class(deviance)(bits.transpose(0, 2, 1), sums / jnp.maximum(sums[:, :1], 1))
+    return table_class(deviance)(
+        bits.transpose(0, 2, 1),
+        sums / jnp.maximum(sums[:, :1], 1),
+        values.reshape(groups, depth, WORD, -1).swapaxes(0, 1) if keeps_rows else None,
+    )
 
 
 def total_values(table: CountTable, covered: UInt32[Array, "*rules depth groups"]) -> Array:
@@ -140,6 +149,12 @@ def total_values(table: CountTable, covered: UInt32[Array, "*rules depth groups"
     per_group = functools.reduce(operator.add, layers)
     # At an accelerator's default precision, this product would round the counts.
     return jnp.matmul(per_group.astype(jnp.float32), table.group_values, precision="highest")
+
+
+def as_floats(words: UInt32[Array, "*batch"]) -> Float[Array, "*batch 32"]:
+    """The bits of each word, as zeros and ones."""
+    places = jnp.arange(WORD, dtype=jnp.uint32)[(None,) * words.ndim]
+    return ((words[..., None] >> places) & 1).astype(jnp.float32)
 
 
 def summarise(totals: Array, deviance: Deviance) -> RuleStats:
@@ -158,10 +173,14 @@ def rule_stats(table: CountTable, rules: Integer[Array, "*rules length"]) -> Rul
         atoms, _, groups = table.atom_bits.shape
 
         def total_one(rule: Array) -> Array:
-            return total_values(table, cover(table.atom_bits, rule))
+            covered = cover(table.atom_bits, rule)
+            if table.row_values is None:
+                return total_values(table, covered)
+            return jnp.tensordot(as_floats(covered), table.row_values, 3, precision="highest")
 
+        size = groups if table.row_values is None else table.row_values[..., 0].size
         flat, known = known_rules(rules.reshape(-1, rules.shape[-1]), atoms)
-        totals = jnp.where(known[:, None], map_rules(total_one, flat, groups), 0)
+        totals = jnp.where(known[:, None], map_rules(total_one, flat, size), 0)
         return summarise(
             totals.reshape(*rules.shape[:-1], table.group_values.shape[1]), table.deviance
         )

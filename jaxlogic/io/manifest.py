@@ -25,6 +25,7 @@ from jaxlogic.backbones.neural import NeuralBackbone
 from jaxlogic.backbones.own_network import CustomBackbone, CustomPart
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.backbones.table import ColumnsPart, TablePart
+from jaxlogic.backbones.trained import AppliedBackbone, TrainedBackbone
 from jaxlogic.config.changes import flatten, to_dict, update
 from jaxlogic.config.settings import Settings
 from jaxlogic.data.design import Design
@@ -49,7 +50,7 @@ Kind = TypeVar("Kind")
 FORMAT = 4
 _UNSEEN = ("unseen_truth", "unseen_vectors", "unseen_beliefs")
 _PARTS = {"table": TablePart, "columns": ColumnsPart, "bag": BagPart, "encoder": EncoderPart}
-_OWN_CODE = CustomAtom | Connective | CustomBackbone | CustomGenerator
+_OWN_CODE = CustomAtom | Connective | CustomBackbone | TrainedBackbone | CustomGenerator
 _MODEL, _PRIOR = "fitted backbone", "soft prior"
 _FINGERPRINT_DIGITS = 16
 
@@ -107,7 +108,7 @@ def find_code(labels: Sequence[Sequence[str]], given: Iterable[object]) -> UserC
         atoms={
             name: known[kind, name] for kind, name in labels if kind in ("CustomAtom", "Connective")
         },
-        backbone=single.get("CustomBackbone", single.get(_MODEL)),
+        backbone=single.get("CustomBackbone", single.get("TrainedBackbone", single.get(_MODEL))),
         generator=single.get("CustomGenerator"),
         soft_prior=single.get(_PRIOR),
     )
@@ -138,6 +139,8 @@ def _joined(
 def _describe_backbone(backbone: Backbone) -> tuple[list[tuple[str, Facts]], Weights]:
     if isinstance(backbone, ExternalBackbone):
         return [("external", _split(backbone, {}, but=("model", "target")))], {}
+    if isinstance(backbone, AppliedBackbone):
+        return [("trained", {"width": backbone.width})], {}
     kinds = {kind: name for name, kind in _PARTS.items()}
     parts = [
         (kinds.get(type(part), "custom"), _split(part, {}, but=["code"])) for part in backbone.parts
@@ -147,6 +150,8 @@ def _describe_backbone(backbone: Backbone) -> tuple[list[tuple[str, Facts]], Wei
 
 def _backbone(saved: Saved, target: Target, code: Any) -> Backbone:
     (first, facts), *_ = described = saved.manifest["backbone"]
+    if first == "trained":
+        return AppliedBackbone(code, target, **facts)
     if first == "external":
         check_model(code, target, facts["is_numbered"])
         return _joined(ExternalBackbone, facts | {"model": code, "target": target})

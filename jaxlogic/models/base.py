@@ -17,6 +17,7 @@ from jaxlogic.backbones.building import BackboneArgument
 from jaxlogic.backbones.external import ExternalBackbone
 from jaxlogic.data.design import Design
 from jaxlogic.data.frames import ColumnLike, InMemory, TableLike, as_frame, text_names
+from jaxlogic.data.inputs import inputs_part
 from jaxlogic.data.kinds import Declared
 from jaxlogic.data.table import Name, Table
 from jaxlogic.data.targets import Task
@@ -143,7 +144,8 @@ class RuleModel(BaseEstimator):
         """Finds atoms, trains the networks, and indexes all rows for counting.
 
         Args:
-            X: A pandas, Polars or Arrow table as it comes, a 2D array, or a list of texts.
+            X: A pandas, Polars or Arrow table as it comes, a 2D array, a list of texts, or
+                `WithInputs`.
             y: One target for each row.
             sample_weight: How much each row counts. Only their ratios matter, and zero takes a row
                 out. For a rate, pass `events / exposure` as `y`, and the exposure here.
@@ -160,7 +162,7 @@ class RuleModel(BaseEstimator):
         fitted = fit_rows(
             self.get_params(deep=False),
             self._task,
-            InMemory(frame),
+            InMemory(frame, inputs_part(X)),
             y,
             declared=Declared(named, text_names(X, named, self.text_columns)),
             sample_weight=sample_weight,
@@ -322,8 +324,10 @@ class RuleModel(BaseEstimator):
 
         Its `moved_` shows each rule before and after. The arguments are as for `fit`.
         """
-        frame, earlier = table_of(self, X).frame, self._fitted.provenance
-        rows = read_labelled(InMemory(frame), y, sample_weight, groups, owner=type(self).__name__)
+        table, earlier = table_of(self, X), self._fitted.provenance
+        rows = read_labelled(
+            InMemory(table.frame, table.inputs), y, sample_weight, groups, owner=type(self).__name__
+        )
         design = named_groups(rows.corpus, self._fitted.pool.schema, rows.design)
         warn_all(
             [
@@ -332,7 +336,7 @@ class RuleModel(BaseEstimator):
             ]
         )
         provenance = earlier and earlier.recounted(
-            earlier.data, "", len(frame), np.arange(len(frame))
+            earlier.data, "", len(table), np.arange(len(table))
         )
         return self._revised(recounted(self._fitted, rows, provenance))
 

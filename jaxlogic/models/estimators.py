@@ -34,8 +34,8 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         random_state: The seed.
         preset: `"default"`, or `"paper"` for SELOR as its authors trained it.
         backbone: What reads the input: a BERT or RoBERTa model by hub name or folder, a
-            `CustomBackbone`, or a scikit-learn style model, fitted or not. The default is a small
-            network, which for text is a bag of words and needs no download.
+            `TrainedBackbone`, a `CustomBackbone`, or a scikit-learn style model, fitted or not. The default
+            is a small network, which for text is a bag of words and needs no download.
         atoms: Further atoms, each as text such as `"age >= 65"` or as a `CustomAtom`.
         connectives: Besides AND: any of `"OR"`, `"NOT"`, `"BEFORE"` and your own `Connective`.
         rule_set: Rules as text. The model then chooses among these alone.
@@ -129,8 +129,8 @@ def load(path: Folder, code: Iterable[object] = ()) -> RuleClassifier | RuleRegr
 
     Args:
         path: The folder.
-        code: The `CustomAtom`, `Connective`, `CustomBackbone`, `CustomGenerator` and soft prior
-            objects that the model was fitted with, and any scikit-learn style `backbone_`.
+        code: The `CustomAtom`, `Connective`, `CustomBackbone`, `TrainedBackbone`, `CustomGenerator` and soft
+            prior objects that the model was fitted with, and any scikit-learn style `backbone_`.
             They are matched by name.
 
     Raises:

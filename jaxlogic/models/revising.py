@@ -225,6 +225,13 @@ def steered_by(
 ) -> Fitted:
     """Adds to a model's steering. `training` holds the rows of its fit."""
     pool, old = fitted.pool, fitted.steering
+    if pool.schema.inputs and (names := _names(ban)):
+        note = (
+            f"The backbone reads the inputs, from which {listing(names)} cannot be removed. So it is hidden "
+            "from the rules, and not banned."
+        )
+        warn_all([note])
+        ban, hide = (), [*names, *_names(hide)]
     banned: dict[str, list[Name]] = {"column": list(old.columns), "word": list(old.words)}
     for name in _names(ban):
         kind, meant, atoms = interpret(name, pool)

@@ -32,6 +32,7 @@ class EstimatorConfig:
         heads: Its attention heads.
         learns_leak: Whether the leak is a third task, beside the outcome and the coverage.
         deviance: The loss of a numeric target. Amounts are estimated as logarithms.
+        has_constants: Whether it keeps the atoms' vectors. If not, `embed` is given them.
     """
 
     atoms: int
@@ -43,6 +44,7 @@ class EstimatorConfig:
     heads: int = 8
     learns_leak: bool = True
     deviance: Deviance = SQUARED_ERROR
+    has_constants: bool = True
 
     def build(self, rngs: nnx.Rngs) -> "ConsequentEstimator":
         """Makes the module."""
@@ -92,7 +94,7 @@ class ConsequentEstimator(nnx.Module):
 
     def __init__(self, config: EstimatorConfig, rngs: nnx.Rngs) -> None:
         self.config, width = config, config.width
-        self.embed = AtomEmbedding(config.atoms, config.features, width, rngs)
+        self.embed = AtomEmbedding(config.atoms, config.features, width, rngs, config.has_constants)
         if config.kind == "transformer":
             layer = LayerConfig(width=width, heads=config.heads, inner=4 * width, epsilon=1e-5)
             self.stack = TransformerStack(layer, config.depth, rngs)

@@ -18,7 +18,7 @@ from jaxlogic.functional.sampler import fold_key, with_gumbel_noise
 from jaxlogic.functional.ties import cheapest_few
 from jaxlogic.nn.layers import AtomEmbedding
 from jaxlogic.nn.transformer import LayerConfig, TransformerStack
-from jaxlogic.nn.weights import Constant, check_stateless
+from jaxlogic.nn.weights import Constant
 
 # The logit of a forbidden atom. It is finite, so that sums and gradients stay finite too.
 RULED_OUT = -1e9
@@ -191,6 +191,8 @@ class GeneratorConfig:
         heads: Its attention heads.
         hints: Whether the generator also reads the belief, and the atoms that hold.
         allow_empty: Whether it may end a rule before its first atom.
+        has_constants: Whether it keeps the atoms' vectors and the scale of `z`, which a fit takes from a
+            frozen backbone. If not, all its arrays are parameters.
         custom: The user's own network, which is built in the place of a `Generator`.
     """
 
@@ -205,6 +207,7 @@ class GeneratorConfig:
     heads: int = 4
     hints: bool = True
     allow_empty: bool = True
+    has_constants: bool = True
     custom: "CustomGenerator | None" = None
 
     def build(self, rngs: nnx.Rngs) -> Any:
@@ -258,9 +261,10 @@ class Generator(nnx.Module):
     def __init__(self, config: GeneratorConfig, rngs: nnx.Rngs) -> None:
         self.config, width = config, config.width
         hints = 2 * config.outputs + width if config.hints else 0
-        self.embed = AtomEmbedding(config.atoms, config.features, width, rngs)
-        self.centre = Constant(jnp.zeros(config.inputs))
-        self.stretch = Constant(jnp.ones(config.inputs))
+        self.embed = AtomEmbedding(config.atoms, config.features, width, rngs, config.has_constants)
+        if config.has_constants:
+            self.centre = Constant(jnp.zeros(config.inputs))
+            self.stretch = Constant(jnp.ones(config.inputs))
         self.read = nnx.Linear(config.inputs + hints, 2 * width, rngs=rngs)
         self.open = nnx.Linear(2 * width, 2 * width, rngs=rngs)
         self.memory = (GruMemory if config.kind == "gru" else AttentionMemory)(config, rngs)
@@ -271,7 +275,7 @@ class Generator(nnx.Module):
     ) -> tuple[PyTree, Vector]:
         """The first state and input. `present` is the mean embedding of the atoms that hold."""
         log_belief = belief if belief.size == 1 else jnp.log(jnp.maximum(belief, 1e-4)) / 2
-        scaled = (z - self.centre[...]) * self.stretch[...]
+        scaled = (z - self.centre[...]) * self.stretch[...] if self.config.has_constants else z
         hints = [4 * belief, log_belief, present] if self.config.hints else []
         read = jax.nn.gelu(self.read(jnp.concatenate([scaled, *hints])))
         hidden, context = jnp.split(self.open(read), 2)
@@ -283,7 +287,10 @@ class Generator(nnx.Module):
         memory, hidden = self.memory(memory, previous + context)
         return (memory, context), self.query(hidden)
 
-    def _decoder(self, z: ArrayLike, belief: ArrayLike, allowed: ArrayLike) -> RuleDecoder:
+    def decoder(
+        self, z: ArrayLike, belief: ArrayLike, allowed: ArrayLike, embeddings: Array | None = None
+    ) -> RuleDecoder:
+        """What writes one row's rules, by default with the embeddings of `embed()`."""
         config = self.config
         for name, given, size in (
             ("z", z, config.inputs),
@@ -302,7 +309,7 @@ class Generator(nnx.Module):
             allow_empty=config.allow_empty,
             z=jnp.asarray(z),
             belief=jnp.asarray(belief),
-            embeddings=self.embed(),
+            embeddings=self.embed() if embeddings is None else embeddings,
             allowed=jnp.asarray(allowed, bool) & is_real,
             sizes=is_real.astype(jnp.int32),
             bias=jnp.zeros(config.atoms),
@@ -330,7 +337,7 @@ class Generator(nnx.Module):
             The `rule`, padded with 0; its `one_hots`, which carry the gradient; and the `logits`
             of each step, as log probabilities.
         """
-        return self._decoder(z, belief, allowed).draw(key, jnp.asarray(temperature))
+        return self.decoder(z, belief, allowed).draw(key, jnp.asarray(temperature))
 
     def beam(
         self, z: ArrayLike, belief: ArrayLike, allowed: ArrayLike, *, width: int = 4
@@ -339,7 +346,7 @@ class Generator(nnx.Module):
 
         Where fewer than `width` rules are allowed, the spare ones are empty and have -inf.
         """
-        rules, scores = self._decoder(z, belief, allowed).beam(width)
+        rules, scores = self.decoder(z, belief, allowed).beam(width)
         return rules, jnp.where(scores > RULED_OUT / 2, scores, -jnp.inf)
 
     def log_probability(
@@ -353,7 +360,7 @@ class Generator(nnx.Module):
                 f"{atoms.shape}."
             )
         padded = jnp.pad(atoms, (0, self.config.length - len(atoms)))
-        return self._decoder(z, belief, allowed).log_probability(padded)
+        return self.decoder(z, belief, allowed).log_probability(padded)
 
 
 @public
@@ -386,7 +393,11 @@ def trial_step(sizes: GeneratorConfig, key: PRNGKeyArray) -> Array:
             f"{owner} must be an NNX module with embed(), start(z, belief, present) and "
             "step(state, previous), as jaxlogic.nn.Generator is."
         )
-    check_stateless(module, owner)
+    if jax.tree.leaves(nnx.state(module, (nnx.RngState, nnx.BatchStat))):
+        raise InputError(
+            f"{owner} keeps random keys or batch statistics, but it reads one row at a time. Use "
+            "LayerNorm, and no nnx.Dropout."
+        )
     embeddings = module.embed()
     if embeddings.ndim != 2 or len(embeddings) != sizes.atoms:
         raise InputError(

@@ -71,14 +71,21 @@ class AtomEmbedding(nnx.Module):
     """A projection of each atom's fixed vector, plus a learned correction of its own.
 
     The fixed `vectors` start as zeros. Within a generator that the library trains, they are set to
-    the mean `z` and belief of the training rows that satisfy each atom.
+    the mean `z` and belief of the training rows that satisfy each atom. A module that does not
+    `keep_vectors` is given them at each call.
     """
 
-    def __init__(self, atoms: int, features: int, width: int, rngs: nnx.Rngs) -> None:
-        self.vectors = Constant(jnp.zeros((atoms, features)))
+    def __init__(
+        self, atoms: int, features: int, width: int, rngs: nnx.Rngs, keep_vectors: bool = True
+    ) -> None:
+        if keep_vectors:
+            self.vectors = Constant(jnp.zeros((atoms, features)))
         self.project = nnx.Linear(features, width, use_bias=False, rngs=rngs)
         self.correction = nnx.Embed(atoms, width, rngs=rngs)
 
-    def __call__(self) -> Float[Array, "atoms width"]:
+    def __call__(
+        self, vectors: Float[Array, "atoms features"] | None = None
+    ) -> Float[Array, "atoms width"]:
         """The embeddings of all atoms."""
-        return self.project(self.vectors[...]) + self.correction.embedding[...]
+        fixed = self.vectors[...] if vectors is None else vectors
+        return self.project(fixed) + self.correction.embedding[...]

@@ -266,6 +266,12 @@ def fetch(name: str, file: str) -> Path | None:
         # The cache also holds the hub's earlier word that a file is absent, as an object that is no path.
         if not isinstance(try_to_load_from_cache(name, file), str | None):
             return None
+        # A mirror of the hub answers for an absent file with a plain 404, without the hub's own header.
+        if (
+            isinstance(answer := error.__cause__, errors.HfHubHTTPError)
+            and answer.response.status_code == 404
+        ):
+            return None
         cause = (
             f"is no folder here, and its {file} could not be fetched from huggingface.co "
             f"({type(error).__name__}). Check the connection, or download the model and pass its "

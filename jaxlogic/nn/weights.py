@@ -5,17 +5,17 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
-
-from jaxlogic.errors import InputError
 
 Weights = dict[str, Any]  # NumPy or JAX arrays, under paths such as "layers/0/kernel".
 Value = TypeVar("Value")
 Path = tuple[str | int, ...]
 # Parameters that an optimiser treats alike. A module names its own in the attribute `param_group`.
-ParamGroup = Literal["dense", "pretrained", "terms"]
+# Batch statistics are not optimised, but follow those of the batches.
+ParamGroup = Literal["dense", "pretrained", "terms", "statistics"]
 _DENSE: ParamGroup = "dense"
 
 
@@ -49,11 +49,12 @@ class WeightSpec(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """A network without its values."""
+    """A network without its values. `keys` has the shapes of any random state, which is never stored."""
 
     graph: nnx.GraphDef
     paths: dict[str, Path]
     specs: dict[str, WeightSpec]
+    keys: dict[Path, jax.Array]
 
 
 def _flat(state: nnx.State) -> dict[Path, jax.Array]:
@@ -86,14 +87,16 @@ def _spec(path: Path, shape: tuple[int, ...], owners: list[nnx.Module], learns: 
 def layout(config: NetworkConfig) -> Layout:
     """The names, shapes and roles of a network's weights."""
     module = nnx.eval_shape(lambda: config.build(nnx.Rngs(0)))
-    graph, state = nnx.split(module)
+    graph, (keys, state) = nnx.graphdef(module), nnx.state(module, nnx.RngState, ...)
     modules = dict(nnx.iter_modules(module))
     learned = _flat(nnx.state(module, nnx.Param))
     specs = {}
     for path, value in _flat(state).items():
         owners = [modules[path[:end]] for end in range(len(path)) if path[:end] in modules]
         specs[_name(path)] = _spec(path, value.shape, owners, path in learned)
-    return Layout(graph, {_name(path): path for path in _flat(state)}, specs)
+    for name in statistics_of(module):
+        specs[name] = specs[name]._replace(group="statistics")
+    return Layout(graph, {_name(path): path for path in _flat(state)}, specs, _flat(keys))
 
 
 def fits(config: NetworkConfig, weights: Weights) -> bool:
@@ -104,22 +107,21 @@ def fits(config: NetworkConfig, weights: Weights) -> bool:
 
 def weights_of(module: nnx.Module) -> Weights:
     """A module's own values, under the names that `assemble` expects."""
-    return {_name(path): value for path, value in _flat(nnx.state(module)).items()}
+    state = nnx.state(module, nnx.Not(nnx.RngState))
+    return {_name(path): value for path, value in _flat(state).items()}
 
 
-def check_stateless(module: nnx.Module, owner: str) -> None:
-    """Raises if a user's module keeps state that changes from call to call."""
-    if jax.tree.leaves(nnx.state(module, (nnx.RngState, nnx.BatchStat))):
-        raise InputError(
-            f"{owner} keeps random keys or batch statistics, which training does not update. Use "
-            "LayerNorm or GroupNorm, and no nnx.Dropout: a backbone draws dropout from its `key`."
-        )
+def statistics_of(module: nnx.Module) -> Weights:
+    """Those of its values that are batch statistics."""
+    return {_name(path): value for path, value in _flat(nnx.state(module, nnx.BatchStat)).items()}
 
 
 def assemble(config: NetworkConfig, weights: Weights) -> Any:
     """The module with these weights."""
-    graph, paths, _ = layout(config)
-    return nnx.merge(graph, unflatten_dict({path: weights[name] for name, path in paths.items()}))
+    graph, paths, _, keys = layout(config)
+    values = {path: weights[name] for name, path in paths.items()}
+    values |= {path: jnp.zeros(key.shape, key.dtype) for path, key in keys.items()}
+    return nnx.merge(graph, unflatten_dict(values))
 
 
 def draw_weights(specs: Mapping[str, WeightSpec], rng: np.random.Generator) -> Weights:

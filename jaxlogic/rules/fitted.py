@@ -152,6 +152,7 @@ class Fitted:
 
     def believe(self, table: Table, truth: np.ndarray) -> EncodedRows:
         """Runs the backbone on rows from `evaluate_atoms`, and calibrates its beliefs."""
+        self.pool.schema.check_has_inputs(table)
         z, beliefs = self.steered_backbone.run(self.steered_backbone.read(table, truth))
         return EncodedRows(truth, z, self.steered_belief_map(beliefs, self.target))
 

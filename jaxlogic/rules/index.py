@@ -195,7 +195,7 @@ class RowIndex:
 def _table_arrays(
     depth: int, deviance: Deviance, rows: tuple[Array, ...], class_weights: Array
 ) -> tuple[Array, ...]:
-    return tuple(count_table(*rows, class_weights=class_weights, depth=depth, deviance=deviance))
+    return count_table(*rows, class_weights=class_weights, depth=depth, deviance=deviance)[:2]
 
 
 def _weight_levels(weights: np.ndarray, most: int) -> np.ndarray:
@@ -256,4 +256,4 @@ def sample_count_table(
     )
     atom_bits, values = zip(*map(table_of, np.split(slots, pieces)), strict=True)
     arrays = np.concatenate(atom_bits, axis=2), np.concatenate(values)
-    return table_class(target.deviance)._make(jax.device_put(arrays))
+    return table_class(target.deviance)(*jax.device_put(arrays))

@@ -93,4 +93,4 @@ class Steering:
                 blank = np.full_like(values, "") if column.kind == "text" else np.zeros_like(values)
                 columns[column.name] = Cells(blank, np.ones(len(table), bool))
                 frame[column.name] = (*column.categories, _CONSTANTS.get(column.kind, 0))[0]
-        return Table(columns, frame)
+        return Table(columns, frame, table.inputs)

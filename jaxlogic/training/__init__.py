@@ -6,11 +6,11 @@ draft. `build_predictor` predicts with any `params` meanwhile, and `RuleClassifi
 the last draft as a model.
 """
 
+from jaxlogic.nn.likelihood import DrawnRule
 from jaxlogic.training.calibration import calibrate
 from jaxlogic.training.draft import Draft
 from jaxlogic.training.estimator_stage import estimator_stage
 from jaxlogic.training.indexing import index_rows
-from jaxlogic.training.losses import DrawnRule
 from jaxlogic.training.pure_predictor import build_predictor
 from jaxlogic.training.stages import backbone_stage, gumbel_stage, imitation_stage
 from jaxlogic.training.starting import start_draft

@@ -16,6 +16,7 @@ import numpy as np
 from flax import nnx
 
 from jaxlogic.backbones.own_network import CustomBackbone
+from jaxlogic.data.inputs import InputRows
 from jaxlogic.errors import InputError, warn_all
 from jaxlogic.files.atomic import not_written, replacing_file
 from jaxlogic.io.arrays import this_host_alone, without_tracebacks, writing
@@ -158,9 +159,9 @@ def _custom_programs(draft: Draft) -> Iterator[str]:
     """
     code, target, key = draft.code, draft.data.target, jax.random.key(0)
     if isinstance(code.backbone, CustomBackbone):
-        graph, state = nnx.split(code.backbone.build(nnx.Rngs(0)))
-        run = jax.jit(lambda state, *given: nnx.merge(graph, state)(*given))
-        yield run.lower(state, draft.rows.inputs[0][:2], key).as_text()
+        own, (graph, state) = code.backbone, nnx.split(code.backbone.build(nnx.Rngs(0)))
+        run = jax.jit(lambda state, *given: own.run(nnx.merge(graph, state, copy=True), *given))
+        yield run.lower(state, draft.batch(np.arange(2)).inputs[0], key).as_text()
     if code.generator:
         sizes = generator_config(
             draft.settings, code, draft.pool, draft.backbone.width, target.outputs
@@ -183,6 +184,7 @@ def fingerprint(draft: Draft) -> str:
     facts = __version__, draft.settings, draft.data.target.class_weights, *_custom_programs(draft)
     digest = hashlib.sha256(repr(facts).encode())
     for array in jax.tree.leaves((draft.rows, draft.validation, draft.data.design.groups)):
-        for chunk in np.array_split(array, 1 + array.size // 2**24):
-            digest.update(chunk.tobytes())
+        for batch in array.batches() if isinstance(array, InputRows) else [array]:
+            for leaf in jax.tree.leaves(batch):
+                digest.update(np.ascontiguousarray(leaf).view(np.uint8).data if leaf.size else b"")
     return digest.hexdigest()

@@ -13,6 +13,7 @@ from jaxlogic.backbones.encoder import trimmed
 from jaxlogic.backbones.neural import NeuralBackbone
 from jaxlogic.backbones.row_arrays import EncodedRows, LabelledRows
 from jaxlogic.config.settings import Settings
+from jaxlogic.data.inputs import loaded
 from jaxlogic.data.table import Table
 from jaxlogic.data.training_set import TrainingSet
 from jaxlogic.errors import InputError
@@ -75,14 +76,15 @@ class Draft:
         """The backbone, if it is one that gradients can train."""
         if not isinstance(self.backbone, NeuralBackbone):
             raise InputError(
-                "A scikit-learn style backbone has no weights to train. Go on with calibrate(draft), "
+                "A TrainedBackbone or a scikit-learn style model has no weights to train. Go on with "
+                "calibrate(draft), "
                 "and keep generator.objective at 'cost'."
             )
         return self.backbone
 
     def batch(self, positions: np.ndarray) -> LabelledRows:
         """The training rows at these positions, with token ids cut to the length that they need."""
-        batch, window = take(self.rows, positions), self.network.tuned_window
+        batch, window = loaded(take(self.rows, positions)), self.network.tuned_window
         return batch._replace(inputs=trimmed(batch.inputs, window)) if window else batch
 
     def with_model(self, **changes: Any) -> Self:

@@ -76,7 +76,11 @@ class SharedCorpus:
     """A `Corpus` of all hosts' rows, in the order of the hosts."""
 
     def __init__(self, local: Corpus) -> None:
-        self._local = local
+        if local.inputs is not None:
+            raise InputError(
+                "A fit across hosts cannot read WithInputs. Fit on one host, or train an nn.RuleHead."
+            )
+        self._local, self.inputs = local, None
         sizes, names = zip(*gather((len(local), list(local.take(np.arange(1))))), strict=True)
         if any(other != names[0] for other in names):
             raise InputError(f"The hosts have different columns: {listing(names)}. Pass the same.")

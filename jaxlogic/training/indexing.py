@@ -74,7 +74,7 @@ def _design_notes(data: TrainingSet) -> Iterator[str]:
             f"The weights are so uneven that the {rows:,} rows are worth {rows / unevenness:,.0f} of equal "
             f"weight, and the heaviest has {weights.max() / rows:.0%} of the total. Check it, or cap them."
         )
-    if not data.design.has_own_groups:
+    if not (data.design.has_own_groups or data.schema.inputs):
         first = np.arange(min(rows, INSPECTED_ROWS))
         if data.split_groups is not None:  # Copies are allowed for already.
             first = np.unique(data.split_groups[first], return_index=True)[1]
@@ -173,7 +173,7 @@ def _with_checked_rows(fitted: Fitted, data: TrainingSet) -> Fitted:
     count = min(wanted, _MOST_CHECKED_IN_A_BAG if is_bag else _MOST_CHECKED_ROWS)
     rows = np.sort(by_belief[spread_rows(len(by_belief), count)])
     with quietly():  # These rows have had their warnings.
-        _, truth = fitted.evaluate_atoms(fitted.pool.schema.read(data.corpus.take(rows)))
+        _, truth = fitted.evaluate_atoms(fitted.pool.schema.rows(data.corpus, rows))
     return replace(fitted, index=replace(fitted.index, checked_rows=rows, checked_truth=truth))
 
 

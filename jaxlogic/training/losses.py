@@ -2,25 +2,34 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax.typing import ArrayLike
-from jaxtyping import Array, Bool, Float, Int, PRNGKeyArray, PyTree
+from jaxtyping import Array, Float, PRNGKeyArray, PyTree
 
 from jaxlogic.backbones.neural import BackboneConfig
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.deviances import Deviance
-from jaxlogic.errors import InputError
 from jaxlogic.functional import Priors, RuleStats, rule_cost, rule_stats, sufficiency
-from jaxlogic.functional.priors import form_cost, record_cost, stated_under
+from jaxlogic.functional.priors import form_cost, record_cost
 from jaxlogic.functional.sampler import fold_key, straight_through
 from jaxlogic.functional.statistics import empty_rule_stats
 from jaxlogic.nn import EstimatorConfig
 from jaxlogic.nn.generator import RULED_OUT, Draw
 from jaxlogic.nn.layers import to_belief
+from jaxlogic.nn.likelihood import (
+    SUPPORT_PENALTY,
+    DrawnRule,
+    counted_loss,
+    exploration,
+    extra_term,
+    surprise,
+    with_exact_gradient,
+)
 from jaxlogic.nn.weights import (
     NetworkConfig,
     Weights,
@@ -28,6 +37,7 @@ from jaxlogic.nn.weights import (
     assemble,
     layout,
     prefixed,
+    statistics_of,
     under,
 )
 from jaxlogic.rules.costs import Candidates, SelectionContext
@@ -36,8 +46,6 @@ from jaxlogic.training.trainer import StepMetrics
 
 Loss = tuple[Float[Array, ""], StepMetrics]
 
-# A draw with too little support pays this much for each unit of log(min_support / support).
-SUPPORT_PENALTY = 0.1
 
 # Contenders whose costs differ by less than about this are imitated about equally.
 COST_RESOLUTION = 0.002
@@ -74,8 +82,11 @@ class LabelLoss:
 
     def __call__(self, weights: Weights, key: PRNGKeyArray, batch: PyTree, context: None) -> Loss:
         inputs, targets, row_weights = batch
-        _, logits = assemble(self.backbone, weights)(inputs, key)
-        return label_loss(logits, targets, row_weights, self.backbone.deviance), {}
+        network = assemble(self.backbone, weights)
+        _, logits = network(inputs, key)
+        return label_loss(logits, targets, row_weights, self.backbone.deviance), statistics_of(
+            network
+        )
 
 
 @dataclass(frozen=True)
@@ -125,33 +136,6 @@ class Examples(NamedTuple):
         return EncodedRows(self.truth, self.z, self.beliefs)
 
 
-class DrawnRule(NamedTuple):
-    """One rule that the generator has drawn for one row, as an `extra_loss` sees it under `jit`.
-
-    Attributes:
-        rule: Its atoms, as indices into the pool that `find_atoms` gave, padded with 0.
-        one_hots: `[length, atoms]`, the same atoms with the straight-through gradient. So
-            `one_hots @ values` picks a value for each step, and can be differentiated.
-        logits: `[length, atoms]`, each atom's log probability at each step. It is about -1e9 for an
-            atom that may not come there.
-        stats: The rule's `RuleStats`. Their values are counted, and their gradient is the estimator's.
-            Under the paper's objective, the values are the estimator's too.
-        position: The row's position in the `X` of `start_draft`.
-        belief: The backbone's prediction for the row.
-        target: The row's class index, or its standardised target.
-        is_taught: Whether the rule is the search's, which the row imitates, and not a free draw.
-    """
-
-    rule: Int[Array, " length"]
-    one_hots: Float[Array, "length atoms"]
-    logits: Float[Array, "length atoms"]
-    stats: RuleStats
-    position: Int[Array, ""]
-    belief: Float[Array, " outputs"]
-    target: Array
-    is_taught: Bool[Array, ""]
-
-
 @dataclass(frozen=True)
 class ExtraLoss:
     """The user's further term of the loss, and the number of atoms that their arrays cover."""
@@ -177,13 +161,7 @@ class ExtraLoss:
             target=row.targets,
             is_taught=jnp.asarray(is_taught),
         )
-        loss = jnp.asarray(self.function(drawn), jnp.float32)
-        if loss.shape:
-            raise InputError(
-                f"extra_loss sees one drawn rule, and must return one number, not shape {loss.shape}. "
-                "Sum it."
-            )
-        return loss
+        return extra_term(self.function, drawn)
 
 
 def _keys(key: PRNGKeyArray, count: int) -> PRNGKeyArray:
@@ -307,7 +285,10 @@ class CostLoss:
 
 @dataclass(frozen=True, kw_only=True)
 class LikelihoodLoss:
-    """The paper's loss, `-log mean_s exp(-L_b(a_s)) p(y | a_s)`, through the frozen estimator.
+    """The paper's loss, `-log mean_s exp(-L_b(a_s)) p(y | a_s)`.
+
+    With an `estimator`, which is frozen, the probability is its estimate, as published. Without one it is
+    counted, and has the exact gradient, as in `nn.RuleHead`.
 
     The backbone goes on learning. Its head learns the labels from `z`, but passes no gradient back to
     `z`. That keeps the backbone's own beliefs meaningful, and leaves the paper's loss as it is.
@@ -315,7 +296,7 @@ class LikelihoodLoss:
 
     backbone: BackboneConfig
     generator: GeneratorShape
-    estimator: EstimatorConfig
+    estimator: EstimatorConfig | None
     samples: int
     temperature: float
     learns_beta: bool
@@ -324,7 +305,7 @@ class LikelihoodLoss:
     @property
     def specs(self) -> dict[str, WeightSpec]:
         learned = joint_specs(generator=self.generator.network, backbone=self.backbone)
-        estimator = joint_specs(estimator=self.estimator)
+        estimator = joint_specs(estimator=self.estimator) if self.estimator else {}
         frozen = {name: spec._replace(group=None) for name, spec in estimator.items()}
         return (
             learned | frozen | {"log_beta": WeightSpec((), "dense" if self.learns_beta else None)}
@@ -337,8 +318,8 @@ class LikelihoodLoss:
         priors = selection.priors._replace(beta=beta)
         backbone = assemble(self.backbone, under("backbone", weights))
         generator = assemble(self.generator.network, under("generator", weights))
-        estimator = assemble(self.estimator, under("estimator", weights))
-        embeddings, estimator_embeddings = generator.embed(), estimator.embed()
+        estimator: Any = self.estimator and assemble(self.estimator, under("estimator", weights))
+        embeddings, estimator_embeddings = generator.embed(), estimator and estimator.embed()
 
         def losses(key: PRNGKeyArray, row: Examples) -> StepMetrics:
             belief, target = row.beliefs, row.targets
@@ -348,12 +329,16 @@ class LikelihoodLoss:
 
             def score(key: PRNGKeyArray) -> tuple[Array, StepMetrics]:
                 draw = decoder.draw(key, self.temperature)
-                embedded = draw.one_hots @ candidates.gather(estimator_embeddings)
-                stats = estimator(embedded).to_stats(base)
-                guess = stated_under(priors, stats)
-                fit = (
-                    jnp.log(guess[target]) if guess.size > 1 else -priors.deviance(target, guess[0])
-                )
+                if estimator:
+                    embedded = draw.one_hots @ candidates.gather(estimator_embeddings)
+                    stats = estimator(embedded).to_stats(base)
+                    fit = -surprise(priors, stats, target)
+                else:
+                    loss_of = partial(counted_loss, priors, label=target, weight=row.weights)
+                    loss, stats = with_exact_gradient(
+                        selection.table, draw, candidates.to_atoms, loss_of
+                    )
+                    fit = -loss - exploration(draw)
                 fit -= _drawn_form_cost(priors, belief, stats, draw.one_hots, candidates)
                 if self.extra_loss is None:
                     return fit, {}
@@ -372,8 +357,7 @@ class LikelihoodLoss:
         loss = means["rules_loss"] + label_loss(
             logits, batch.targets, batch.weights, self.backbone.deviance
         )
-        return loss + means.get("extra_loss", 0), {
-            **means,
-            "beta": beta,
-            **estimator.uncertainties(),
-        }
+        means |= {"beta": beta, **(estimator.uncertainties() if estimator else {})}
+        return loss + means.get("extra_loss", 0), means | prefixed(
+            "backbone", statistics_of(backbone)
+        )

@@ -11,7 +11,9 @@ import optax
 from jax.typing import ArrayLike
 
 from jaxlogic.backbones.encoder import length_buckets
+from jaxlogic.backbones.own_network import CustomPart
 from jaxlogic.config.settings import BackboneSettings, Settings, TextSettings
+from jaxlogic.data.inputs import BATCH_BYTES
 from jaxlogic.nn.weights import Weights, WeightSpec
 from jaxlogic.runtime import Work
 from jaxlogic.training.draft import Draft
@@ -34,6 +36,7 @@ _FEWEST_TO_OPTIMISE = (
     16_384  # On fewer rows, optimising a backbone's step takes longer than it saves.
 )
 
+_LARGE_ROW_BYTES = 4096  # Such as an image.
 _ESTIMATOR_EPOCHS = 4  # The default length of the estimator's separate stage, when there is one.
 
 
@@ -80,6 +83,7 @@ def make_optimizer(
         "pretrained matrix": adamw(config.pretrained_share, config.weight_decay),
         "pretrained vector": adamw(config.pretrained_share, 0.0),
         "terms matrix": adamw(1.0, config.weight_decay + config.term_decay),
+        **dict.fromkeys(["statistics vector", "statistics matrix"], optax.set_to_zero()),
     }
     labels = {
         name: f"{spec.group} {'matrix' if len(spec.shape) > 1 else 'vector'}"
@@ -135,13 +139,13 @@ def batch_rows(rows: int, most: int, devices: int) -> int:
     return size + -size % devices
 
 
-def passes(rows: int, batch_size: int, most: int | None) -> tuple[Batches, int]:
+def passes(rows: int, batch_size: int, most: int | None, row_bytes: int = 1) -> tuple[Batches, int]:
     """A `Schedule.draw` for epochs of about one pass, of at `most` so many steps; and the steps in each.
 
     The compiled program runs a single chunk, so it can be reused for any number of rows.
     """
-    steps = min(CHUNK_STEPS, most or CHUNK_STEPS)
-    chunks = max(round(rows / batch_size / steps), 1)
+    steps = min(CHUNK_STEPS, most or CHUNK_STEPS, max(BATCH_BYTES // (batch_size * row_bytes), 1))
+    chunks = max(round(max(rows / batch_size, CHUNK_STEPS) / steps), 1)
     shape = min(chunks, most // steps) if most else chunks, steps, batch_size
     return lambda rng, positions: list(shuffled(rng, positions, shape)), shape[0] * steps
 
@@ -153,9 +157,15 @@ def backbone_schedule(
     if draft.network.tuned_window:
         return _fine_tuning_schedule(draft, network, text, devices)
     rows = int(len(draft.data.held) / draft.data.design.effect)
-    draw, steps = passes(
-        rows, batch_rows(rows, network.batch_size, devices), draft.settings.max_steps
+    is_custom = isinstance(draft.network.parts[0], CustomPart)
+    row_bytes = (
+        sum(leaf.nbytes for leaf in jax.tree.leaves(draft.batch(np.arange(1)))) if is_custom else 1
     )
+    size = batch_rows(
+        rows, min(network.batch_size, max(BATCH_BYTES // row_bytes // 4, 16)), devices
+    )
+    draw, steps = passes(rows, size, draft.settings.max_steps, row_bytes)
+    is_light = rows < _FEWEST_TO_OPTIMISE and not (draft.pool.schema.texts or is_custom)
     return Schedule(
         draw=draw,
         optimizer=OptimizerConfig(
@@ -168,7 +178,7 @@ def backbone_schedule(
         ),
         epochs=network.epochs,
         patience=network.patience,
-        work="light" if rows < _FEWEST_TO_OPTIMISE and not draft.pool.schema.texts else "usual",
+        work="large" if row_bytes > _LARGE_ROW_BYTES else "light" if is_light else "usual",
     )
 
 
@@ -239,13 +249,9 @@ def generator_schedule(draft: Draft, name: str, rows: int, devices: int) -> Sche
 
 
 def estimator_epochs(settings: Settings) -> int:
-    """The epochs of the estimator's separate stage; 0 if it is trained with the generator."""
+    """The epochs of the estimator's separate stage; 0 if it is trained with the generator, or not used."""
     if settings.estimator.epochs != "auto":
         return settings.estimator.epochs
     generator = settings.generator
-    learns_beside = (
-        generator.objective == "cost"
-        and generator.teacher_epochs
-        and settings.probabilities == "counted"
-    )
-    return 0 if learns_beside else _ESTIMATOR_EPOCHS
+    needs_none = generator.objective == "likelihood" or generator.teacher_epochs
+    return 0 if needs_none and settings.probabilities == "counted" else _ESTIMATOR_EPOCHS

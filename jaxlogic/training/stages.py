@@ -26,6 +26,7 @@ from jaxlogic.config.settings import Settings
 from jaxlogic.data.splits import hold_out
 from jaxlogic.errors import InputError
 from jaxlogic.nn.layers import standardiser
+from jaxlogic.nn.likelihood import DrawnRule
 from jaxlogic.nn.pretrained import PretrainedEncoder, load_encoder
 from jaxlogic.nn.weights import Weights, prefixed, under, weights_of
 from jaxlogic.rules.fitted import Fitted
@@ -43,7 +44,6 @@ from jaxlogic.training.estimator_stage import estimator_weights
 from jaxlogic.training.indexing import index_rows
 from jaxlogic.training.losses import (
     CostLoss,
-    DrawnRule,
     Examples,
     ExtraLoss,
     LabelLoss,
@@ -333,9 +333,9 @@ def _likelihood_stage(draft: Draft, extra_loss: ExtraLoss | None) -> Stage[Draft
     backbone = replace(draft, backbone=fitted.backbone).network
     weights = generator_weights(draft) | {"log_beta": np.log(np.float32(fitted.tuning.beta))}
     weights |= prefixed("backbone", backbone.weights) | prefixed("estimator", fitted.estimator)
-    if not fitted.estimator:
+    if fitted.is_estimated and not fitted.estimator:
         raise InputError(
-            "The likelihood goes through a frozen estimator. Train the estimator_stage first."
+            "Estimated probabilities go through a frozen estimator. Train the estimator_stage first."
         )
 
     def batch(positions: np.ndarray) -> Examples:
@@ -357,8 +357,7 @@ def _likelihood_stage(draft: Draft, extra_loss: ExtraLoss | None) -> Stage[Draft
         rules, _ = trial.selector.run(
             EncodedRows(validation.truth, *trial.backbone.run(validation.inputs))
         )
-        figures = trial.smooth_and_scale(*trial.estimate(rules), trial.tuning.beta)
-        return trial.target.loss(figures, validation.targets, validation.weights)
+        return trial.target.loss(trial.figures(rules), validation.targets, validation.weights)
 
     def finish(params: Weights) -> Draft:
         # The backbone has changed, and so have its beliefs, so the rows are indexed again. The
@@ -374,7 +373,7 @@ def _likelihood_stage(draft: Draft, extra_loss: ExtraLoss | None) -> Stage[Draft
     objective = LikelihoodLoss(
         backbone=backbone.config,
         generator=fitted.generator_shape,
-        estimator=fitted.estimator_config,
+        estimator=fitted.estimator_config if fitted.is_estimated else None,
         samples=settings.generator.samples,
         temperature=settings.generator.temperature,
         learns_beta=settings.prior.beta == "auto",

@@ -27,6 +27,7 @@ from jaxlogic.backbones.row_arrays import LabelledRows
 from jaxlogic.config.changes import flatten, make_settings
 from jaxlogic.config.settings import Settings
 from jaxlogic.data.frames import ColumnLike, InMemory, TableLike
+from jaxlogic.data.inputs import inputs_part
 from jaxlogic.data.kinds import left_out_notes, with_profiles
 from jaxlogic.data.splits import named_rng
 from jaxlogic.data.table import FEWEST_TO_NAME, Table
@@ -91,10 +92,10 @@ def with_own_cut_off(
     A `FixedThresholdClassifier` has a cut-off of its own. So, in effect, has a model that was fitted with
     class weights, once its beliefs are calibrated. The user's `class_weight` goes before both.
     """
-    target, frame = data.target, data.sampled.frame
+    target, table = data.target, data.sampled
     if not target.classes or target.class_weights:
         return data
-    beliefs, decisions = backbone.beliefs(frame), backbone.decisions(frame)
+    beliefs, decisions = backbone.beliefs(table), backbone.decisions(table)
     weights, name = _own_weights(beliefs, decisions), type(backbone.model).__name__
     if (share := _differing_share(decisions, decide(beliefs, weights))) > _NEGLIGIBLE_SHARE:
         note = (
@@ -140,14 +141,15 @@ def _validation_rows(
     if data.validation is not None:
         corpus, targets, design, _ = data.validation
         order = np.arange(len(corpus))
-        table = pool.schema.read(corpus.take(order))
+        table = pool.schema.rows(corpus, order)
+        pool.schema.check_has_inputs(table)
         truth = pool.evaluate(table)
         rows = LabelledRows(truth, backbone.read(table, truth), targets, design.for_learning)
     order = named_rng(seed, "order").permutation(order)
     if not pool.schema.texts:
         return take(rows, order), Table.empty()
-    frame = corpus.take(order) if len(order) else data.sampled.frame[:0]
-    return take(rows, order), pool.schema.read(frame)
+    texts = pool.schema.rows(corpus, order) if len(order) else data.sampled.take(slice(0))
+    return take(rows, order), texts
 
 
 def _first_tuning(
@@ -190,8 +192,9 @@ def new_draft(
     # training the backbone.
     usable_atoms(pool, settings), preference_costs(pool, settings)
     reads_frame = code.backbone is not None and not isinstance(code.backbone, PretrainedEncoder)
-    pool = _without_unused_columns(pool, settings, reads_frame)
-    pool = replace(pool, schema=with_profiles(pool.schema, data.sampled))
+    pool = _without_unused_columns(pool, settings, reads_frame and not data.schema.inputs)
+    schema = replace(with_profiles(pool.schema, data.sampled), inputs=data.schema.inputs)
+    pool = replace(pool, schema=schema)
     vectors = vectors_for_groups(pool, settings, code.backbone)
     backbone, rows = new_backbone(data, pool, settings, code.backbone)
     if isinstance(backbone, ExternalBackbone):
@@ -269,7 +272,7 @@ def start_draft(
     resolved = make_settings(changes | ({"backbone.name": name} if name else {}))
     if resolved.estimator.reuse:
         raise InputError("estimator.reuse works only in a model's fit. Leave it out of a draft.")
-    corpus = InMemory(atoms.schema.frame(X, "the pool of atoms"))
+    corpus = InMemory(atoms.schema.frame(X, "the pool of atoms"), inputs_part(X))
     data = prepare_rows(
         read_labelled(corpus, y, sample_weight, groups, owner="start_draft"),
         resolved,

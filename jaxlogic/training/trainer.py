@@ -6,6 +6,7 @@ from functools import partial
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax.typing import ArrayLike
@@ -17,6 +18,7 @@ from jaxlogic.training.draft import Draft
 
 Result = TypeVar("Result")
 StepMetrics = dict[str, Float[Array, ""]]
+_BATCH_SHARE = 0.1  # The weight of each batch in the running means of batch statistics.
 
 
 class Objective(Protocol):
@@ -29,7 +31,10 @@ class Objective(Protocol):
     def __call__(
         self, weights: Weights, key: PRNGKeyArray, batch: PyTree, context: PyTree, /
     ) -> tuple[Float[Array, ""], StepMetrics]:
-        """The mean loss of a batch, and other figures. `context` is the same for all batches."""
+        """The mean loss of a batch, and other figures. `context` is the same for all batches.
+
+        A figure that has the name of a weight is that batch statistic's value on this batch.
+        """
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
@@ -125,6 +130,9 @@ def train_step(
         (value, metrics), grads = jax.value_and_grad(loss, has_aux=True)(state.params)
         updates, opt_state = optimizer.update(grads, state.opt_state, state.params)
         params = optax.apply_updates(state.params, updates)
+        for name in sorted(metrics.keys() & params.keys()):
+            share = jnp.maximum(1 / (state.step + 1), _BATCH_SHARE)
+            params[name] = optax.incremental_update(metrics.pop(name), state.params[name], share)
         after = TrainState(params, opt_state, state.step + 1, state.constants)
         return after, {"loss": value, **metrics}
 
