@@ -60,7 +60,7 @@ def test_a_trained_network_is_explained_by_concepts_under_their_names(explained)
     reasons = explained.explain(X[y == "zebra"], details=True)
     assert all(reason.rule.startswith("striped AND NOT winged") for reason in reasons)
     assert max(reason.support for reason in reasons) == (y == "zebra").sum()
-    assert reasons[0].belief == pytest.approx(
+    assert reasons[0].belief["zebra"] == pytest.approx(
         1 / (1 + np.exp(-look(IMAGES[y == "zebra"])[1][0])), rel=1e-5
     )
     assert (explained.predict(X) == y).all() and explained.evaluate(X, y)["fidelity"] == 1

@@ -136,7 +136,9 @@ def test_the_gumbel_loss_is_the_exact_cost_and_never_trains_the_estimator_to_fla
 def test_the_likelihood_is_that_of_the_frozen_estimators_guess(indexed):
     own = dataclasses.replace(indexed.settings.generator, objective="likelihood")
     prior = dataclasses.replace(indexed.settings.prior, length_cost=0.0)
-    settings = dataclasses.replace(indexed.settings, generator=own, prior=prior)
+    settings = dataclasses.replace(
+        indexed.settings, generator=own, prior=prior, probabilities="estimated"
+    )
     draft = training.index_rows(dataclasses.replace(indexed, settings=settings, teacher_rules=None))
     with pytest.raises(InputError, match="estimator_stage first"):
         training.gumbel_stage(draft)
