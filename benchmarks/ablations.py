@@ -61,7 +61,7 @@ VARIANTS = {
     "no damping of rare classes": Variant("search", {"functional.priors._DAMPING_ROWS": 1e-3}),
     "no cost for long sets": Variant("search", {"rules.costs._SET_MEMBER_LENGTH": 0}),
     "no further length cost in a book": Variant("book", {"rules.selectors._BOOK_ROWS": 0}),
-    "no exchange of rules in a book": Variant("book", {"rules.books._CHARGES": ()}),
+    "no exchange of rules in a book": Variant("book", {"rules.books._PENALTIES": ()}),
     "no length cost in a list": Variant("list", {"rules.lists._LEAST_GAIN_PER_ATOM": 0}),
     "no preference for short rules in a list": Variant("list", {"rules.lists._LENGTH_POWER": 0}),
     "a list grown in one round": Variant("list", {"rules.lists._ROUNDS": 1}),

@@ -122,7 +122,7 @@ def fitted(
     split = load(name, options.data, seed)
     kind = RuleRegressor if name in NUMERIC else RuleClassifier
     model = kind(text_columns=list(split.X) if name in TEXTS else None, random_state=seed, **own)
-    model.fit(split.X, split.y).save(folder)
+    model.fit(split.X, split.y).save(folder, with_rows=True)
     return model
 
 

@@ -31,3 +31,18 @@ TABLES: dict[str, Callable[[], Rows]] = {
     "wave": lambda: _from_odds(lambda X: 4 * (X.a - np.sin(3 * X.b))),
     "friedman": _friedman,
 }
+
+
+def mortality(rows: int, seed: int) -> tuple[pd.DataFrame, pd.Series, pd.Series]:
+    """Insured lives, their deaths and their years at risk. The rate follows a Poisson GLM exactly."""
+    rng = np.random.default_rng(seed)
+    X = pd.DataFrame({"age": rng.integers(20, 90, rows), "bmi": rng.normal(27, 4, rows).round(1)})
+    X = X.assign(
+        **{
+            name: rng.random(rows) < share
+            for name, share in (("male", 0.5), ("smoker", 0.2), ("stroke", 0.08))
+        }
+    )
+    risk = 0.09 * X.age + 0.02 * X.bmi + 0.4 * X.male + 0.6 * X.smoker + 0.8 * X.stroke - 10.5
+    years = pd.Series(rng.uniform(0.5, 5, rows).round(2))
+    return X, pd.Series(rng.poisson(years * np.exp(risk))), years

@@ -161,7 +161,7 @@ def check_promises(model, X, y, X_new, lean=True, supported=True, sample_weight=
     for record in records:
         atoms, row = record["atoms"], record["row"]
         assert new(atoms)[row], "true"
-        of_the_row = "row", "belief", "spans", "rule_with_words"
+        of_the_row = "row", "belief", "score", "referred", "spans", "rule_with_words"
         facts = {name: value for name, value in record.items() if name not in of_the_row}
         facts["weak"] = [mark for mark in record["weak"] if not re.search(ROW_MARKS, mark)]
         if record["rule"] in seen:

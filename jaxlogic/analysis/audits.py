@@ -104,12 +104,11 @@ def _figures(
 def _recount(predictions: Predictions, targets: np.ndarray) -> tuple[int, pd.DataFrame]:
     """Recounts the rules in use, and each atom alone, so that any cell that matters is checked."""
     fitted, rounding = predictions.fitted, 1e-9 * predictions.fitted.target.scale
-    singles = np.zeros((len(fitted.pool.atoms), fitted.settings.max_length), np.int32)
-    singles[:, 0] = np.arange(len(singles))
+    atoms = np.flatnonzero(~fitted.erased_atoms[: len(fitted.pool)])
+    singles = np.pad(atoms[:, None].astype(np.int32), [(0, 0), (0, fitted.settings.max_length - 1)])
     predictions, left = predictions.with_whole_book(), np.ones(len(targets), bool)
-    records = {
-        (r.atoms, r.reached): r for r in [*predictions.records, *records_of(fitted, singles)]
-    }
+    others = [] if fitted.digest else records_of(fitted, singles)
+    records = {(r.atoms, r.reached): r for r in [*predictions.records, *others]}
     recount = Recount(predictions.table, fitted.pool.schema, fitted.pool.code)
     wrong = []
     for at, record in enumerate(records.values()):
@@ -128,7 +127,12 @@ def _recount(predictions: Predictions, targets: np.ndarray) -> tuple[int, pd.Dat
                 exact or not math.isclose(stated, found, rel_tol=1e-12, abs_tol=rounding * unit)
             ):
                 wrong.append((record.rule, name, stated, found))
-    return len(records), pd.DataFrame(
+    for at in atoms[1:].tolist() if fitted.digest else ():  # A digest has only each atom's support.
+        if (found := int(recount([fitted.pool[at]]).sum())) != (
+            stated := int(fitted.associations.supports[at])
+        ):
+            wrong.append((str(fitted.pool[at]), "support", stated, found))
+    return len(records) + (len(atoms) - 1 if fitted.digest else 0), pd.DataFrame(
         wrong, columns=["rule", "figure", "stated", "recounted"], dtype=object
     )
 
@@ -180,7 +184,7 @@ def audit(
             "An audit needs the rows' targets. Without them, it can only show a group."
         )
     check_alpha(alpha)
-    if training and sample_weight is None and fitted_of(model).index.design.is_weighted:
+    if training and sample_weight is None and fitted_of(model).census.is_weighted:
         raise InputError(
             "The model's records are weighted. Pass the weights of its fit as sample_weight."
         )

@@ -57,8 +57,10 @@ class Comparison:
 
 
 def unsteered(predictions: Predictions) -> Predictions | None:
-    """The same rows under the model as it was fitted, if it has been steered since."""
+    """The same rows under the model as it was fitted, if it has been steered since and that is known."""
     steering = predictions.fitted.steering
+    if predictions.fitted.rows is None or steering.is_erased:
+        return None
     if not (steering.bans or steering.hidden or steering.discouraged or steering.struck):
         return None
     return replace(predictions, fitted=without_steering(predictions.fitted))

@@ -27,13 +27,14 @@ from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Table, as_written
 from jaxlogic.data.training_set import named_groups
 from jaxlogic.errors import InputError, printable, warn_all
-from jaxlogic.explain.book_tables import book_records, training_choices
+from jaxlogic.explain.book_tables import book_records, given_columns
 from jaxlogic.explain.counted import CountedRule
 from jaxlogic.explain.explanations import flat_frame
 from jaxlogic.explain.predictions import missing_group_notes, missing_weight_notes
 from jaxlogic.explain.records import records_of
+from jaxlogic.explain.scoring import scorecard_frame
 from jaxlogic.files.atomic import replacing_file
-from jaxlogic.files.writers import write_frames
+from jaxlogic.files.writers import json_rows, write_frames
 from jaxlogic.models.base import Folder, RuleModel, fitted_of, predictions_of, table_of
 from jaxlogic.rules.fitted import Fitted
 from jaxlogic.version import __version__
@@ -58,8 +59,7 @@ def _rules_in_use(model: RuleModel, X: TableLike) -> list[tuple[CountedRule, int
         if X is not None:
             whole = predictions_of(model, X).with_whole_book()
             return list(zip(whole.records, whole.used.tolist(), strict=True))
-        # The stored truths and beliefs are all that a book needs of a row.
-        used = training_choices(fitted)[0].used.tolist()
+        used = given_columns(fitted)["used"].tolist()
         return list(zip(book_records(fitted), used, strict=True))
     if X is not None:
         choices = predictions_of(model, X).choices
@@ -119,7 +119,7 @@ def export_rules(
             contents = {
                 "version": __version__,
                 "target": fitted.target.name,
-                "training_rows": fitted.index.size,
+                "training_rows": fitted.census.size,
                 "steering": fitted.steering_summary,
                 "atoms": [atom.to_record() for atom in fitted.pool],
                 "rules": records(
@@ -127,6 +127,8 @@ def export_rules(
                     for own in zip(*(conditions(rules, w) for w in writers.values()), strict=True)
                 ),
             }
+            if fitted.scorecard:
+                contents["scorecard"] = json_rows(scorecard_frame(fitted))
             json.dump(contents, file, ensure_ascii=False, indent=1)
     return len(rules)
 
@@ -157,7 +159,7 @@ class AddedColumns(NamedTuple):
 
     @classmethod
     def of(cls, fitted: Fitted) -> "AddedColumns":
-        schema, names = fitted.pool.schema, fitted.index.design.names
+        schema, names = fitted.pool.schema, fitted.census.names
         taken = {str(column.name).lower() for column in schema.columns}
         found = []
         for given, role in zip((fitted.target.name, *names[:2]), _ROLES, strict=True):
@@ -192,7 +194,7 @@ def script(
     rules: list[tuple[CountedRule, int]], writer: SqlWriter, fitted: Fitted, table: str
 ) -> Iterator[str]:
     """The lines of an SQL script that recounts each rule on `table`, whose name is quoted already."""
-    added, has_groups = AddedColumns.of(fitted), fitted.index.design.has_own_groups
+    added, has_groups = AddedColumns.of(fitted), fitted.census.has_own_groups
     yield f"-- Rules for {writer.dialect}. Each query counts a rule's rows, beside its stated support.\n"
     for place, ((rule, _), condition) in enumerate(
         zip(rules, conditions(rules, writer), strict=True), 1

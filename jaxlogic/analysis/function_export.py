@@ -17,9 +17,12 @@ from jaxlogic.data.frames import TableLike
 from jaxlogic.data.inputs import blank_inputs
 from jaxlogic.data.schema import Schema
 from jaxlogic.data.table import Table
+from jaxlogic.errors import InputError
 from jaxlogic.files.atomic import replacing_file
+from jaxlogic.io.manifest import without_banned_columns
 from jaxlogic.models.base import Folder, RuleModel, fitted_of, table_of
-from jaxlogic.rules.fitted import Fitted, predict_rows, traced_arrays
+from jaxlogic.rules.fitted import Fitted
+from jaxlogic.rules.traced import predict_rows, traced_arrays
 from jaxlogic.runtime import for_each_platform, map_traced_rows
 
 PLATFORMS = ("cpu", "cuda", "tpu")
@@ -31,15 +34,18 @@ def function_inputs(model: RuleModel, X: TableLike) -> tuple[np.ndarray, ...]:
     """The arguments of an exported function for these rows.
 
     The first is `[rows, atoms]`, the truth of each of the `atoms` in the exported JSON. A backbone
-    that reads more than those, such as text, takes one more array for each of its parts.
+    that reads more than those, such as text, takes one more array for each of its parts, unless the
+    model is a list or a book with a scorecard.
     """
     return _inputs(fitted_of(model), table_of(model, X))
 
 
 def _inputs(fitted: Fitted, table: Table) -> tuple[PyTree, ...]:
-    fitted.pool.schema.check_has_inputs(table)
     table, truth = fitted.evaluate_atoms(table)
     holds = bits.unpack(truth)[:, : len(fitted.pool)]
+    if fitted.is_printed:
+        return (holds,)
+    fitted.pool.schema.check_has_inputs(table)
     with jax.enable_x64(False):
         served = fitted.backbone.traced_inputs(table, truth)
         return holds, *jax.tree.map(
@@ -50,13 +56,15 @@ def _inputs(fitted: Fitted, table: Table) -> tuple[PyTree, ...]:
 def _served_function(fitted: Fitted) -> Callable[..., dict[str, Array]]:
     """The backbone and `predict_rows`, as a function of `function_inputs` for any number of rows."""
     backbone, width = fitted.steered_backbone, fitted.pool.width
-    constants = backbone.arrays, traced_arrays(fitted)
+    constants = () if fitted.is_printed else backbone.arrays, traced_arrays(fitted)
     most_rows = max(_STEP_TOKENS // backbone.encoder.max_tokens, 1) if backbone.encoder else None
 
     def predict(weights: PyTree, arrays: PyTree, *inputs: Array) -> dict[str, Array]:
         def encode(rows: tuple[Array, ...]) -> EncodedRows:
             holds = jnp.pad(rows[0], [(0, 0), (0, width - rows[0].shape[1])])
             truth = jnp.packbits(holds, axis=1, bitorder="little")
+            if fitted.is_printed:
+                return EncodedRows._make((truth,) * 3)
             z, beliefs = backbone.trace(weights, truth, rows[1:])
             return EncodedRows._make((truth, z, fitted.steered_belief_map(beliefs, fitted.target)))
 
@@ -78,18 +86,26 @@ def _blank_row(schema: Schema) -> Table:
     return schema.read(frame, blank_inputs(schema.inputs) if schema.inputs else None)
 
 
-def export_function(model: RuleModel, path: Folder | None = None) -> bytes:
+def export_function(
+    model: RuleModel, path: Folder | None = None, *, with_rows: bool = False
+) -> bytes:
     """Serialises the model for batches of one row or more on CPU, CUDA and TPU; also to `path` if given.
 
     `jax.export.deserialize(data).call(*inputs)` takes the arrays of `function_inputs`. It returns
     each row's `rule`, as positions in the exported `atoms` padded with 0, and its `support` and
     `prediction`; for classes, also `counts` and `probabilities`, and `prediction` is a position
-    in `classes_`. Like a model folder, the function holds a binned copy of the training data.
+    in `classes_`. The function of a book or a list holds no training row. That of an open model counts on a
+    binned copy of them all, so it is written only if `with_rows` is true.
 
     JAX promises to run an export for six months after the version that wrote it. Keep the model
     folder, and export again when JAX is upgraded.
     """
-    fitted = fitted_of(model)
+    fitted = without_banned_columns(fitted_of(model))
+    if not (fitted.book or with_rows):
+        raise InputError(
+            "An open model counts on its training rows, so its function would give them to whoever gets the "
+            "file. Export model.condense(100), which holds none; or pass with_rows=True (--with-rows)."
+        )
     blank = _blank_row(fitted.pool.schema)
     # A user's model may reject a blank row, so it gets zero rows, which still give the shape of its
     # output.
@@ -99,7 +115,7 @@ def export_function(model: RuleModel, path: Folder | None = None) -> bytes:
         lambda array: jax.ShapeDtypeStruct((rows, *array.shape[1:]), array.dtype),
         [*_inputs(fitted, blank)],
     )
-    if (encoder := fitted.backbone.encoder) and encoder.has_windows:
+    if (encoder := fitted.backbone.encoder) and encoder.has_windows and not fitted.is_printed:
         shapes[1] = jax.ShapeDtypeStruct((rows, windows * shapes[1].shape[1]), shapes[1].dtype)
     with jax.default_matmul_precision("highest"), jax.enable_x64(False):
         function = jax.jit(_served_function(fitted))

@@ -6,37 +6,32 @@ rows, and a change raises an alarm only if it shows against all of them.
 
 import itertools
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jaxlogic.analysis.differences import compare_counts
 from jaxlogic.analysis.pages import render_page
-from jaxlogic.atoms import bits
-from jaxlogic.atoms.atom import AT_LEAST, CONTAINS, CYCLES, DAY, IN, MISSING, MONTH, NOT_IN, PRESENT
+from jaxlogic.atoms.atom import CYCLES, MISSING, NOT_IN, PRESENT
 from jaxlogic.atoms.custom import as_list
-from jaxlogic.atoms.pool import AtomPool
-from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.data.design import Design
 from jaxlogic.data.frames import ColumnLike, TableLike
-from jaxlogic.data.kinds import median_of, quantities
-from jaxlogic.data.schema import is_gap, is_unseen
-from jaxlogic.data.splits import sample_rows
-from jaxlogic.data.table import FEWEST_TO_NAME, Cells, Column, Name
+from jaxlogic.data.kinds import median_of
+from jaxlogic.data.table import FEWEST_TO_NAME, Name
 from jaxlogic.errors import InputError, check_alpha, listing, printable, unknown_name
 from jaxlogic.explain.counted import figure, percent
+from jaxlogic.explain.references import ColumnCounts, RuleUse, references_of, use_of
 from jaxlogic.models.base import Folder, RuleModel, fitted_of
-from jaxlogic.rules.books import slots_by_weight
-from jaxlogic.rules.fitted import CHUNK_ROWS, Choices, Fitted
+from jaxlogic.rules.digest import ColumnReference, Reference
+from jaxlogic.rules.fitted import CHUNK_ROWS, Fitted
 from jaxlogic.rules.parts import rule_key
 
 # The smallest population stability index (PSI) that counts as a shift. The limit for decisions is
 # lower, because a rise from 51% to 58% of applications declined has a PSI of only 0.02.
 LEAST_PSI, LEAST_DECISION_PSI = 0.1, 0.02
-_REFERENCE_ROWS, _WEIGHTED_ROWS = 131_072, 16_384
 # Rules whose use did not change yield no finding, but were compared too. The Bonferroni correction
 # allows this many comparisons for them.
 _RULE_COMPARISONS = 30
@@ -49,21 +44,11 @@ _NEXT_STEPS = {
     "predictions": "Look at any changed column first. If the change is real, audit once outcomes are known.",
     "rule": "Look at the rows that get this rule, and audit it once their outcomes are known.",
 }
-_WATCHED_WORDS = 200
-# A later batch is of another month, and often of only some days of it.
-_SEASONS = (DAY, MONTH)
-# Dates have moved on if this share of them lies after the middle of the training dates.
-_MOVED_ON_SHARE = 0.95
-_KEPT_VALUES = 100_000  # The batch's median is that of its first values.
-_NAMED_VALUES = 1000  # Further unseen values are counted together.
 _LEAST_RULE_CHANGE = 0.03  # Smaller changes are expected of rules that overfit a few training rows.
 # A rare decision has a small index however much it changes, so any change by this factor counts.
 _RARE_SHARE, _LEAST_FACTOR = 0.2, 1.5
 _NAMED_RULES = 3
 _STEPS_IN_A_DEVIATION = 20
-_STORED_ROWS = 8192  # The training rows whose rules are taken as the usual ones.
-
-RuleUse = Counter[tuple[int, ...]]  # How many rows get each rule.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -192,66 +177,9 @@ def _compare_shares(
     )
 
 
-class _ColumnCounts:
-    """What is counted of one column: its atoms, and bins of the rows on which the same atoms hold."""
-
-    def __init__(self, pool: AtomPool, column: Column) -> None:
-        own = [
-            at
-            for at, atom in enumerate(pool)
-            if atom.column == column.name and atom.op not in _SEASONS
-        ]
-        if column.kind == "text":
-            groups = [at for at in own if pool[at].op == AT_LEAST and pool[at].value == 1]
-            own = groups + [at for at in own if pool[at].op == CONTAINS][:_WATCHED_WORDS]
-        self.column, self.places, self.atoms = column, np.array(own, int), [pool[at] for at in own]
-        # A bin is known by the sum of its atoms' marks. Their low bits tell the bins apart, and the
-        # thresholds that hold put them in order.
-        heights = np.array([(atom.bound or (atom.op,))[0] == ">=" for atom in self.atoms], np.int64)
-        self._marks = np.random.default_rng(0).integers(2**36, size=len(own)) + (heights << 50)
-        self.rows, self.by_atom, self.by_bin = 0, np.zeros(len(own), np.int64), Counter[int]()
-        self.gaps, self.infinities, self.unseen, self.values = (
-            0,
-            0,
-            Counter[object](),
-            list[np.ndarray](),
-        )
-
-    def add_truth(self, truth: np.ndarray) -> np.ndarray:
-        """Counts some rows' packed truths, and returns those of the column's atoms."""
-        holds = bits.columns_of(truth, self.places)
-        self.rows += len(truth)
-        self.by_atom += holds.sum(axis=0)
-        self.by_bin.update((holds @ self._marks).tolist() if self.column.kind != "text" else ())
-        return holds
-
-    def add_cells(self, cells: Cells) -> None:
-        """Counts what the atoms do not show of a part of the batch."""
-        column = self.column
-        self.gaps += int(is_gap(column, cells).sum())
-        if cells.values.dtype.kind == "f" and not column.has_infinities:
-            self.infinities += int(np.isinf(cells.values[~cells.missing]).sum())
-        if column.kind in ("number", "date"):
-            self.values.append(
-                quantities(column, cells)[: _KEPT_VALUES - sum(map(len, self.values))].copy()
-            )
-        for code, rows in Counter(cells.values[is_unseen(column, cells)].tolist()).items():
-            is_named = cells.labels[code] in self.unseen or len(self.unseen) < _NAMED_VALUES
-            self.unseen[cells.labels[code] if is_named else "others"] += rows
-
-    def has_moved_on(self, old: Self) -> bool:
-        """Whether these are dates that are simply later than those of training."""
-        cuts = [at for at, atom in enumerate(self.atoms) if atom.op == ">="]
-        if self.column.kind != "date" or not cuts:
-            return False
-        middle = min(cuts, key=lambda at: abs(old.by_atom[at] / old.rows - 0.5))
-        return bool(self.by_atom[middle] >= _MOVED_ON_SHARE * max(self.rows - self.gaps, 1))
-
-
 def _column_shifts(
-    old: _ColumnCounts,
-    new: _ColumnCounts,
-    holds: np.ndarray,
+    old: ColumnReference,
+    new: ColumnCounts,
     sizes: np.ndarray,
     effects: np.ndarray,
 ) -> Iterator[Shift]:
@@ -260,7 +188,6 @@ def _column_shifts(
     Args:
         old: Its counts in training.
         new: Its counts in the batch.
-        holds: The truths of its atoms on the training rows.
         sizes: The rows in a typical group, in training and in the batch.
         effects: The same, as far as the column's values are alike within a group.
     """
@@ -276,22 +203,15 @@ def _column_shifts(
             kind, column.name, what, (old.by_atom[at], new.by_atom[at]), rows, effects
         )
 
-    def without(wanted: Collection[str]) -> int:
-        return old.rows - int(holds[:, [op in wanted for op in ops]].any(axis=1).sum())
-
-    # The atoms give only upper bounds on the gaps and the rare categories of training.
-    most_gaps = (
-        without([PRESENT] if PRESENT in ops else {*ops} - {MISSING}) if column.has_gaps else 0
-    )
     examples = listing(
         label for label, count in new.unseen.most_common(3) if count >= FEWEST_TO_NAME
     )
     for kind, what, most, count in (
-        ("gaps", "gaps", most_gaps, new.gaps),
+        ("gaps", "gaps", old.most_gaps, new.gaps),
         (
             "unseen values",
             "rare or new values" + (examples and f", such as {examples}"),
-            without(("=", IN, MISSING)),
+            old.most_unseen,
             new.unseen.total(),
         ),
         ("unseen values", "infinities", 0, new.infinities),
@@ -316,10 +236,11 @@ def _column_shifts(
             if a.op in CYCLES or not has_moved_on
         )
     elif atoms:
-        keys = sorted(old.by_bin.keys() | new.by_bin.keys())
-        before, after = old.by_atom / old.rows, new.by_atom / new.rows
+        old_bins = Counter(dict(old.by_bin))
+        keys = sorted(old_bins.keys() | new.by_bin.keys())
+        before, after = np.divide(old.by_atom, old.rows), new.by_atom / new.rows
         at = np.argmax(np.abs(after - before) * [op not in ("!=", NOT_IN, PRESENT) for op in ops])
-        bins = ([own.by_bin[key] for key in keys] for own in (old, new))
+        bins = ([own[key] for key in keys] for own in (old_bins, new.by_bin))
         yield _compare(
             "column",
             column.name,
@@ -328,31 +249,6 @@ def _column_shifts(
             effects,
             _from_to(str(atoms[at]), before[at], after[at]),
         )
-
-
-def _use_of(choices: Choices) -> RuleUse:
-    used = np.bincount(choices.given, minlength=len(choices.rules)).tolist()
-    return Counter(dict(zip(map(tuple, choices.rules.tolist()), used, strict=True)))
-
-
-def _usual_rules(fitted: Fitted, slots: np.ndarray, with_unseen: bool) -> list[RuleUse]:
-    """The rules of the validation rows and of the training rows in these slots, as far as the model can tell.
-
-    Neither is quite like new rows. The backbone is more confident on its training rows. The stored
-    validation rows were new to it, but it has been trained further since it read them.
-    """
-    samples: list[Iterable[EncodedRows]] = []
-    if with_unseen and fitted.unseen is not None and not (fitted.is_list or fitted.steering.bans):
-        samples.append([fitted.unseen])
-    # The index has no `z`. Its beliefs about texts are too sure, unless they come from a recount.
-    is_recounted = fitted.book is not None and fitted.book.earlier is not None
-    if fitted.backbone.reads_truth_alone:
-        samples.append(fitted.encode_stored(slots))
-    elif fitted.is_list or (
-        fitted.form != "generator" and (is_recounted or not fitted.pool.schema.texts)
-    ):
-        samples.append([fitted.stored_rows(slots)])
-    return [_use_of(fitted.choose(chunks)) for chunks in samples]
 
 
 def _rule_name(fitted: Fitted, rule: tuple[int, ...]) -> str:
@@ -435,37 +331,29 @@ def _shared(samples: list[list[_Finding]]) -> Iterator[_Finding]:
 
 def _findings(
     fitted: Fitted,
-    slots: np.ndarray,
-    usual: list[RuleUse],
-    batch: tuple[list[_ColumnCounts], RuleUse, float],
+    view: Reference,
+    batch: tuple[list[ColumnCounts], RuleUse, float],
     ignored: set[str],
 ) -> tuple[list[_Finding], list[str]]:
-    """All comparisons with the training rows in these slots, adjusted for their number.
+    """All comparisons with one view of the training rows, adjusted for their number.
 
     `batch` holds its counts and the size of its typical group. Also returns the dates that have moved on.
     """
-    (columns, use, size), rows, design = batch, fitted.index.positions[slots], fitted.index.design
-    # A row that was drawn more than once is a group by itself.
-    view = Design(size=len(rows), groups=rows if design.groups is None else design.groups[rows])
-    is_whole = len(set(rows.tolist())) == len(rows)
-    sizes = np.array([design.typical_size if is_whole else view.typical_size, size])
-    truth, found, moved_on, correlations = (
-        fitted.index.rows(slots).truth,
+    (columns, use, size), usual = batch, [Counter(dict(own)) for own in view.uses]
+    sizes, found, moved_on, correlations = (
+        np.array([view.group_size, size]),
         list[_Finding](),
         list[str](),
         [],
     )
     for new in columns:
-        old = _ColumnCounts(fitted.pool, new.column)
-        holds = old.add_truth(truth)
-        correlations.append(
-            1 if is_whole and design.groups is None else view.correlations(holds).max(initial=0)
-        )
+        old = view.columns[str(new.column.name)]
+        correlations.append(old.correlation)
         medians: dict[str, Any] = {
             "before": new.column.median,
             "after": median_of(np.concatenate(new.values)) if new.values else None,
         }
-        shifts = _column_shifts(old, new, holds, sizes, 1 + correlations[-1] * (sizes - 1))
+        shifts = _column_shifts(old, new, sizes, 1 + correlations[-1] * (sizes - 1))
         found += [_Finding(replace(shift, **medians)) for shift in shifts]
         moved_on += [str(new.column.name)] * new.has_moved_on(old)
     # A prediction may follow any column, so it is discounted as much as the most discounted of them.
@@ -554,25 +442,15 @@ def monitor(
         ignore: Columns that raise no alarm, nor do the rules that test them. The model still reads them.
     """
     fitted, ignored = fitted_of(model), {*map(str, as_list(ignore))}
-    index, schema = fitted.index, fitted.pool.schema
+    schema = fitted.pool.schema
     check_alpha(alpha)
     if unknown := ignored - {*map(str, schema.names)}:
         raise unknown_name("column to ignore", min(unknown), schema.names)
-    # After downsampling, a batch is like the weighted training rows.
-    # With exposures, it is like the plain ones.
-    plain, stored = (
-        index.slots[sample_rows(0 * index.slots, most, 0)]
-        for most in (_REFERENCE_ROWS, _STORED_ROWS)
-    )
-    views = [(plain, _usual_rules(fitted, stored, with_unseen=True))]
-    if index.design.is_weighted:
-        weighted = slots_by_weight(fitted, min(index.size, _WEIGHTED_ROWS))
-        views.append((weighted, _usual_rules(fitted, weighted, with_unseen=False)))
-
+    views = references_of(fitted)
     columns = [
-        _ColumnCounts(fitted.pool, c) for c in fitted.read_columns if str(c.name) not in ignored
+        ColumnCounts(fitted.pool, c) for c in fitted.read_columns if str(c.name) not in ignored
     ]
-    rows, use, usual = 0, RuleUse(), views[0][1]
+    rows, use, usual = 0, RuleUse(), [Counter(dict(own)) for own in views[0].uses]
     for part in X if isinstance(X, Iterator) else [X]:
         whole = fitted.pool.read(part, type(model).__name__)
         for table in (
@@ -584,14 +462,14 @@ def monitor(
                 counts.add_cells(table.columns[counts.column.name])
             if usual:
                 use.update(
-                    _use_of(fitted.choose(fitted.encode(table, with_beliefs=not fitted.is_list)))
+                    use_of(fitted.choose(fitted.encode(table, with_beliefs=not fitted.is_printed)))
                 )
     if not rows:
         raise InputError("X has no rows. Pass at least one.")
 
-    size = (index.design if groups is None else Design.of(rows, None, groups)).typical_size
+    size = (fitted.census if groups is None else Design.of(rows, None, groups)).typical_size
     found, moved_on = zip(
-        *(_findings(fitted, *view, (columns, use, size), ignored) for view in views), strict=True
+        *(_findings(fitted, view, (columns, use, size), ignored) for view in views), strict=True
     )
     rules_testing, notes = (
         partial(_rules_testing, fitted, old=usual[-1] if usual else RuleUse(), new=use),
@@ -603,7 +481,7 @@ def monitor(
             notes[-1] += (
                 " Some rules have a cut on them, which now sorts all rows alike: fit again without."
             )
-    if not all(usual for _, usual in views):
+    if not all(view.uses for view in views):
         notes.append(
             "Predictions and rules were not compared: this model does not store how it treats rows that "
             "it has not seen. Fit it again for that."

@@ -13,7 +13,7 @@ from jaxlogic.files.atomic import replacing_file
 from jaxlogic.models.base import Folder
 from jaxlogic.version import __version__
 
-_SCRIPTS = ("state.js", "tables.js", "rules.js", "rows.js", "views.js")
+_SCRIPTS = ("state.js", "tables.js", "rules.js", "card.js", "rows.js", "views.js")
 
 
 def number(value: float | None) -> str:

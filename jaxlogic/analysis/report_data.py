@@ -29,8 +29,10 @@ from jaxlogic.explain.counted import (
 from jaxlogic.explain.explanations import Explanation
 from jaxlogic.explain.metrics import mean
 from jaxlogic.explain.predictions import Predictions
+from jaxlogic.explain.scoring import meaning_of_points, term_texts
 from jaxlogic.files.grids import LINE
 from jaxlogic.rules.fitted import Fitted
+from jaxlogic.rules.scorecard import PointScale
 
 # The false discovery rate that is accepted when rules are flagged as failing.
 FALSE_DISCOVERIES = 0.1
@@ -144,8 +146,42 @@ def _argues_for(fitted: Fitted, atom: Atom) -> str | None:
 
 
 def cited_atoms(predictions: Predictions) -> list[Atom]:
-    """The atoms of the rules, in the order in which the page numbers its conditions."""
-    return list(dict.fromkeys(atom for record in predictions.records for atom in record.atoms))
+    """The atoms of the rules and of any scorecard, in the order in which the page numbers its conditions."""
+    card, pool = predictions.fitted.scorecard, predictions.fitted.pool
+    rules = [
+        *(record.atoms for record in predictions.records),
+        *map(pool.rule, card.terms if card else ()),
+    ]
+    return list(dict.fromkeys(atom for atoms in rules for atom in atoms))
+
+
+def card_lines(predictions: Predictions) -> Line | None:
+    """A book's scorecard, from which the page works out each row's sums; None if there is none."""
+    fitted, places = (
+        predictions.fitted,
+        {atom: at for at, atom in enumerate(cited_atoms(predictions))},
+    )
+    if (card := fitted.scorecard) is None or (book := fitted.book) is None:
+        return None
+    scale, is_offered = PointScale(fitted.target), np.asarray(book.is_offered)
+    terms = zip(
+        term_texts(fitted), card.terms, card.points.tolist(), card.shares.tolist(), strict=True
+    )
+    return {
+        "meaning": meaning_of_points(fitted),
+        "step": scale.step if scale.is_linear else None,
+        "terms": [
+            {
+                "text": text,
+                "atoms": [places[a] for a in fitted.pool.rule(term)],
+                "points": points,
+                "share": share,
+            }
+            for text, term, points, share in terms
+        ],
+        "aims": np.asarray(book.aims).tolist(),
+        "charges": np.where(is_offered, np.asarray(book.charges, object), np.array(None)).tolist(),
+    }
 
 
 def _quoted(line: Line, is_reversed: bool) -> Line:

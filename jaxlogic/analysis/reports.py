@@ -19,6 +19,8 @@ from jaxlogic.analysis.pages import render_page
 from jaxlogic.analysis.plots import calibration_figure
 from jaxlogic.analysis.report_data import (
     Line,
+    card_lines,
+    cited_atoms,
     cluster_lines,
     detection,
     rare_class,
@@ -39,6 +41,7 @@ from jaxlogic.files.writers import json_rows
 from jaxlogic.io.manifest import model_fingerprint
 from jaxlogic.models.base import Folder, RuleModel, not_empty, predictions_of
 from jaxlogic.models.revising import steered_by
+from jaxlogic.rules.selectors import selector_of
 
 # So many doubtful rules are really struck from a copy of the model, which takes about as long as `steer`.
 _MOST_TRIED = 8
@@ -73,11 +76,16 @@ def _mean_cost(predictions: Predictions, predicted: np.ndarray) -> float:
 def _if_struck(predictions: Predictions, rule_id: int) -> Line:
     """What becomes of a rule's rows, and of the errors among all rows.
 
-    Other rows change too: a list's later rules are counted again, and a book's are priced again.
+    Other rows change too, as a list's later rules are counted again and a book's card and charges are fitted
+    again. Without the training rows that cannot be foreseen, and all else is taken to stay as it is.
     """
     fitted, (*_, beliefs, truth) = predictions.fitted, predictions.choices
-    with quietly():
-        struck = steered_by(fitted, (), (), (), None, [rule_id])
+    if fitted.rows is None and (book := fitted.book):
+        struck = replace(fitted)
+        vars(struck)["selector"] = selector_of(fitted, book.where(book.ids != rule_id))
+    else:
+        with quietly():
+            struck = steered_by(fitted, (), (), (), None, [rule_id])
     # A strike changes no belief, so no network is run.
     after = replace(predictions, fitted=struck)
     vars(after)["choices"] = struck.choose([EncodedRows.of(truth, beliefs)])
@@ -149,8 +157,8 @@ def _in_force(predictions: Predictions) -> dict[str, object]:
         "factors": list(zip(target.classes or [None], fitted.tuning.factors, strict=False)),
         "min_support": fitted.tuning.min_support,
         "min_groups": fitted.tuning.min_groups,
-        "design": fitted.index.design.names,
-        "weighted": fitted.index.design.weights is not None,
+        "design": fitted.census.names,
+        "weighted": fitted.census.has_weights,
         "rows_weighted": predictions.design.weights is not None,
     }
 
@@ -177,14 +185,13 @@ def _contents(predictions: Predictions, clusters: int) -> dict[str, object]:
     groups, numbers = cluster_lines(predictions, clusters)
     rules, conditions = rule_lines(predictions, numbers)
     weights, exposure = predictions.design.weights, None
-    if weights is not None and fitted.index.design.names.is_rate:
+    if weights is not None and fitted.census.names.is_rate:
         exposure = float(weights.sum())
     form = "open" if fitted.whole_book is None else fitted.form
     outcomes = group_outcomes(fitted)
     used_groups = {
         atom.name: {"outcome": outcomes[str(atom.name)], "words": atom.words}
-        for record in predictions.records
-        for atom in record.atoms
+        for atom in cited_atoms(predictions)
         if atom.words
     }
     found, provenance = detection(predictions), fitted.provenance
@@ -199,6 +206,7 @@ def _contents(predictions: Predictions, clusters: int) -> dict[str, object]:
         "rules": rules,
         "conditions": conditions,
         "groups": used_groups,
+        "card": card_lines(predictions),
         "slices": [] if predictions.targets is None else slice_lines(predictions),
     }
     return data | {
@@ -206,6 +214,9 @@ def _contents(predictions: Predictions, clusters: int) -> dict[str, object]:
         "target": fitted.target.name,
         "clusters": groups,
         "detection": found,
+        "read_columns": [column.name for column in fitted.read_columns] if form == "book" else [],
+        "reads_inputs": bool(fitted.pool.schema.inputs),
+        "has_rows": fitted.rows is not None,
         "is_generated": fitted.form == "generator",
         "strikes": [] if form == "open" else strike_lines(predictions, rules),
         "fingerprint": model_fingerprint(fitted),
@@ -214,7 +225,7 @@ def _contents(predictions: Predictions, clusters: int) -> dict[str, object]:
         "printed": rules
         if fitted.whole_book
         else sorted(rules, key=lambda rule: rule["id"])[:PRINTED_RULES],
-        "training_rows": fitted.index.size,
+        "training_rows": fitted.census.size,
         "estimated": predictions.fitted.is_estimated,
         "force": _in_force(predictions),
         "metrics": predictions.metrics,

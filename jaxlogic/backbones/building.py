@@ -10,7 +10,7 @@ from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.backbones.bag import MOST_LINEAR_CLASSES, BagPart
 from jaxlogic.backbones.encoder import encoder_part
 from jaxlogic.backbones.external import (
-    ExternalBackbone,
+    FixedBackbone,
     ScikitModel,
     adopt_model,
     check_model,
@@ -32,7 +32,7 @@ from jaxlogic.nn.layers import standardiser
 from jaxlogic.nn.pretrained import PretrainedEncoder, load_encoder
 from jaxlogic.nn.weights import Weights, prefixed
 
-Backbone = NeuralBackbone | ExternalBackbone | AppliedBackbone
+Backbone = NeuralBackbone | FixedBackbone
 GivenBackbone: TypeAlias = CustomBackbone | TrainedBackbone | PretrainedEncoder | ScikitModel
 # What users may pass as `backbone`: one of their own, or the name or the folder of an encoder.
 BackboneArgument: TypeAlias = GivenBackbone | str | os.PathLike[str] | None

@@ -5,7 +5,7 @@ import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, Self, TypeGuard
+from typing import TYPE_CHECKING, Any, Protocol, Self, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -104,6 +104,12 @@ class FixedBackbone(ABC):
     reads_truth_alone = False
     encoder = None
     arrays = ()
+
+    if TYPE_CHECKING:
+
+        @property
+        def width(self) -> int:
+            """That of `z`."""
 
     @abstractmethod
     def read(self, table: Table, truth: np.ndarray) -> Inputs:

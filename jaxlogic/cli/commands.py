@@ -19,6 +19,7 @@ from jaxlogic.cli.options import (
     OutTable,
     Replace,
     TargetName,
+    Training,
     analysis,
     display,
     inputs,
@@ -74,7 +75,7 @@ def train(
         int | None, Option(help="Give no rule outside a book of this size.")
     ] = None,
     selector: Annotated[
-        str | None, Option(help="generator, search, or list for a list that runs in SQL.")
+        str | None, Option(help="generator, search, or list for a list of rules.")
     ] = None,
     rising: Annotated[
         Names,
@@ -181,6 +182,8 @@ def explain(
     from jaxlogic.models.runs import write_explanations
 
     loaded = inputs.opened(model, data, out)
+    if details:  # Precedents are training rows.
+        loaded = inputs.with_training_rows(loaded, None, {}, None, is_needed=False)
     source, most = inputs.source_of(data, file), None if out or not show else show + 1
     advice = Advice.of(fitted_of(loaded).pool, inputs.read_phrases(phrases), fixed or ())
     wanted = details or ["reasons"] * bool(phrases)
@@ -247,7 +250,13 @@ def condense(
     ],
     out: NewModel,
     data: DataOrHeldOut = None,
-    as_list: Annotated[bool, Option("--list", help="Make a list, which needs no network.")] = False,
+    as_list: Annotated[
+        bool, Option("--list", help="Make a list, in which the first true rule wins.")
+    ] = False,
+    chooser: Annotated[
+        str | None, Option(help="What picks a book's rule: scorecard or backbone.")
+    ] = None,
+    training: Training = None,
     plot: Annotated[
         Path | None, Option(help="A .png, .svg or .pdf of accuracy against size.")
     ] = None,
@@ -268,7 +277,8 @@ def condense(
         if plot
         else inputs.rows_if_any(loaded, data, file, target)
     )
-    condensed = loaded.condense(max_rules, selector="list" if as_list else None)
+    loaded = inputs.with_training_rows(loaded, training, file, target)
+    condensed = loaded.condense(max_rules, selector="list" if as_list else None, chooser=chooser)
     condensed.save(out)
     display.book(condensed, most=10)
     if isinstance(condensed, jaxlogic.RuleClassifier):

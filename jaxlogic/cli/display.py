@@ -1,5 +1,6 @@
 """Prints what the commands find: models, metrics, rules, audits and the like."""
 
+import math
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from jaxlogic.explain.cited_words import group_outcomes
 from jaxlogic.explain.counted import figure, percent
 from jaxlogic.explain.explanations import Explanation, Explanations
 from jaxlogic.explain.metrics import Metrics, beside_backbone
+from jaxlogic.explain.scoring import meaning_of_points, point_columns
 from jaxlogic.files.writers import json_rows
 from jaxlogic.models.base import RuleModel, fitted_of
 from jaxlogic.models.runs import Run
@@ -62,8 +64,9 @@ def common_rules(explanations: Explanations) -> None:
 def book(model: RuleModel, most: int | None = None) -> None:
     """Prints a book or a list, or its first rules."""
 
-    rules = book_records(fitted_of(model))
-    form = "list, read from the top" if rules[0].reached else "book, from which the network picks"
+    fitted = fitted_of(model)
+    rules, chooser = book_records(fitted), "scorecard" if fitted.scorecard else "network"
+    form = "list, read from the top" if fitted.is_list else f"book, from which the {chooser} picks"
     say(f"\nThe {len(rules):,} rules of the {form}", style="bold")
     say(f"The model's fingerprint is {model.fingerprint_}.")
     for rule in rules[:most]:
@@ -78,7 +81,20 @@ def book(model: RuleModel, most: int | None = None) -> None:
             "`stated` is the rule's figure, and `believed` the backbone's for these rows. `observed` is\n"
             "their outcome, which can be more extreme, since the backbone was trained on them."
         )
-    word_groups(model, {atom.name for rule in rules[:most] for atom in rule.atoms})
+    names = {atom.name for rule in rules[:most] for atom in rule.atoms}
+    if fitted.scorecard and not (most and len(rules) > most):
+        records("The scorecard", json_rows(model.scorecard_))
+        offers = model.book_.set_index("rule_id")[[*point_columns(fitted, "points"), "charge"]]
+        records(
+            "Each rule's points and charge",
+            json_rows(offers[offers.charge < math.inf].astype(int).reset_index()),
+        )
+        say(meaning_of_points(fitted))
+        say(
+            "A row gets the true rule whose points are nearest to its own, after that rule's charge."
+        )
+        names |= {atom.name for term in fitted.scorecard.terms for atom in fitted.pool.rule(term)}
+    word_groups(model, names)
 
 
 def word_groups(model: RuleModel, names: Collection[str | None], most: int | None = None) -> None:

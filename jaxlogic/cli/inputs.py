@@ -76,6 +76,30 @@ def training_rows(
     return rows.where(training_positions(model, rows.X))
 
 
+def with_training_rows(
+    model: RuleModel,
+    data: str | None,
+    file: FileOptions,
+    target: str | None,
+    is_needed: bool = True,
+) -> RuleModel:
+    """A book or a list with its rows again, from the source `data` or from the one that it remembers."""
+    if fitted_of(model).rows is not None:
+        return model
+    try:
+        if not (name := data or trained_from(model).source):
+            raise InputError("It does not remember a file.")
+        rows = training_rows(model, name, file if data else {}, target if data else None)
+        return model.with_rows(rows.X, rows.y, **rows.design)
+    except InputError as error:
+        if not (is_needed or data):
+            return model
+        raise InputError(
+            f"This needs the training rows, which a saved {fitted_of(model).form} does not hold. Name the "
+            f"training file, as it was, with --training. ({error})"
+        ) from None
+
+
 def remembered_rows(model: RuleModel) -> pd.DataFrame | None:
     """The training rows from the file that the model remembers, if a ban would need them."""
 

@@ -88,3 +88,12 @@ def reads_files(command: Callable[..., None]) -> Callable[..., None]:
     with_file.__signature__ = signature.replace(parameters=parameters)  # type: ignore[attr-defined]
     with_file.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return with_file
+
+
+Training = Annotated[
+    str | None,
+    Option(
+        help="The training file, if the model needs its rows again.",
+        show_default="the one of train",
+    ),
+]

@@ -16,6 +16,7 @@ from jaxlogic.cli.options import (
     OutTable,
     Replace,
     TargetName,
+    Training,
     analysis,
     display,
     inputs,
@@ -102,6 +103,8 @@ def report(
 
     loaded = inputs.opened(model, data, out)
     read = inputs.read_rows(loaded, data, file, target, False)
+    # With its rows, the report can try each strike in full.
+    loaded = inputs.with_training_rows(loaded, None, {}, None, is_needed=False)
     source = inputs.source_of(data, file) if data else held_out_source(loaded, [])
     name = Path(source.name).name if data else f"the held-out rows of {Path(source.name).name}"
     ids = source.ids(loaded, id_column)
@@ -209,13 +212,7 @@ def steer(
         Option(help="Of two classes, predict the one that sorts last above this probability."),
     ] = None,
     cost: Annotated[float | None, Option(help="Of each --discourage.", show_default="0.05")] = None,
-    training: Annotated[
-        str | None,
-        Option(
-            help="The training file, which a ban on a model of texts reads again.",
-            show_default="the one of train",
-        ),
-    ] = None,
+    training: Training = None,
     target: TargetName = None,
     as_json: AsJson = False,
     replace: Replace = False,
@@ -231,6 +228,7 @@ def steer(
     loaded = jaxlogic.load(model)
     inputs.check_new_model(out, model, replace)
     rows = inputs.rows_if_any(loaded, data, file, target)
+    loaded = inputs.with_training_rows(loaded, training, file, target)
     if training:
         seen = inputs.training_rows(loaded, training, file, target).X
     else:
@@ -271,7 +269,8 @@ def export(
     table_name: Annotated[str, Option(help="The table's name in SQL.")] = "training",
     function: Annotated[Path | None, Option(help="A file for the serialised JAX function.")] = None,
     scorer: Annotated[
-        Path | None, Option(help="A .sql file for a list as one query that predicts.")
+        Path | None,
+        Option(help="A book or a list as one query (.sql), or as one Python file (.py)."),
     ] = None,
     keep: Annotated[
         Names, Option(help="A column for the scorer to return too, such as a key.")
@@ -285,6 +284,9 @@ def export(
             help="A .sql file that compares the scorer with Python on DATA, by the --keep column."
         ),
     ] = None,
+    with_rows: Annotated[
+        bool, Option("--with-rows", help="Let an open model's --function hold its training rows.")
+    ] = False,
     target: TargetName = None,
     *,
     file: FileOptions,
@@ -325,7 +327,7 @@ def export(
         analysis.export_scorer(loaded, scorer, keep=keep or (), **where)
         terminal.say(f"Wrote {scorer}", aside=True)
     if function:
-        analysis.export_function(loaded, function)
+        analysis.export_function(loaded, function, with_rows=with_rows)
         terminal.say(f"Wrote {function}", aside=True)
 
 

@@ -169,6 +169,7 @@ class Settings:
     min_groups: Annotated[int, Meta(ge=1, le=MAX_MIN_GROUPS)] | Auto = "auto"
     selector: Literal["generator", "search", "list"] = "generator"
     max_rules: Annotated[int, Meta(ge=1, le=MAX_RULES)] | None = None
+    chooser: Literal["scorecard", "backbone"] = "scorecard"
     random_state: Annotated[int, Meta(ge=0, le=2**32 - 1)] = 0
     validation_share: Annotated[float, Meta(ge=0, le=0.5)] | Auto = "auto"
     sample_rows: Annotated[int, Meta(ge=32, le=65_536)] = 65_536

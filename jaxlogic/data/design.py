@@ -34,6 +34,21 @@ class DesignNames(NamedTuple):
     are_copies: bool = False
 
 
+class Census(NamedTuple):
+    """What a `Design` says of its rows as a whole. It holds nothing of any one row."""
+
+    size: int
+    effect: float
+    names: DesignNames
+    has_weights: bool
+    is_weighted: bool
+    has_groups: bool
+    has_own_groups: bool
+    correlation: float
+    typical_size: float
+    largest_group: int
+
+
 @dataclass(frozen=True, kw_only=True)
 class Design:
     """The weights and the groups of some rows. By default, all are equal and independent.
@@ -123,6 +138,22 @@ class Design:
         if self.groups is not None:
             size = np.square(np.bincount(self.groups, self.for_learning)).sum() / squares.sum()
         return float(np.float32(squares.mean() * (1 + self.correlation * (size - 1))))
+
+    @cached_property
+    def census(self) -> Census:
+        """The facts that a model keeps when it is saved without its rows."""
+        return Census(
+            size=self.size,
+            effect=self.effect,
+            names=self.names,
+            has_weights=self.weights is not None,
+            is_weighted=self.is_weighted,
+            has_groups=self.groups is not None,
+            has_own_groups=self.has_own_groups,
+            correlation=self.correlation,
+            typical_size=self.typical_size,
+            largest_group=int(self.group_sizes.max()),
+        )
 
     def top_weight(self, targets: np.ndarray) -> float | None:
         """The weight, as it was given, of the row with the greatest target; None if weights are equal."""

@@ -13,9 +13,9 @@ from jaxlogic.config.settings import Auto
 from jaxlogic.data.dates import some_times, zone_of
 from jaxlogic.data.frames import numpy_twin
 from jaxlogic.data.identifiers import is_identifier, is_named_as_id
-from jaxlogic.data.literals import GAPS, commonest_spellings, fold
+from jaxlogic.data.literals import GAPS, fold
 from jaxlogic.data.schema import IDENTIFIER, Schema
-from jaxlogic.data.spelling import Spelling, is_written, without_gaps
+from jaxlogic.data.spelling import Spelling, commonest_spellings, is_written, without_gaps
 from jaxlogic.data.table import (
     FEWEST_TO_NAME,
     Cells,

@@ -1,10 +1,10 @@
 """Values as people write them: letter case, spacing, spellings of a gap, and numbers such as `1.234,5`."""
 
+# This file is copied into every scorer in Python, so it imports from the standard library alone.
+
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
-
-import pandas as pd
+from collections.abc import Iterable
 
 GAPS = frozenset({"", "n/a", "na", "nan", "null", "?", "<na>", "nat", "\\n", "#n/a", "#na"})
 # These mean "missing" in number, date and boolean columns, but could be real category names.
@@ -50,18 +50,6 @@ def fold(text: object) -> str:
     return without_turkish_dots(" ".join(plain.split()).casefold())
 
 
-def commonest_spellings(counts: pd.Series, form: Callable[[str], str]) -> dict[str, str]:
-    """Maps each rarer spelling of a value to its most frequent spelling.
-
-    `counts` holds the frequency of each value. Two strings spell the same value if `form` gives the
-    same result for both.
-    """
-    first: dict[str, str] = {}
-    ordered = counts[counts > 0].sort_values(ascending=False, kind="stable").index
-    spelt = {text: first.setdefault(form(text), text) for text in ordered if isinstance(text, str)}
-    return {text: common for text, common in spelt.items() if text != common}
-
-
 _CURRENCY = "[$\u00a2-\u00a5\u20a0-\u20c0]|(?:US|CA|AU|NZ|HK|R)\\$|USD|EUR|GBP|CHF|JPY|INR|kr\\.?"
 _WRAPPED = re.compile(
     rf"(?P<open>\()?(?P<sign>[-+])? ?(?:(?:{_CURRENCY}) ?)?(?P<late_sign>-)?"
@@ -69,7 +57,7 @@ _WRAPPED = re.compile(
     rf"(?P<last_sign>-)? ?(?:{_CURRENCY}|(?P<percent>%))?(?(open)\))"
 )
 _INFINITE = re.compile(r"[-+]?(inf|infinity)", re.IGNORECASE)
-_IN_DOUBT = r"-?[1-9][0-9]{0,2}\.[0-9]{3}"
+IN_DOUBT = r"-?[1-9][0-9]{0,2}\.[0-9]{3}"
 _LOOKALIKES = str.maketrans({"\u2212": "-", "\u2013": "-", "\u2019": "'"})
 
 
@@ -123,9 +111,4 @@ def stored_number(text: str) -> str:
     >>> stored_number("3.756"), stored_number("3.75")
     ('3.756e0', '3.75')
     """
-    return f"{text}e0" if re.fullmatch(_IN_DOUBT, text) else text
-
-
-def as_stored(texts: pd.Series) -> pd.Series:
-    """Undoes `stored_number`, for a column of strings that is not read as numbers."""
-    return texts.str.replace(f"^({_IN_DOUBT})e0$", r"\1", regex=True)
+    return f"{text}e0" if re.fullmatch(IN_DOUBT, text) else text

@@ -1,7 +1,7 @@
 """Parses columns of strings into numbers, dates, booleans and categories."""
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,6 +10,7 @@ import pandas as pd
 from jaxlogic.data.dates import check_zones, date_order, looks_like_date, parse_dates, short_years
 from jaxlogic.data.identifiers import is_named_as_code
 from jaxlogic.data.literals import (
+    IN_DOUBT,
     LOOSE_TRUTHS,
     TRUTHS,
     TYPED_GAPS,
@@ -248,3 +249,20 @@ def _stray_cell(values: pd.Series, at: int, column: Column, fitted: bool) -> Inp
         f"{plain(values.index[at])} has {values.iloc[at]!r}. Correct the cell, or, if it stands for a "
         f"missing value, leave it empty or name it with --missing.{other}"
     )
+
+
+def commonest_spellings(counts: pd.Series, form: Callable[[str], str]) -> dict[str, str]:
+    """Maps each rarer spelling of a value to its most frequent spelling.
+
+    `counts` holds the frequency of each value. Two strings spell the same value if `form` gives the
+    same result for both.
+    """
+    first: dict[str, str] = {}
+    ordered = counts[counts > 0].sort_values(ascending=False, kind="stable").index
+    spelt = {text: first.setdefault(form(text), text) for text in ordered if isinstance(text, str)}
+    return {text: common for text, common in spelt.items() if text != common}
+
+
+def as_stored(texts: pd.Series) -> pd.Series:
+    """Undoes `stored_number`, for a column of strings that is not read as numbers."""
+    return texts.str.replace(f"^({IN_DOUBT})e0$", r"\1", regex=True)

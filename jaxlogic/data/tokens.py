@@ -28,9 +28,8 @@ _ELIDED_WORDS = (
 )
 _ELISION_MARK = "['\u2019][aeiouyh0-9\u00c0-\u00c6\u00c8-\u00cf\u00d2-\u00dd\u0152]"
 _MAY_HAVE_ELISION = re.compile(_ELISION_MARK, re.IGNORECASE)
-_TOKEN_OR_ELIDED = regex.compile(
-    f"(?i:(?:{_ELIDED_WORDS.replace(' ', '|')})(?={_ELISION_MARK}))|{_TOKEN.pattern}", regex.V1
-)
+ELIDED = f"(?i:(?:{_ELIDED_WORDS.replace(' ', '|')})(?={_ELISION_MARK}))"
+_TOKEN_OR_ELIDED = regex.compile(f"{ELIDED}|{_TOKEN.pattern}", regex.V1)
 
 
 class WordRules(NamedTuple):

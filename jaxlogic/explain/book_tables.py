@@ -5,14 +5,24 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from jaxlogic.data.table import FEWEST_TO_NAME
 from jaxlogic.errors import InputError
 from jaxlogic.explain.counted import CountedRule
 from jaxlogic.explain.explanations import flat_frame
 from jaxlogic.explain.given_rows import GivenRows
 from jaxlogic.explain.records import records_of
+from jaxlogic.explain.scoring import point_columns
 from jaxlogic.rules.fitted import CHUNK_ROWS, Fitted
 from jaxlogic.rules.parts import Book
 
+_GIVEN_COLUMNS = (
+    "used",
+    "stated",
+    "observed_given",
+    "observed_given_low",
+    "observed_given_high",
+    "believed_given",
+)
 # A warning is given if more than this share of a class's decisions, plus this number, are reversed.
 _MOST_REVERSED, _FEWEST_REVERSED = 0.1, 3
 
@@ -48,14 +58,29 @@ def training_choices(fitted: Fitted) -> tuple[GivenRows, np.ndarray]:
     return GivenRows(fitted, book.rules, given, targets, index.design), beliefs
 
 
-def book_frame(fitted: Fitted) -> pd.DataFrame:
-    """A line for each rule in force, with its record and what holds for the training rows that get it."""
-    frame = _record_frame(fitted)
+def given_columns(fitted: Fitted) -> dict[str, np.ndarray]:
+    """For each rule in force, what holds for the training rows that get it."""
+    if fitted.digest:
+        stored = fitted.digest.part("given")
+        return {name: stored[name] for name in _GIVEN_COLUMNS}
     rows, beliefs = training_choices(fitted)
     believed = rows.means(beliefs[np.arange(len(beliefs)), rows.outputs[rows.given]])
     given = {"used": rows.used, **rows.table(), "believed_given": believed}
+    if not fitted.target.classes:  # The mean of very few rows would give their values away.
+        given |= {
+            n: np.where(rows.used < FEWEST_TO_NAME, np.nan, given[n]) for n in _GIVEN_COLUMNS[2:]
+        }
+    return given
+
+
+def book_frame(fitted: Fitted) -> pd.DataFrame:
+    """A line for each rule in force, with its record and what holds for the training rows that get it."""
+    frame, given, book = _record_frame(fitted), given_columns(fitted), book_of(fitted, "This")
     if fitted.steering.lacks_beliefs:  # It is unknown which rule these rows would get now.
-        given = dict.fromkeys(given, np.full(len(frame), np.nan)) | {"stated": rows.figures}
+        given = dict.fromkeys(given, np.full(len(frame), np.nan)) | {"stated": given["stated"]}
+    if book.aims is not None:
+        given |= zip(point_columns(fitted, "points"), book.aims.T, strict=True)
+        given["charge"] = np.where(np.asarray(book.is_offered), np.asarray(book.charges), np.inf)
     return frame.assign(**given)
 
 
@@ -86,14 +111,21 @@ def moved_frame(fitted: Fitted) -> pd.DataFrame | None:
     return moved.iloc[np.lexsort((-moved["shift"].abs(), ~turned))].reset_index(drop=True)
 
 
+def reversal_counts(fitted: Fitted) -> np.ndarray:
+    """`[classes, 3]`, the columns of `reversed_frame`."""
+    if fitted.digest:
+        return fitted.digest.arrays["reversals"]
+    rows, beliefs = training_choices(fitted)
+    own, given = fitted.sides(beliefs), rows.outputs[rows.given]
+    counted = own, own[given != own], given[given != own]
+    return np.column_stack([np.bincount(some, minlength=fitted.target.outputs) for some in counted])
+
+
 def reversed_frame(fitted: Fitted) -> pd.DataFrame:
     """For each class: the training rows that the backbone gives it, and those that the book moves."""
-    rows, beliefs = training_choices(fitted)
-    own, classes = fitted.sides(beliefs), fitted.target.classes
-    given, is_reversed = rows.outputs[rows.given], rows.outputs[rows.given] != own
-    counted = {"backbone_rows": own, "reversed": own[is_reversed], "added": given[is_reversed]}
-    counts = {name: np.bincount(some, minlength=len(classes)) for name, some in counted.items()}
-    return pd.DataFrame({"decision": pd.Series(classes, dtype=object), **counts})
+    frame = pd.DataFrame(reversal_counts(fitted), columns=["backbone_rows", "reversed", "added"])
+    frame.insert(0, "decision", pd.Series(fitted.target.classes, dtype=object))
+    return frame
 
 
 def reversal_notes(fitted: Fitted) -> Iterator[str]:

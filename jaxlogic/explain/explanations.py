@@ -12,7 +12,7 @@ from jaxlogic.atoms.atom import Atom
 from jaxlogic.data.table import Label, Name
 from jaxlogic.errors import printable, public
 from jaxlogic.explain.cited_words import TextReader
-from jaxlogic.explain.counted import CountedRule, by_text, figure
+from jaxlogic.explain.counted import CountedRule, by_text, figure, percent
 from jaxlogic.explain.counterfactuals import Change
 
 # A text above the first length is shortened to the second length on each side of a highlight.
@@ -70,12 +70,15 @@ def _mixed_record(weight: float, rule: CountedRule) -> dict[str, object]:
 class Explanation(CountedRule):
     """The rule behind one row's prediction. docs/records.md describes the fields.
 
-    `belief` is the backbone's own prediction for the row. `spans` is None unless the model reads text. The
-    fields after it are None unless they were requested.
+    `belief` is the backbone's own prediction for the row. `points` and `score` are those of a book's
+    scorecard. `spans` is None unless the model reads text. The fields after it are None unless they were
+    requested.
     """
 
     row: int
     belief: Mapping[Label, float] | float | None = None
+    points: Mapping[Label, int] | int | None = None
+    score: Mapping[Label, float] | float | None = None
     spans: list[dict[str, Any]] | None = None
     mixture: list[tuple[float, CountedRule]] | None = None
     rival: CountedRule | None = None
@@ -83,6 +86,7 @@ class Explanation(CountedRule):
     change: Change | None = None
     precedents: list[int] | None = None
     reasons: list[dict[str, Any]] | None = None
+    choice: dict[str, Any] | None = None
     _asked: tuple[str, ...] = field(compare=False)
     _texts: Mapping[Name, str] = field(compare=False)
     _reader: TextReader = field(compare=False)
@@ -94,6 +98,37 @@ class Explanation(CountedRule):
 
     def _conditions(self) -> str:
         return self.rule_with_words
+
+    def _card_lines(self) -> Iterator[tuple[str, str]]:
+        """The row's score; and if they were asked for, the terms and the sums behind its rule."""
+
+        def shown(points: Any) -> str:
+            if isinstance(points, Mapping):
+                return printable(", ".join(f"{label} {own:+}" for label, own in points.items()))
+            return f"{points:+}"
+
+        if isinstance(self.score, Mapping):
+            top = max(self.score, key=self.score.__getitem__)
+            yield "CARD", f"a score of {percent(self.score[top])} for {printable(str(top))}"
+        elif self.score is not None and self.probabilities:
+            later = printable(str([*self.probabilities][1]))
+            yield "CARD", f"{self.points:,} points, a score of {percent(self.score)} for {later}"
+        elif self.score is not None:
+            yield (
+                "CARD",
+                f"{self.points:,} points, a score of {figure(self.score, self.spread or 0)}",
+            )
+        if self.choice:
+            yield from (
+                ("Term", f"{term['term']}: {shown(term['points'])}")
+                for term in self.choice["terms"]
+            )
+            for at, rule in enumerate(self.choice["rules"]):
+                total = f"distance {rule['distance']} + charge {rule['charge']} = {rule['sum']}"
+                yield (
+                    "Lost" if at else "Won",
+                    f"rule {rule['rule_id']}, at {shown(rule['points'])}: {total}",
+                )
 
     def _lines(self) -> list[tuple[str, str]]:
         lines = super()._lines()
@@ -108,6 +143,7 @@ class Explanation(CountedRule):
             parts = [(f"{weight:.0%}", rule._brief()) for weight, rule in self.mixture]
             notes = [line for line in lines if line[0] in ("WEAK", "NOTE")]
             return [("MIX", f"{stated}, from these rules by weight"), *parts, *notes]
+        lines += self._card_lines()
         lines += [
             (f"Reason {n}", printable(reason["text"]))
             for n, reason in enumerate(self.reasons or (), 1)
@@ -129,6 +165,8 @@ class Explanation(CountedRule):
 
     def to_record(self) -> dict[str, Any]:
         record = {"row": self.row, **super().to_record(), "belief": by_text(self.belief)}
+        if self.score is not None:
+            record["score"] = by_text(self.score)
         if self.spans is not None:
             record |= {"spans": self.spans, "rule_with_words": self.rule_with_words}
         details = {
@@ -140,6 +178,7 @@ class Explanation(CountedRule):
             "rival": self.rival and self.rival.to_record(),
             "change": self.change and self.change.to_record(),
             "precedents": self.precedents,
+            "choice": self.choice,
         }
         return record | {name: value for name, value in details.items() if name in self._asked}
 
@@ -147,7 +186,11 @@ class Explanation(CountedRule):
 def flat_frame(records: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
     """Converts records to a table, with per-class values and interval ends in separate columns."""
     singular = {"probabilities": "probability", "counts": "count", "thresholds": "threshold"}
-    singular |= {"weighted_counts": "weighted_count", "belief": "belief"}
+    singular |= {
+        "weighted_counts": "weighted_count",
+        "belief": "belief",
+        "score": "score",
+    }
 
     def cells(record: Mapping[str, Any]) -> Iterator[tuple[str, object]]:
         for name, value in record.items():
@@ -176,8 +219,8 @@ class Explanations(Sequence[Explanation]):
     """One `Explanation` for each row. Rows with the same rule share its storage.
 
     Its fields are internal. After the distinct rules and what reads their words, each has an entry for each
-    row: the position of its rule, its number, its label in the input's index, its belief, its texts, any
-    details, and if the model checks words, those that matter.
+    row: the position of its rule, its number, its label in the input's index, its belief and any points
+    and score as `[rows, outputs]`, its texts, any details, and if the model checks words, those that matter.
     """
 
     _rules: Sequence[CountedRule]
@@ -185,7 +228,7 @@ class Explanations(Sequence[Explanation]):
     _given: np.ndarray
     _rows: np.ndarray
     _labels: pd.Index
-    _beliefs: np.ndarray
+    _figures: Mapping[str, np.ndarray]
     _texts: Mapping[Name, np.ndarray]
     _extras: Mapping[str, Sequence[object]]
     _citable: np.ndarray | None
@@ -201,16 +244,20 @@ class Explanations(Sequence[Explanation]):
         texts: dict[Name, Any] = {name: column[at] for name, column in self._texts.items()}
         extras: dict[str, Any] = {name: column[at] for name, column in self._extras.items()}
         citable = None if self._citable is None else self._citable[at]
+        figures = {name: values[at] for name, values in self._figures.items()}
         if isinstance(at, slice):
-            own = self._given[at], self._rows[at], self._labels[at], self._beliefs[at]
+            own = self._given[at], self._rows[at], self._labels[at], figures
             return Explanations(self._rules, self._reader, *own, texts, extras, citable)
-        rule, belief = self._rules[self._given[at]], self._beliefs[at].tolist()
+        rule = self._rules[self._given[at]]
+        by_label: dict[str, Any] = {
+            name: dict(zip(rule.probabilities or (), line.tolist(), strict=True))
+            if len(line) > 1
+            else line.item()
+            for name, line in figures.items()
+        }
         return Explanation(
-            **vars(rule) | extras,
+            **vars(rule) | extras | by_label,
             row=int(self._rows[at]),
-            belief=dict(zip(rule.probabilities, belief, strict=True))
-            if rule.probabilities
-            else belief[0],
             spans=self._reader.spans(rule.atoms, texts, citable) if texts else None,
             _asked=tuple(extras),
             _texts=texts,
@@ -239,10 +286,12 @@ class Explanations(Sequence[Explanation]):
             return flat_frame(self.to_records()).set_axis(self._labels)
         frame = flat_frame([rule.to_record() for rule in self._rules]).take(self._given)
         frame.insert(0, "row", self._rows)
-        if self._rules:
-            classes = self._rules[0].probabilities
-            names = ["belief"] if classes is None else [f"belief_{label}" for label in classes]
-            frame[names] = self._beliefs
+        for name in (name for name in self._figures if self._rules and name != "points"):
+            values = self._figures[name]
+            labels = self._rules[0].probabilities or ()
+            frame[[f"{name}_{label}" for label in labels] if values.shape[1] > 1 else [name]] = (
+                values
+            )
         if self._texts:
             own = [(explanation.spans, explanation.rule_with_words) for explanation in self]
             frame[["spans", "rule_with_words"]] = pd.DataFrame(own, frame.index, range(2))

@@ -88,7 +88,7 @@ class GivenRows:
             rows = observed.effective_rows
             ends = np.array(wilson_interval(np.nan_to_num(observed.mean).clip(0, 1) * rows, rows))
             return np.where(self.used > 0, ends, np.nan)
-        seen = np.append(fitted.target.in_units(fitted.index.target_range), self.targets)
+        seen = np.append(fitted.tuning.target_range, self.targets)
         bounds, top_weight = (
             np.array([seen.min(), seen.max()]),
             self.design.top_weight(self.targets),
@@ -161,9 +161,7 @@ class GivenRows:
             recorded = np.nan_to_num(self.fitted.summary(self.rules).noise)
             variance = np.maximum(errors.noise**2 + errors.mean**2, shares @ recorded**2)
             effective_rows = errors.effective_rows[0]
-        error = np.sqrt(
-            variance * (1 / effective_rows + fitted.index.design.effect / fitted.index.size)
-        )
+        error = np.sqrt(variance * (1 / effective_rows + fitted.census.effect / fitted.census.size))
         freedom = (
             effective_rows
             if self.design.groups is None

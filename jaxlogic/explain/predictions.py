@@ -14,8 +14,9 @@ from scipy.special import softmax
 
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import Atom
-from jaxlogic.backbones.external import ExternalBackbone, FixedBackbone
+from jaxlogic.backbones.external import ExternalBackbone
 from jaxlogic.backbones.row_arrays import EncodedRows
+from jaxlogic.backbones.trained import AppliedBackbone
 from jaxlogic.data.design import Design, Summary, summarise_each
 from jaxlogic.data.frames import ColumnLike, InMemory
 from jaxlogic.data.schema import unfamiliar_cells
@@ -32,6 +33,7 @@ from jaxlogic.explain.metrics import Metrics, confidence_figures, mean, predicti
 from jaxlogic.explain.reasons import Advice
 from jaxlogic.explain.records import by_label, misses_its_row, records_of
 from jaxlogic.rules.fitted import Choices, Fitted
+from jaxlogic.rules.scorecard import PointScale
 from jaxlogic.rules.selectors import GeneratorSelector
 from jaxlogic.runtime import concatenate, take
 
@@ -107,8 +109,13 @@ class Predictions:
     @cached_property
     def choices(self) -> Choices:
         """Each row's rule."""
-        is_fixed = isinstance(self.fitted.backbone, FixedBackbone)
-        return self.fitted.choose(self._encoded if is_fixed else self.fitted.encode(self.table))
+        return self.fitted.choose(
+            self._encoded if self._has_own_model else self.fitted.encode(self.table)
+        )
+
+    @property
+    def _has_own_model(self) -> bool:
+        return isinstance(self.fitted.backbone, ExternalBackbone | AppliedBackbone)
 
     @cached_property
     def _encoded(self) -> list[EncodedRows]:
@@ -157,9 +164,9 @@ class Predictions:
         Those of the user's own model are exactly as it gives them, before any calibration or ban.
         """
         backbone, beliefs = self.fitted.backbone, self.choices.beliefs
-        if isinstance(backbone, FixedBackbone) and self.fitted.steering.bans:
+        if self._has_own_model and self.fitted.steering.bans:
             _, beliefs = backbone.run(backbone.read(self.table, self.choices.truth))
-        elif isinstance(backbone, FixedBackbone):
+        elif self._has_own_model:
             _, beliefs = backbone.run((np.concatenate([rows.z for rows in self._encoded]),))
         return self.fitted.target.in_units(beliefs)
 
@@ -168,7 +175,7 @@ class Predictions:
         """The class that the backbone decides for. The user's own model is asked for that."""
         if isinstance(backbone := self.fitted.backbone, ExternalBackbone):
             return backbone.decisions(self.table)
-        if isinstance(backbone, FixedBackbone):
+        if self._has_own_model:
             return self.fitted.decide(self.own_beliefs)
         return self.fitted.decide(self.choices.beliefs)
 
@@ -248,7 +255,7 @@ class Predictions:
             "sufficiency": mean(sufficiency, weights, ~np.isnan(sufficiency)),
             "sufficiency_skipped": mean(np.isnan(sufficiency), weights),
             "mean_length": mean(lengths, weights),
-            "median_support": float(np.median(fitted.counter.counts(rules).sum(axis=1)[given])),
+            "median_support": float(np.median(fitted.records.counts(rules).sum(axis=1)[given])),
             "distinct_rules": len(rules),
             "empty_rule_share": mean(lengths == 0, weights),
             **({"hidden": fitted.hidden} if fitted.hidden else {}),
@@ -309,7 +316,11 @@ class Predictions:
         advice: Advice | None = None,
     ) -> Explanations:
         """Each row's explanation, numbered from `first_row`."""
-        fitted, wanted, extras = self.fitted, wanted_details(details), dict[str, Sequence[object]]()
+        fitted, wanted, extras = (
+            self.fitted,
+            wanted_details(self.fitted, details),
+            dict[str, Sequence[object]](),
+        )
         if top == 1:
             records, given, marks = self.records, self.choices.given, {FAR_FROM_BELIEF: self.is_far}
             extras = find_details(
@@ -330,7 +341,11 @@ class Predictions:
         records, given = _marked_for_rows(records, given, marks | self.unfamiliar)
         texts = {name: self.table.columns[name].values for name in fitted.pool.schema.texts}
         citable = citable_words(fitted, self.choices.truth) if fitted.word_check else None
-        rows = first_row + np.arange(len(given)), self.table.frame.index, self.own_beliefs
+        figures = {"belief": self.own_beliefs}
+        if card := fitted.scorecard:
+            points = card.total(self.choices.truth)
+            figures |= {"points": points, "score": PointScale(fitted.target).scores(points)}
+        rows = first_row + np.arange(len(given)), self.table.frame.index, figures
         return Explanations(records, TextReader.of(fitted), given, *rows, texts, extras, citable)
 
     def atom_shares(self, rows: np.ndarray | slice = slice(None)) -> dict[Atom, float]:
@@ -380,7 +395,7 @@ def labelled_predictions(
 
     `owner` is what needs the targets, for error messages; None if there are none.
     """
-    count, trained, targets = len(table), fitted.index.design, None
+    count, trained, targets = len(table), fitted.census, None
     design = Design.of(count, sample_weight, groups)
     table = table if design.kept_rows is None else table.take(design.kept_rows)
     design = named_groups(InMemory(table.frame), fitted.pool.schema, design)
@@ -405,8 +420,8 @@ def missing_weight_notes(fitted: Fitted, design: Design) -> Iterator[str]:
     That is right after downsampling, where new rows do count alike. Rates without their exposures are
     refused.
     """
-    if fitted.index.design.is_weighted and design.weights is None:
-        if fitted.index.design.names.is_rate:
+    if fitted.census.is_weighted and design.weights is None:
+        if fitted.census.names.is_rate:
             raise InputError(
                 "The model predicts a rate, so labelled rows need their exposures. Pass them as "
                 "sample_weight."
@@ -419,7 +434,7 @@ def missing_weight_notes(fitted: Fitted, design: Design) -> Iterator[str]:
 
 def missing_group_notes(fitted: Fitted, design: Design) -> Iterator[str]:
     """Likewise for groups, where intervals or tests are made on the new rows."""
-    if fitted.index.design.has_own_groups and design.groups is None:
+    if fitted.census.has_own_groups and design.groups is None:
         yield (
             "The model's rows came in groups, but these have none, so it is unknown which belong together. "
             "Pass theirs as groups (--groups)."

@@ -81,7 +81,7 @@ def _says_too_little(fitted: Fitted, rules: np.ndarray, sufficiency: np.ndarray)
     is_low = sufficiency < 1 - _MOST_LEFT
     if not is_low.any():
         return is_low
-    leaks, beliefs = fitted.counter.leaks(rules)
+    leaks, beliefs = fitted.records.leaks(rules)
     distances = replace(fitted.target, deviance=SQUARED_ERROR).distance(beliefs[1:], beliefs[:1])
     return is_low & (leaks[1:] > _MOST_LEFT * (leaks[1:] + distances))
 
@@ -134,7 +134,7 @@ def _class_fields(
     target, probabilities, (shares, _) = (
         fitted.target,
         fitted.figures(rules),
-        fitted.counter.outcomes(rules),
+        fitted.records.outcomes(rules),
     )
     predicted, rows = (
         (np.arange(len(rules)), fitted.decide(probabilities)),
@@ -146,11 +146,11 @@ def _class_fields(
     columns: dict[str, list] = {
         "prediction": [target.classes[decision] for decision in predicted[1]],
         "probabilities": by_label(target, probabilities),
-        "counts": by_label(target, fitted.counter.counts(rules)),
+        "counts": by_label(target, fitted.records.counts(rules)),
         "interval": list(zip(low[predicted].tolist(), high[predicted].tolist(), strict=True)),
     }
     weights = target.decision_weights
-    if fitted.index.design.weights is not None:
+    if fitted.census.has_weights:
         columns["weighted_counts"] = by_label(target, shares * summary.weight[:, None])
     if target.class_weights:
         columns["thresholds"] = by_label(target, 1 / weights[None] / sum(1 / weights)) * len(rules)
@@ -162,9 +162,8 @@ def _number_fields(
     fitted: Fitted, rules: np.ndarray, summary: Summary
 ) -> tuple[dict[str, list], np.ndarray]:
     """The same for a regressor, which has no decision to span."""
-    index = fitted.index
     ends = mean_interval(
-        summary, fitted.target.in_units(index.target_range), index.top_weight
+        summary, np.array(fitted.tuning.target_range), fitted.tuning.top_weight
     ).T.tolist()
     columns: dict[str, list] = {
         "prediction": fitted.stated(rules)[:, 0].tolist(),
@@ -174,15 +173,15 @@ def _number_fields(
             tuple(pair) if n > 1 else None for pair, n in zip(ends, summary.rows, strict=True)
         ],
     }
-    if index.design.weights is not None:
+    if fitted.census.has_weights:
         columns["weighted_sum"] = (np.nan_to_num(summary.mean) * summary.weight).tolist()
     return columns, np.zeros(len(rules), bool)
 
 
 def records_of(fitted: Fitted, rules: np.ndarray) -> list[CountedRule]:
     """The records of `[rules, length]` rules on the training rows."""
-    design, summary, sufficiency = (
-        fitted.index.design,
+    census, summary, sufficiency = (
+        fitted.census,
         fitted.summary(rules),
         fitted.sufficiency(rules),
     )
@@ -190,11 +189,11 @@ def records_of(fitted: Fitted, rules: np.ndarray) -> list[CountedRule]:
         fitted, rules, summary
     )
     columns |= {"support": summary.rows.tolist(), "sufficiency": _optional(sufficiency)}
-    if design.weights is not None:
+    if census.has_weights:
         columns["weight"] = summary.weight.tolist()
-    if design.groups is not None:
+    if census.has_groups:
         columns["groups"] = summary.groups.tolist()
-    if not design.is_plain:
+    if census.has_weights or census.has_groups:
         columns["effective_rows"] = summary.effective_rows.tolist()
     if book := fitted.book:
         columns["rule_id"] = [book.by_rule.get(rule_key(rule)) for rule in rules]
@@ -211,7 +210,7 @@ def records_of(fitted: Fitted, rules: np.ndarray) -> list[CountedRule]:
         CountedRule(
             atoms=fitted.pool.rule(rule),
             hidden=tuple(fitted.hidden),
-            _names=design.names,
+            _names=census.names,
             _interval_is_of_stated=fitted.intervals_follow_smoothing,
             **dict(zip(columns, values, strict=True)),
         )

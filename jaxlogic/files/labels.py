@@ -9,15 +9,8 @@ import pandas as pd
 
 from jaxlogic.data.design import as_weights
 from jaxlogic.data.identifiers import identifier_keys
-from jaxlogic.data.literals import (
-    GAPS,
-    LOOSE_TRUTHS,
-    TYPED_GAPS,
-    commonest_spellings,
-    fold,
-    parse_number,
-)
-from jaxlogic.data.spelling import without_gaps
+from jaxlogic.data.literals import GAPS, LOOSE_TRUTHS, TYPED_GAPS, fold, parse_number
+from jaxlogic.data.spelling import commonest_spellings, without_gaps
 from jaxlogic.data.table import Label, find_column, plain
 from jaxlogic.data.targets import Task
 from jaxlogic.errors import InputError

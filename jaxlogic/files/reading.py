@@ -8,8 +8,8 @@ import pandas as pd
 from jaxlogic.config.settings import FileSettings
 from jaxlogic.data.frames import concat_frames
 from jaxlogic.data.kinds import gaps_among, is_free_text
-from jaxlogic.data.literals import as_stored, fold, tidy
-from jaxlogic.data.spelling import Spelling, is_written, without_gaps
+from jaxlogic.data.literals import fold, tidy
+from jaxlogic.data.spelling import Spelling, as_stored, is_written, without_gaps
 from jaxlogic.data.table import BATCH_ROWS, Column, Name, find_column
 from jaxlogic.errors import InputError, listing, unknown_name
 from jaxlogic.files import columnar

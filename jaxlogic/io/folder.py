@@ -13,11 +13,11 @@ import numpy as np
 
 from jaxlogic.errors import InputError, listing
 from jaxlogic.files.atomic import read_folder, replacing_folder
-from jaxlogic.io.arrays import read_arrays, write_arrays
 from jaxlogic.io.manifest import Saved, check_format, describe, find_code, provenance_of, rebuild
 from jaxlogic.io.migrate import with_source
 from jaxlogic.rules.fitted import Fitted
 from jaxlogic.rules.parts import Provenance
+from jaxlogic.training.saved_arrays import read_arrays, write_arrays
 
 MANIFEST = "manifest.json"
 # Metadata files that macOS, Windows and file servers add to folders. They are ignored.
@@ -76,13 +76,15 @@ def _move_source(manifest: dict[str, Any], move: Callable[[str], str]) -> None:
             source["folder"] = move(source["folder"])
 
 
-def write(folder: Path, fitted: Fitted) -> None:
+def write(folder: Path, fitted: Fitted, with_rows: bool) -> None:
     """Writes a model beside `folder`, and moves it there once it is whole."""
     check_destination(folder)
-    manifest, weights, rows = describe(fitted)
+    manifest, weights, rows = describe(fitted, with_rows)
     # A folder tells nothing of the machine that wrote it, and may move together with its data.
     _move_source(manifest, lambda path: os.path.relpath(path, folder.resolve()))
     with replacing_folder(folder) as draft:
+        if "design" in manifest:  # It holds the training rows.
+            draft.chmod(0o700)
         write_arrays(draft / "weights", weights)
         (draft / "rows").mkdir()
         for name, array in rows.items():

@@ -6,6 +6,7 @@ raise `FORMAT`, and add a step to `migrate.py`. The pinned fixtures fail to load
 
 import hashlib
 import json
+import zlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, fields, replace
 from typing import Any, NamedTuple, TypeVar, get_args
@@ -33,15 +34,18 @@ from jaxlogic.data.schema import Schema
 from jaxlogic.data.targets import Target
 from jaxlogic.deviances import SQUARED_ERROR, Deviance
 from jaxlogic.errors import InputError
+from jaxlogic.explain.digests import digest_of
 from jaxlogic.io.migrate import Facts, in_todays_format
 from jaxlogic.nn.generator import CustomGenerator
 from jaxlogic.nn.weights import NetworkConfig, Weights, fits, prefixed, under
 from jaxlogic.rules.beliefs import BeliefMap
 from jaxlogic.rules.costs import BoundPrior
+from jaxlogic.rules.digest import Digest
 from jaxlogic.rules.fitted import Fitted
 from jaxlogic.rules.index import RowIndex
 from jaxlogic.rules.parts import Balance, Book, Provenance, Tuning, UserCode
 from jaxlogic.rules.relevance import Relevance
+from jaxlogic.rules.scorecard import CardBackbone, Scorecard
 from jaxlogic.rules.steering import Steering
 from jaxlogic.version import __version__
 
@@ -52,6 +56,7 @@ _UNSEEN = ("unseen_truth", "unseen_vectors", "unseen_beliefs")
 _PARTS = {"table": TablePart, "columns": ColumnsPart, "bag": BagPart, "encoder": EncoderPart}
 _OWN_CODE = CustomAtom | Connective | CustomBackbone | TrainedBackbone | CustomGenerator
 _MODEL, _PRIOR = "fitted backbone", "soft prior"
+_SUMS = "sums."  # The names of a digest's arrays start with this.
 _FINGERPRINT_DIGITS = 16
 
 
@@ -61,7 +66,7 @@ class Saved(NamedTuple):
     Attributes:
         manifest: JSON values.
         weights: The networks' arrays.
-        rows: The arrays over the training rows.
+        rows: The arrays over the training rows, and those that sum them up.
     """
 
     manifest: Facts
@@ -136,11 +141,25 @@ def _joined(
     return msgspec.convert(facts | own, kind)
 
 
+def _lists(item: Book | Scorecard) -> Facts:
+    """A table that people may want to read in the manifest, as JSON values."""
+    return {name: array.tolist() for name, array in asdict(item).items() if array is not None}
+
+
+def _of_lists(kind: type[Kind], lists: Facts) -> Kind:
+    """Undoes `_lists`."""
+    types = {"rules": np.int32, "terms": np.int32, "prices": np.float32}
+    return kind(**{name: np.array(values, types.get(name)) for name, values in lists.items()})
+
+
 def _describe_backbone(backbone: Backbone) -> tuple[list[tuple[str, Facts]], Weights]:
     if isinstance(backbone, ExternalBackbone):
         return [("external", _split(backbone, {}, but=("model", "target")))], {}
+    if isinstance(backbone, CardBackbone):
+        return [("scorecard", _lists(backbone.card))], {}
     if isinstance(backbone, AppliedBackbone):
         return [("trained", {"width": backbone.width})], {}
+    assert isinstance(backbone, NeuralBackbone)
     kinds = {kind: name for name, kind in _PARTS.items()}
     parts = [
         (kinds.get(type(part), "custom"), _split(part, {}, but=["code"])) for part in backbone.parts
@@ -150,6 +169,8 @@ def _describe_backbone(backbone: Backbone) -> tuple[list[tuple[str, Facts]], Wei
 
 def _backbone(saved: Saved, target: Target, code: Any) -> Backbone:
     (first, facts), *_ = described = saved.manifest["backbone"]
+    if first == "scorecard":
+        return CardBackbone(_of_lists(Scorecard, facts), target)
     if first == "trained":
         return AppliedBackbone(code, target, **facts)
     if first == "external":
@@ -177,17 +198,64 @@ def _check_weights(config: NetworkConfig, weights: Weights, what: str, code: Any
     )
 
 
-def describe(fitted: Fitted) -> Saved:
-    """A model in the current format."""
-    (parts, weights), pool, steering, book = (
+def without_banned_columns(fitted: Fitted) -> Fitted:
+    """The model whose stored rows tell nothing of a banned column. It predicts the same."""
+    if fitted.rows is None or not fitted.steering.columns:
+        return fitted
+    fitted = replace(fitted, steering=replace(fitted.steering, is_erased=True), unseen=None)
+    index, is_gone = fitted.steered_index, fitted.erased_atoms
+    index = replace(
+        index,
+        atom_bits=index.atom_bits * ~is_gone[:, None],
+        negated=None if index.negated is None else index.negated[~is_gone[index.negated[:, 1]]],
+        checked_truth=None
+        if index.checked_truth is None
+        else index.checked_truth & ~np.packbits(is_gone, bitorder="little"),
+    )
+    return replace(fitted, rows=index)
+
+
+def _describe_rows(fitted: Fitted, arrays: dict[str, np.ndarray]) -> Facts:
+    """The parts of the manifest that go with the training rows. Those are added to `arrays`."""
+    arrays |= zip(_UNSEEN, fitted.unseen or (), strict=False)
+    _split(fitted.index, arrays, but=["design"])
+    return {
+        "design": _split(fitted.index.design, arrays),
+        "steering": _split(fitted.steering, arrays, "steered_", ["whole_groups"]),
+    }
+
+
+def _describe_source(provenance: Provenance, arrays: dict[str, np.ndarray]) -> Facts:
+    """Which lines of the source were trained on is kept as one compressed bit for each."""
+    marks = np.packbits(np.bincount(provenance.rows, minlength=provenance.length) > 0)
+    arrays["source_marks"] = np.frombuffer(zlib.compress(marks.tobytes()), np.uint8)
+    return _split(provenance, {})
+
+
+def describe(fitted: Fitted, with_rows: bool = False) -> Saved:
+    """A model in the current format. A book or a list has its `Digest`, and its rows only if asked."""
+    manifest, weights, rows = _describe_model(fitted)
+    if fitted.book:
+        digest = digest_of(fitted)
+        manifest["digest"] = msgspec.to_builtins(
+            {"census": digest.census, "references": digest.references}
+        )
+        rows |= {_SUMS + name.replace("/", "."): array for name, array in digest.arrays.items()}
+    if with_rows or not fitted.book:
+        manifest |= _describe_rows(without_banned_columns(fitted), rows)
+    manifest["source"] = fitted.provenance and _describe_source(fitted.provenance, rows)
+    return Saved(manifest, weights, rows)
+
+
+def _describe_model(fitted: Fitted) -> Saved:
+    """All that does not depend on whether the rows are saved."""
+    (parts, weights), pool, steering = (
         _describe_backbone(fitted.backbone),
         fitted.pool,
         fitted.steering,
-        fitted.whole_book,
     )
     weights |= prefixed("generator", fitted.generator) | prefixed("estimator", fitted.estimator)
     weights |= prefixed("relevance", fitted.relevance._asdict())
-    rows = dict(zip(_UNSEEN, fitted.unseen or (), strict=False))
     manifest = {
         "library": "jaxlogic",
         "format": FORMAT,
@@ -196,26 +264,28 @@ def describe(fitted: Fitted) -> Saved:
             name: getattr(fitted, name)
             for name in ("target", "settings", "tuning", "belief_map", "balance")
         },
-        "source": fitted.provenance and _split(fitted.provenance, rows, "source_"),
-        "design": _split(fitted.index.design, rows),
         "schema": pool.schema,
         "atoms": [atom.to_record() for atom in pool.atoms[1:]],
         "openers": pool.openers,
         "backbone": parts,
         "backbone_loss": getattr(fitted.backbone, "deviance", SQUARED_ERROR).name,
-        "steering": _split(steering, rows, "steered_", ["whole_groups"]),
+        "steering": _split(
+            steering, {}, but=["whole_groups", "beliefs", "checked_truth", "is_erased"]
+        ),
         "whole_groups": [[at, atom.to_record()] for at, atom in steering.whole_groups],
-        "book": book
-        and {name: array.tolist() for name, array in asdict(book).items() if array is not None},
+        "book": fitted.whole_book and _lists(fitted.whole_book),
+        "scorecard": fitted.scorecard and _lists(fitted.scorecard),
         "code": [*map(label, fitted.code.items())],
         "history": fitted.history,
     }
-    _split(fitted.index, rows, but=["design"])
-    return Saved(msgspec.to_builtins(manifest), weights, rows)
+    return Saved(msgspec.to_builtins(manifest), weights, {})
 
 
 def provenance_of(manifest: Facts, rows: Mapping[str, np.ndarray]) -> Provenance | None:
     """Where a command took a model's rows from."""
+    if "source_marks" in rows:
+        marks = np.frombuffer(zlib.decompress(rows["source_marks"].tobytes()), np.uint8)
+        rows = {"source_rows": np.flatnonzero(np.unpackbits(marks))}
     return manifest["source"] and _joined(Provenance, manifest["source"], rows, "source_")
 
 
@@ -227,22 +297,36 @@ def rebuild(saved: Saved, given: Iterable[object]) -> Fitted:
     pool = AtomPool.of(map(Atom.from_record, manifest["atoms"]), schema, code.atoms)
     openers, negations = tuple(map(tuple, manifest["openers"])), cited_negations(schema, settings)
     whole_groups = tuple((at, Atom.from_record(atom)) for at, atom in manifest["whole_groups"])
-    kinds, book = {"rules": np.int32, "prices": np.float32}, manifest["book"]
+    index = digest = None
+    if "design" in manifest:
+        index = _joined(RowIndex, {"design": _joined(Design, manifest["design"], rows)}, rows)
+    if "digest" in manifest:
+        sums = {
+            n.removeprefix(_SUMS).replace(".", "/"): a
+            for n, a in rows.items()
+            if n.startswith(_SUMS)
+        }
+        digest = replace(msgspec.convert(manifest["digest"] | {"arrays": {}}, Digest), arrays=sums)
     fitted = Fitted(
         settings=settings,
         target=target,
         pool=replace(
-            pool, least_width=len(rows["atom_bits"]), openers=openers, negations=negations
+            pool,
+            least_width=len(weights["relevance/ranking"]),
+            openers=openers,
+            negations=negations,
         ),
         backbone=_backbone(saved, target, code.backbone),
         belief_map=_joined(BeliefMap, manifest["belief_map"]),
-        index=_joined(RowIndex, {"design": _joined(Design, manifest["design"], rows)}, rows),
+        rows=index,
+        digest=digest,
         relevance=Relevance(**under("relevance", weights)),
         tuning=_joined(Tuning, manifest["tuning"]),
         code=code,
         generator=under("generator", weights),
         estimator=under("estimator", weights),
-        whole_book=book and Book(**{name: np.array(book[name], kinds.get(name)) for name in book}),
+        whole_book=manifest["book"] and _of_lists(Book, manifest["book"]),
+        scorecard=manifest["scorecard"] and _of_lists(Scorecard, manifest["scorecard"]),
         steering=replace(
             _joined(Steering, manifest["steering"], rows, "steered_"), whole_groups=whole_groups
         ),
@@ -253,7 +337,7 @@ def rebuild(saved: Saved, given: Iterable[object]) -> Fitted:
     )
     _check_weights(fitted.generator_shape.network, fitted.generator, "generator", code.generator)
     _check_weights(fitted.estimator_config, fitted.estimator, "estimator")
-    if fitted.index.atom_bits.shape != (fitted.pool.width, len(fitted.index.positions) // 32):
+    if index and index.atom_bits.shape != (fitted.pool.width, len(index.positions) // 32):
         raise ValueError("the truth table has another shape")
     return fitted
 
@@ -264,8 +348,13 @@ def model_fingerprint(fitted: Fitted) -> str:
     Saving and loading keep it. Of the settings it takes those that differ from their defaults, so that a
     later version may add some.
     """
-    facts, weights, rows = describe(fitted)
-    for key in ("version", "format", "history", "balance", "source"):  # No prediction reads these.
+    facts, weights, rows = _describe_model(fitted)
+    if book := fitted.book:
+        rows["counts"] = fitted.records.counts(book.rules)
+        facts["stated"] = [f"{figure:.7g}" for figure in fitted.stated(book.rules).flat]
+    else:
+        facts |= _describe_rows(without_banned_columns(fitted), rows)
+    for key in ("version", "format", "history", "balance"):  # No prediction reads these.
         del facts[key]
     defaults = flatten(to_dict(Settings(devices=fitted.settings.devices)))
     facts["settings"] = {
@@ -273,7 +362,7 @@ def model_fingerprint(fitted: Fitted) -> str:
     }
     if soft_prior := fitted.code.soft_prior:
         # Its code is not saved. Three digits of its costs all but never show the machine's rounding.
-        costs = BoundPrior(soft_prior, fitted.pool, fitted.target).probe(fitted.index.size)
+        costs = BoundPrior(soft_prior, fitted.pool, fitted.target).probe(fitted.census.size)
         facts["soft_prior"] = (
             f"{np.nan_to_num(np.asarray(costs, np.float64), posinf=1e3).sum():.3g}"
         )

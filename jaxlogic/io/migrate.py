@@ -108,6 +108,22 @@ def _part(kind: str, facts: Facts, at: int, settings: Facts, weights: Arrays) ->
     return kind, facts | shape | {"is_numbered": facts.get("numbered", False)}
 
 
+def _extremes(target: Facts, rows: Arrays) -> Facts:
+    """The range of a numeric target and the weight of its greatest row, which were taken from the rows."""
+    if target.get("classes"):
+        return {}
+    is_row, weights = rows["positions"] >= 0, rows.get("weights")
+    targets, positions = rows["targets"][is_row].astype(np.float64), rows["positions"][is_row]
+    origin = target["mean"] if target["deviance"]["name"] == "squared" else 0
+    bounds = origin + (target["amount_unit"] or target["scale"]) * np.quantile(targets, [0, 1])
+    found: Facts = {
+        "target_range": np.where(np.abs(bounds) < 1e-12 * abs(target["mean"]), 0, bounds).tolist()
+    }
+    if weights is not None and np.ptp(weights):
+        found["top_weight"] = float(weights[positions[targets == targets.max()]].max())
+    return found
+
+
 def _from_format_3(manifest: Facts, weights: Arrays, rows: Arrays) -> None:
     manifest |= with_source(manifest)
     target, schema, settings, tuning, design = map(
@@ -140,6 +156,12 @@ def _from_format_3(manifest: Facts, weights: Arrays, rows: Arrays) -> None:
         design.get("are_copies", False),
     ]
     book, parts = manifest.get("book"), enumerate(manifest.pop("readers"))
+    if "steered_beliefs" in rows:
+        steering = manifest["steering"]
+        steering["belief_map"] = steering.get("belief_map") or manifest["belief_map"] or {}
+    tuning |= _extremes(target, rows)
+    if book:
+        settings["chooser"] = "backbone"
     manifest |= {
         "target": target,
         "schema": schema | {"word_rules": [schema.get("splits_elisions", False), False]},
@@ -151,6 +173,7 @@ def _from_format_3(manifest: Facts, weights: Arrays, rows: Arrays) -> None:
         "backbone_loss": manifest["backbone_loss"] or "squared",
         "book": book and {name: values for name, values in book.items() if values},
         "whole_groups": [],
+        "scorecard": None,
     }
     weights["relevance/word_costs"] = weights.pop("relevance/idleness")
 

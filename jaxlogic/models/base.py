@@ -1,5 +1,6 @@
 """What every scikit-learn model of this library shares."""
 
+import copy
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, field
@@ -34,10 +35,12 @@ from jaxlogic.explain.predictions import (
     mix,
 )
 from jaxlogic.explain.reasons import Advice, Phrase
+from jaxlogic.explain.scoring import scorecard_frame
 from jaxlogic.io import folder, manifest, pickles
 from jaxlogic.io.manifest import model_fingerprint
 from jaxlogic.models.arguments import changed_settings, fit_rows, nested_settings, to_arguments
-from jaxlogic.models.revising import condensed, recounted, steered_by
+from jaxlogic.models.recounting import recounted, with_rows
+from jaxlogic.models.revising import condensed, steered_by
 from jaxlogic.nn.generator import CustomGenerator
 from jaxlogic.rules.costs import SoftPrior
 from jaxlogic.rules.fitted import Fitted
@@ -201,7 +204,7 @@ class RuleModel(BaseEstimator):
             warn_all([f"This model's rules hide {listing(hidden)}, which its network still reads."])
         if top != 1:
             return mix(fitted, table, top)[-1]
-        choices = fitted.choose(fitted.encode(table, with_beliefs=not fitted.is_list))
+        choices = fitted.choose(fitted.encode(table, with_beliefs=not fitted.is_printed))
         return fitted.stated(choices.rules)[choices.given]
 
     def _beliefs(self, X: TableLike) -> np.ndarray:
@@ -225,8 +228,8 @@ class RuleModel(BaseEstimator):
 
         Args:
             X: Rows like those of `fit`.
-            details: True for all of `"rival"`, `"without"`, `"change"`, `"precedents"` and
-                `"reasons"`, or some.
+            details: True for all of `"rival"`, `"without"`, `"change"`, `"precedents"`,
+                `"reasons"` and `"choice"` that the model can give, or some.
             top: Above 1, the prediction mixes this many of the generator's rules, each with a
                 weight.
             phrases: Your words for the `reasons`, by column or by an atom's text. A column's may be
@@ -294,12 +297,14 @@ class RuleModel(BaseEstimator):
         now, then = to_arguments(fitted), to_arguments(self._fitted)
         changed = {
             n: now.get(n)
-            for n in ("max_rules", "selector", "class_weight", "generator")
+            for n in ("max_rules", "selector", "class_weight", "generator", "settings")
             if now.get(n) != then.get(n)
         }
         return self.__copy__().set_params(**changed)._adopt(fitted)
 
-    def condense(self, max_rules: int, *, selector: str | None = None) -> Self:
+    def condense(
+        self, max_rules: int, *, selector: str | None = None, chooser: str | None = None
+    ) -> Self:
         """A new model with a closed book of at most `max_rules` rules. It needs no data or training.
 
         Its `reversed_` says which of the backbone's decisions it changes. If those are many, it warns.
@@ -307,8 +312,10 @@ class RuleModel(BaseEstimator):
         Args:
             max_rules: The most rules, the empty one included.
             selector: `"list"` for a list, or `"search"` to turn a list into a book.
+            chooser: What picks among a book's true rules: a printed `"scorecard"`, or the `"backbone"`.
+                By default, the setting of that name.
         """
-        model = self._revised(condensed(fitted_of(self), max_rules, selector))
+        model = self._revised(condensed(fitted_of(self), max_rules, selector, chooser))
         warn_all(reversal_notes(model._fitted))
         return model
 
@@ -324,10 +331,8 @@ class RuleModel(BaseEstimator):
 
         Its `moved_` shows each rule before and after. The arguments are as for `fit`.
         """
-        table, earlier = table_of(self, X), self._fitted.provenance
-        rows = read_labelled(
-            InMemory(table.frame, table.inputs), y, sample_weight, groups, owner=type(self).__name__
-        )
+        corpus, earlier = self._corpus(X), self._fitted.provenance
+        rows = read_labelled(corpus, y, sample_weight, groups, owner=type(self).__name__)
         design = named_groups(rows.corpus, self._fitted.pool.schema, rows.design)
         warn_all(
             [
@@ -336,9 +341,28 @@ class RuleModel(BaseEstimator):
             ]
         )
         provenance = earlier and earlier.recounted(
-            earlier.data, "", len(table), np.arange(len(table))
+            earlier.data, "", len(corpus), np.arange(len(corpus))
         )
         return self._revised(recounted(self._fitted, rows, provenance))
+
+    def with_rows(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        *,
+        sample_weight: ColumnLike | None = None,
+        groups: ColumnLike | None = None,
+    ) -> Self:
+        """A loaded book or list with its training rows again, which any change but a recount needs.
+
+        The arguments are those of its `fit`, or of its last `recount`, and are checked against its counts.
+        """
+        rows = read_labelled(self._corpus(X), y, sample_weight, groups, owner=type(self).__name__)
+        return self.__copy__()._adopt(with_rows(self._fitted, rows))
+
+    def _corpus(self, X: TableLike) -> InMemory:
+        table = table_of(self, X)
+        return InMemory(table.frame, table.inputs)
 
     @property
     def book_(self) -> pd.DataFrame:
@@ -346,6 +370,15 @@ class RuleModel(BaseEstimator):
         if fitted_of(self).book is None:
             raise AttributeError("This model has no book_. Fit with max_rules, or call condense.")
         return book_frame(self._fitted)
+
+    @property
+    def scorecard_(self) -> pd.DataFrame:
+        """The card that picks among a book's rules: each `term` with its `points`, the base points first."""
+        if fitted_of(self).scorecard is None:
+            raise AttributeError(
+                "Only a book has a scorecard_, and only if its chooser is 'scorecard'."
+            )
+        return scorecard_frame(self._fitted)
 
     @property
     def moved_(self) -> pd.DataFrame:
@@ -359,12 +392,13 @@ class RuleModel(BaseEstimator):
         """A hash that names exactly this model. The report prints it, and saving keeps it."""
         return model_fingerprint(fitted_of(self))
 
-    def save(self, path: Folder) -> None:
+    def save(self, path: Folder, with_rows: bool = False) -> None:
         """Writes the model as a folder, replacing an earlier model there all at once.
 
-        The folder holds a binned copy of the training data: share it as you would the data.
+        A book or a list is saved without its training rows, unless `with_rows` is true. An open model always
+        holds a binned copy of them. A folder with rows can be read by its owner alone.
         """
-        folder.write(Path(path), fitted_of(self))
+        folder.write(Path(path), fitted_of(self), with_rows)
 
     @classmethod
     def load(cls, path: Folder, code: Iterable[object] = ()) -> Self:
@@ -374,6 +408,14 @@ class RuleModel(BaseEstimator):
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))
         twin.__dict__.update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
+        """Shares the fitted state, which never changes. A pickle would lose a book's rows."""
+        twin = self.__copy__()
+        twin.__dict__.update(
+            copy.deepcopy({n: v for n, v in vars(self).items() if n != "_fitted"}, memo)
+        )
         return twin
 
     def __getstate__(self) -> dict[str, object]:

@@ -63,6 +63,7 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         factors_: What each class's smoothed share is multiplied by, so that the totals hold. Most often 1.
         steering_: What is `banned`, `hidden` and `discouraged`.
         book_: With `max_rules`, a table of the rules, with their ids and records.
+        scorecard_: With `max_rules`, the terms and points that pick among a book's true rules.
         reversed_: With `max_rules`, how many of the backbone's decisions the rules reverse.
         moved_: After `recount`, a table of each rule's record before and after.
         word_groups_: The members of each word group, by its name.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from jaxlogic.atoms.bits import row_keys
+from jaxlogic.atoms import bits
 from jaxlogic.config.settings import DataSettings, FileSettings
 from jaxlogic.data.frames import concat_frames
 from jaxlogic.data.literals import fold
@@ -64,7 +64,7 @@ def read_from(fitted: Fitted, provenance: Provenance) -> Fitted:
     """The model with the source of its rows, which also says whether its target is a rate."""
     design, is_rate = fitted.index.design, provenance.data.exposure is not None
     design = replace(design, names=design.names._replace(is_rate=is_rate))
-    return replace(fitted, provenance=provenance, index=replace(fitted.index, design=design))
+    return replace(fitted, provenance=provenance, rows=replace(fitted.index, design=design))
 
 
 class Explained(NamedTuple):
@@ -217,7 +217,7 @@ class Source:
             raise InputError(
                 "The model predicts classes, and not a rate. Use --weight, not --exposure."
             )
-        if not fitted.index.design.names.is_rate or roles.exposure:
+        if not fitted.census.names.is_rate or roles.exposure:
             return
         if not roles.weight:
             raise InputError(
@@ -300,7 +300,7 @@ class Source:
 def training_positions(model: RuleModel, X: pd.DataFrame) -> np.ndarray:
     """Marks the rows that the model was fitted on. `X` is indexed by position in the source."""
     fitted = fitted_of(model)
-    if fitted.provenance is None or len(X) == fitted.index.size:
+    if fitted.provenance is None or len(X) == fitted.census.size:
         return np.ones(len(X), bool)
     # Rows that were appended to the file after training are marked too, so that an audit notices
     # them.
@@ -312,8 +312,10 @@ def are_training_rows(model: RuleModel, X: pd.DataFrame) -> bool:
     fitted = fitted_of(model)
     starts = range(0, max(len(X), 1), CHUNK_ROWS)
     tables = (table_of(model, X.iloc[start : start + CHUNK_ROWS]) for start in starts)
-    keys = np.concatenate([row_keys(fitted.pool.evaluate(table)) for table in tables])
-    return fitted.index.find_rows(keys) is not None
+    if fitted.rows is not None:
+        return fitted.rows.find_rows(np.concatenate([*map(fitted.row_keys, tables)])) is not None
+    supports = sum(bits.unpack(fitted.pool.evaluate(table)).sum(axis=0) for table in tables)
+    return bool(((supports == fitted.associations.supports) | fitted.erased_atoms).all())
 
 
 def held_out_source(model: RuleModel, notes: list[str]) -> Source:

@@ -1,4 +1,4 @@
-"""New models from a fitted one, with no training: steered, condensed, with another cut-off, or recounted."""
+"""New models from a fitted one, with no training: steered, condensed, or with another cut-off."""
 
 import numbers
 from collections.abc import Iterable, Iterator, Mapping
@@ -11,31 +11,22 @@ from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import AT_LEAST, AT_MOST, CONTAINS, Atom
 from jaxlogic.atoms.parsing import interpret, select
 from jaxlogic.atoms.word_groups import without_words
-from jaxlogic.backbones.row_arrays import encode_corpus
 from jaxlogic.config.changes import make_settings, to_dict
-from jaxlogic.data.design import Design
-from jaxlogic.data.kinds import with_profiles
 from jaxlogic.data.table import Name, Table
-from jaxlogic.data.training_set import Labelled, training_set
 from jaxlogic.errors import InputError, listing, warn_all
-from jaxlogic.explain.book_tables import book_of
 from jaxlogic.rules.balancing import balanced, misplaced_notes
 from jaxlogic.rules.beliefs import BeliefMap, LabelledBeliefs
+from jaxlogic.rules.distilling import with_scorecard
 from jaxlogic.rules.fitted import Fitted
-from jaxlogic.rules.index import RowIndex
 from jaxlogic.rules.lists import first_rise
-from jaxlogic.rules.parts import Book, Provenance
+from jaxlogic.rules.parts import Book
 from jaxlogic.rules.steering import Steering
 from jaxlogic.training.indexing import (
-    calibrating_map,
-    tuned_for_design,
     with_closed_rules,
-    with_negated,
 )
-from jaxlogic.training.shortfall import check_backbone_is_current
 
 
-def condensed(fitted: Fitted, max_rules: int, selector: str | None) -> Fitted:
+def condensed(fitted: Fitted, max_rules: int, selector: str | None, chooser: str | None) -> Fitted:
     """The model with a new book or list."""
     if max_rules is None:
         raise InputError("Say how many rules to keep, as in condense(100).")
@@ -45,36 +36,29 @@ def condensed(fitted: Fitted, max_rules: int, selector: str | None) -> Fitted:
             "(--training) first."
         )
     changes = {"max_rules": max_rules, "selector": selector or fitted.settings.selector}
+    changes["chooser"] = chooser or fitted.settings.chooser
     settings = make_settings(to_dict(fitted.settings) | changes)
     return with_closed_rules(replace(fitted, settings=settings))
 
 
-def labelled_beliefs(fitted: Fitted, beliefs: np.ndarray) -> LabelledBeliefs:
-    """The training rows' targets and weights, with these beliefs about the index's slots."""
-    index, design = fitted.index, fitted.index.design
-    return LabelledBeliefs(
-        fitted.target, beliefs[index.slots], index.row_targets, design.for_learning, design.effect
-    )
+def with_beliefs(fitted: Fitted, beliefs: np.ndarray) -> Fitted:
+    """The model with the beliefs that its bans now give the training rows, calibrated afresh.
 
-
-def with_beliefs(
-    fitted: Fitted, beliefs: np.ndarray, training: LabelledBeliefs | None = None
-) -> Fitted:
-    """The model with the beliefs that its bans now give the index's slots, calibrated afresh.
-
-    `training` is as for `LabelledBeliefs.fit_map`.
+    The rows are sorted again, since their old order would tell of what is banned.
     """
-    further = (
-        labelled_beliefs(fitted, beliefs).fit_map(training)
-        if fitted.settings.calibrated
-        else BeliefMap()
-    )
+    index, design, further = fitted.index, fitted.index.design, BeliefMap()
+    if fitted.settings.calibrated:
+        labelled = LabelledBeliefs(
+            fitted.target, beliefs, index.row_targets, design.for_learning, design.effect
+        )
+        further = labelled.fit_map()
+    index = index.sorted_by(beliefs)
     steering = replace(
         fitted.steering,
-        beliefs=further(beliefs, fitted.target),
+        beliefs=further(beliefs, fitted.target)[index.positions],
         belief_map=fitted.steered_belief_map.then(further),
     )
-    return replace(fitted, steering=steering)
+    return replace(fitted, rows=index, steering=steering)
 
 
 def _direction_notes(fitted: Fitted, book: Book) -> Iterator[str]:
@@ -98,9 +82,9 @@ def _direction_notes(fitted: Fitted, book: Book) -> Iterator[str]:
 def revised(fitted: Fitted) -> Fitted:
     """Follows any change to the records, the rules or the cut-off.
 
-    It balances the model again, and warns where the change contradicts the directions.
+    It fits any scorecard and balances the model again, and warns where the change contradicts the directions.
     """
-    fitted = balanced(fitted)
+    fitted = balanced(with_scorecard(fitted.for_revising()))
     warn_all(misplaced_notes(fitted))
     if fitted.book and fitted.pool.directions.any():
         warn_all(_direction_notes(fitted, fitted.book))
@@ -116,79 +100,6 @@ def with_threshold(fitted: Fitted, threshold: float) -> Fitted:
     weights = None if threshold == 0.5 else (float(threshold), 1 - float(threshold))
     target = replace(fitted.target, class_weights=weights, balanced=False)
     return revised(replace(fitted, target=target))
-
-
-def _with_earlier_records(fitted: Fitted) -> Book:
-    """The whole book, including any rules that steering has taken out, with today's records."""
-    whole, in_force = fitted.whole_book, book_of(fitted, "A recount")
-    assert whole is not None
-    earlier = np.zeros((len(whole.ids), 1 + fitted.target.outputs))
-    supports = fitted.counter.counts(in_force.rules).sum(axis=1)
-    stated = fitted.stated(in_force.rules)
-    earlier[np.isin(whole.ids, in_force.ids)] = np.column_stack([supports, stated])
-    return replace(whole, earlier=earlier)
-
-
-def _with_earlier_names(design: Design, earlier: Design) -> Design:
-    """Weights and groups that come without a name keep the one that they had, and a rate stays one."""
-    names, old = design.names, earlier.names
-    names = names._replace(
-        weights=names.weights or old.weights,
-        groups=names.groups or old.groups,
-        is_rate=old.is_rate and design.weights is not None,
-    )
-    return replace(design, names=names)
-
-
-def _thin_rule_notes(fitted: Fitted) -> Iterator[str]:
-    book, tuning = book_of(fitted, "A recount"), fitted.tuning
-    has_rows = fitted.counter.counts(book.rules).sum(axis=1) >= tuning.min_support
-    has_groups = fitted.has_enough_groups(book.rules)
-    fate = "The list still gives them" if fitted.is_list else "They are given to no row"
-    for is_thin, fewest, what in (
-        (~has_rows, tuning.min_support, "rows"),
-        (has_rows & ~has_groups, tuning.min_groups, "groups"),
-    ):
-        if thin := book.ids[is_thin & (book.ids > 0)].tolist():
-            yield (
-                f"The rules {listing(thin)} now cover fewer than {fewest} {what}. {fate}. Recount on "
-                f"more {what}."
-            )
-
-
-def recounted(fitted: Fitted, rows: Labelled, provenance: Provenance | None) -> Fitted:
-    """The model with its rules counted on these rows instead of the training rows."""
-    book, settings, target = _with_earlier_records(fitted), fitted.settings, fitted.target
-    rows = rows._replace(design=_with_earlier_names(rows.design, fitted.index.design))
-    data = training_set(rows, fitted.pool.schema, target, settings)
-    readers = [replace(fitted, steering=Steering()), fitted] if fitted.steering.bans else [fitted]
-    truth, beliefs, *steered = encode_corpus(
-        data.corpus,
-        fitted.pool,
-        lambda table, _: tuple(reader.beliefs(table) for reader in readers),
-    )
-    further = calibrating_map(
-        data, settings, beliefs, learned=labelled_beliefs(fitted, fitted.index.beliefs)
-    )
-    index = RowIndex.of(truth, further(beliefs, target), data.targets, data.strata, data.design)
-    new = replace(
-        fitted,
-        pool=replace(fitted.pool, schema=with_profiles(fitted.pool.schema, data.sampled)),
-        index=with_negated(index, data, fitted.pool, truth),
-        tuning=tuned_for_design(fitted.tuning, data, settings, fitted.index.design.effect),
-        whole_book=book,
-        belief_map=fitted.belief_map.then(further),
-        unseen=None,
-        provenance=provenance,
-    )
-    if steered:
-        new = with_beliefs(
-            new, steered[0][index.positions], labelled_beliefs(fitted, fitted.steered_index.beliefs)
-        )
-    warn_all(_thin_rule_notes(new))
-    new = revised(new)
-    check_backbone_is_current(new)
-    return new
 
 
 DISCOURAGEMENT = 0.05
@@ -224,6 +135,7 @@ def steered_by(
     strike: Iterable[int] | int = (),
 ) -> Fitted:
     """Adds to a model's steering. `training` holds the rows of its fit."""
+    fitted = fitted.for_revising()
     pool, old = fitted.pool, fitted.steering
     if pool.schema.inputs and (names := _names(ban)):
         note = (
@@ -276,12 +188,10 @@ def steered_by(
             (dict(old.discouraged) | {str(k): float(v) for k, v in costs.items()}).items()
         ),
     )
-    steered = replace(fitted, steering=new)
+    steered = without_banned_members(replace(fitted, steering=new))
     if new.bans != old.bans or new.lacks_beliefs:
-        steered = _with_new_beliefs(
-            replace(fitted, steering=replace(new, beliefs=None, belief_map=None)), training
-        )
-    steered = without_banned_members(steered)
+        outdated = replace(steered.steering, beliefs=None, belief_map=None)
+        steered = _with_new_beliefs(replace(steered, steering=outdated), training)
     if (
         training is not None
         and (rows := fitted.index.checked_rows) is not None
@@ -298,7 +208,7 @@ def _in_order_of_fit(fitted: Fitted, training: Table) -> Table:
     index = fitted.index
     if (kept := index.design.kept_rows) is not None and len(training) > max(kept[-1], index.size):
         training = training.take(kept)  # The others had a weight of zero.
-    found = index.find_rows(bits.row_keys(fitted.pool.evaluate(training)))
+    found = index.find_rows(fitted.row_keys(training))
     if found is None:
         raise InputError(f"`data` must be the {index.size:,} rows that the model was fitted on.")
     return training.take(found)
@@ -319,7 +229,7 @@ def _with_new_beliefs(fitted: Fitted, training: Table | None) -> Fitted:
         )
     else:
         return fitted  # Only the sufficiency needs them, and that is then null.
-    return with_beliefs(fitted, beliefs[fitted.index.positions])
+    return with_beliefs(fitted, beliefs)
 
 
 def _rows_with_at_least(lines: np.ndarray, number: int) -> np.ndarray:
@@ -349,7 +259,7 @@ def _with_groups(fitted: Fitted, changed: dict[int, Atom]) -> Fitted:
         atom_bits[at] = reaching(atom) if atom.op == AT_LEAST else has_words & ~reaching(atom)
     atoms = tuple(changed.get(at, atom) for at, atom in enumerate(pool))
     index = replace(fitted.index, atom_bits=atom_bits)
-    return replace(fitted, pool=replace(pool, atoms=atoms), index=index)
+    return replace(fitted, pool=replace(pool, atoms=atoms), rows=index)
 
 
 def without_banned_members(fitted: Fitted) -> Fitted:
@@ -373,5 +283,5 @@ def without_banned_members(fitted: Fitted) -> Fitted:
 
 def without_steering(fitted: Fitted) -> Fitted:
     """The model as it would be if it had never been steered."""
-    whole = _with_groups(fitted, dict(fitted.steering.whole_groups))
-    return balanced(replace(whole, steering=Steering()))
+    whole = _with_groups(fitted.for_revising(), dict(fitted.steering.whole_groups))
+    return balanced(with_scorecard(replace(whole, steering=Steering(), scorecard=None)))

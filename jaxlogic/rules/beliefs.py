@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -122,15 +122,13 @@ class LabelledBeliefs(NamedTuple):
         best = minimize_scalar(misfit, bounds=np.log(_SLOPES), options={"xatol": 0.01})
         return math.exp(best.x) if misfit(0) - best.fun > _LEAST_GAIN else 1.0
 
-    def fit_map(self, training: Self | None = None) -> BeliefMap:
+    def fit_map(self) -> BeliefMap:
         """The map under which these beliefs hold on these rows.
 
         A backbone is right more often on the rows that it learned from than it will be on new ones, so
-        they always ask for a steep slope. A slope above 1 is therefore used only as far as it exceeds
-        the slope of the `training` rows, and never if these are the training rows.
+        they always ask for a steep slope. A slope above 1 is therefore never used.
         """
-        if (slope := self.best_slope()) > 1:
-            slope = max(slope / max(training.best_slope(), 1), 1) if training else 1.0
+        slope = min(self.best_slope(), 1.0)
         shares = self.weights / self.weights.sum(dtype=np.float64)
         gaps, sizes = (
             np.abs(shares @ self.beliefs - self._actual()),

@@ -9,33 +9,33 @@ near-ties the same way each time, in favour of few columns and round numbers.
 import heapq
 import re
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from decimal import Decimal
-from functools import cached_property
 
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
-from scipy import sparse
 
 from jaxlogic.atoms.atom import IN, NOT_IN, Atom
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.backbones.row_arrays import EncodedRows
-from jaxlogic.data.splits import named_rng
 from jaxlogic.functional.search import subset_masks
-from jaxlogic.rules.balancing import (
+from jaxlogic.rules.balancing import balanced
+from jaxlogic.rules.charges import (
+    AIMED_SHARE,
     CLEARLY_LESS,
     MOST_FURTHER_COST,
-    balanced,
-    has_rule_prices,
     most_misplaced,
     price_unit,
 )
 from jaxlogic.rules.costs import SelectionContext
 from jaxlogic.rules.counter import distinct_rules
+from jaxlogic.rules.distilling import with_scorecard
+from jaxlogic.rules.exchanging import Exchange
 from jaxlogic.rules.fitted import Fitted
 from jaxlogic.rules.parts import Book, rule_key
-from jaxlogic.rules.selectors import BookSelector, SearchSelector, for_a_book
+from jaxlogic.rules.sampling import slots_by_weight
+from jaxlogic.rules.selectors import BookSelector, SearchSelector, book_priors
 from jaxlogic.runtime import map_rows, take
 
 _SEARCHED_ROWS = 4096
@@ -44,9 +44,9 @@ _MOST_CANDIDATES = 4095
 MOST_ATOMS = 1024
 _SCORING_ROWS = 8192  # The training rows whose costs decide which rules enter the book.
 _CHUNK = 1024
-_CHARGES = 0.3, 1, 3  # The charges of an `Exchange` that are tried, in the unit of prices.
-# Of what a book may misplace, the share with which the simple book is kept, and that which exchanges aim at.
-_KEPT_SHARE, _AIMED_SHARE = 0.9, 0.6
+_PENALTIES = 0.3, 1, 3  # Those of an `Exchange` that are tried, in the unit of prices.
+_MOST_EXCHANGED_CLASSES = 16  # With more classes, a rule has too few rows of each to judge it by.
+_KEPT_SHARE = 0.9  # The simple book is kept if it misplaces at most this share of what a book may.
 # How much further from the beliefs the simple book's figures may be, as a share of the empty rule's
 # distance. Adult's book of 50 takes about half of this.
 _MOST_FURTHER_DISTANCE = 0.02
@@ -55,15 +55,6 @@ _FEWEST_SIMPLE_RULES = 30
 _MEMBER_BITS = 1.5  # For each further member of a set.
 _COLUMN_FACTOR = 1.5  # A column's bits count this much more than those of a value.
 _LEAST_COLUMN_SHARE = 0.005  # This bounds the bits of a column that is hardly used.
-_PASSES = 2
-# For each place in the book, the candidates that save most are tried. A long book has less to gain
-# from any one place, so the places share a number of trials.
-_TRIALS, _RIVALS = 4000, (16, 200)
-
-
-def random_slots(fitted: Fitted, most: int) -> np.ndarray:
-    """The slots of a random sample of the training rows."""
-    return named_rng(fitted.settings.random_state, "book").permutation(fitted.index.slots)[:most]
 
 
 def candidate_rules(
@@ -88,16 +79,6 @@ def candidate_rules(
     rules, _ = fitted.counter.distinct_lean(np.vstack([common, singles]))
     is_kept = [rule.any() and rule_key(rule) not in fitted.steering.struck for rule in rules]
     return rules[np.array(is_kept, bool) & fitted.has_enough_groups(rules)]
-
-
-def slots_by_weight(fitted: Fitted, most: int) -> np.ndarray:
-    """`random_slots`, in which a row occurs about as often as its weight says, so that all count alike."""
-    slots = random_slots(fitted, fitted.index.size)
-    if not fitted.index.design.is_weighted:
-        return slots[:most]
-    ends = fitted.index.design.for_learning[fitted.index.positions[slots]].cumsum(dtype=np.float64)
-    drawn = slots[np.searchsorted(ends, (np.arange(most) + 0.5) * ends[-1] / most)]
-    return named_rng(fitted.settings.random_state, "weights").permutation(drawn)
 
 
 def _savings(selector: BookSelector, rows: EncodedRows) -> Float[Array, "rows rules"]:
@@ -177,83 +158,6 @@ def cheapest_cover(
     return chosen
 
 
-@dataclass(frozen=True)
-class Exchange:
-    """Improves a book for its saving, less a charge on what is misplaced between its rules.
-
-    Prices can move a row only to another rule that is true of it. So they cannot balance a book that has
-    no rule for some kind of row, and the choice of rules must look ahead to that.
-
-    Attributes:
-        savings: `[rules, rows]`, how much cheaper than the empty rule each candidate is, or 0.
-        figures: `[rules + 1, outputs]`, what the candidates state. The last line is the empty rule's.
-        beliefs: `[rows, outputs]`.
-    """
-
-    savings: np.ndarray
-    figures: np.ndarray
-    beliefs: np.ndarray
-
-    def _misplaced(
-        self, book: np.ndarray, owners: np.ndarray, saved: np.ndarray, rivals: np.ndarray
-    ) -> np.ndarray:
-        """What a book would misplace, with each of the rivals added in turn.
-
-        `owners` has each row's place in the book, and `saved` what the rule there saves it.
-        """
-        rows, outputs = self.beliefs.shape
-        gaps = self.figures[book[owners]] - self.beliefs
-        cells = owners[:, None] * outputs + np.arange(outputs)
-        by_rule = sparse.csc_array(
-            (gaps.ravel(), cells.ravel(), outputs * np.arange(rows + 1)),
-            shape=(len(book) * outputs, rows),
-        )
-        takes = (self.savings[rivals] > saved).astype(np.float32)
-        left = by_rule.sum(axis=1)[:, None] - by_rule @ takes.T
-        taken = takes.sum(axis=1)[:, None] * self.figures[rivals] - takes @ self.beliefs
-        return np.abs(left).sum(axis=0) + np.abs(taken).sum(axis=1)
-
-    def _gains_between(self, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        """How each candidate's gain changes as the rows' best savings move.
-
-        In one row, it changes by the part of the move that lies below the candidate's own saving.
-        """
-        moved = np.flatnonzero(after != before)
-        some = self._by_row[moved]
-        ends = (np.repeat(saved[moved], np.diff(some.indptr)) for saved in (before, after))
-        changes = np.subtract(*(np.minimum(some.data, end) for end in ends))
-        return np.bincount(some.indices, changes, len(self.savings))
-
-    @cached_property
-    def _by_row(self) -> sparse.csr_array:
-        return sparse.csr_array(self.savings).T.tocsr()
-
-    def improved(self, chosen: list[int], charge: float) -> list[int]:
-        """Gives each place of the book in turn to the best rule for it.
-
-        `charge` is the cost of each unit by which a rule's rows are stated more or less than is believed.
-        """
-        # The empty rule comes first, so that it keeps the rows for which nothing is saved.
-        book = np.array([-1, *chosen])
-        offers = np.vstack([np.zeros_like(self.savings[:1]), self.savings[chosen]])
-        owners, rows = offers.argmax(axis=0), np.arange(offers.shape[1])
-        saved = np.zeros(len(rows), offers.dtype)
-        gains = self.savings.sum(axis=1, dtype=np.float64)  # What each candidate adds to `saved`.
-        tried = np.clip(_TRIALS // len(book), *_RIVALS)
-        for place in _PASSES * list(range(1, len(book))):
-            offers[place], is_left = 0, owners == place
-            owners[is_left] = offers[:, is_left].argmax(axis=0)
-            before, saved = saved, offers[owners, rows]
-            gains += self._gains_between(before, saved)
-            best = np.argsort(-gains, kind="stable")[:tried]
-            rivals = np.append(book[place], best[~np.isin(best, book)])
-            misplaced = self._misplaced(book, owners, saved, rivals)
-            book[place] = rivals[(gains[rivals] - charge * misplaced).argmax()]
-            offers[place] = self.savings[book[place]]
-            owners[offers[place] > saved] = place
-        return book[1:].tolist()
-
-
 def with_book(fitted: Fitted) -> Fitted:
     """The model with a new, balanced book.
 
@@ -261,13 +165,16 @@ def with_book(fitted: Fitted) -> Fitted:
     if that book falls short in either, the rules are picked by their savings alone, and then exchanged.
     """
     most, per_bit = (fitted.settings.max_rules or 1) - 1, fitted.settings.prior.simplicity
-    prefers_simple = has_rule_prices(fitted) and per_bit > 0 and most >= _FEWEST_SIMPLE_RULES
+    is_balanced = fitted.settings.calibrated and fitted.target.outputs <= _MOST_EXCHANGED_CLASSES
+    prefers_simple = is_balanced and per_bit > 0 and most >= _FEWEST_SIMPLE_RULES
+    fitted = with_scorecard(fitted)
     rows = fitted.stored_rows(slots_by_weight(fitted, _SCORING_ROWS))
-    rules = candidate_rules(fitted, for_a_book(fitted, fitted.context), rows, prefers_simple)
+    context = fitted.context._replace(priors=book_priors(fitted, fitted.context.priors))
+    rules = candidate_rules(fitted, context, rows, prefers_simple)
 
     # The padding adds at least one empty rule at the end, which the selector needs.
     with_empty = np.pad(rules, [(0, _CHUNK - len(rules) % _CHUNK), (0, 0)])
-    selector = BookSelector.of(fitted, fitted.context, with_empty)
+    selector = BookSelector.of(fitted, with_empty)
     savings = np.empty((len(rules), len(rows.truth)), np.float32)
     for start in range(0, len(rows.truth), _CHUNK):
         some = take(rows, slice(start, start + _CHUNK))
@@ -289,7 +196,7 @@ def with_book(fitted: Fitted) -> Fitted:
         return left.mean() / fitted.belief_spread[1]
 
     picked = cheapest_cover(savings, most)
-    if not (picked and has_rule_prices(fitted)):
+    if not (picked and is_balanced):
         return model_of(picked)[0]
     if prefers_simple:
         simple = cheapest_cover(
@@ -300,20 +207,20 @@ def with_book(fitted: Fitted) -> Fitted:
             if misplaced <= _KEPT_SHARE:
                 return model
 
-    # Rules are exchanged at an ever higher charge, until prices can balance the book.
+    # Rules are exchanged at an ever higher penalty, until charges can balance the book.
     watched, best, least = fitted.watched_outputs, None, np.inf
     least_saving = savings[picked].max(axis=0).mean() - MOST_FURTHER_COST
     exchange = Exchange(savings, figures[:, watched].astype(np.float32), rows.beliefs[:, watched])
-    for charge in price_unit(fitted) * np.array(_CHARGES):
-        trial = exchange.improved(picked, charge)
+    for penalty in price_unit(fitted) * np.array(_PENALTIES):
+        trial = exchange.improved(picked, penalty)
         if savings[trial].max(axis=0).mean() < least_saving:
             break
         model, misplaced = model_of(trial)
         if (
             misplaced >= CLEARLY_LESS * least
-        ):  # A higher charge gives rows worse rules, so it must help.
+        ):  # A higher penalty gives rows worse rules, so it must help.
             break
         picked, best, least = trial, model, misplaced
-        if least <= _AIMED_SHARE:
+        if least <= AIMED_SHARE:
             break
     return best or model_of(picked)[0]

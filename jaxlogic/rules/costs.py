@@ -11,7 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 from jaxtyping import Array, Bool, Float, Int, UInt8
 
-from jaxlogic.atoms.atom import AT_LEAST, AT_MOST, CONTAINS, FIXED, IN, NOT_IN, TWICE, Atom
+from jaxlogic.atoms.atom import AT_LEAST, CONTAINS, FIXED, IN, NOT_IN, TWICE, Atom
 from jaxlogic.atoms.parsing import interpret, select
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.config.settings import Settings
@@ -40,6 +40,12 @@ _MOST_CHARGED_MEMBERS = 12
 _PROBES = 64
 
 
+def with_numbers(priors: Priors, **numbers: Any) -> Priors:
+    """The priors with some of their numbers replaced, on the device. None replaces nothing."""
+    changed = {name: np.asarray(n, np.float32) for name, n in numbers.items() if n is not None}
+    return priors._replace(**jax.device_put(changed))
+
+
 class SelectionContext(NamedTuple):
     """All that a selector needs besides the input and its own weights.
 
@@ -60,8 +66,7 @@ class SelectionContext(NamedTuple):
 
     def with_priors(self, **numbers: Any) -> Self:
         """The context with some numbers of its cost replaced."""
-        changed = {name: np.asarray(n, np.float32) for name, n in numbers.items() if n is not None}
-        return self._replace(priors=self.priors._replace(**jax.device_put(changed)))
+        return self._replace(priors=with_numbers(self.priors, **numbers))
 
     def stats(self, rules: np.ndarray) -> RuleStats:
         """The statistics of any number of rules on the table, as NumPy arrays."""
@@ -88,21 +93,6 @@ def preference_costs(pool: AtomPool, settings: Settings) -> np.ndarray:
     return (prior.preference * signs + prior.length_cost * further_length).astype(np.float32)
 
 
-def _implied_by_absence(fitted: "Fitted") -> np.ndarray:
-    """Marks the groups' atoms that hold on all training rows that lack another group, and on more.
-
-    A rule with both would lose this one as it is made lean, and then cite no word at all.
-    """
-    pool, atom_bits = fitted.pool, fitted.index.atom_bits
-    present = np.flatnonzero(pool.where(lambda atom: atom.op == AT_LEAST and atom.value == 1))
-    holds, is_implied = atom_bits[present], np.zeros(pool.width, bool)
-    for absent in atom_bits[pool.where(lambda atom: atom.op == AT_MOST and atom.value == 0)]:
-        is_implied[present] |= (
-            absent.any() & ~(absent & ~holds).any(axis=1) & (holds & ~absent).any(axis=1)
-        )
-    return is_implied
-
-
 def _evidence(fitted: "Fitted") -> np.ndarray | None:
     """Each atom's reward for citing a word that is present; None if there are no word groups.
 
@@ -113,27 +103,29 @@ def _evidence(fitted: "Fitted") -> np.ndarray | None:
         return None
     is_present = pool.where(lambda atom: atom.op in (CONTAINS, TWICE, AT_LEAST))
     if fitted.settings.text.checked_words:
-        is_present &= ~_implied_by_absence(fitted)
+        is_present &= ~fitted.associations.is_implied
     is_evidence = is_present[:, None] & (fitted.relevance.word_costs < _EVIDENCE_BELOW)
     shares = np.where(pool.where(lambda atom: bool(atom.words)), _GROUP_EVIDENCE, 1)[:, None]
     return fitted.settings.prior.idle_word_cost * shares * is_evidence
 
 
-def make_context(fitted: "Fitted", table: CountTable) -> SelectionContext:
-    """Gathers what selectors need to count on this table, and puts it on the device."""
-    pool, settings, tuning, target = fitted.pool, fitted.settings, fitted.tuning, fitted.target
-    prior, steered, floor = settings.prior, np.zeros(pool.width, np.float32), None
+def _steered_costs(fitted: "Fitted") -> np.ndarray:
+    """What each atom costs for being discouraged after the fit."""
+    steered = np.zeros(fitted.pool.width, np.float32)
     for name, cost in fitted.steering.discouraged:
-        steered += np.float32(cost) * interpret(name, pool).atoms
-    costs = (steered + preference_costs(pool, settings))[:, None]
+        steered += np.float32(cost) * interpret(name, fitted.pool).atoms
+    return steered
+
+
+def make_priors(fitted: "Fitted") -> Priors:
+    """A model's cost of a rule, on the device. It needs no training row, and so has no `groups`."""
+    pool, settings, tuning, target = fitted.pool, fitted.settings, fitted.tuning, fitted.target
+    prior, costs = (
+        settings.prior,
+        (_steered_costs(fitted) + preference_costs(pool, settings))[:, None],
+    )
     # A fixed rule fills the whole length, so that nothing is added to it or pruned from it.
     sizes = np.where(pool.where(lambda atom: atom.op == FIXED), settings.max_length, pool.sizes)
-    if fitted.counts_groups:
-        # Groups are of unequal size, so they get a quarter more words than the table has.
-        words = math.prod(table.atom_bits.shape[1:]) * 5 // 4
-        floor = GroupFloor(
-            *jax.device_put((fitted.index.packed_by_group(words), np.int32(tuning.min_groups)))
-        )
     floats = {
         "gamma": prior.gamma,
         "length_cost": prior.length_cost,
@@ -156,11 +148,25 @@ def make_context(fitted: "Fitted", table: CountTable) -> SelectionContext:
         atom_sizes=jax.device_put(sizes.astype(np.int32)),
         atom_directions=jax.device_put(pool.directions) if pool.directions.any() else None,
         deviance=target.deviance,
-        groups=floor,
         soft_prior=soft_prior and jax.tree_util.Partial(BoundPrior(soft_prior, pool, target)),
     )
-    per_atom = fitted.usable_atoms, fitted.relevance.ranking, -_LOGITS_PER_COST * steered
-    return SelectionContext(table, priors, *jax.device_put(per_atom)).with_priors(**floats)
+    return with_numbers(priors, **floats)
+
+
+def make_context(fitted: "Fitted", table: CountTable) -> SelectionContext:
+    """Gathers what selectors need to count on this table, and puts it on the device."""
+    priors = make_priors(fitted)
+    if fitted.counts_groups:
+        # Groups are of unequal size, so they get a quarter more words than the table has.
+        packed = fitted.index.packed_by_group(math.prod(table.atom_bits.shape[1:]) * 5 // 4)
+        floor = GroupFloor(*jax.device_put((packed, np.int32(fitted.tuning.min_groups))))
+        priors = priors._replace(groups=floor)
+    per_atom = (
+        fitted.usable_atoms,
+        fitted.relevance.ranking,
+        -_LOGITS_PER_COST * _steered_costs(fitted),
+    )
+    return SelectionContext(table, priors, *jax.device_put(per_atom))
 
 
 class RuleView:

@@ -10,7 +10,6 @@ from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array
 
@@ -20,11 +19,10 @@ from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.backbones.building import Backbone
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.config.settings import Settings
-from jaxlogic.data.design import Summary
+from jaxlogic.data.design import Census, Summary
 from jaxlogic.data.table import Column, Table
 from jaxlogic.data.targets import Target
-from jaxlogic.functional.coverage import sort_rule, unpack_truth
-from jaxlogic.functional.kernels import cover
+from jaxlogic.errors import InputError
 from jaxlogic.functional.priors import pseudo_counts, stated
 from jaxlogic.functional.ties import decide
 from jaxlogic.nn.estimator import Estimate, EstimatorConfig
@@ -32,10 +30,12 @@ from jaxlogic.nn.generator import GeneratorConfig
 from jaxlogic.nn.weights import Weights, assemble
 from jaxlogic.rules.beliefs import BeliefMap
 from jaxlogic.rules.costs import SelectionContext, make_context, usable_atoms
-from jaxlogic.rules.counter import RuleCounter, count_rules, distinct_rules
+from jaxlogic.rules.counter import RuleCounter, distinct_rules
+from jaxlogic.rules.digest import Digest, StoredRecords
 from jaxlogic.rules.index import RowIndex, sample_count_table
 from jaxlogic.rules.parts import Balance, Book, Epoch, Provenance, Tuning, UserCode, rule_key
 from jaxlogic.rules.relevance import Associations, Relevance, find_associations
+from jaxlogic.rules.scorecard import Scorecard
 from jaxlogic.rules.selectors import GeneratorShape, Selector, selector_of
 from jaxlogic.rules.steering import Steering
 from jaxlogic.rules.word_check import WordCheck
@@ -103,20 +103,22 @@ class Fitted:
         target: What it predicts.
         pool: The atoms, and the columns that they read.
         backbone: What reads the input, as it was trained.
-        belief_map: What calibrates the backbone's beliefs. Those in `index` are calibrated already.
-        index: The training rows.
+        belief_map: What calibrates the backbone's beliefs. Those in `rows` are calibrated already.
+        rows: The training rows; None if a book or a list was saved without them.
         relevance: How much each atom matters to the backbone.
         tuning: The numbers that the fit chose.
         code: The user's code that it needs in order to run.
         generator: The generator's weights, if it has one.
         estimator: The consequent estimator's weights, if one was fitted.
         whole_book: The rules of a book or a list, with any that steering has taken out.
+        scorecard: What picks among a book's rules, unless the backbone does.
         steering: What was changed after training.
         unseen: Validation rows as the backbone read them before it had learned from them. Monitoring
             compares new rows with these.
         history: The figures of each epoch of each stage.
         provenance: The source, if the model was trained on the command line.
         balance: None if the model is not calibrated, or a ban has outdated its beliefs.
+        digest: What a loaded book or list knows of its training rows, until it is changed.
     """
 
     settings: Settings
@@ -124,18 +126,34 @@ class Fitted:
     pool: AtomPool
     backbone: Backbone
     belief_map: BeliefMap
-    index: RowIndex
+    rows: RowIndex | None
     relevance: Relevance
     tuning: Tuning
     code: UserCode
     generator: Weights = field(default_factory=dict)
     estimator: Weights = field(default_factory=dict)
     whole_book: Book | None = None
+    scorecard: Scorecard | None = None
     steering: Steering = field(default_factory=Steering)
     unseen: EncodedRows | None = None
     history: tuple[Epoch, ...] = ()
     provenance: Provenance | None = None
     balance: Balance | None = None
+    digest: Digest | None = None
+
+    @property
+    def index(self) -> RowIndex:
+        """The training rows. Raises if the model lacks them."""
+        if self.rows is None:
+            raise InputError(
+                f"This needs the training rows, and the {self.form} was saved without them. Give them again "
+                "with model.with_rows(X, y), or on the command line with --training FILE."
+            )
+        return self.rows
+
+    def for_revising(self) -> Self:
+        """The model that takes all its figures from its rows, as it must before any change."""
+        return replace(self, rows=self.index, digest=None) if self.digest else self
 
     def tuned(self, **changes: Any) -> Self:
         """The model with some of its `Tuning` changed."""
@@ -146,13 +164,14 @@ class Fitted:
     def evaluate_atoms(self, table: Table, checks_words: bool = True) -> tuple[Table, np.ndarray]:
         """The rows after any ban, and the packed truths of the atoms that their rules may cite."""
         table = self.steering.clean(table, self.pool.schema)
-        # In a list, a row must get the first rule that is true as printed, even if it cites a negated word.
-        truth = self.pool.evaluate(table, citable=not self.is_list)
+        # Where paper decides, a condition counts if it is true as printed, even of a negated word.
+        truth = self.pool.evaluate(table, citable=not self.is_printed)
         return table, self.word_check(table, truth) if checks_words and self.word_check else truth
 
     def believe(self, table: Table, truth: np.ndarray) -> EncodedRows:
         """Runs the backbone on rows from `evaluate_atoms`, and calibrates its beliefs."""
-        self.pool.schema.check_has_inputs(table)
+        if not self.backbone.reads_truth_alone:
+            self.pool.schema.check_has_inputs(table)
         z, beliefs = self.steered_backbone.run(self.steered_backbone.read(table, truth))
         return EncodedRows(truth, z, self.steered_belief_map(beliefs, self.target))
 
@@ -171,7 +190,7 @@ class Fitted:
 
     def stored_rows(self, slots: np.ndarray) -> EncodedRows:
         """The training rows in these slots, as the selector would be given them, but without their `z`."""
-        return self.steered_index.rows(slots, citable=not self.is_list)
+        return self.steered_index.rows(slots, citable=not self.is_printed)
 
     def encode_stored(self, slots: np.ndarray) -> Iterator[EncodedRows]:
         """Runs a backbone that `reads_truth_alone` on the training rows in these slots."""
@@ -192,7 +211,7 @@ class Fitted:
 
     def figures(self, rules: np.ndarray) -> np.ndarray:
         """Each rule's class probabilities, or its standardised prediction as `[rules, 1]`, in float64."""
-        record = self.estimate(rules) if self.is_estimated else self.counter.outcomes(rules)
+        record = self.estimate(rules) if self.is_estimated else self.records.outcomes(rules)
         return self.smooth_and_scale(*record, self.tuning.beta)
 
     def smooth_and_scale(self, outcome: Any, rows: Any, beta: Any) -> Any:
@@ -243,12 +262,12 @@ class Fitted:
         )
         return guess.outcome.astype(np.float64), np.exp(
             guess.log_coverage.astype(np.float64)
-        ) * self.index.size
+        ) * self.census.size
 
     def summary(self, rules: np.ndarray) -> Summary:
         """The predicted class's share of each rule's training rows, or their targets in the user's units."""
         found, unit = (
-            self.counter.summaries(rules, self.decide(self.figures(rules))),
+            self.records.summaries(rules, self.decide(self.figures(rules))),
             self.target.unit,
         )
         mean = self.target.in_units(found.mean)
@@ -258,14 +277,14 @@ class Fitted:
         """Each rule's sufficiency; NaN if it covers no rows, or if a ban has outdated the beliefs."""
         if self.steering.lacks_beliefs:
             return np.full(len(rules), np.nan)
-        leaks, _ = self.counter.leaks(rules)
+        leaks, _ = self.records.leaks(rules)
         return 1 - leaks[1:] / leaks[0] if leaks[0] > 1e-12 else np.ones(len(rules))
 
     def has_enough_groups(self, rules: np.ndarray) -> np.ndarray:
         """Marks the rules that do not fall short of `min_groups` while they have `min_support`."""
         if not self.counts_groups:
             return np.ones(len(rules), bool)
-        return self.counter.group_counts(rules) >= self.tuning.min_groups
+        return self.records.group_counts(rules) >= self.tuning.min_groups
 
     # What kind of model it is.
 
@@ -280,6 +299,11 @@ class Fitted:
         return self.settings.selector == "list"
 
     @property
+    def is_printed(self) -> bool:
+        """Whether all that decides is on paper: it is a list, or a book whose scorecard chooses."""
+        return self.is_list or (self.form == "book" and self.settings.chooser == "scorecard")
+
+    @property
     def is_estimated(self) -> bool:
         """Whether its figures come from the consequent estimator, and not from the counts."""
         return self.settings.probabilities == "estimated"
@@ -292,9 +316,7 @@ class Fitted:
     @cached_property
     def counts_groups(self) -> bool:
         """Whether a rule could have enough rows, and yet too few groups."""
-        return (
-            self.tuning.min_groups - 1
-        ) * self.index.design.group_sizes.max() >= self.tuning.min_support
+        return (self.tuning.min_groups - 1) * self.census.largest_group >= self.tuning.min_support
 
     @property
     def intervals_follow_smoothing(self) -> bool:
@@ -333,6 +355,16 @@ class Fitted:
 
     # The training rows as a whole.
 
+    @property
+    def census(self) -> Census:
+        """Their number, and how they are weighted and grouped."""
+        return self.digest.census if self.digest else self.index.design.census
+
+    @property
+    def records(self) -> RuleCounter | StoredRecords:
+        """What gives the record of a rule that a row can get, or of a part of such a rule."""
+        return self.digest.records if self.digest else self.counter
+
     @cached_property
     def training_beliefs(self) -> np.ndarray:
         """The training rows' beliefs after any ban, in the order of the rows."""
@@ -340,7 +372,7 @@ class Fitted:
 
     def mean(self, per_row: np.ndarray) -> np.ndarray:
         """The weighted mean in float64 of `[rows, outputs]` values of the training rows."""
-        return np.einsum("r,ro->o", self.index.design.relative, per_row) / self.index.size
+        return np.einsum("r,ro->o", self.index.design.relative, per_row) / self.census.size
 
     @cached_property
     def believed_totals(self) -> np.ndarray:
@@ -350,6 +382,8 @@ class Fitted:
     @cached_property
     def belief_spread(self) -> tuple[np.ndarray, float]:
         """The training rows' mean belief as `[1, outputs]`, and how far a belief is from it on average."""
+        if self.digest:
+            return self.digest.arrays["mean_belief"], self.digest.arrays["belief_distance"].item()
         beliefs = self.training_beliefs
         overall = self.mean(beliefs)[None]
         some = beliefs[:: 1 + beliefs.size // _MOST_SPREAD_VALUES].astype(np.float64)
@@ -358,6 +392,8 @@ class Fitted:
     @cached_property
     def mean_outcome(self) -> np.ndarray:
         """Each class's share of the training rows, or their mean standardised target."""
+        if self.digest:
+            return self.digest.arrays["mean_outcome"]
         return self.target.mean_outcome(self.index.row_targets, self.index.design.relative)
 
     @property
@@ -415,6 +451,8 @@ class Fitted:
     @cached_property
     def associations(self) -> Associations:
         """What each word argues for on the training rows."""
+        if self.digest:
+            return Associations(**self.digest.part("associations"))
         return find_associations(self.pool, self.index)
 
     @cached_property
@@ -440,6 +478,17 @@ class Fitted:
             else atom_bits
         )
 
+    def row_keys(self, table: Table) -> np.ndarray:
+        """The keys by which `RowIndex.find_rows` knows these rows."""
+        return bits.row_keys(
+            self.pool.evaluate(table) & ~np.packbits(self.erased_atoms, bitorder="little")
+        )
+
+    @property
+    def erased_atoms(self) -> np.ndarray:
+        """Marks the atoms of banned columns, if their truths on the training rows are gone."""
+        return replace(self.steering, words=()).banned_atoms(self.pool) & self.steering.is_erased
+
     @cached_property
     def counter(self) -> RuleCounter:
         """Counts rules on all training rows, on up to `settings.devices` of the local devices."""
@@ -464,7 +513,7 @@ class Fitted:
     @cached_property
     def selector(self) -> Selector:
         """What gives encoded rows their rules."""
-        return selector_of(self)
+        return selector_of(self, self.book)
 
     @cached_property
     def word_check(self) -> WordCheck | None:
@@ -525,65 +574,3 @@ def generator_config(
         custom=code.generator,
         **{name: getattr(settings.generator, name) for name in shared},
     )
-
-
-def traced_arrays(fitted: Fitted) -> dict[str, Any]:
-    """All the arrays that `predict_rows` needs, on the device."""
-    index = fitted.counter.index
-    arrays = {
-        "selector": fitted.selector,
-        "packed": (index.atom_bits, index.word_classes),
-        "targets": index.targets.astype(np.float32),
-        "weights": index.slot_weights.astype(np.float32),
-        "estimator": fitted.estimator if fitted.is_estimated else {},
-        "beta": np.float32(fitted.tuning.beta),
-    }
-    return jax.device_put(arrays)
-
-
-def predict_rows(fitted: Fitted, arrays: dict[str, Any], rows: EncodedRows) -> dict[str, Array]:
-    """`choose` and `stated` as one pure function, for an export or a script.
-
-    It runs the same selector, `count_rules` and `smooth_and_scale`. The methods count each distinct rule
-    once, and sum weights in float64 outside JAX. `analysis.export_function` describes the result.
-    """
-    target, (atom_bits, word_classes) = fitted.target, arrays["packed"]
-    chosen, _ = arrays["selector"](rows)
-    rules, counts = count_rules(
-        target.outputs, fitted.makes_lean, arrays["packed"], sort_rule(chosen)
-    )
-
-    def weighted_sums(rule: Array) -> tuple[Array, Array]:
-        weights = (
-            unpack_truth(cover(atom_bits, rule)[None], len(arrays["weights"]))[:, 0]
-            * arrays["weights"]
-        )
-        if not target.classes:
-            return (weights * arrays["targets"]).sum(keepdims=True), weights.sum()
-        members = jax.nn.one_hot(word_classes, target.outputs, dtype=weights.dtype)
-        return weights.reshape(len(members), -1).sum(axis=1) @ members, weights.sum()
-
-    if fitted.is_estimated:
-        guess = estimate_block(fitted.estimator_config, arrays["estimator"], rules)
-        outcome, weight = guess.outcome, jnp.exp(guess.log_coverage) * fitted.index.size
-    else:
-        sums, weight = jnp.float32(counts), jnp.float32(counts.sum(axis=1))
-        if fitted.index.design.is_weighted or not target.classes:
-            sums, weight = jax.lax.map(weighted_sums, rules)
-        outcome = sums / jnp.where(weight > 0, weight, 1)[:, None]
-    figures = jnp.float32(fitted.smooth_and_scale(outcome, weight, arrays["beta"]))
-    record: dict[str, Array] = {
-        "rule": fitted.pool.plain(rules)[:, : fitted.settings.max_length],
-        "support": counts.sum(axis=1),
-    }
-    if book := fitted.book:
-        record["rule_id"] = jnp.int32(book.ids)[
-            (rules[:, None] == book.rules[None]).all(axis=2).argmax(axis=1)
-        ]
-    if not target.classes:
-        return record | {"prediction": target.origin + target.unit * figures[:, 0]}
-    return record | {
-        "counts": counts,
-        "probabilities": figures,
-        "prediction": fitted.decide(figures),
-    }

@@ -1,7 +1,7 @@
 """The training rows, sorted and packed for counting; and the sample of them on which selectors count."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
@@ -121,16 +121,6 @@ class RowIndex:
         """Each slot's weight over the mean weight, and 0 for padding."""
         return self.design.relative[self.positions] * (self.positions >= 0)
 
-    @cached_property
-    def target_range(self) -> np.ndarray:
-        """The least and the greatest target."""
-        return np.quantile(self.row_targets, [0, 1])
-
-    @cached_property
-    def top_weight(self) -> float | None:
-        """`Design.top_weight` of the training rows."""
-        return self.design.top_weight(self.row_targets)
-
     @property
     def word_classes(self) -> np.ndarray:
         """The class of each word's rows. In regression, every word has class 0."""
@@ -169,6 +159,19 @@ class RowIndex:
             if not np.allclose(self.row_targets[ours], targets[theirs]):
                 return None
         return theirs[np.argsort(ours)] if np.array_equal(stored_keys[ours], keys[theirs]) else None
+
+    def sorted_by(self, beliefs: np.ndarray) -> Self:
+        """The same rows, in the order of other beliefs about them, which come in the order of the rows."""
+        strata = self.word_strata[self.slots // WORD]
+        positions, _ = sorted_slots(beliefs, strata, 1, len(self.word_strata))
+        slots = self.slots[positions]
+        return replace(
+            self,
+            atom_bits=bits.to_atom_bits(self.rows(self.slots).truth, positions),
+            positions=positions,
+            targets=self.targets[slots],
+            beliefs=self.beliefs[slots],
+        )
 
     def packed_by_group(self, words: int) -> np.ndarray:
         """The truths for a `GroupFloor`, `[atoms, words]`, in which a group's rows share one bit position.

@@ -9,10 +9,11 @@ from jaxlogic.atoms import bits
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.data.design import groups_in_cells
 from jaxlogic.rules.balancing import balanced
-from jaxlogic.rules.books import MOST_ATOMS, candidate_rules, random_slots
+from jaxlogic.rules.books import MOST_ATOMS, candidate_rules
 from jaxlogic.rules.counter import distinct_rules
 from jaxlogic.rules.fitted import Fitted
 from jaxlogic.rules.parts import Book
+from jaxlogic.rules.sampling import random_slots
 
 # As a mean over all rows. Without it, rounding would decide whether a rule that gains nothing goes in.
 _LEAST_GAIN_PER_ATOM = 5e-6

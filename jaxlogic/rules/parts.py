@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Self
 
@@ -36,6 +36,8 @@ class Tuning:
         price: As in `Priors`, for each output; empty if there is none.
         factors: What each output's figure is multiplied by, so that its total holds; empty if there are none.
         least_total: As in `Priors`.
+        target_range: Round bounds on a numeric target, in its own units, which shape its intervals.
+        top_weight: `Design.top_weight` of the training rows, rounded likewise.
     """
 
     min_support: int
@@ -48,6 +50,8 @@ class Tuning:
     price: tuple[float, ...] = ()
     factors: tuple[float, ...] = ()
     least_total: float = 0.0
+    target_range: tuple[float, ...] = ()
+    top_weight: float | None = None
 
 
 def rule_key(rule: np.ndarray) -> tuple[int, ...]:
@@ -64,12 +68,19 @@ class Book:
         ids: Each rule's number, which it keeps through steering and recounts.
         earlier: After a recount, each rule's previous support and prediction, as `[rules, 1 +
             outputs]`.
-        prices: `[rules, outputs]`, each rule's own `Priors.price`, if it has one.
+        charges: In a book, what each rule adds to its distance from a row: in whole points if a
+            scorecard chooses, and else to its cost.
+        aims: `[rules, columns]`, each rule's figure in a scorecard's points.
+        is_offered: Marks the rules that a scorecard may give, which are those that keep the promises.
+        prices: `[rules, outputs]`, each rule's own `Priors.price`. A book of format 3 has these for charges.
     """
 
     rules: np.ndarray
     ids: np.ndarray
     earlier: np.ndarray | None = None
+    charges: np.ndarray | None = None
+    aims: np.ndarray | None = None
+    is_offered: np.ndarray | None = None
     prices: np.ndarray | None = None
 
     @classmethod
@@ -81,8 +92,10 @@ class Book:
 
     def where(self, kept: np.ndarray) -> "Book":
         """The rules for which `kept` is true."""
-        earlier, prices = (None if a is None else a[kept] for a in (self.earlier, self.prices))
-        return Book(self.rules[kept], self.ids[kept], earlier, prices)
+        columns = {column.name: getattr(self, column.name) for column in fields(self)}
+        return replace(
+            self, **{name: own[kept] for name, own in columns.items() if own is not None}
+        )
 
     def places(self, rules: np.ndarray) -> np.ndarray:
         """The position in the book of each of these rules."""

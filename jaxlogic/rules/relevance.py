@@ -7,7 +7,7 @@ from jaxtyping import Bool, Int
 from sklearn.linear_model import Ridge
 
 from jaxlogic.atoms import bits
-from jaxlogic.atoms.atom import AT_LEAST, CONTAINS, LACKS, NOT, WORD_OPS, Atom
+from jaxlogic.atoms.atom import AT_LEAST, AT_MOST, CONTAINS, LACKS, NOT, WORD_OPS, Atom
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.atoms.word_groups import parts_of
 from jaxlogic.backbones.row_arrays import EncodedRows
@@ -150,11 +150,27 @@ class Associations(NamedTuple):
         supports: The rows on which it holds.
         outcomes: The class that it argues for; in regression, 1 for a high target and 0 for a low one.
         is_telling: Whether it argues for that strongly, and beyond chance.
+        is_implied: Whether it is a group's atom that follows from the absence of another group.
     """
 
     supports: Int[np.ndarray, " atoms"]
     outcomes: Int[np.ndarray, " atoms"]
     is_telling: Bool[np.ndarray, " atoms"]
+    is_implied: Bool[np.ndarray, " atoms"]
+
+
+def _implied_by_absence(pool: AtomPool, atom_bits: np.ndarray) -> np.ndarray:
+    """Marks the groups' atoms that hold on all training rows that lack another group, and on more.
+
+    A rule with both would lose this one as it is made lean, and then cite no word at all.
+    """
+    present = np.flatnonzero(pool.where(lambda atom: atom.op == AT_LEAST and atom.value == 1))
+    holds, is_implied = atom_bits[present], np.zeros(pool.width, bool)
+    for absent in atom_bits[pool.where(lambda atom: atom.op == AT_MOST and atom.value == 0)]:
+        is_implied[present] |= (
+            absent.any() & ~(absent & ~holds).any(axis=1) & (holds & ~absent).any(axis=1)
+        )
+    return is_implied
 
 
 def find_associations(pool: AtomPool, index: RowIndex) -> Associations:
@@ -179,4 +195,4 @@ def find_associations(pool: AtomPool, index: RowIndex) -> Associations:
             words = atom.words if atom.op == AT_LEAST and atom.value == 1 else ()
             places = [at, *(pool.places[Atom(CONTAINS, atom.column, word)] for word in words)]
             outcomes[places], is_telling[places] = outcome, True
-    return Associations(supports, outcomes, is_telling)
+    return Associations(supports, outcomes, is_telling, _implied_by_absence(pool, index.atom_bits))

@@ -1,10 +1,9 @@
-"""The four ways to choose a row's rule: the search, the generator, a book and a list.
+"""The ways to choose a row's rule: the search, the generator, a book by either chooser, and a list.
 
 A selector is a pytree of arrays on the device. Calling it on `EncodedRows` is a pure function, in which each
 row is treated on its own. `Fitted.selector` builds a model's.
 """
 
-import functools
 import operator
 from abc import abstractmethod
 from functools import cached_property, partial
@@ -14,7 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx, struct
-from jaxtyping import Array, Bool, Float, Int
+from jaxtyping import Array, Float, Int
 
 from jaxlogic.backbones.row_arrays import EncodedRows
 from jaxlogic.functional.priors import Priors, rule_cost, rule_form_cost, stated_under
@@ -24,8 +23,24 @@ from jaxlogic.functional.ties import AnyArray, cheapest, is_cheaper
 from jaxlogic.nn.generator import GeneratorConfig, RuleDecoder
 from jaxlogic.nn.layers import unpack_bytes
 from jaxlogic.nn.weights import Weights, assemble
-from jaxlogic.rules.costs import Candidates, SelectionContext, find_candidates
-from jaxlogic.runtime import block_rows, map_rows, map_traced_rows, on_cpu, run_compiled, take
+from jaxlogic.rules.costs import (
+    Candidates,
+    SelectionContext,
+    find_candidates,
+    make_priors,
+    with_numbers,
+)
+from jaxlogic.rules.parts import Book
+from jaxlogic.rules.scorecard import Scorecard, all_true, distances, total_points
+from jaxlogic.runtime import (
+    block_rows,
+    concatenate,
+    map_rows,
+    map_traced_rows,
+    on_cpu,
+    run_compiled,
+    take,
+)
 
 if TYPE_CHECKING:
     from jaxlogic.rules.fitted import Fitted
@@ -34,12 +49,14 @@ Chosen = tuple[Int[Array, "rows length"], Float[Array, " rows"]]  # Each row's r
 Beams = tuple[Int[Array, "rows beam length"], Float[Array, "rows beam"]]
 
 _ACCELERATOR_ROWS = 256  # An accelerator searches for this many rows at once.
+_PRINTED_ROWS = 2048  # So many rows times a book's rules stay in a processor's cache.
+_NEVER = 2**31 - 1  # The sum of a rule that is not true of a row.
 _THRESHOLD_ROWS = 512  # The training rows whose costs set `Tuning.search_above_cost`.
 # On small data, much of an atom's apparent gain is noise, and the book would vary from fit to fit.
 # So each atom in a book costs an extra `_BOOK_ROWS / rows`, up to `_MOST_ATOM_COST`.
 _BOOK_ROWS = 70
 _MOST_ATOM_COST = 0.01
-# Prices favour rules that are better calibrated and leak more. Lowering the leak's weight to this share
+# Balancing favours rules that are better calibrated and leak more. Lowering the leak's weight to this share
 # keeps the accuracy, at some cost in sufficiency. It does not help for amounts.
 _LEAK_SHARE = 0.8
 
@@ -302,31 +319,24 @@ def threshold_rows(sample: EncodedRows) -> EncodedRows:
 
 def padded(per_rule: np.ndarray) -> np.ndarray:
     """A line for each rule, with copies of the last added so that similar sizes share a program."""
-    return np.pad(per_rule, [(0, -len(per_rule) % 32), (0, 0)], mode="edge")
+    return np.pad(
+        per_rule, [(0, -len(per_rule) % 32)] + [(0, 0)] * (per_rule.ndim - 1), mode="edge"
+    )
 
 
-def rules_holding(
-    rows: EncodedRows, rules: Int[Array, "rules length"]
-) -> Bool[Array, "rows rules"]:
-    """Which rules are true of each row. A list's reach atoms are ignored."""
-    holds = unpack_bytes(jnp.asarray(rows.truth))
-    atoms = jnp.where(rules < holds.shape[1], rules, 0)
-    return functools.reduce(operator.and_, (holds[:, column] for column in atoms.T))
-
-
-def for_a_book(fitted: "Fitted", context: SelectionContext) -> SelectionContext:
-    """The context with the weights that a book gives to the length and to the leak."""
-    design, priors = fitted.index.design, context.priors
-    further = min(_BOOK_ROWS * design.effect / design.size, _MOST_ATOM_COST)
+def book_priors(fitted: "Fitted", priors: Priors) -> Priors:
+    """The priors with the weights that a book gives to the length and to the leak."""
+    census, own = fitted.census, fitted.settings.prior
+    further = min(_BOOK_ROWS * census.effect / census.size, _MOST_ATOM_COST)
     is_lowered = fitted.settings.calibrated and not fitted.target.deviance.is_for_amounts
-    gamma = np.asarray(priors.gamma) * (_LEAK_SHARE if is_lowered else 1)
-    return context.with_priors(length_cost=fitted.settings.prior.length_cost + further, gamma=gamma)
+    gamma = own.gamma * (_LEAK_SHARE if is_lowered else 1)
+    return with_numbers(priors, length_cost=own.length_cost + further, gamma=gamma)
 
 
 class BookSelector(Selector):
     """Gives each row the cheapest of some rules that is true of it. The last rule is the empty one.
 
-    The rules' statistics are counted once, and each rule has its own `Priors.price`.
+    The rules' statistics are counted once, and each rule has its own charge and `Priors.price`.
     """
 
     cpu_rows = 16
@@ -334,23 +344,38 @@ class BookSelector(Selector):
     priors: Priors
     rules: Int[Array, "rules length"]
     stats: RuleStats
+    charges: Float[Array, " rules"]
     prices: Float[Array, "rules outputs"]
 
     @classmethod
-    def of(
-        cls,
-        fitted: "Fitted",
-        context: SelectionContext,
-        rules: np.ndarray,
-        prices: np.ndarray | None = None,
-    ) -> Self:
-        """Counts the rules on the context's table."""
-        rules, context = padded(rules), for_a_book(fitted, context)
-        stats = context.stats(rules)
+    def of(cls, fitted: "Fitted", rules: np.ndarray) -> Self:
+        """The selector of any rules, by their statistics on the count table, without charges or prices."""
+        rules = padded(rules)
+        if fitted.digest:
+            stats = RuleStats(
+                *fitted.digest.records.lookup(rules, *(f"stats/{f}" for f in RuleStats._fields))
+            )
+        else:
+            stats = fitted.context.stats(rules)
         # After a recount, a rule may rest on too few groups. It then has no support.
         stats = stats._replace(support=stats.support * fitted.has_enough_groups(rules))
-        prices = np.zeros_like(stats.outcome) if prices is None else padded(prices)
-        return cls(context.priors._replace(groups=None), *jax.device_put((rules, stats, prices)))
+        arrays = rules, stats, np.zeros_like(stats.rows), np.zeros_like(stats.outcome)
+        return cls(book_priors(fitted, make_priors(fitted)), *jax.device_put(arrays))
+
+    @classmethod
+    def of_book(cls, fitted: "Fitted", book: Book) -> Self:
+        """The selector of a book, with any charges and prices that it has."""
+        selector = cls.of(fitted, book.rules)
+        if fitted.settings.calibrated:
+            # A cost must be that of the very figure that is stated, which the table only estimates.
+            outcome, rows = (
+                jax.device_put(own.astype(np.float32))
+                for own in fitted.records.outcomes(padded(book.rules))
+            )
+            selector = selector.replace(stats=selector.stats._replace(outcome=outcome, rows=rows))
+        own = {"charges": book.charges, "prices": book.prices}
+        given = {name: padded(a).astype(np.float32) for name, a in own.items() if a is not None}
+        return jax.device_put(selector.replace(**given))
 
     def costs(self, rows: EncodedRows) -> Float[Array, "rows rules"]:
         """What each rule costs each row; infinite where it is not true."""
@@ -360,40 +385,76 @@ class BookSelector(Selector):
             self.priors, jnp.asarray(rows.beliefs), self.rules, self.stats, base
         )
         gaps = stated_under(self.priors, self.stats)[None] - rows.beliefs[:, None]
-        costs += (self.prices[None] * gaps).sum(axis=2)
-        return jnp.where(rules_holding(rows, self.rules), costs, jnp.inf)
+        costs += (self.prices[None] * gaps).sum(axis=2) + self.charges[None]
+        return jnp.where(all_true(rows.truth, self.rules), costs, jnp.inf)
 
     def __call__(self, rows: EncodedRows) -> Chosen:
         costs = self.costs(rows)
         return self.rules[cheapest(costs)], costs.min(axis=1)
 
 
-class ListSelector(Selector):
-    """Gives each row the first of some rules that is true of it. The last rule is the empty one."""
+class _PrintedSelector(Selector):
+    """A selector that reads the truths alone. Outside `jit` it runs in NumPy, and compiles nothing."""
 
-    cpu_rows = 256
+    def run(self, rows: EncodedRows) -> tuple[np.ndarray, np.ndarray]:
+        chunks = np.array_split(rows.truth, 1 + len(rows.truth) // _PRINTED_ROWS)
+        parts: list[Any] = [self(EncodedRows.of(truth)) for truth in chunks]
+        return concatenate(parts)
 
-    rules: Int[Array, "rules length"]
+
+class ScorecardSelector(_PrintedSelector):
+    """Gives each row the true rule whose points are nearest to its own, after the rule's charge.
+
+    Of rules that tie, the earliest wins. The fields are those of `Scorecard` and of `Book`, for the rules
+    that are offered.
+    """
+
+    terms: Any
+    points: Any
+    rules: Any
+    aims: Any
+    charges: Any
+
+    @classmethod
+    def of(cls, card: Scorecard, book: Book) -> Self:
+        """The selector of a book that has its charges."""
+        assert book.is_offered is not None
+        book, points = book.where(book.is_offered), card.points.copy()
+        assert book.aims is not None and book.charges is not None
+        # A number's base points may be beyond 32 bits, and they cancel in every distance.
+        base = card.points[0] * (points.shape[1] == 1)
+        points[0] -= base
+        arrays = card.terms, points, book.rules, book.aims - base, book.charges
+        return cls(*(array.astype(np.int32) for array in arrays))
 
     def __call__(self, rows: EncodedRows) -> Chosen:
-        first = rules_holding(rows, self.rules).argmax(axis=1)
-        return self.rules[first], jnp.zeros(len(first))
+        sums = (
+            distances(total_points(rows.truth, self.terms, self.points), self.aims)
+            + self.charges[None]
+        )
+        sums = sums.__array_namespace__().where(all_true(rows.truth, self.rules), sums, _NEVER)
+        return self.rules[sums.argmin(axis=1)], sums.min(axis=1)
 
 
-def selector_of(fitted: "Fitted") -> Selector:
-    """The selector of a model."""
-    if (book := fitted.book) is None:
+class ListSelector(_PrintedSelector):
+    """Gives each row the first of some rules that is true of it. The last rule is the empty one."""
+
+    rules: Any  # With their reach atoms, which have no truths.
+    conditions: Any
+
+    def __call__(self, rows: EncodedRows) -> Chosen:
+        first = all_true(rows.truth, self.conditions).argmax(axis=1)
+        return self.rules[first], 0 * first
+
+
+def selector_of(fitted: "Fitted", book: Book | None) -> Selector:
+    """The selector of a model, which picks among the rules of `book` if there is one."""
+    if book is None:
         if fitted.settings.selector == "generator":
             return GeneratorSelector.of(fitted)
         return SearchSelector.of(fitted, fitted.context, fitted.settings.search_beam_width)
     if fitted.is_list:
-        return ListSelector(jax.device_put(padded(book.rules)))
-    selector = BookSelector.of(fitted, fitted.context, book.rules, book.prices)
-    if not fitted.settings.calibrated:
-        return selector
-    # A price must act on the very figure that is stated, which the context's table only estimates.
-    outcome, rows = (
-        jax.device_put(own.astype(np.float32))
-        for own in fitted.counter.outcomes(padded(book.rules))
-    )
-    return selector.replace(stats=selector.stats._replace(outcome=outcome, rows=rows))
+        return ListSelector(book.rules, fitted.pool.plain(book.rules))
+    if fitted.scorecard:
+        return ScorecardSelector.of(fitted.scorecard, book)
+    return BookSelector.of_book(fitted, book)

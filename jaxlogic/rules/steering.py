@@ -32,6 +32,7 @@ class Steering:
         belief_map: What calibrates the beliefs after the bans, in place of the model's own map.
         checked_truth: What takes the place of the index's `checked_truth`, since a ban changes which
             of the other words matter.
+        is_erased: Whether the stored rows have lost the banned columns, as they do in a saved model.
     """
 
     columns: tuple[Name, ...] = ()
@@ -43,6 +44,7 @@ class Steering:
     beliefs: np.ndarray | None = None
     belief_map: BeliefMap | None = None
     checked_truth: np.ndarray | None = None
+    is_erased: bool = False
 
     @property
     def bans(self) -> tuple[Name, ...]:
@@ -52,7 +54,7 @@ class Steering:
     @property
     def lacks_beliefs(self) -> bool:
         """Whether a ban has outdated the training rows' beliefs."""
-        return bool(self.bans) and self.beliefs is None
+        return bool(self.bans) and self.belief_map is None
 
     def banned_atoms(self, pool: AtomPool) -> np.ndarray:
         """Marks the atoms whose truth a banned column or word could change."""

@@ -12,7 +12,7 @@ from jaxlogic.rules.balancing import common_price
 from jaxlogic.rules.costs import make_context
 from jaxlogic.rules.fitted import Fitted
 from jaxlogic.rules.index import sample_count_table
-from jaxlogic.rules.selectors import SearchSelector, for_a_book
+from jaxlogic.rules.selectors import SearchSelector, book_priors
 from jaxlogic.runtime import concatenate, take
 from jaxlogic.training.draft import Draft, trained_backbone
 from jaxlogic.training.indexing import build_fitted
@@ -106,9 +106,8 @@ def calibrate(draft: Draft) -> Draft:
     searched = concatenate([take(unseen, slice(new)), taught])
     # A model that searches is tuned with its own beam. A teacher, and a book's candidates, are greedy.
     beam_width = settings.search_beam_width if fitted.form == "search" else 1
-    search = SearchSelector.of(
-        fitted, for_a_book(fitted, context) if fitted.form == "book" else context, beam_width
-    )
+    priors = book_priors(fitted, context.priors) if fitted.form == "book" else context.priors
+    search = SearchSelector.of(fitted, context._replace(priors=priors), beam_width)
     rules, _ = search.run(searched)
     stats = context.stats(rules)
 

@@ -19,12 +19,12 @@ from jaxlogic.backbones.own_network import CustomBackbone
 from jaxlogic.data.inputs import InputRows
 from jaxlogic.errors import InputError, warn_all
 from jaxlogic.files.atomic import not_written, replacing_file
-from jaxlogic.io.arrays import this_host_alone, without_tracebacks, writing
 from jaxlogic.nn.generator import trial_step
 from jaxlogic.rules.costs import BoundPrior
 from jaxlogic.rules.fitted import generator_config
 from jaxlogic.rules.parts import Epoch
 from jaxlogic.training.draft import Draft
+from jaxlogic.training.saved_arrays import this_host_alone, without_tracebacks, writing
 from jaxlogic.version import __version__
 
 if TYPE_CHECKING:

@@ -3,6 +3,7 @@
 A recount takes its records from new rows by the same functions.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -67,6 +68,17 @@ def _least_total(data: TrainingSet) -> float:
     return float(np.float32(np.median(amounts[amounts > 0]) / 2))
 
 
+def _target_range(data: TrainingSet) -> tuple[float, ...]:
+    """The least and the greatest target, rounded outwards so that neither is one person's value."""
+    if data.target.classes:
+        return ()
+    low, high = data.target.in_units(np.quantile(data.targets, [0, 1])).tolist()
+    step = (
+        10.0 ** (math.floor(math.log10(high - low) + 1e-9) - 1) if high > low else abs(low) or 1.0
+    )
+    return step * math.floor(round(low / step, 6)), step * math.ceil(round(high / step, 6))
+
+
 def _design_notes(data: TrainingSet) -> Iterator[str]:
     rows, weights = len(data.targets), data.design.relative
     if (unevenness := np.square(weights).mean()) > _MOST_UNEVEN:
@@ -97,6 +109,8 @@ def tuned_for_design(
         pseudo_rows=tuning.pseudo_rows * (factor if prior.pseudo_rows == "auto" else 1),
         min_groups=_min_groups(data, settings, tuning.min_support),
         least_total=_least_total(data),
+        target_range=_target_range(data),
+        top_weight=(top := data.design.top_weight(data.targets)) and float(f"{top:.2g}"),
     )
 
 
@@ -105,12 +119,8 @@ def calibrating_map(
     settings: Settings,
     beliefs: np.ndarray,
     positions: np.ndarray | slice = slice(None),
-    learned: LabelledBeliefs | None = None,
 ) -> BeliefMap:
-    """The map that calibrates the beliefs of the rows at these positions, which stand for all.
-
-    `learned` holds the rows that the backbone learned from, if they are other rows.
-    """
+    """The map that calibrates the beliefs of the rows at these positions, which stand for all."""
     if not settings.calibrated:
         return BeliefMap()
     strata, own = data.strata[positions], data.weights[positions]
@@ -119,7 +129,7 @@ def calibrating_map(
     )
     return LabelledBeliefs(
         data.target, beliefs, data.targets[positions], weights, data.design.effect
-    ).fit_map(learned)
+    ).fit_map()
 
 
 def with_negated(index: RowIndex, data: TrainingSet, pool: AtomPool, truth: np.ndarray) -> RowIndex:
@@ -151,7 +161,7 @@ def build_fitted(
         pool=draft.pool,
         backbone=backbone,
         belief_map=belief_map,
-        index=RowIndex.of(
+        rows=RowIndex.of(
             draft.rows.truth[positions], beliefs, data.targets[positions], strata, design
         ),
         relevance=find_relevance(
@@ -174,7 +184,7 @@ def _with_checked_rows(fitted: Fitted, data: TrainingSet) -> Fitted:
     rows = np.sort(by_belief[spread_rows(len(by_belief), count)])
     with quietly():  # These rows have had their warnings.
         _, truth = fitted.evaluate_atoms(fitted.pool.schema.rows(data.corpus, rows))
-    return replace(fitted, index=replace(fitted.index, checked_rows=rows, checked_truth=truth))
+    return replace(fitted, rows=replace(fitted.index, checked_rows=rows, checked_truth=truth))
 
 
 def index_rows(draft: Draft) -> Draft:
@@ -200,7 +210,7 @@ def index_rows(draft: Draft) -> Draft:
     sample = EncodedRows(truth[data.sample], z, beliefs[data.sample])
     fitted = build_fitted(draft, backbone, slice(None), beliefs, sample)
     fitted = _with_checked_rows(
-        replace(fitted, index=with_negated(fitted.index, data, draft.pool, truth)), data
+        replace(fitted, rows=with_negated(fitted.index, data, draft.pool, truth)), data
     )
     return replace(
         draft, indexed=(fitted, fitted.stored_rows(fitted.index.slots[data.sample])._replace(z=z))
@@ -210,9 +220,14 @@ def index_rows(draft: Draft) -> Draft:
 def with_closed_rules(fitted: Fitted) -> Fitted:
     """The model with a new book or list, as its settings ask."""
     code = replace(fitted.code, generator=None)
-    fitted = replace(fitted, whole_book=None, code=code, generator={}, estimator={}).tuned(
-        price=(), factors=()
-    )
+    fitted = replace(
+        fitted.for_revising(),
+        whole_book=None,
+        scorecard=None,
+        code=code,
+        generator={},
+        estimator={},
+    ).tuned(price=(), factors=())
     closed = with_list(fitted) if fitted.is_list else with_book(fitted)
     warn_all(misplaced_notes(closed))
     return closed

@@ -11,8 +11,8 @@ from jaxlogic.data.frames import TableLike
 from jaxlogic.errors import InputError, listing
 from jaxlogic.functional.sharding import over_rows
 from jaxlogic.nn.weights import Weights, under
-from jaxlogic.rules.fitted import predict_rows, traced_arrays
 from jaxlogic.rules.selectors import GeneratorSelector, threshold_rows
+from jaxlogic.rules.traced import predict_rows, traced_arrays
 from jaxlogic.runtime import map_traced_rows
 from jaxlogic.training.draft import Draft, model_and_sample
 from jaxlogic.training.indexing import finish_draft

@@ -7,8 +7,8 @@ import numpy as np
 from jaxlogic.atoms import bits
 from jaxlogic.backbones.row_arrays import LabelledRows
 from jaxlogic.errors import InputError
-from jaxlogic.rules.books import random_slots
 from jaxlogic.rules.fitted import Fitted
+from jaxlogic.rules.sampling import random_slots
 
 MOST_BEHIND = 0.02
 _RESAMPLES = 30
@@ -100,7 +100,7 @@ def check_backbone_is_current(fitted: Fitted) -> None:
     compared with making no pick at all, which is to average the records of those rules, each counted without
     the row itself. The empty rule then serves only the rows that have no other with enough support.
     """
-    if fitted.book is None or fitted.is_list:
+    if fitted.book is None or fitted.is_printed:
         return
     slots, rules = random_slots(fitted, _COMPARED_ROWS), fitted.book.rules
     rows, targets, weights = (
@@ -111,9 +111,9 @@ def check_backbone_is_current(fitted: Fitted) -> None:
     choices = fitted.choose([rows])
     picked = fitted.figures(choices.rules)[choices.given]
     is_true = bits.unpack(rows.truth)[:, rules].all(axis=2) & fitted.has_enough_groups(rules)
-    is_true &= fitted.counter.counts(rules).sum(axis=1) >= fitted.tuning.min_support
+    is_true &= fitted.records.counts(rules).sum(axis=1) >= fitted.tuning.min_support
     is_true[:, -1] = ~is_true[:, :-1].any(axis=1)
-    means, totals = fitted.counter.outcomes(rules)
+    means, totals = fitted.records.outcomes(rules)
     shares = is_true / is_true.sum(axis=1, keepdims=True) / (totals - weights[:, None]).clip(1e-9)
     own = (shares.sum(axis=1) * weights)[:, None] * fitted.target.outcomes(targets)
     averaged = shares @ (means * totals[:, None]) - own

@@ -135,7 +135,7 @@ def test_the_exported_function_gives_the_same_rules(which, request, test, tmp_pa
     else:
         model = request.getfixturevalue(which.replace("steered", "model"))
         model = model.steer(ban="age") if which == "steered" else model
-    function = jax.export.deserialize(analysis.export_function(model))
+    function = jax.export.deserialize(analysis.export_function(model, with_rows=True))
     assert function.platforms == ("cpu", "cuda", "tpu")
     for rows in (X, X[:1])[: 1 + (which == "model")]:
         served, reasons = function.call(*analysis.function_inputs(model, rows)), model.explain(rows)
@@ -157,7 +157,7 @@ def test_the_exported_function_gives_the_same_rules(which, request, test, tmp_pa
 def test_a_regressor_is_served_with_its_own_supports_at_any_batch_size(rows):
     X = pd.DataFrame(np.random.default_rng(0).random((rows, 3)).round(3))
     model = RuleRegressor(selector="search").fit(X, 10 * X[0] + X[1])
-    function = jax.export.deserialize(analysis.export_function(model))
+    function = jax.export.deserialize(analysis.export_function(model, with_rows=True))
     for part in (X, X[:33]):
         served = function.call(*analysis.function_inputs(model, part))
         assert served["support"].tolist() == [reason.support for reason in model.explain(part)]
@@ -165,7 +165,7 @@ def test_a_regressor_is_served_with_its_own_supports_at_any_batch_size(rows):
 
 
 def test_the_function_runs_without_jaxlogic(model, test, tmp_path):
-    analysis.export_function(model, tmp_path / "f.jax")
+    analysis.export_function(model, tmp_path / "f.jax", with_rows=True)
     np.save(tmp_path / "x.npy", analysis.function_inputs(model, test[0][:3])[0])
     code = "import jax, numpy, sys; sys.modules['jaxlogic'] = None\n"
     code += "function = jax.export.deserialize(open('f.jax', 'rb').read())\n"
@@ -199,7 +199,7 @@ def test_columns_that_differ_only_in_case_and_one_that_is_absent(tmp_path):
 
 
 def test_an_export_holds_each_platforms_own_blocks(model):
-    program = jax.export.deserialize(analysis.export_function(model)).mlir_module()
+    program = jax.export.deserialize(analysis.export_function(model, with_rows=True)).mlir_module()
     assert all(f"tensor<{rows}x{len(model.atoms_) + 1}xi1>" in program for rows in (1, 1024))
 
 
@@ -207,6 +207,6 @@ def test_an_exported_encoder_pads_one_text_to_a_few(tmp_path):
     (X, y), source = reviews(200, 0), write_checkpoint(tmp_path, "bert")
     model = RuleClassifier(selector="search", backbone=source, settings={"text.max_tokens": 32})
     program = jax.export.deserialize(
-        analysis.export_function(model.fit(X.text.tolist(), y))
+        analysis.export_function(model.fit(X.text.tolist(), y), with_rows=True)
     ).mlir_module()
     assert "tensor<8x32xi32>" in program and "tensor<1024x32x" not in program

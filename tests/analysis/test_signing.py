@@ -47,8 +47,43 @@ def test_a_lists_page_speaks_of_the_rows_that_reach_a_rule(show, ordered, test):
         assert all(atom["column"] in need for atom, need in zip(failed, needs, strict=True))
 
 
-def test_a_books_row_shows_its_belief_and_its_other_true_rules(show, book, test):
+@pytest.mark.parametrize("classes", [2, 3])
+def test_a_row_shows_the_sums_by_which_it_got_its_rule(classes, show, book, train, test):
+    if classes == 3:
+        book = RuleClassifier(max_rules=10).fit(
+            train[0], train[1].mask(train[0].age > 65, "retires")
+        )
+    page = show(book, test[0])
+    printed = [line.split("\t") for line in page.inner_text("#card-table tbody").splitlines()]
+    assert [[term, *map(int, points)] for term, *points, _ in printed] == book.scorecard_.iloc[
+        :, :-1
+    ].values.tolist()
+    assert "and the scorecard" in page.text_content(".signature")
+    visit(page, "view=rows")
+    for card, reason in zip(
+        page.locator("article.card").all(),
+        book.explain(test[0][:8], details="choice"),
+        strict=False,
+    ):
+        lines = [
+            line.locator("td").all_text_contents() for line in card.locator(".sums tbody tr").all()
+        ]
+        assert [[figures(line[0])[0], *map(int, line[2:])] for line in lines] == [
+            [rule[key] for key in ("rule_id", "distance", "charge", "sum")]
+            for rule in reason.choice["rules"]
+        ]
+        assert lines[0][0].endswith("won")
+        assert card.locator(".terms tbody .rule").all_text_contents() == [
+            term["term"] for term in reason.choice["terms"]
+        ]
+
+
+def test_where_the_backbone_chooses_the_page_lists_what_it_reads_and_a_rows_true_rules(
+    show, model, test
+):
+    book = model.condense(12, chooser="backbone")
     X, page = test[0], show(book, *test)
+    assert page.locator("#read-columns .item").all_text_contents() == list(X)
     visit(page, "view=rows")
     holds = {
         rule.rule_id: Recount(X)(rule.atoms) for rule in book.book_.itertuples() if rule.rule_id

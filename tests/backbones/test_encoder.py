@@ -127,7 +127,7 @@ def test_a_long_text_is_read_to_its_end_also_when_served(fine_tune, tmp_path):
     beliefs = model.backbone_proba(texts)
     assert abs(beliefs[0, 1] - beliefs[1, 1]) > 1e-5
     np.testing.assert_allclose(model.backbone_proba(texts[2:]), beliefs[2:], atol=1e-6)
-    served = jax.export.deserialize(analysis.export_function(model))
+    served = jax.export.deserialize(analysis.export_function(model, with_rows=True))
     for some in (texts, texts[2:]):
         found = served.call(*analysis.function_inputs(model, some))
         np.testing.assert_allclose(found["probabilities"], model.predict_proba(some), atol=1e-5)

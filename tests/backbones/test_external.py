@@ -43,7 +43,7 @@ def test_a_fitted_model_is_used_as_it_is_and_asked_for_again(train, test, tmp_pa
             load(tmp_path / "m", code)
     for again in (load(tmp_path / "m", code=[own]), pickle.loads(pickle.dumps(model))):
         assert again.explain(test[0]).to_records() == records
-    served = jax.export.deserialize(analysis.export_function(model))
+    served = jax.export.deserialize(analysis.export_function(model, with_rows=True))
     supports = served.call(*analysis.function_inputs(model, test[0]))["support"]
     assert supports.tolist() == [record["support"] for record in records]
 

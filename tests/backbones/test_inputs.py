@@ -74,7 +74,7 @@ def test_it_is_saved_by_name_and_served(explained, tmp_path):
         jaxlogic.load(tmp_path / "model")
     for again in (jaxlogic.load(tmp_path / "model", [LOOK]), pickle.loads(pickle.dumps(explained))):
         assert again.explain(X[:20]).to_records() == explained.explain(X[:20]).to_records()
-    served = jax.export.deserialize(bytearray(analysis.export_function(explained)))
+    served = jax.export.deserialize(bytearray(analysis.export_function(explained, with_rows=True)))
     found = served.call(*analysis.function_inputs(explained, X[:20]))
     np.testing.assert_allclose(found["probabilities"], explained.predict_proba(X[:20]), atol=1e-5)
 
@@ -172,7 +172,7 @@ def test_an_own_network_trains_on_a_source_with_batch_statistics_dropout_and_aug
     np.testing.assert_array_equal(
         jaxlogic.load(tmp_path / "model", [code]).backbone_proba(arrays), beliefs
     )
-    served = jax.export.deserialize(bytearray(analysis.export_function(model)))
+    served = jax.export.deserialize(bytearray(analysis.export_function(model, with_rows=True)))
     assert (
         served.call(*analysis.function_inputs(model, rows[:9]))["prediction"] == (y[:9] == "zebra")
     ).all()

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 from jaxlogic import RuleRegressor, load
+from jaxlogic.cli.inputs import with_training_rows
 from jaxlogic.config.settings import DataSettings
 from jaxlogic.files.sources import load_dataset
 from tests.command_line import jaxlogic
@@ -113,7 +114,7 @@ def test_a_recount_keeps_the_files_options_and_positions(tmp_path, monkeypatch):
     jaxlogic("audit", "m2", "f.csv", "--training")
     model, X = load("m2"), X.assign(age=X.age.mask(X.index % 6 == 1))
     assert model.predict(X).mean() == pytest.approx(load("m0").predict(X).mean(), rel=0.02)
-    reasons = model.explain(X, details=["precedents"])
+    reasons = with_training_rows(model, None, {}, None).explain(X, details=["precedents"])
     assert all(reasons[row].rule == own.rule for own in reasons[:40] for row in own.precedents)
     assert all(row % 10 for own in reasons[:40] for row in own.precedents)
 

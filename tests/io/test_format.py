@@ -60,7 +60,9 @@ def test_format_1_keeps_its_details_and_mixtures(name):
 
 def test_the_stored_regressor_is_served_with_its_own_supports():
     model, (X, expected) = load(FIXTURES / "format1" / "regression"), stored("regression")
-    served = jax.export.deserialize(export_function(model)).call(*function_inputs(model, X))
+    served = jax.export.deserialize(export_function(model, with_rows=True)).call(
+        *function_inputs(model, X)
+    )
     for field in ("support", "prediction"):
         assert_kept(served[field].tolist(), [record[field] for record in expected["records"]])
 

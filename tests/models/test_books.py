@@ -81,15 +81,18 @@ def test_a_closed_set_keeps_the_promises_everywhere(kind, selector, train, test,
     assert model.score(X, y) > 0.7 and analysis.audit(model, X, y, training=True).passed
     assert ("reach this rule" in str(model.explain(new[:1])[0])) == (selector == "list")
     assert model.rules(X, y).eval("under == support").all()
-    served = jax.export.deserialize(analysis.export_function(model)).call(
+    served = jax.export.deserialize(analysis.export_function(model, with_rows=True)).call(
         *analysis.function_inputs(model, new)
     )
     for field in ("rule_id", "support"):
         assert served[field].tolist() == [record[field] for record in records]
     model.save(tmp_path / "m")
     assert (
-        load(tmp_path / "m").explain(new[:20], details=True).to_records()
-        == model.explain(new[:20], details=True).to_records()
+        load(tmp_path / "m")
+        .with_rows(X, y)
+        .explain(new[:20], details=["rival", "without", "change", "reasons"])
+        .to_records()
+        == model.explain(new[:20], details=["rival", "without", "change", "reasons"]).to_records()
     )
     assert sum(analysis.clusters(model, new).rows) == len(new)
 
@@ -123,8 +126,7 @@ def test_a_struck_rule_stays_out_and_the_others_keep_their_ids(selector, book, t
 @pytest.mark.parametrize("selector", [None, "list"])
 def test_a_recount_keeps_the_rules_and_shows_what_moved(selector, book, test):
     model, (X, y) = book.condense(8, selector=selector), customers(3000, 5)
-    # A book's backbone could not follow it if all members left.
-    y = y.mask(X.member & (X.index % (1 if selector else 4) == 0), "leaves")
+    y = y.mask(X.member, "leaves")
     again = model.recount(X, y)
     assert again.book_[["rule_id", "rule"]].equals(model.book_[["rule_id", "rule"]])
     check_promises(again, X, y, test[0], lean=False)
@@ -143,7 +145,10 @@ def test_a_recount_keeps_the_rules_and_shows_what_moved(selector, book, test):
 @pytest.mark.parametrize("rows", [300, 3000])
 @pytest.mark.parametrize("kind", ["book", "regressor"])
 def test_a_recount_is_refused_when_the_backbone_is_out_of_date(kind, rows, request):
-    model, (X, y) = request.getfixturevalue(kind).condense(8), customers(rows, 5)
+    model, (X, y) = (
+        request.getfixturevalue(kind).condense(8, chooser="backbone"),
+        customers(rows, 5),
+    )
     changed = y.mask(X.member, "leaves")
     if kind == "regressor":
         y, changed = bills(X), bills(X) + 120 * X.member

@@ -82,7 +82,7 @@ def test_each_rule_of_a_book_suits_its_own_rows(fitted):
 
 @pytest.mark.slow
 def test_without_the_promise_the_same_book_is_off():
-    settings = {"calibrated": False, "loss": "squared"}
+    settings = {"calibrated": False, "loss": "squared", "chooser": "backbone"}
     book = RuleRegressor(max_rules=20, settings=settings).fit(X, COSTS)
     assert book.calibration_ is None and misplaced(book, NEW) > 0.05
 
@@ -186,7 +186,7 @@ def test_saving_pickling_and_serving_keep_the_prices(fitted, tmp_path):
         for again in (load(tmp_path / str(at)), pickle.loads(pickle.dumps(model))):
             assert again.explain(NEW[:300]).to_records() == records
             assert again.calibration_ == model.calibration_
-    served = jax.export.deserialize(analysis.export_function(model))
+    served = jax.export.deserialize(analysis.export_function(model, with_rows=True))
     found = served.call(*analysis.function_inputs(model, NEW[:300]))
     assert found["rule_id"].tolist() == [record["rule_id"] for record in records]
     figures = found["probabilities"][:, 1] if "counts" in found else found["prediction"]

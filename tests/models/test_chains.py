@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from jaxlogic import InputError, RuleClassifier, RuleRegressor, analysis, load
+from jaxlogic import RuleClassifier, RuleRegressor, analysis, load
 from tests.recount import check_promises
 from tests.tables import bills, customers, reviews
 
@@ -78,20 +78,16 @@ class Chain:
     def recount(self):
         self._close()
         X, y, design = self.draw(int(self.rng.integers(1, 50)))
-        try:
-            self.model = self.model.recount(X, y, **design)
-        except InputError as error:
-            # A backbone that never learned to do without a banned word can pick badly on new texts.
-            assert "out of date" in str(error)
-            assert self.model.steering_["banned"] and self.model.word_groups_
-        else:
-            self.X, self.y, self.design, self.is_as_picked = X, y, design, False
+        self.model = self.model.recount(X, y, **design)
+        self.X, self.y, self.design, self.is_as_picked = X, y, design, False
 
     def save(self):
         before = self.model.explain(self.new).to_records()
         self.model.save(self.folder / "model")
         self.model = pickle.loads(pickle.dumps(load(self.folder / "model")))
         assert self.model.explain(self.new).to_records() == before
+        if self.model.max_rules:
+            self.model = self.model.with_rows(self.X, self.y, **self.design)
 
     def export_sql(self):
         model, folder = self.model, self.folder
@@ -102,14 +98,14 @@ class Chain:
                 if query.startswith("SELECT"):
                     _, *figures = (value or 0 for value in database.execute(query).fetchone())
                     assert figures[::2] == pytest.approx(figures[1::2])
-            if model.selector == "list":
+            if model.max_rules:
                 scorer = analysis.export_scorer(model, folder / "s.sql", table="training")
                 found = pd.read_sql(scorer, database).rule_id
                 assert found.tolist() == model.explain(self.X).to_frame().rule_id.tolist()
 
     def export_function(self):
         model, reasons = self.model, self.model.explain(self.new)
-        function = jax.export.deserialize(analysis.export_function(model))
+        function = jax.export.deserialize(analysis.export_function(model, with_rows=True))
         served = function.call(*analysis.function_inputs(model, self.new))
         # Two costs may differ by almost exactly the margin of a tie, which befalls one row at most.
         is_same = served["support"] == np.array([reason.support for reason in reasons])

@@ -52,5 +52,5 @@ def test_a_rule_on_the_threshold_gives_the_first_class_in_the_model_and_its_expo
         at_base_rate = book.recount(X, y).with_threshold(later / 1200)
         assert at_base_rate.predict(X[:1]).tolist() == ["leaves"]
         assert at_base_rate.with_threshold(later / 1200 - 1e-5).predict(X[:1]).tolist() == ["stays"]
-    served = jax.export.deserialize(analysis.export_function(at_base_rate))
+    served = jax.export.deserialize(analysis.export_function(at_base_rate, with_rows=True))
     assert served.call(*analysis.function_inputs(at_base_rate, X[:1]))["prediction"].tolist() == [0]

@@ -147,7 +147,7 @@ def test_sql_recounts_the_weighted_record(dialect, weighted, rates, request, tmp
 
 def test_the_exported_function_states_the_weighted_rate(rates):
     X = policies(100, 1)[0]
-    served = jax.export.deserialize(analysis.export_function(rates))
+    served = jax.export.deserialize(analysis.export_function(rates, with_rows=True))
     found = served.call(*analysis.function_inputs(rates, X))["prediction"]
     np.testing.assert_allclose(found, rates.predict(X), rtol=1e-5)
 

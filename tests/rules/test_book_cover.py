@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from jaxlogic.rules.books import Exchange, cheapest_cover
+from jaxlogic.rules.books import cheapest_cover
+from jaxlogic.rules.exchanging import Exchange
 
 CHARGE = 1.0
 

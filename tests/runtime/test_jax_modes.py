@@ -58,7 +58,9 @@ def test_numbers_texts_and_books_work(regressor, reader, train, test, all_modes)
 
 
 def test_an_exported_function_works(model, test, all_modes):
-    found = jax.export.deserialize(export_function(model)).call(*function_inputs(model, test[0]))
+    found = jax.export.deserialize(export_function(model, with_rows=True)).call(
+        *function_inputs(model, test[0])
+    )
     assert (model.classes_[found["prediction"]] == model.predict(test[0])).mean() > 0.98
 
 

@@ -90,7 +90,7 @@ def test_an_own_generator_trains_in_fit_and_the_model_is_like_any_other(train, t
     for again in (load(tmp_path / "m", [SUMMING]), pickle.loads(pickle.dumps(model))):
         assert again.explain(test[0]).to_records() == records and again.generator == SUMMING
     assert len(model.explain(test[0][:1], top=3)[0].mixture) >= 1
-    served = jax.export.deserialize(analysis.export_function(model))
+    served = jax.export.deserialize(analysis.export_function(model, with_rows=True))
     supports = served.call(*analysis.function_inputs(model, test[0]))["support"]
     assert supports.tolist() == [record["support"] for record in records]
     assert clone(model).generator == SUMMING and model.condense(5).generator is None

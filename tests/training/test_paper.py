@@ -50,7 +50,9 @@ def test_the_preset_shows_its_estimate_beside_the_exact_count(paper, train, test
     )
     assert paper.evaluate(*test)["roc_auc"] > 0.72
     assert paper.beta_ != 1
-    served = jax.export.deserialize(export_function(paper)).call(*function_inputs(paper, test[0]))
+    served = jax.export.deserialize(export_function(paper, with_rows=True)).call(
+        *function_inputs(paper, test[0])
+    )
     np.testing.assert_allclose(served["probabilities"], paper.predict_proba(test[0]), atol=1e-4)
 
 

@@ -52,7 +52,7 @@ function rowCard(row, withRule) {
     element("p", {}, cells.flatMap((column) => [element("span", { class: cited(column).length ? "item cited" : "item" }, element("small", {}, column.name), ` ${cellOf(column, row) ?? "(missing)"}`), " "])),
     data.columns.filter((column) => column.isText).map((column) => element("p", { class: "text" }, element("small", {}, `${column.name} `), marked(cellOf(column, row) ?? "(missing)", data.marks[row].filter(([name]) => name === column.name), rule))),
     element("p", { class: "key belief" }, beliefOf(row, rule)),
-    data.holds !== null && otherRules(row, rule),
+    data.holds !== null && (model.card ? choiceOf : otherRules)(row, rule),
   );
 }
 
