@@ -79,6 +79,7 @@ def measure(rows: int) -> dict[str, float]:
 def measure_swaps(rows: int = 40_000, batch: int = 64) -> dict[str, float]:
     """The milliseconds to count a batch of rules with every atom in each place, by class."""
     bits, rules = random_problem(rows, batch)
+    bits = np.vstack([np.full_like(bits[:1], 2**32 - 1), bits[1:]])  # Atom 0 holds on every row.
     wide, loop = bits.view(np.uint64), c_library().swaps
     split, counts = wide.shape[1] // 2, np.empty((batch, 4, len(bits), 2), np.int32)
     table = build_table(unpack(bits).T[:rows], np.arange(rows) >= 64 * split)

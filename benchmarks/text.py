@@ -54,6 +54,7 @@ FAIR = {
     ("minilm", "trec"): 32,
     ("bag-vectors", "ag_news"): 32,
     ("bag-vectors", "yelp"): 32,
+    ("bag-vectors", "sst2"): 26,
 }
 # The default backbone is fitted with these seeds too, since one seed can hide an unstable training.
 FURTHER_SEEDS = (1, 2)
@@ -67,6 +68,7 @@ COLUMNS = [
     "interval_gap",
     "sufficiency",
     "no_reason",
+    "gap_with_reason",
     "median_support",
     "without_rule",
     "without_random",
@@ -98,7 +100,10 @@ def measure(folder: Path, name: str, run: Run) -> dict[str, Any]:
     reasons = model.explain(split.X_test).to_frame()
     middles = (reasons.interval_low + reasons.interval_high) / 2
     figures["interval_gap"] = middles.mean() - figures["accuracy"]
-    figures["no_reason"] = reasons.weak.str.contains("no reason").mean()
+    has_reason = ~reasons.weak.str.contains("no reason")
+    figures["no_reason"] = 1 - has_reason.mean()
+    gaps = reasons.filter(like="probability_").max(axis=1) - (reasons.prediction == split.y_test)
+    figures["gap_with_reason"] = gaps[has_reason].mean()
     rows = np.random.default_rng(SAMPLE_SEED).choice(len(reasons), 40, replace=False)
     examples = [
         {"row": int(row), "texts": split.X_test.iloc[row].tolist(), "explanation": str(reason)}
@@ -143,6 +148,7 @@ def main() -> None:
     for (key, name), figures in results.items():
         label = f"{key}, {name}"
         targets.at_most(f"{label}: overconfidence", figures["overconfidence"], 0.02)
+        targets.at_most(f"{label}: gap with a reason", abs(figures["gap_with_reason"]), 0.025)
         targets.at_most(f"{label}: interval gap", abs(figures["interval_gap"]), 0.02)
         targets.at_least(
             f"{label}: accuracy", figures["accuracy"], figures["backbone_accuracy"] - 0.005

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from jaxlogic.analysis.bands import actual_against_expected, as_groups
 from jaxlogic.analysis.differences import compare_means
 from jaxlogic.analysis.recount import Recount, typed_frame
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import TEXT_OPS
-from jaxlogic.data.design import Design
+from jaxlogic.data.design import Design, as_rates
 from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.data.table import Name, find_column
 from jaxlogic.errors import InputError, check_alpha, warn_all
@@ -27,8 +28,10 @@ from jaxlogic.runtime import take
 
 _PROXY_FIELDS = ["atom", "strength", "used", "group", "holds_in_group", "holds_elsewhere"]
 _PROXIES_PER_COLUMN = 3
+_PICKED_SHARE = (
+    0.1  # Of a word's lead over the base rate, so much may be due to its having been picked.
+)
 WEAKEST_PROXY = 0.1  # Cramér's V.
-MOST_GROUPS = 20
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +48,8 @@ class Audit:
         hidden: What the model's rules hide, though its network reads it.
         totals: What the model states for all rows together, beside what was observed.
         failing: The rules whose figure is clearly wrong for the rows that are given them.
+        bands: The actual outcomes against the expected ones, in each band of each column.
+        uncited: The columns that move rows' figures without being cited, if anything unprinted decides.
     """
 
     rows: int
@@ -56,11 +61,13 @@ class Audit:
     hidden: tuple[str, ...] = ()
     totals: pd.DataFrame | None = None
     failing: pd.DataFrame | None = None
+    bands: pd.DataFrame | None = None
+    uncited: pd.DataFrame | None = None
 
     @property
     def passed(self) -> bool | None:
         """Whether no count, record or figure was contradicted; None if no rule was tested."""
-        if self.totals is not None and self.totals.fails.any():
+        if any(table is not None and table.fails.any() for table in (self.totals, self.bands)):
             return False
         if not self.tested:
             return None
@@ -164,6 +171,7 @@ def audit(
     group: Name | ColumnLike | None = None,
     alpha: float = 0.05,
     sample_weight: ColumnLike | None = None,
+    exposure: ColumnLike | None = None,
     groups: ColumnLike | None = None,
 ) -> Audit:
     """Checks a model's rules against data.
@@ -175,10 +183,12 @@ def audit(
         training: Whether these are the rows of the fit, on which every count must be exact.
         group: A column of `X`, or one value for each row, by which to show outcomes.
         alpha: The accepted chance that any rule at all is wrongly said to have drifted; and,
-            separately, that any rule or total is wrongly said to fail.
+            separately, that any rule or total is wrongly said to fail; and that any band is.
         sample_weight: The rows' weights, as for `fit`.
+        exposure: Likewise.
         groups: The rows that belong together, as for `fit`. The tests then allow for that.
     """
+    y, sample_weight = as_rates(y, sample_weight, exposure)
     if y is None and (training or group is None):
         raise InputError(
             "An audit needs the rows' targets. Without them, it can only show a group."
@@ -190,10 +200,12 @@ def audit(
         )
     predictions = not_empty(predictions_of(model, X, y, sample_weight, groups))
     warn_all(missing_group_notes(predictions.fitted, predictions.design) if y is not None else ())
-    found: dict[str, Any] = {}
+    found: dict[str, Any] = {} if training else {"uncited": predictions.uncited}
+    more = {}
     if group is not None:
         rows = len(predictions.table) if sample_weight is None else len(np.asarray(sample_weight))
         values = _group_values(predictions, group, rows)
+        more["group" if values.name is None else values.name] = values
         codes, names = as_groups(values)
         found["groups"] = outcomes_by_group(predictions, codes, names)
         found["proxies"] = proxies(predictions, codes, names, values.name)
@@ -204,6 +216,7 @@ def audit(
         tested["p_value"] = holm(tested.p_value.to_numpy())
         found |= {"tested": len(tested), "drifted": tested[tested.p_value < alpha]}
         found["failing"] = _failing(predictions, alpha)
+        found["bands"] = actual_against_expected(predictions, alpha, more)
     if predictions.targets is not None:
         found["totals"] = predictions.given_rows.totals(alpha)
     return Audit(rows=len(predictions.table), hidden=tuple(model.steering_["hidden"]), **found)
@@ -212,35 +225,22 @@ def audit(
 def tested_rules(predictions: Predictions) -> pd.DataFrame:
     """The rules that cover enough rows to test, indexed by position, with unadjusted p-values."""
     old, new = predictions.fitted.summary(predictions.choices.rules), predictions.under
+    shown = old.mean
     if predictions.fitted.intervals_follow_smoothing:
-        # Words are picked for doing well on the training rows, so their plain shares would always drift.
-        old = old._replace(mean=predictions.given_rows.figures)
+        # Words are picked for doing well on the training rows, so a record there is known to be off, by more
+        # for some rules than smoothing makes up for. A new share is tested against the nearest that may hold.
+        given = predictions.given_rows
+        slack = _PICKED_SHARE * np.abs(
+            given.figures - predictions.fitted.mean_outcome[given.outputs]
+        )
+        ends = np.fmin(given.figures, old.mean) - slack, np.fmax(given.figures, old.mean) + slack
+        old, shown = old._replace(mean=np.clip(new.mean, *ends)), given.figures
     is_tested = (new.rows >= FEWEST_FOR_GAP) & (old.rows > 0)
-    usage = predictions.usage.assign(trained=old.mean)[is_tested]
+    usage = predictions.usage.assign(trained=shown)[is_tested]
     fields = ["rule", "prediction", "used", "support", "trained", "under", "observed", "rule_id"]
     rules = usage.filter(fields)  # Only a book has ids.
     p_values = compare_means(take(old, is_tested), take(new, is_tested), bool(predictions.classes))
     return rules.assign(p_value=p_values, weak=usage.weak)
-
-
-def as_groups(values: pd.Series) -> tuple[np.ndarray, list[str]]:
-    """Returns each row's group, and the groups' names.
-
-    A numeric column with many values is split into quartiles, and rare values share one group.
-    """
-    if values.dtype.kind in "iufM" and values.nunique() > MOST_GROUPS:
-        quartiles = pd.Series(np.ceil(4 * values.rank(pct=True).to_numpy(float, na_value=np.nan)))
-        ranges = values.groupby(quartiles.to_numpy()).agg(["min", "max"])
-        codes = ranges.index.get_indexer(quartiles)
-        names = [f"{low} to {high}" for low, high in ranges.itertuples(index=False)]
-    else:
-        counts = values.value_counts()
-        common = pd.Index(counts.index[counts > 0][:MOST_GROUPS], dtype=object)
-        codes = common.get_indexer(values.astype(object))
-        names = [*map(str, common)]
-    codes = np.where(codes >= 0, codes, len(names) + values.isna().to_numpy())
-    present, codes = np.unique(codes, return_inverse=True)
-    return codes, [[*names, "(other)", "(missing)"][at] for at in present]
 
 
 def outcomes_by_group(

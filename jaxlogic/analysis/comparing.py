@@ -91,7 +91,9 @@ def compare_predictions(before: Predictions, after: Predictions) -> Comparison:
     names = [
         n for n in before.metrics if n not in ("rows", "hidden") and not n.endswith("_skipped")
     ]
-    metrics = [(name, before.metrics[name], after.metrics[name]) for name in names]
+    metrics = [
+        (name, before.metrics[name], after.metrics[name]) for name in names if name in after.metrics
+    ]
     was, now = (predictions.atom_shares() for predictions in both)
     shares = [(str(atom), was.get(atom, 0.0), now.get(atom, 0.0)) for atom in was | now]
     moved = sorted(

@@ -85,6 +85,42 @@ def calibration_figure(predictions: Predictions) -> "Figure":
     return figure
 
 
+def referral_figure(predictions: Predictions) -> "Figure":
+    """Precision against the share of the rows that are decided, if the surest are decided first."""
+    from matplotlib.ticker import PercentFormatter
+
+    assert predictions.fitted.referral is not None
+    weights, stated = (
+        predictions.design.relative,
+        predictions.stated[np.arange(len(predictions.table)), predictions.predicted],
+    )
+    levels = np.unique(-stated, return_inverse=True)[1]
+    rows, right = (
+        np.bincount(levels, weights * own).cumsum()
+        for own in (1, predictions.predicted == predictions.targets)
+    )
+    figure, axes = _figure(predictions, 4.8, 3.4)
+    axes.plot(
+        rows / rows[-1], right / rows, color=_RULES_COLOR, label="one cut-off for all outcomes"
+    )
+    axes.axhline(
+        predictions.fitted.referral.precision, color="#999999", linestyle="--", label="promised"
+    )
+    if (reached := predictions.metrics["automated_precision"]) is not None:
+        axes.plot(
+            predictions.metrics["automated"],
+            reached,
+            "o",
+            color=_BACKBONE_COLOR,
+            label="as certified",
+        )
+    axes.set(xlabel="Rows decided", ylabel="Precision", xlim=(0, 1))
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
+    axes.legend(frameon=False)
+    return figure
+
+
 def _bars(
     predictions: Predictions, names: list[str], values: ArrayLike, label: str
 ) -> tuple["Figure", "BarContainer"]:

@@ -214,7 +214,18 @@ def read_row(
             marks.append(column["if_new"])
         if "if_missing" in column and (cell is GAP or (kind == "text" and cell == "-  ")):
             marks.append(column["if_missing"])
+        if "bounds" in column and (cell < column["bounds"][0] or cell >= column["bounds"][1]):
+            is_known = cell in column.get("special", ()) or (
+                abs(cell) == math.inf and "has_infinities" in column
+            )
+            marks += [] if is_known else [column["if_outside"]]
     return cells, marks
+
+
+def marked(record: Mapping[str, Any], marks: list[str]) -> dict[str, Any]:
+    """A rule's record with a row's own marks. A model with a referral refers every row that has any."""
+    referred = {"referred": True} if marks and "referred" in record else {}
+    return {**record, "weak": record["weak"] + marks, **referred}
 
 
 def distance(points: Sequence[int], rules_points: Sequence[int]) -> int:

@@ -11,7 +11,7 @@ from jaxlogic.analysis import python_cells
 from jaxlogic.atoms import atom as ops
 from jaxlogic.atoms.atom import Atom
 from jaxlogic.data import literals
-from jaxlogic.data.schema import first_gap_mark, new_value_mark
+from jaxlogic.data.schema import first_gap_mark, new_value_mark, out_of_range_mark
 from jaxlogic.data.table import Column
 from jaxlogic.data.tokens import ELIDED, is_unspaced, phrase_tokens
 from jaxlogic.errors import InputError, printable
@@ -28,7 +28,7 @@ def score(row):
     """The prediction for one row, which is a dictionary of its columns. It gets the first true rule."""
     x, marks = read_row(row, COLUMNS)
     record = next(record for holds, record in RULES if holds(x))
-    return record | {"weak": record["weak"] + marks}
+    return marked(record, marks)
 '''
 _BOOK = '''
 def score(row):
@@ -40,7 +40,7 @@ def score(row):
     points = [sum(own) for own in zip(*(own for holds, own in CARD if holds(x)))]
     true_rules = (rule for rule in RULES if rule[0](x))
     *_, record = min(true_rules, key=lambda rule: distance(points, rule[1]) + rule[2])
-    return record | {"weak": record["weak"] + marks} | dict(zip(OUTPUTS, scores(points)))
+    return marked(record, marks) | dict(zip(OUTPUTS, scores(points)))
 '''
 
 
@@ -147,6 +147,9 @@ def _column_facts(column: Column, fitted: Fitted) -> dict[str, object]:
         facts |= {"unspaced": _unspaced_letters(), "elided": rules.splits_elisions and ELIDED}
         facts["ignores_turkish_dots"] = rules.ignores_turkish_dots
     facts["if_new"] = column.kind == "category" and new_value_mark(column)
+    if column.bounds:
+        facts |= {key: getattr(column, key) for key in ("bounds", "special", "has_infinities")}
+        facts["if_outside"] = out_of_range_mark(column)
     facts["if_missing"] = not column.has_gaps and first_gap_mark(column)
     return {"name": column.name, "kind": column.kind} | {
         key: value for key, value in facts.items() if value
@@ -191,6 +194,8 @@ def _model_lines(fitted: Fitted) -> Iterator[str]:
             f"probability_{label}": share for label, share in (rule.probabilities or {}).items()
         }
         record |= {"support": rule.support, "weak": list(rule.weak)}
+        if fitted.referral:
+            record["referred"] = bool(fitted.is_referred(fitted.figures(book.rules[at, None]))[0])
         yield f"    ({_function(rule.atoms, fitted)},{own}\n     {record!r}),"
     yield "]\n"
     leaves = [leaf for atom in cited for leaf in atom.leaves()]

@@ -334,6 +334,7 @@ def row_columns(predictions: Predictions, ids: pd.Series | None) -> Line:
         "unfamiliar": {
             m: np.flatnonzero(own).tolist() for m, own in predictions.unfamiliar.items()
         },
+        "referred": predictions.fitted.referral and predictions.is_referred.astype(int).tolist(),
         "far": predictions.is_far.astype(int).tolist(),
         "columns": [
             {"name": str(name), "isText": name in schema.texts, **_dictionary_encoded(typed[name])}

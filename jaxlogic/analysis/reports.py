@@ -6,17 +6,18 @@ import io
 import itertools
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from jaxlogic.analysis.bands import actual_against_expected
 from jaxlogic.analysis.comparing import compare_predictions, unsteered
 from jaxlogic.analysis.pages import render_page
-from jaxlogic.analysis.plots import calibration_figure
+from jaxlogic.analysis.plots import calibration_figure, referral_figure
 from jaxlogic.analysis.report_data import (
     Line,
     card_lines,
@@ -29,19 +30,24 @@ from jaxlogic.analysis.report_data import (
     slice_lines,
 )
 from jaxlogic.backbones.row_arrays import EncodedRows
-from jaxlogic.data.design import one_for_each_row, summarise
+from jaxlogic.data.design import as_rates, one_for_each_row, summarise
 from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.data.splits import sample_rows
 from jaxlogic.data.table import Name
 from jaxlogic.data.targets import name_of
 from jaxlogic.errors import quietly, warn_all
 from jaxlogic.explain.cited_words import group_outcomes
+from jaxlogic.explain.given_rows import ALPHA
 from jaxlogic.explain.predictions import Predictions, missing_group_notes
 from jaxlogic.files.writers import json_rows
 from jaxlogic.io.manifest import model_fingerprint
 from jaxlogic.models.base import Folder, RuleModel, not_empty, predictions_of
+from jaxlogic.models.referring import referral_frame
 from jaxlogic.models.revising import steered_by
 from jaxlogic.rules.selectors import selector_of
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 # So many doubtful rules are really struck from a copy of the model, which takes about as long as `steer`.
 _MOST_TRIED = 8
@@ -85,7 +91,7 @@ def _if_struck(predictions: Predictions, rule_id: int) -> Line:
         vars(struck)["selector"] = selector_of(fitted, book.where(book.ids != rule_id))
     else:
         with quietly():
-            struck = steered_by(fitted, (), (), (), None, [rule_id])
+            struck = steered_by(replace(fitted, referral=None), (), (), (), None, [rule_id])
     # A strike changes no belief, so no network is run.
     after = replace(predictions, fitted=struck)
     vars(after)["choices"] = struck.choose([EncodedRows.of(truth, beliefs)])
@@ -128,15 +134,15 @@ def strike_lines(predictions: Predictions, rules: Sequence[Line]) -> list[Line]:
     return lines
 
 
-def _calibration(predictions: Predictions) -> str:
-    """The calibration plot as a data URL for an image, in which no script can run."""
+def _image(draw: Callable[[Predictions], "Figure"], predictions: Predictions) -> str:
+    """A plot as a data URL for an image, in which no script can run."""
     import matplotlib
 
     drawn = io.BytesIO()
     options: Any = {"svg.fonttype": "none", "svg.hashsalt": "jaxlogic"}
     # The browser draws the letters, so those that Matplotlib's font lacks do not matter.
     with matplotlib.rc_context(options), warnings.catch_warnings(action="ignore"):
-        calibration_figure(predictions).savefig(drawn, format="svg", metadata={"Date": None})
+        draw(predictions).savefig(drawn, format="svg", metadata={"Date": None})
     return "data:image/svg+xml;base64," + base64.b64encode(drawn.getvalue()).decode()
 
 
@@ -234,7 +240,16 @@ def _contents(predictions: Predictions, clusters: int) -> dict[str, object]:
         "far_share": float(predictions.is_far.mean()),
         "loss": fitted.target.deviance.name,
         "baseline": _baseline(predictions),
-        "calibration": predictions.targets is not None and _calibration(predictions),
+        "calibration": predictions.targets is not None and _image(calibration_figure, predictions),
+        "referral": fitted.referral and json_rows(referral_frame(fitted)),
+        "promise": fitted.referral and fitted.referral.precision,
+        "referral_plot": fitted.referral
+        and predictions.targets is not None
+        and _image(referral_figure, predictions),
+        "bands": []
+        if predictions.targets is None
+        else json_rows(actual_against_expected(predictions, ALPHA)),
+        "uncited": None if predictions.uncited is None else json_rows(predictions.uncited),
         "comparison": earlier and compare_predictions(earlier, predictions),
         "atoms": list(itertools.islice(predictions.atom_shares().items(), SHOWN_ATOMS)),
     }
@@ -250,6 +265,7 @@ def report(
     clusters: int = 10,
     rows: bool = True,
     sample_weight: ColumnLike | None = None,
+    exposure: ColumnLike | None = None,
     groups: ColumnLike | None = None,
     ids: ColumnLike | None = None,
     source: str | None = None,
@@ -257,9 +273,10 @@ def report(
     """Builds the HTML report on these rows, and writes it to `path` if there is one.
 
     The page holds the rows, so share it as you would share them; or pass `rows=False`.
-    `sample_weight` and `groups` are as for `fit`. `ids` names each row, so that a customer can be found;
-    `source` names the rows' data on the printed page.
+    `sample_weight`, `exposure` and `groups` are as for `fit`. `ids` names each row, so that a customer can
+    be found; `source` names the rows' data on the printed page.
     """
+    y, sample_weight = as_rates(y, sample_weight, exposure)
     predictions = not_empty(predictions_of(model, X, y, sample_weight, groups))
     warn_all(missing_group_notes(predictions.fitted, predictions.design) if y is not None else ())
     given = len(predictions.table)

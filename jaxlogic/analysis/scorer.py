@@ -186,6 +186,9 @@ def _scorer(model: RuleModel, dialect: str, table: str, kept: Sequence[str]) -> 
         shares = [(record.probabilities or {})[label] for record in records]
         outputs[f"probability_{label}"] = _by_rule(writer, records, shares)
     outputs |= card.outputs() if card else {}
+    if fitted.referral:
+        is_referred = fitted.is_referred(fitted.figures(book_of(fitted, "This").rules))
+        outputs["referred"] = f"(marks <> '' OR {_by_rule(writer, records, is_referred.tolist())})"
     if dialect == "postgresql" and any(
         len(name.encode()) > LONGEST_POSTGRESQL_NAME for name in outputs
     ):

@@ -1,6 +1,7 @@
 """Rules as SQL conditions, for SQLite, DuckDB and PostgreSQL."""
 
 import itertools
+import math
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from jaxlogic.analysis.sql_cells import CellSql, date_test, literal, number_test
 from jaxlogic.atoms import atom as ops
 from jaxlogic.atoms.atom import Atom
 from jaxlogic.data.dates import offset_changes
-from jaxlogic.data.schema import Schema, first_gap_mark, new_value_mark
+from jaxlogic.data.schema import Schema, first_gap_mark, new_value_mark, out_of_range_mark
 from jaxlogic.data.table import Column, Name
 from jaxlogic.data.tokens import WordRules, has_words, phrase_tokens, tokenise
 from jaxlogic.errors import unknown_name, warn_all
@@ -163,6 +164,13 @@ class SqlWriter:
                 yield self._label_test(Atom(ops.NOT_IN, column.name, known)), new_value_mark(column)
             if not column.has_gaps:
                 yield self._atom(Atom(ops.MISSING, column.name)), first_gap_mark(column)
+            if column.bounds:
+                known = column.special + ((-math.inf, math.inf) if column.has_infinities else ())
+                sides = (
+                    Atom(op, column.name, b, excepted=known)
+                    for op, b in zip(("<", ">="), column.bounds, strict=True)
+                )
+                yield " OR ".join(map(self._atom, sides)), out_of_range_mark(column)
 
     def _atom(self, atom: Atom) -> str:
         if atom.op == ops.BEFORE:

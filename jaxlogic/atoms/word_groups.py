@@ -123,7 +123,10 @@ _MEANING_DIMENSIONS = 192
 # Ridge penalties, as numbers of texts, on a word's own effect and on the effect of its meaning.
 _OWN_PENALTY, _MEANING_PENALTY = 10.0, 3.0
 # A word is telling if its effect is among this share of the dictionary's largest for its outcome.
-_TELLING_SHARE = 0.06
+_TELLING_SHARE = 0.09
+_MOST_OWN = (
+    1.5  # A word's own effect may raise that of its meaning to this multiple, since it may be luck.
+)
 # Without vectors, at most about this share of a group's members may be there by chance.
 _FALSE_MEMBERS = 1 / 3
 # The texts that have a word or a group should have a mean target this many standard deviations above
@@ -143,6 +146,13 @@ class WordVectors(NamedTuple):
 
     vocabulary: Sequence[str]
     encode: Callable[[Sequence[str]], np.ndarray]
+
+    def meanings(self, phrases: Sequence[str]) -> np.ndarray:
+        """Unit vectors of these phrases, in which a few large directions do not drown the others."""
+        vectors = normalize(self.encode(phrases))
+        reduction = PCA(min(_MEANING_DIMENSIONS, *vectors.shape), svd_solver="covariance_eigh")
+        reduced = reduction.fit_transform(vectors)
+        return normalize(reduced / (reduction.explained_variance_ + 1e-9) ** 0.25)
 
 
 class TextRows(NamedTuple):
@@ -266,12 +276,8 @@ class GroupFinder:
 
     @cached_property
     def _meanings(self) -> np.ndarray:
-        """Unit vectors of the dictionary, in which a few large directions do not drown the others."""
         assert self.vectors is not None
-        vectors = normalize(self.vectors.encode(self._dictionary))
-        reduction = PCA(min(_MEANING_DIMENSIONS, *vectors.shape), svd_solver="covariance_eigh")
-        reduced = reduction.fit_transform(vectors)
-        return normalize(reduced / (reduction.explained_variance_ + 1e-9) ** 0.25)
+        return self.vectors.meanings(self._dictionary)
 
     def _effects_of_meaning(self) -> np.ndarray:
         """`[dictionary, outcomes]` effects that follow from the words' vectors; 0 where training disagrees.
@@ -291,7 +297,7 @@ class GroupFinder:
         )
         slopes = _ridge(both, self.rows.logits)
         shared, own = meanings @ slopes[:width], own_scale * slopes[width:]
-        effects = np.minimum(shared, shared + own)
+        effects = np.minimum(_MOST_OWN * shared, shared + own) * (shared > 0)
         return np.where(effects >= np.quantile(effects, 1 - _TELLING_SHARE, axis=0), effects, 0)
 
     def _confirmed_effects(self) -> np.ndarray:

@@ -1,8 +1,9 @@
 """The default text backbone: a TF-IDF weighted bag of word and word-pair embeddings.
 
-It keeps the text of a term only if ten rows have it. It knows a rarer one by a hash, which has so few
-buckets that one in `_BUCKETS_PER_TERM` of all possible terms would be taken for a known one. So the model
-cannot say which rare words its training texts had.
+It keeps the text of a term only if ten rows have it, or if it is in the public vocabulary of the word
+vectors. It knows a rarer one by a hash, which has so few buckets that one in `_BUCKETS_PER_TERM` of all
+possible terms would be taken for a known one. So the model cannot say which other rare words its training
+texts had.
 """
 
 import warnings
@@ -14,18 +15,20 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 from flax import nnx
 from jaxtyping import Array, Float, Integer, PRNGKeyArray
-from scipy import sparse
+from scipy import linalg, sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression, Ridge
 
 from jaxlogic.atoms.bits import bucket
+from jaxlogic.atoms.word_groups import WordVectors
 from jaxlogic.config.settings import TextSettings
 from jaxlogic.data.splits import shuffle_keys
 from jaxlogic.data.table import FEWEST_TO_NAME, Name, Table
 from jaxlogic.data.token_streams import TokenStream, texts_with
-from jaxlogic.data.tokens import WORD_RULES, WordRules
+from jaxlogic.data.tokens import WORD_RULES, WordRules, is_word, tokenise
 from jaxlogic.nn.layers import dropout
 from jaxlogic.nn.weights import Constant, Weights
 
@@ -39,6 +42,8 @@ BAG_GAIN = 10.0
 MOST_LINEAR_CLASSES = 64  # With more, no linear model is blended with the network.
 _CHUNK_ROWS = 4096
 _BUCKETS_PER_TERM = 64
+_MOST_PUBLIC = 30_000
+_MEANING_SCALE = 0.5  # Of a word's meaning as a feature, beside the word itself.
 
 
 def _stream(table: Table, columns: tuple[Name, ...], word_rules: WordRules) -> TokenStream:
@@ -106,18 +111,35 @@ class BagPart:
 
     @classmethod
     def fit(
-        cls, columns: tuple[Name, ...], table: Table, settings: TextSettings, outputs: int
+        cls,
+        columns: tuple[Name, ...],
+        table: Table,
+        settings: TextSettings,
+        outputs: int,
+        public: Sequence[str] = (),
     ) -> tuple["BagPart", Weights]:
-        """The part of these training texts, and each term's inverse document frequency."""
+        """The part of these training texts, and each term's inverse document frequency.
+
+        It also knows the `public` words, whose effects the linear model infers from their meanings.
+        """
         stream = _stream(table, columns, cls.word_rules)
         terms = _Terms.of(stream)
         texts, sizes = texts_with(terms.counts), np.diff(terms.counts.indptr)
-        kept = np.lexsort((terms.hashes, -texts))[: min(np.count_nonzero(texts > 1), MAX_TERMS)]
+        singles = dict(zip(stream.vocabulary, texts.tolist(), strict=False))
+        public = [
+            w
+            for w in public[:_MOST_PUBLIC]
+            if singles.get(w, 0) < FEWEST_TO_NAME and tokenise(w) == [w]
+        ]
+        texts[np.flatnonzero(pd.Index(stream.vocabulary).isin(public))] = 0
+        kept = np.lexsort((terms.hashes, -texts))[
+            : min(np.count_nonzero(texts > 1), MAX_TERMS - len(public))
+        ]
         common, rare = kept[texts[kept] >= FEWEST_TO_NAME], kept[texts[kept] < FEWEST_TO_NAME]
         common = common[np.argsort(terms.tokens[common, 1] > 0, kind="stable")]
         vocabulary = [
             " ".join(stream.vocabulary[n] for n in own if n) for own in terms.tokens[common]
-        ]
+        ] + public
         buckets = _BUCKETS_PER_TERM * len(rare)
         used, places = np.unique(terms.buckets(buckets)[rare], return_inverse=True)
         part = cls(
@@ -131,7 +153,10 @@ class BagPart:
             buckets=buckets,
             used_buckets=tuple(used.tolist()),
         )
-        counts = np.append(texts[common], np.bincount(places, texts[rare]).clip(max=len(sizes)))
+        hashed = np.bincount(places, texts[rare])
+        counts = np.concatenate([texts[common], [FEWEST_TO_NAME / 2] * len(public), hashed]).clip(
+            max=len(sizes)
+        )
         rarity = np.zeros(part.terms, np.float32)
         rarity[1 : len(counts) + 1] = 1 + np.log(len(sizes) / counts)
         return part, {"rarity": rarity} | (
@@ -140,6 +165,18 @@ class BagPart:
 
     def build(self, rngs: nnx.Rngs) -> "BagNetwork":
         return BagNetwork(self, rngs)
+
+    def meanings(self, vectors: WordVectors | None) -> np.ndarray:
+        """`[terms, dimensions]`: the vector of each word that it knows by name, and zeros for other terms."""
+        places = [
+            at for at, term in enumerate(self.vocabulary) if " " not in term and is_word(term)
+        ]
+        if vectors is None or not places:
+            return np.zeros((self.terms, 0), np.float32)
+        found = vectors.meanings([self.vocabulary[at] for at in places])
+        meanings = np.zeros((self.terms, found.shape[1]), np.float32)
+        meanings[1 + np.array(places)] = _MEANING_SCALE * found
+        return meanings
 
     @cached_property
     def _tokens(self) -> dict[str, int]:
@@ -254,13 +291,20 @@ def _logistic(penalty: float) -> LogisticRegression:
 
 def fit_slopes(
     bags: Sequence[tuple[np.ndarray, np.ndarray]],
+    meanings: Sequence[np.ndarray],
     targets: np.ndarray,
     outputs: int,
     design_effect: float,
     weights: np.ndarray,
 ) -> list[np.ndarray]:
-    """The `[terms, outputs]` slopes of each bag, which is given as its rows' terms and their rarity."""
+    """The `[terms, outputs]` slopes of each bag, which is given as its rows' terms and their rarity.
+
+    A term's slope is its own, plus a linear function of its entry in `meanings`. So a word that training
+    seldom or never saw shares the effects of like words.
+    """
     features = sparse.hstack([_features(*bag) for bag in bags], format="csr")
+    shared = linalg.block_diag(*meanings)
+    by_meaning = sparse.csr_array(features @ shared)
     scales = (
         np.sqrt(_log_count_ratios(features, targets, outputs) + 0.1)
         if outputs > 1
@@ -270,9 +314,12 @@ def fit_slopes(
     features.data *= scales[features.indices].astype(np.float32)
     model = _logistic(design_effect / 10) if outputs > 1 else Ridge(design_effect)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        model.fit(features, targets, sample_weight=weights)
+        model.fit(
+            sparse.hstack([features, by_meaning], format="csr"), targets, sample_weight=weights
+        )
     slopes = np.zeros((len(scales), outputs), np.float32)
     fitted = np.size(model.intercept_)
-    slopes[:, -fitted:] = model.coef_.reshape(fitted, -1).T * scales[:, None]
+    own, of_meanings = np.split(model.coef_.reshape(fitted, -1).T, [len(scales)])
+    slopes[:, -fitted:] = own * scales[:, None] + shared @ of_meanings
     slopes[0, -fitted:] = model.intercept_
     return np.split(slopes, np.cumsum([len(rarity) for _, rarity in bags])[:-1])

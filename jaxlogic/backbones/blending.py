@@ -4,11 +4,13 @@ The second model of a table network is boosted trees. That of a bag of words is 
 """
 
 from dataclasses import dataclass, field
+from typing import cast
 
 import numpy as np
 
 from jaxlogic.atoms.pool import AtomPool
-from jaxlogic.backbones.bag import fit_slopes
+from jaxlogic.atoms.word_groups import WordVectors
+from jaxlogic.backbones.bag import BagPart, fit_slopes
 from jaxlogic.backbones.neural import NeuralBackbone
 from jaxlogic.backbones.row_arrays import LabelledRows
 from jaxlogic.backbones.trees import fit_forest
@@ -95,6 +97,7 @@ def fit_second_model(
     settings: Settings,
     rows: LabelledRows,
     validation: LabelledRows,
+    vectors: WordVectors | None,
 ) -> SecondModel | None:
     """Fits the trees or the linear model, if the backbone has any. They do not depend on its network."""
     bags, deviance = backbone.linear_bags, backbone.deviance
@@ -117,10 +120,12 @@ def fit_second_model(
             data, pool, settings, rows, validation, len(backbone.weights["parts/0/reads"])
         )
 
+    meanings = [cast(BagPart, backbone.parts[at]).meanings(vectors) for at in bags]
+
     def fit_linear(positions: np.ndarray) -> Weights:
         _, inputs, targets, weights = take(rows, positions)
         terms = [(inputs[at], backbone.weights[f"parts/{at}/rarity"]) for at in bags]
-        slopes = fit_slopes(terms, targets, backbone.outputs, data.design.effect, weights)
+        slopes = fit_slopes(terms, meanings, targets, backbone.outputs, data.design.effect, weights)
         return {f"parts/{at}/slopes": each for at, each in zip(bags, slopes, strict=True)}
 
     first = fit_linear(data.unheld_sample)

@@ -7,6 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from jaxlogic.atoms.pool import AtomPool
+from jaxlogic.atoms.word_groups import WordVectors
 from jaxlogic.backbones.bag import MOST_LINEAR_CLASSES, BagPart
 from jaxlogic.backbones.encoder import encoder_part
 from jaxlogic.backbones.external import (
@@ -87,6 +88,7 @@ def _parts(
     settings: Settings,
     given: CustomBackbone | PretrainedEncoder | None,
     has_head: bool,
+    vectors: WordVectors | None,
 ) -> list[tuple[Part, Weights]]:
     """The user's own network, or the parts that read the texts and the raw columns."""
     schema, outputs, parts = data.schema, data.target.outputs, list[tuple[Part, Weights]]()
@@ -100,7 +102,10 @@ def _parts(
         # A word's meaning may depend on its column, as with "pros" and "cons". So each column gets a
         # bag of words, and one more bag reads all the columns together.
         groups = [(column,) for column in schema.texts] + [schema.texts] * (len(schema.texts) > 1)
-        parts += [BagPart.fit(group, data.sampled, settings.text, outputs) for group in groups]
+        public = vectors.vocabulary if vectors and outputs else ()
+        parts += [
+            BagPart.fit(group, data.sampled, settings.text, outputs, public) for group in groups
+        ]
     if settings.backbone.reads == "columns" and len(schema.texts) < len(schema.columns):
         parts.append((ColumnsPart.fit(schema, data.sampled, settings.backbone), {}))
     return parts
@@ -116,7 +121,11 @@ def _joined(parts: list[tuple[Part, Weights]], target: Target, frozen: Weights) 
 
 
 def new_backbone(
-    data: TrainingSet, pool: AtomPool, settings: Settings, given: GivenBackbone | None
+    data: TrainingSet,
+    pool: AtomPool,
+    settings: Settings,
+    given: GivenBackbone | None,
+    vectors: WordVectors | None,
 ) -> tuple[Backbone, LabelledRows]:
     """The backbone of a fit, and all training rows as it reads them.
 
@@ -133,7 +142,7 @@ def new_backbone(
         return model, LabelledRows(truth, (beliefs,), data.targets, data.weights)
     if isinstance(given, PretrainedEncoder):
         head = kept_head(given, target, settings.text.head_labels)
-    parts, frozen = _parts(data, settings, given, bool(head)), {}
+    parts, frozen = _parts(data, settings, given, bool(head), vectors), {}
     if isinstance(given, PretrainedEncoder) and "centre" in parts[0][1]:
         frozen = given.weights
     truth, *inputs = encode_corpus(data.corpus, pool, _joined(parts, target, frozen).read)

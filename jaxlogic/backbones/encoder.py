@@ -268,4 +268,13 @@ def word_vectors(encoder: PretrainedEncoder) -> WordVectors:
             )
         return vectors
 
-    return WordVectors(whole_words(encoder.tokenizer_json), vectors_of)
+    known: dict[
+        str, np.ndarray
+    ] = {}  # The bag of words and the groups ask for much the same words.
+
+    def remembered(words: Sequence[str]) -> np.ndarray:
+        if new := [word for word in words if word not in known]:
+            known.update(zip(new, vectors_of(new), strict=True))
+        return np.array([known[word] for word in words])
+
+    return WordVectors(whole_words(encoder.tokenizer_json), remembered)

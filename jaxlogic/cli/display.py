@@ -200,6 +200,26 @@ def audit(found: Record) -> None:
         records("Atoms that stand in for the groups", found["proxies"], _SHOWN)
     if found["totals"] is not None:
         totals(found["totals"])
+    if found["bands"]:
+        failing = sum(band["fails"] for band in found["bands"])
+        table(
+            f"Actual against expected: {failing:,} of {len(found['bands']):,} bands fail. The clearest gaps",
+            ["column", "band", "outcome", "actual", "95% interval", "expected", ""],
+            (
+                [
+                    *(str(band[key]) for key in ("column", "band", "outcome")),
+                    figure(band["actual"]),
+                    " to ".join(figure(band[key] or 0) for key in ("actual_low", "actual_high")),
+                    figure(band["expected"]),
+                    "FAILS" if band["fails"] else "banned" * band["banned"],
+                ]
+                for band in found["bands"][:_SHOWN]
+            ),
+        )
+    if found["uncited"]:
+        records(
+            "Columns that can move a row's figure without being cited", found["uncited"], _SHOWN
+        )
     if found["failing"] is not None:
         title = f"{len(found['failing']):,} rules fail for the rows that are given them"
         rules(title, found["failing"], ["used", "stated", "observed_given", "p_value"])
@@ -293,6 +313,17 @@ def reversals(frame: pd.DataFrame) -> None:
     """Prints a model's `reversed_`."""
     records(
         "The backbone's decisions on the training rows, and what the rules change", json_rows(frame)
+    )
+
+
+def referral(frame: pd.DataFrame, figures: Metrics) -> None:
+    """Prints a model's `referral_`, and what it decides of the rows that certified it."""
+    records(
+        "Each outcome is decided from its cut-off on, and always referred if it has none",
+        json_rows(frame),
+    )
+    say(
+        f"\nOf these {figures['rows']:,} rows, it decides {percent(figures['automated'])} by itself."
     )
 
 

@@ -211,6 +211,10 @@ def steer(
         float | None,
         Option(help="Of two classes, predict the one that sorts last above this probability."),
     ] = None,
+    precision: Annotated[
+        float | None,
+        Option(help="Refer the rows for which DATA cannot certify this precision, such as 0.95."),
+    ] = None,
     cost: Annotated[float | None, Option(help="Of each --discourage.", show_default="0.05")] = None,
     training: Training = None,
     target: TargetName = None,
@@ -221,24 +225,34 @@ def steer(
 ) -> None:
     """Ban, hide, discourage, strike rules or move the cut-off without training, and show the effect."""
 
-    if not (ban or hide or discourage or strike or threshold is not None):
+    is_changed = bool(ban or hide or discourage or strike) or threshold is not None
+    if not is_changed and precision is None:
         raise InputError(
-            "Name what to steer, with --ban, --hide, --discourage, --strike or --threshold."
+            "Name what to steer, with --ban, --hide, --discourage, --strike, --threshold or --precision."
         )
     loaded = jaxlogic.load(model)
     inputs.check_new_model(out, model, replace)
-    rows = inputs.rows_if_any(loaded, data, file, target)
-    loaded = inputs.with_training_rows(loaded, training, file, target)
-    if training:
-        seen = inputs.training_rows(loaded, training, file, target).X
+    if (threshold, precision) != (None, None) and not isinstance(loaded, jaxlogic.RuleClassifier):
+        raise InputError(
+            "A numeric target has no threshold and no precision. Leave those options out."
+        )
+    if precision is None:
+        rows = inputs.rows_if_any(loaded, data, file, target)
     else:
-        seen = inputs.remembered_rows(loaded) if ban else None
-    costs = discourage or () if cost is None else dict.fromkeys(discourage or (), cost)
-    steered = loaded.steer(ban or (), hide or (), costs, data=seen, strike=strike or ())
+        rows = inputs.read_rows(loaded, data, file, target, True)
+    steered: Any = loaded
+    if is_changed:
+        if training:
+            seen = inputs.training_rows(loaded, training, file, target).X
+        else:
+            seen = inputs.remembered_rows(loaded) if ban else None
+        costs = discourage or () if cost is None else dict.fromkeys(discourage or (), cost)
+        steered = inputs.with_training_rows(loaded, training, file, target)
+        steered = steered.steer(ban or (), hide or (), costs, data=seen, strike=strike or ())
     if threshold is not None:
-        if not isinstance(steered, jaxlogic.RuleClassifier):
-            raise InputError("A numeric target has no threshold. Leave --threshold out.")
         steered = steered.with_threshold(threshold)
+    if rows and precision is not None:
+        steered = steered.with_referral(rows.X, rows.y, precision, **rows.design)
     effect = (
         analysis.compare(loaded, steered, rows.X, rows.y, sample_weight=rows.weights).to_record()
         if rows
@@ -249,9 +263,11 @@ def steer(
         terminal.note(f"These rules have left the book: {', '.join(map(str, gone))}.")
     if as_json:
         terminal.as_json(effect)
-    elif effect:
+    elif effect and is_changed:
         display.comparison(effect)
         display.hidden(effect["hidden"])
+    if rows and precision is not None and not as_json:
+        display.referral(steered.referral_, steered.evaluate(rows.X, rows.y, **rows.design))
     terminal.say(f"Saved to {out}", aside=True)
 
 

@@ -71,7 +71,7 @@ class TextSettings:
     stop_words: Auto | tuple[str, ...] = "auto"
     decisive_tokens: bool = True
     negations: Auto | tuple[str, ...] = "auto"
-    groups: Annotated[int, Meta(ge=0, le=64)] = 24
+    groups: Annotated[int, Meta(ge=0, le=64)] = 36
     group_size: Annotated[int, Meta(ge=4, le=60)] = 60
     word_groups: tuple[str, ...] = ()
     word_vectors: str | None = None
@@ -144,6 +144,7 @@ class PriorSettings:
 
     gamma: Weight = 0.8
     length_cost: Weight = 0.001
+    least_change: Annotated[float, Meta(ge=0, le=0.5)] = 0.01
     support_bonus: Weight = 0.002
     dissent_cost: Weight = 0.15
     simplicity: Annotated[float, Meta(ge=0, le=2)] = 0.2

@@ -15,7 +15,7 @@ from scipy import sparse, special
 from jaxlogic.data.frames import ColumnLike
 from jaxlogic.data.table import Name, plain
 from jaxlogic.data.targets import name_of
-from jaxlogic.errors import InputError, listing
+from jaxlogic.errors import InputError, listing, warn_all
 
 
 class DesignNames(NamedTuple):
@@ -400,3 +400,27 @@ def _observed_effect(by_group: np.ndarray, by_row: np.ndarray, groups: np.ndarra
     freedom = np.maximum(groups - 1, 1)
     widening = (special.stdtrit(freedom, 0.975) / special.ndtri(0.975)) ** 2
     return _ratio(by_group, by_row, 0) * groups / freedom * widening
+
+
+def as_rates(
+    y: ColumnLike | None, sample_weight: ColumnLike | None, exposure: ColumnLike | None
+) -> tuple[ColumnLike | None, ColumnLike | None]:
+    """The targets and the weights. With an exposure, `y` holds events, which are divided by it."""
+    if exposure is None:
+        return y, sample_weight
+    if sample_weight is not None:
+        raise InputError(
+            "An exposure is the rows' weight. Pass sample_weight or exposure, not both."
+        )
+    if y is None:
+        return y, exposure
+    events = pd.to_numeric(pd.Series(np.ravel(np.asarray(y))), errors="coerce").to_numpy(float)
+    weights = np.asarray(as_weights(exposure, len(events), "exposure"))
+    if (is_wrong := ~(events >= 0) & (weights > 0)).any():
+        raise InputError(
+            f"With an exposure, y must hold each row's number of events, but row {is_wrong.argmax():,} has "
+            f"{plain(np.ravel(np.asarray(y))[is_wrong.argmax()])!r}. Correct it, or leave that row out."
+        )
+    if lost := np.nansum(events[weights == 0]):
+        warn_all([f"The rows of zero exposure are left out. They had {lost:g} of the events."])
+    return pd.Series(events / np.where(weights > 0, weights, 1), name=name_of(y)), exposure

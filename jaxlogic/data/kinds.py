@@ -337,8 +337,22 @@ def median_of(values: np.ndarray) -> int | float | str | None:
     return str(middle.astype("M8[D]")) if values.dtype.kind == "M" else plain(middle)
 
 
+def bounds_of(column: Column, cells: Cells) -> tuple[float, ...]:
+    """A quarter of their range beyond a column's numbers. If all are positive, at least half of the least."""
+    if column.kind != "number" or not len(values := quantities(column, cells)):
+        return ()
+    low, high = float(values.min()), float(values.max())
+    if not 0 < (margin := (high - low) / 4) < 1e300:
+        return ()
+    low, high = max(low - margin, low / 2) if low > 0 else low - margin, high + margin
+    step = 10.0 ** math.floor(math.log10(min(margin, low) if low > 0 else margin))
+    return tuple(
+        float(f"{step * n:.12g}") for n in (math.floor(low / step), math.ceil(high / step))
+    )
+
+
 def with_profiles(schema: Schema, sample: Table) -> Schema:
-    """The schema with each column's `median` and `levels` in these rows."""
+    """The schema with each column's `median`, `levels` and `bounds` in these rows."""
 
     def profiled(column: Column) -> Column:
         if column.kind not in ("number", "date"):
@@ -350,6 +364,7 @@ def with_profiles(schema: Schema, sample: Table) -> Schema:
         levels, rows = levels[rows >= FEWEST_TO_NAME], rows[rows >= FEWEST_TO_NAME]
         is_discrete = len(levels) <= _MOST_LEVELS and rows.sum() >= _COMMON_SHARE * len(values)
         kept = tuple(map(plain, levels)) if is_discrete else ()
+        column = replace(column, bounds=bounds_of(column, sample.columns[column.name]))
         return replace(column, median=median_of(values), levels=kept)  # type: ignore[arg-type]
 
     return replace(schema, columns=tuple(map(profiled, schema.columns)))

@@ -281,6 +281,11 @@ def first_gap_mark(column: Column) -> str:
     return f"{column.name} is missing, which it never was in training"
 
 
+def out_of_range_mark(column: Column) -> str:
+    """The mark of a row whose number lies beyond the column's `bounds`, as one in another unit may."""
+    return f"{column.name} is far outside its range in training"
+
+
 def is_unseen(column: Column, cells: Cells) -> np.ndarray:
     """Marks the cells whose category the model does not know."""
     if column.kind != "category":
@@ -304,4 +309,12 @@ def unfamiliar_cells(columns: Iterable[Column], table: Table) -> dict[str, np.nd
             marks[new_value_mark(column)] = is_unseen(column, cells)
         if not column.has_gaps:
             marks[first_gap_mark(column)] = is_gap(column, cells)
+        if column.bounds:
+            values, (low, high) = cells.values.astype(np.float64), column.bounds
+            is_outside = (
+                ((values < low) | (values >= high)) & ~cells.missing & ~cells.among(column.special)
+            )
+            marks[out_of_range_mark(column)] = is_outside & (
+                np.isfinite(values) | (not column.has_infinities)
+            )
     return {mark: rows for mark, rows in marks.items() if rows.any()}

@@ -68,6 +68,7 @@ class Column:
         missing: The user's own spellings of a missing value.
         has_gaps: Whether any training row lacks its value.
         has_infinities: Whether any has an infinite one.
+        bounds: Round limits well beyond its numbers. A number outside them is unlike any in training.
     """
 
     name: Name
@@ -87,6 +88,7 @@ class Column:
     missing: tuple[str, ...] = ()
     has_gaps: bool = True
     has_infinities: bool = False
+    bounds: tuple[float, ...] = ()
 
     @cached_property
     def known(self) -> dict[Label, Label]:

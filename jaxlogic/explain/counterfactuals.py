@@ -67,7 +67,7 @@ class Change:
         return vars(self) | {"atom": self.atom.to_record(), "result": self.result.to_record()}
 
 
-def _candidate_values(column: Column, atoms: list[Atom]) -> list[object]:
+def candidate_values(column: Column, atoms: list[Atom]) -> list[object]:
     """A value on either side of each of a column's atoms."""
     named = [
         atom
@@ -160,7 +160,7 @@ def _new_values(
         ]
         rows = np.repeat(np.arange(len(texts)), [*map(len, texts)])
         return rows, np.arange(len(rows)), [text for edits in texts for text in edits]
-    values = _candidate_values(column, [atom for atom in pool if atom.column == column.name])
+    values = candidate_values(column, [atom for atom in pool if atom.column == column.name])
     tested = np.flatnonzero([bool(leaves) for leaves in tests])
     rows = tested.repeat(len(values))
     which = np.tile(np.arange(len(values)), len(tested))
@@ -179,6 +179,22 @@ def _new_values(
     )
 
 
+def typed_cells(column: Column, values: list[object]) -> tuple[pd.Series, Cells]:
+    """Some new values of a column, as a frame would hold them and as atoms test them."""
+    written = pd.Series(
+        pd.to_datetime(values, format="ISO8601") if column.kind == "date" else values,
+        name=column.name,
+    )
+    return written, read_cells(written, column)
+
+
+def with_cells(table: Table, written: pd.Series, cells: Cells, which: np.ndarray) -> Table:
+    """The rows with one column replaced. `which` has the position of each row's value in `typed_cells`."""
+    frame = table.frame.reset_index(drop=True)
+    frame[written.name] = written.iloc[which].reset_index(drop=True)
+    return Table({**table.columns, written.name: cells.take(which)}, frame, table.inputs)
+
+
 def _edits_of(
     fitted: Fitted,
     table: Table,
@@ -195,10 +211,7 @@ def _edits_of(
     rows, which, values = _new_values(column, pool, table.columns[name], tests)
     if not len(rows):
         return None
-    written = pd.Series(
-        pd.to_datetime(values, format="ISO8601") if column.kind == "date" else values, name=name
-    )
-    cells = read_cells(written, column)
+    written, cells = typed_cells(column, values)
     places = [at for at, atom in enumerate(pool) if atom.column == name]
     holds = pool.column_truth(name, cells).T
     flipped = holds[which] != bits.unpack(truth)[:, places][rows]
@@ -221,10 +234,7 @@ def _edits_of(
     directions = np.sign(turned @ np.where(signs == BOTH_WAYS, 0, signs))
     rows, which, broken = rows[kept], which[kept], tested[rows[kept], breaks[kept].argmax(axis=1)]
 
-    edited = table.take(rows)
-    frame = edited.frame.reset_index(drop=True)
-    frame[name] = written.iloc[which].reset_index(drop=True)
-    chunks = fitted.encode(Table({**edited.columns, name: cells.take(which)}, frame, edited.inputs))
+    chunks = fitted.encode(with_cells(table.take(rows), written, cells, which))
     changes = np.empty((len(rows), 3), object)
     changes[:, 0], changes[:, 1] = name, np.array(values, object)[which]
     changes[:, 2] = np.array([pool[at] for at in places], object)[broken]

@@ -24,6 +24,7 @@ from jaxlogic.explain.reasons import (
 )
 from jaxlogic.explain.records import records_of
 from jaxlogic.explain.scoring import choice_details
+from jaxlogic.explain.uncited import uncited_columns
 from jaxlogic.rules.counter import distinct_rules
 from jaxlogic.rules.fitted import Choices, Fitted
 from jaxlogic.rules.scorecard import all_true
@@ -148,13 +149,17 @@ def _precedents(fitted: Fitted, choices: Choices) -> list[list[int]]:
     return found
 
 
-DETAILS = ("rival", "without", "change", "precedents", "reasons", "choice")
+DETAILS = ("rival", "without", "change", "precedents", "reasons", "choice", "uncited")
 
 
 def wanted_details(fitted: Fitted, details: bool | Iterable[str]) -> list[str]:
     """The checked names of the details. True stands for all that this model can give."""
     if isinstance(details, bool):
-        lacking = {"precedents": fitted.rows is None, "choice": fitted.scorecard is None}
+        lacking = {
+            "precedents": fitted.rows is None,
+            "choice": fitted.scorecard is None,
+            "uncited": fitted.is_printed,
+        }
         return [name for name in DETAILS if details and not lacking.get(name)]
     names = [details] if isinstance(details, str) else list(details)
     for name in names:
@@ -194,6 +199,7 @@ def find_details(
         "change": lambda: nearest_changes(fitted, table, choices, records, advice.fixed),
         "precedents": lambda: _precedents(fitted, choices),
         "reasons": reasons,
+        "uncited": lambda: uncited_columns(fitted, table, choices, records),
         "choice": lambda: list(choice_details(fitted, choices.truth)),
     }
     return {name: finders[name]() for name in names}

@@ -49,7 +49,7 @@ def card(
     """A titled box with an explanation's lines, and its texts with the rule's words marked."""
     parts = [f'<div style="opacity:.75">{escape(title)}</div>']
     for heading, text in lines:
-        style = _WARNING if heading in ("WEAK", "NOTE") else ""
+        style = _WARNING if heading in ("WEAK", "NOTE", "REFER") else ""
         parts.append(_LINE.format(style=style, heading=escape(heading), text=escape(text)))
     for column, text in texts.items():
         column_spans = [(span["start"], span["end"]) for span in spans if span["column"] == column]
@@ -79,6 +79,7 @@ class Explanation(CountedRule):
     belief: Mapping[Label, float] | float | None = None
     points: Mapping[Label, int] | int | None = None
     score: Mapping[Label, float] | float | None = None
+    referred: bool | None = None
     spans: list[dict[str, Any]] | None = None
     mixture: list[tuple[float, CountedRule]] | None = None
     rival: CountedRule | None = None
@@ -87,6 +88,7 @@ class Explanation(CountedRule):
     precedents: list[int] | None = None
     reasons: list[dict[str, Any]] | None = None
     choice: dict[str, Any] | None = None
+    uncited: list[dict[str, Any]] | None = None
     _asked: tuple[str, ...] = field(compare=False)
     _texts: Mapping[Name, str] = field(compare=False)
     _reader: TextReader = field(compare=False)
@@ -143,6 +145,8 @@ class Explanation(CountedRule):
             parts = [(f"{weight:.0%}", rule._brief()) for weight, rule in self.mixture]
             notes = [line for line in lines if line[0] in ("WEAK", "NOTE")]
             return [("MIX", f"{stated}, from these rules by weight"), *parts, *notes]
+        if self.referred:
+            lines.append(("REFER", "to a person: the promised precision does not cover this row"))
         lines += self._card_lines()
         lines += [
             (f"Reason {n}", printable(reason["text"]))
@@ -153,6 +157,20 @@ class Explanation(CountedRule):
             lines.append(("Rival", self.rival._brief() if self.rival else "none found"))
         if "change" in self._asked:
             lines.append(("Change", str(self.change or "none found in the rule's columns")))
+        for move in self.uncited or ():
+            shift = (
+                f"{100 * move['shift']:+.1f} points"
+                if self.probabilities
+                else f"{figure(move['shift'])}"
+            )
+            lines.append(
+                (
+                    "Uncited",
+                    printable(
+                        f"with {move['column']} = {move['value']}, the figure moves by {shift}"
+                    ),
+                )
+            )
         if self.precedents:
             lines.append(("Precedents", "training rows " + ", ".join(map(str, self.precedents))))
         return lines
@@ -167,6 +185,8 @@ class Explanation(CountedRule):
         record = {"row": self.row, **super().to_record(), "belief": by_text(self.belief)}
         if self.score is not None:
             record["score"] = by_text(self.score)
+        if self.referred is not None:
+            record["referred"] = self.referred
         if self.spans is not None:
             record |= {"spans": self.spans, "rule_with_words": self.rule_with_words}
         details = {
@@ -179,6 +199,7 @@ class Explanation(CountedRule):
             "change": self.change and self.change.to_record(),
             "precedents": self.precedents,
             "choice": self.choice,
+            "uncited": self.uncited,
         }
         return record | {name: value for name, value in details.items() if name in self._asked}
 

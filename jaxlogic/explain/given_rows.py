@@ -140,8 +140,12 @@ class GivenRows:
         found = t_test(excess, error, observed.effective_rows)
         return np.where(self.used >= FEWEST_FOR_GAP, found, np.nan)
 
-    def _unadjusted_totals(self) -> pd.DataFrame:
-        """A line for the target, for the later of two classes, or for each of more classes."""
+    def unadjusted_totals(self, tolerance: float = MOST_BIAS, share: float = 1.0) -> pd.DataFrame:
+        """A line for the target, for the later of two classes, or for each of more classes.
+
+        A gap counts only beyond the `tolerance`, which is a share of the total. These rows stand for the
+        given `share` of the training rows. `margin` is half of the observed mean's 95% interval.
+        """
         fitted, rows = self.fitted, len(self.given)
         target, weights = fitted.target, self.design.relative
         shares = np.bincount(self.given, weights, len(self.rules)) / rows
@@ -161,22 +165,27 @@ class GivenRows:
             recorded = np.nan_to_num(self.fitted.summary(self.rules).noise)
             variance = np.maximum(errors.noise**2 + errors.mean**2, shares @ recorded**2)
             effective_rows = errors.effective_rows[0]
-        error = np.sqrt(variance * (1 / effective_rows + fitted.census.effect / fitted.census.size))
+        error = np.sqrt(
+            variance * (1 / effective_rows + fitted.census.effect / (share * fitted.census.size))
+        )
         freedom = (
             effective_rows
             if self.design.groups is None
             else min(effective_rows, len(self.design.group_sizes))
         )
-        found = t_test(np.abs(stated - observed) - MOST_BIAS * sizes, error, freedom)
+        found = t_test(np.abs(stated - observed) - tolerance * sizes, error, freedom)
         names = pd.Series(target.classes or [target.name or "target"], dtype=object)
         totals = pd.DataFrame({"outcome": names, "stated": stated, "observed": observed})
+        totals["margin"] = stats.t.ppf(0.975, max(freedom - 1, 1)) * np.sqrt(
+            variance / effective_rows
+        )
         totals["p_value"] = found if rows >= FEWEST_FOR_GAP else np.nan
         return totals[1:].reset_index(drop=True) if target.outputs == 2 else totals
 
     @cached_property
     def _tests(self) -> tuple[pd.DataFrame, np.ndarray]:
         """Holm's adjustment is made over the totals and the rules together."""
-        totals = self._unadjusted_totals()
+        totals = self.unadjusted_totals().drop(columns="margin")
         p_values = np.append(totals.p_value, self._rule_p_values())
         is_tested = ~np.isnan(p_values)
         p_values[is_tested] = holm(p_values[is_tested])

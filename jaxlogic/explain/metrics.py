@@ -78,6 +78,30 @@ def _class_scores(
     }
 
 
+def _amount_scores(
+    target: Target, stated: np.ndarray, targets: np.ndarray, weights: np.ndarray
+) -> Metrics:
+    """The share of the deviance that is explained, and how well the rows are ranked."""
+    overall = np.average(targets, weights=weights)
+    if overall <= 0:
+        return dict.fromkeys(["deviance_explained", "gini", "lift"])
+    left, whole = (
+        weights @ target.deviance(targets / overall, own / overall)
+        for own in (stated, 0 * stated + overall)
+    )
+    # The Lorenz curve, in which rows of one figure make one straight piece.
+    levels = np.unique(stated, return_inverse=True)[1]
+    rows, total = (
+        np.append(0, np.bincount(levels, own).cumsum()) / own.sum()
+        for own in (weights, weights * targets)
+    )
+    return {
+        "deviance_explained": float(1 - left / whole) if whole else None,
+        "gini": float(1 - 2 * np.trapezoid(total, rows)),
+        "lift": float(10 * (1 - np.interp(0.9, rows, total))),
+    }
+
+
 def prediction_scores(
     target: Target, stated: np.ndarray, targets: np.ndarray, weights: np.ndarray
 ) -> Metrics:
@@ -93,7 +117,8 @@ def prediction_scores(
             if len(targets) > 1
             else None
         )
-        scores = {
+        is_amount = target.deviance.is_for_amounts
+        scores = (_amount_scores(target, stated[:, 0], targets, weights) if is_amount else {}) | {
             "r2": r2,
             "rmse": math.sqrt(np.average(np.square(targets - stated[:, 0]), weights=weights)),
         }

@@ -32,6 +32,7 @@ from jaxlogic.explain.given_rows import ALPHA, GivenRows
 from jaxlogic.explain.metrics import Metrics, confidence_figures, mean, prediction_scores
 from jaxlogic.explain.reasons import Advice
 from jaxlogic.explain.records import by_label, misses_its_row, records_of
+from jaxlogic.explain.uncited import uncited_frame
 from jaxlogic.rules.fitted import Choices, Fitted
 from jaxlogic.rules.scorecard import PointScale
 from jaxlogic.rules.selectors import GeneratorSelector
@@ -200,14 +201,24 @@ class Predictions:
 
     @cached_property
     def unfamiliar(self) -> dict[str, np.ndarray]:
-        """The marks for new categories and first gaps, each with a mask of its rows."""
+        """The marks for new categories, first gaps and outlying numbers, each with a mask of its rows."""
         return unfamiliar_cells(self.fitted.read_columns, self.table)
+
+    @property
+    def is_unfamiliar(self) -> np.ndarray:
+        """Marks the rows that have any of those marks."""
+        return np.logical_or.reduce([np.zeros(len(self.table), bool), *self.unfamiliar.values()])
+
+    @property
+    def is_referred(self) -> np.ndarray:
+        """Marks the rows that a model with a referral leaves to a person."""
+        return self.fitted.is_referred(self.stated) | self.is_unfamiliar
 
     @property
     def is_weak(self) -> np.ndarray:
         """Marks the rows whose explanation is marked WEAK, for any reason."""
         by_rule = np.array([bool(r.weak) for r in self.records], bool)[self.choices.given]
-        return np.logical_or.reduce([by_rule, self.is_far, *self.unfamiliar.values()])
+        return by_rule | self.is_far | self.is_unfamiliar
 
     @cached_property
     def given_rows(self) -> GivenRows:
@@ -215,6 +226,15 @@ class Predictions:
         assert self.targets is not None
         return GivenRows(
             self.fitted, self.choices.rules, self.choices.given, self.targets, self.design
+        )
+
+    @cached_property
+    def uncited(self) -> pd.DataFrame | None:
+        """The `uncited_frame` of these rows; None if all that decides is printed."""
+        return (
+            None
+            if self.fitted.is_printed
+            else uncited_frame(self.fitted, self.table, self.choices, self.records)
         )
 
     @cached_property
@@ -243,6 +263,11 @@ class Predictions:
                 stated, self.predicted == targets, take(self.under, given), self.design
             )
             scores["fidelity"] = mean(self.predicted == self.own_decisions, weights)
+            if fitted.referral:
+                scores["automated"] = mean(~self.is_referred, weights)
+                scores["automated_precision"] = mean(
+                    self.predicted == targets, weights, ~self.is_referred
+                )
         else:
             variance = mean(np.square(np.nan_to_num(fitted.summary(rules).spread))[given], weights)
             scores["spread_ratio"] = scores["rmse"] / math.sqrt(variance) if variance else None
@@ -345,6 +370,8 @@ class Predictions:
         if card := fitted.scorecard:
             points = card.total(self.choices.truth)
             figures |= {"points": points, "score": PointScale(fitted.target).scores(points)}
+        if fitted.referral:  # A mixture is not what was certified.
+            figures["referred"] = (self.is_referred | (top != 1))[:, None]
         rows = first_row + np.arange(len(given)), self.table.frame.index, figures
         return Explanations(records, TextReader.of(fitted), given, *rows, texts, extras, citable)
 
@@ -423,8 +450,8 @@ def missing_weight_notes(fitted: Fitted, design: Design) -> Iterator[str]:
     if fitted.census.is_weighted and design.weights is None:
         if fitted.census.names.is_rate:
             raise InputError(
-                "The model predicts a rate, so labelled rows need their exposures. Pass them as "
-                "sample_weight."
+                "The model predicts a rate, so labelled rows need their exposures. Pass the events as y "
+                "with `exposure`, or the rates with `sample_weight`."
             )
         yield (
             "The model's records are weighted, but these rows have no weights, so they all count alike. "

@@ -102,9 +102,9 @@ def misses_its_row(fitted: Fitted, choices: Choices, figures: np.ndarray) -> np.
 
 
 def _cites_no_reason(fitted: Fitted, rules: np.ndarray) -> np.ndarray:
-    """Marks the rules that cite no telling word for their own prediction, as where they rest on absences.
+    """Marks the rules of which no condition argues for their prediction, as where they rest on absences.
 
-    Only a model that checks its words knows this. Any atom that is not of a word counts as a reason.
+    Only a model that checks its words knows this. A word must be present, and telling.
     """
     pool = fitted.pool
     if fitted.word_check is None:
@@ -112,10 +112,10 @@ def _cites_no_reason(fitted: Fitted, rules: np.ndarray) -> np.ndarray:
     outcomes = fitted.sides(fitted.figures(rules))
     is_present = pool.per_atom([atom.op in (CONTAINS, TWICE, AT_LEAST) for atom in pool])
     is_other = pool.per_atom([atom != NULL and atom.op not in TEXT_OPS for atom in pool])
-    argues = (is_present & fitted.associations.is_telling)[rules] & (
-        fitted.associations.outcomes[rules] == outcomes[:, None]
+    could_argue = (is_present & fitted.associations.is_telling) | is_other
+    return ~(could_argue[rules] & (fitted.associations.outcomes[rules] == outcomes[:, None])).any(
+        axis=1
     )
-    return ~(argues | is_other[rules]).any(axis=1)
 
 
 def _optional(values: np.ndarray) -> list[float | None]:

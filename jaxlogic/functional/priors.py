@@ -27,6 +27,7 @@ _BINARY_BALANCE, _MULTICLASS_BALANCE = 0.3, 0.7
 # A rule that states an amount of 0 would be infinitely far from any belief. So the divergence is taken
 # after moving its figure this share of the way to the belief.
 _TOWARDS_BELIEF = 0.03
+_RARE_SHARE = 0.05
 
 
 class GroupFloor(NamedTuple):
@@ -83,6 +84,8 @@ class Priors(NamedTuple):
         price: `[outputs]`, charged for each unit by which a rule states more than is believed.
         groups: Where rows come in groups, how many of those a rule must cover. A model sets it.
         least_total: For amounts, what a rule's rows are taken to add up to if all of them are zero.
+        least_change: Pruning keeps no atom that moves its rule's record by less, as `record_change`
+            measures it, unless the priors reward that atom. A model has 0.01.
     """
 
     gamma: ArrayLike = 0.8
@@ -105,6 +108,7 @@ class Priors(NamedTuple):
     price: Float[Array, " outputs"] | None = None
     groups: GroupFloor | None = None
     least_total: ArrayLike = 0.0
+    least_change: ArrayLike | None = None
 
 
 def points_wrong(priors: Priors, prediction: Array, atoms: Array) -> Array:
@@ -172,6 +176,21 @@ def divergence(belief: Array, prediction: Array, deviance: Deviance = SQUARED_ER
         return deviance(belief, prediction)[..., 0]
     log_ratio = jnp.log(jnp.maximum(belief, TINY)) - jnp.log(jnp.maximum(prediction, TINY))
     return (belief * log_ratio).sum(axis=-1)
+
+
+def record_change(
+    outcome: AnyArray, other: AnyArray, overall: AnyArray, deviance: Deviance
+) -> AnyArray:
+    """How far two `[..., outputs]` records are apart, on a scale on which 0.01 is just worth a condition.
+
+    That is a point of any class's share, or a fifth of a class's `overall` share if that is less. For an
+    amount it is 2% of the record, and for another number 2% of a standard deviation.
+    """
+    gaps = abs(outcome - other)
+    if outcome.shape[-1] > 1:
+        scales = (overall / _RARE_SHARE).clip(TINY, 1)
+        return (gaps / scales[(None,) * (gaps.ndim - 1)]).max(axis=-1)
+    return (gaps / (outcome + other).clip(TINY) if deviance.is_for_amounts else gaps / 2)[..., 0]
 
 
 def _with_equal_base_rates(probabilities: Array, base: RuleStats) -> Array:

@@ -10,15 +10,24 @@ from jaxtyping import Array, Bool, Float, Int, Integer
 
 from jaxlogic.functional.checks import kernel
 from jaxlogic.functional.kernels import cover
-from jaxlogic.functional.priors import Priors, atom_sizes, check_belief, points_wrong, rule_cost
+from jaxlogic.functional.priors import (
+    Priors,
+    atom_sizes,
+    check_belief,
+    points_wrong,
+    record_change,
+    rule_cost,
+    rule_form_cost,
+)
 from jaxlogic.functional.statistics import (
     CountTable,
+    RuleStats,
     empty_rule_stats,
     rule_stats,
     summarise,
     total_values,
 )
-from jaxlogic.functional.ties import cheapest, cheapest_few
+from jaxlogic.functional.ties import cheapest, cheapest_few, is_cheaper
 
 _costs = jax.vmap(rule_cost, in_axes=(None, None, 0, 0, None))
 
@@ -36,6 +45,34 @@ def subset_masks(length: int) -> np.ndarray:
         subsets |= {tuple(range(end)), *itertools.combinations(range(end), end - 1)}
     ordered = sorted(subsets, key=lambda kept: (len(kept), kept))
     return np.array([[at in kept for at in range(length)] for kept in ordered])
+
+
+@functools.cache
+def _without_each(length: int) -> np.ndarray:
+    """`[subsets, length]`: the place of each subset without each atom; -1 if it is not among the subsets."""
+    masks = subset_masks(length)
+    places = {mask.tobytes(): at for at, mask in enumerate(masks)}
+    shorter = masks[:, None] & ~np.eye(length, dtype=bool)
+    return np.where(
+        masks, [[places.get(own.tobytes(), -1) for own in line] for line in shorter], -1
+    )
+
+
+def _has_idle_atom(
+    priors: Priors, belief: Array, subsets: Array, stats: RuleStats, base: RuleStats
+) -> Array:
+    """Marks the subsets with an atom that barely moves their record, and that no prior rewards."""
+    places = _without_each(length := subsets.shape[1])
+    forms = jax.vmap(rule_form_cost, (None, None, 0, 0))(priors, belief, subsets, stats).reshape(
+        len(places), -1
+    )
+    outcomes = stats.outcome.reshape(*forms.shape, -1)
+    changes = record_change(outcomes[:, None], outcomes[places], base.outcome, priors.deviance)
+    is_there = (subsets.reshape(*forms.shape, length) > 0).swapaxes(1, 2) & (places >= 0)[..., None]
+    is_idle = is_cheaper(changes, jnp.asarray(priors.least_change)) & ~is_cheaper(
+        forms[:, None], forms[places]
+    )
+    return (is_idle & is_there).any(axis=1).ravel()
 
 
 @kernel()
@@ -59,7 +96,10 @@ def best_subset(
     check_belief("best_subset", belief, table.outputs)
     length = proposals.shape[1]
     subsets = jnp.where(subset_masks(length)[:, None, :], proposals[None], 0).reshape(-1, length)
-    costs = _costs(priors, belief, subsets, rule_stats(table, subsets), empty_rule_stats(table))
+    stats, base = rule_stats(table, subsets), empty_rule_stats(table)
+    costs = _costs(priors, belief, subsets, stats, base)
+    if priors.least_change is not None:
+        costs = jnp.where(_has_idle_atom(priors, belief, subsets, stats, base), jnp.inf, costs)
     best = cheapest(costs)
     rule = subsets[best]
     return rule[jnp.argsort(rule == 0, stable=True)], costs[best]

@@ -43,7 +43,7 @@ from jaxlogic.rules.costs import BoundPrior
 from jaxlogic.rules.digest import Digest
 from jaxlogic.rules.fitted import Fitted
 from jaxlogic.rules.index import RowIndex
-from jaxlogic.rules.parts import Balance, Book, Provenance, Tuning, UserCode
+from jaxlogic.rules.parts import Balance, Book, Provenance, Referral, Tuning, UserCode
 from jaxlogic.rules.relevance import Relevance
 from jaxlogic.rules.scorecard import CardBackbone, Scorecard
 from jaxlogic.rules.steering import Steering
@@ -262,7 +262,7 @@ def _describe_model(fitted: Fitted) -> Saved:
         "version": __version__,
         **{
             name: getattr(fitted, name)
-            for name in ("target", "settings", "tuning", "belief_map", "balance")
+            for name in ("target", "settings", "tuning", "belief_map", "balance", "referral")
         },
         "schema": pool.schema,
         "atoms": [atom.to_record() for atom in pool.atoms[1:]],
@@ -320,6 +320,7 @@ def rebuild(saved: Saved, given: Iterable[object]) -> Fitted:
         belief_map=_joined(BeliefMap, manifest["belief_map"]),
         rows=index,
         digest=digest,
+        referral=manifest["referral"] and _joined(Referral, manifest["referral"]),
         relevance=Relevance(**under("relevance", weights)),
         tuning=_joined(Tuning, manifest["tuning"]),
         code=code,

@@ -159,6 +159,7 @@ def _from_format_3(manifest: Facts, weights: Arrays, rows: Arrays) -> None:
     if "steered_beliefs" in rows:
         steering = manifest["steering"]
         steering["belief_map"] = steering.get("belief_map") or manifest["belief_map"] or {}
+    settings["prior"]["least_change"] = 0
     tuning |= _extremes(target, rows)
     if book:
         settings["chooser"] = "backbone"
@@ -174,6 +175,7 @@ def _from_format_3(manifest: Facts, weights: Arrays, rows: Arrays) -> None:
         "book": book and {name: values for name, values in book.items() if values},
         "whole_groups": [],
         "scorecard": None,
+        "referral": None,
     }
     weights["relevance/word_costs"] = weights.pop("relevance/idleness")
 

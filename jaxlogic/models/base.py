@@ -16,7 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from jaxlogic.atoms.custom import Connective, CustomAtom
 from jaxlogic.backbones.building import BackboneArgument
 from jaxlogic.backbones.external import ExternalBackbone
-from jaxlogic.data.design import Design
+from jaxlogic.data.design import Design, as_rates
 from jaxlogic.data.frames import ColumnLike, InMemory, TableLike, as_frame, text_names
 from jaxlogic.data.inputs import inputs_part
 from jaxlogic.data.kinds import Declared
@@ -139,6 +139,7 @@ class RuleModel(BaseEstimator):
         y: ColumnLike,
         *,
         sample_weight: ColumnLike | None = None,
+        exposure: ColumnLike | None = None,
         groups: ColumnLike | None = None,
         validation: Validation | None = None,
         callbacks: Iterable[Callback] | Callback = (),
@@ -151,7 +152,9 @@ class RuleModel(BaseEstimator):
                 `WithInputs`.
             y: One target for each row.
             sample_weight: How much each row counts. Only their ratios matter, and zero takes a row
-                out. For a rate, pass `events / exposure` as `y`, and the exposure here.
+                out.
+            exposure: For a rate, each row's time at risk, in place of a weight. `y` then holds its events,
+                and the model predicts events for each unit of exposure.
             groups: A label for each row, such as its person or its day. Rows of one group are not
                 taken to be independent, and no split parts them.
             validation: `(X, y)` or `(X, y, sample_weight)` of other rows, for early stopping and
@@ -161,6 +164,7 @@ class RuleModel(BaseEstimator):
             checkpoints: A folder to keep progress in. The same call resumes from it, and gives
                 the model that an unbroken fit would.
         """
+        y, sample_weight = self._as_rates(y, sample_weight, exposure)
         frame, named = as_frame(X)
         fitted = fit_rows(
             self.get_params(deep=False),
@@ -174,7 +178,7 @@ class RuleModel(BaseEstimator):
             callbacks=callbacks,
             checkpoints=None if checkpoints is None else Checkpoints(Path(checkpoints)),
         )
-        return self._adopt(fitted)
+        return self._adopt(fitted if exposure is None else fitted.as_rate(True))
 
     def _adopt(self, fitted: Fitted) -> Self:
         """Takes over a fitted state, new or loaded."""
@@ -229,7 +233,7 @@ class RuleModel(BaseEstimator):
         Args:
             X: Rows like those of `fit`.
             details: True for all of `"rival"`, `"without"`, `"change"`, `"precedents"`,
-                `"reasons"` and `"choice"` that the model can give, or some.
+                `"reasons"`, `"choice"` and `"uncited"` that the model can give, or some.
             top: Above 1, the prediction mixes this many of the generator's rules, each with a
                 weight.
             phrases: Your words for the `reasons`, by column or by an atom's text. A column's may be
@@ -245,6 +249,7 @@ class RuleModel(BaseEstimator):
         y: ColumnLike | None = None,
         *,
         sample_weight: ColumnLike | None = None,
+        exposure: ColumnLike | None = None,
         groups: ColumnLike | None = None,
     ) -> pd.DataFrame:
         """The rules that these rows get, the most used first, each with its training record.
@@ -254,6 +259,7 @@ class RuleModel(BaseEstimator):
         `accuracy` (or `rmse`) judges the rows that get it. `observed_given` is what happened to those
         rows, beside what the rule `stated`, and `fails` says whether the two clearly differ.
         """
+        y, sample_weight = self._as_rates(y, sample_weight, exposure)
         return predictions_of(self, X, y, sample_weight, groups).rules_in_use
 
     def evaluate(
@@ -262,9 +268,11 @@ class RuleModel(BaseEstimator):
         y: ColumnLike,
         *,
         sample_weight: ColumnLike | None = None,
+        exposure: ColumnLike | None = None,
         groups: ColumnLike | None = None,
     ) -> Metrics:
         """The metrics of docs/records.md. Pass rows that the fit never saw."""
+        y, sample_weight = self._as_rates(y, sample_weight, exposure)
         return predictions_of(self, X, y, sample_weight, groups, needs_targets=True).metrics
 
     def steer(
@@ -325,12 +333,14 @@ class RuleModel(BaseEstimator):
         y: ColumnLike,
         *,
         sample_weight: ColumnLike | None = None,
+        exposure: ColumnLike | None = None,
         groups: ColumnLike | None = None,
     ) -> Self:
         """A new model with the same book and ids, whose records are counted on these rows alone.
 
         Its `moved_` shows each rule before and after. The arguments are as for `fit`.
         """
+        y, sample_weight = self._as_rates(y, sample_weight, exposure)
         corpus, earlier = self._corpus(X), self._fitted.provenance
         rows = read_labelled(corpus, y, sample_weight, groups, owner=type(self).__name__)
         design = named_groups(rows.corpus, self._fitted.pool.schema, rows.design)
@@ -351,18 +361,29 @@ class RuleModel(BaseEstimator):
         y: ColumnLike,
         *,
         sample_weight: ColumnLike | None = None,
+        exposure: ColumnLike | None = None,
         groups: ColumnLike | None = None,
     ) -> Self:
         """A loaded book or list with its training rows again, which any change but a recount needs.
 
         The arguments are those of its `fit`, or of its last `recount`, and are checked against its counts.
         """
+        y, sample_weight = self._as_rates(y, sample_weight, exposure)
         rows = read_labelled(self._corpus(X), y, sample_weight, groups, owner=type(self).__name__)
         return self.__copy__()._adopt(with_rows(self._fitted, rows))
 
     def _corpus(self, X: TableLike) -> InMemory:
         table = table_of(self, X)
         return InMemory(table.frame, table.inputs)
+
+    def _as_rates(
+        self, y: ColumnLike | None, sample_weight: ColumnLike | None, exposure: ColumnLike | None
+    ) -> Any:
+        if exposure is not None and self._task != "regression":
+            raise InputError(
+                "A rate is a number. Use RuleRegressor with exposure, or pass sample_weight."
+            )
+        return as_rates(y, sample_weight, exposure)
 
     @property
     def book_(self) -> pd.DataFrame:

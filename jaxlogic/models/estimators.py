@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 from sklearn.base import ClassifierMixin, RegressorMixin
 
-from jaxlogic.data.frames import TableLike
+from jaxlogic.data.frames import ColumnLike, TableLike
 from jaxlogic.data.targets import ClassWeight
-from jaxlogic.errors import public
+from jaxlogic.errors import public, warn_all
 from jaxlogic.explain.book_tables import reversed_frame
+from jaxlogic.explain.predictions import missing_group_notes
 from jaxlogic.io import folder
-from jaxlogic.models.base import Folder, RuleModel, fitted_of
+from jaxlogic.models.base import Folder, RuleModel, fitted_of, not_empty, predictions_of
+from jaxlogic.models.referring import referral_frame, with_referral
 from jaxlogic.models.revising import with_threshold
 from jaxlogic.rules.fitted import Fitted
 
@@ -89,6 +91,31 @@ class RuleClassifier(ClassifierMixin, RuleModel):
         Its rules argue for that decision. A book keeps its rules; `condense` finds new ones.
         """
         return self._revised(with_threshold(fitted_of(self), threshold))
+
+    def with_referral(
+        self,
+        X: TableLike,
+        y: ColumnLike,
+        precision: float = 0.95,
+        *,
+        sample_weight: ColumnLike | None = None,
+        groups: ColumnLike | None = None,
+    ) -> Self:
+        """A new model that marks a row as `referred` unless it can promise this precision for its class.
+
+        The promise holds for all classes at once with 95% confidence, on rows that are drawn like `X`.
+        Pass rows that the fit never saw. `predict` is unchanged, and `referral_` has the cut-offs.
+        """
+        rows = not_empty(predictions_of(self, X, y, sample_weight, groups, needs_targets=True))
+        warn_all(missing_group_notes(rows.fitted, rows.design))
+        return self.__copy__()._adopt(with_referral(rows, precision))
+
+    @property
+    def referral_(self) -> pd.DataFrame:
+        """After `with_referral`: each `decision`, its `cut_off`, and its `rows` and `precision`."""
+        if fitted_of(self).referral is None:
+            raise AttributeError("Only a model that `with_referral` returns has referral_.")
+        return referral_frame(self._fitted)
 
     @property
     def reversed_(self) -> pd.DataFrame:

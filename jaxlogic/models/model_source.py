@@ -62,9 +62,7 @@ def usual_roles(model: RuleModel) -> Roles:
 
 def read_from(fitted: Fitted, provenance: Provenance) -> Fitted:
     """The model with the source of its rows, which also says whether its target is a rate."""
-    design, is_rate = fitted.index.design, provenance.data.exposure is not None
-    design = replace(design, names=design.names._replace(is_rate=is_rate))
-    return replace(fitted, provenance=provenance, rows=replace(fitted.index, design=design))
+    return replace(fitted.as_rate(provenance.data.exposure is not None), provenance=provenance)
 
 
 class Explained(NamedTuple):

@@ -107,7 +107,7 @@ def recounted(fitted: Fitted, rows: Labelled, provenance: Provenance | None) -> 
     """The model with its rules counted on these rows instead of the training rows."""
     book, data = _with_earlier_records(fitted), _as_training_set(fitted, rows)
     fitted = replace(
-        fitted,
+        fitted.uncertified(),
         pool=replace(fitted.pool, schema=with_profiles(fitted.pool.schema, data.sampled)),
         tuning=tuned_for_design(fitted.tuning, data, fitted.settings, fitted.census.effect),
         whole_book=book,

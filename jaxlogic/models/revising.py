@@ -283,5 +283,7 @@ def without_banned_members(fitted: Fitted) -> Fitted:
 
 def without_steering(fitted: Fitted) -> Fitted:
     """The model as it would be if it had never been steered."""
-    whole = _with_groups(fitted.for_revising(), dict(fitted.steering.whole_groups))
+    whole = _with_groups(
+        replace(fitted, referral=None).for_revising(), dict(fitted.steering.whole_groups)
+    )
     return balanced(with_scorecard(replace(whole, steering=Steering(), scorecard=None)))

@@ -16,10 +16,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Array, Float
 
-from jaxlogic.atoms.atom import IN, NOT_IN, Atom
+from jaxlogic.atoms.atom import AT_LEAST, CONTAINS, IN, NOT_IN, TWICE, Atom
 from jaxlogic.atoms.pool import AtomPool
 from jaxlogic.backbones.row_arrays import EncodedRows
+from jaxlogic.functional.priors import record_change
 from jaxlogic.functional.search import subset_masks
+from jaxlogic.functional.ties import is_cheaper
 from jaxlogic.rules.balancing import balanced
 from jaxlogic.rules.charges import (
     AIMED_SHARE,
@@ -78,7 +80,25 @@ def candidate_rules(
     singles = np.pad(ranking[fitted.usable_atoms[ranking]][:most, None], [(0, 0), (0, length - 1)])
     rules, _ = fitted.counter.distinct_lean(np.vstack([common, singles]))
     is_kept = [rule.any() and rule_key(rule) not in fitted.steering.struck for rule in rules]
-    return rules[np.array(is_kept, bool) & fitted.has_enough_groups(rules)]
+    rules = rules[np.array(is_kept, bool) & fitted.has_enough_groups(rules)]
+    return rules if fitted.is_list else rules[~_have_idle_atoms(fitted, context, rules)]
+
+
+def _have_idle_atoms(fitted: Fitted, context: SelectionContext, rules: np.ndarray) -> np.ndarray:
+    """Marks the rules with an atom that barely moves their record. Words are left to the search's pruning."""
+    (count, length), pool = rules.shape, fitted.pool
+    shorter = (rules[:, None] * ~np.eye(length, dtype=bool)).reshape(-1, length)
+    own, without = (np.asarray(context.stats(some).outcome) for some in (rules, shorter))
+    changes = record_change(
+        own[:, None],
+        without.reshape(count, length, own.shape[1]),
+        fitted.mean_outcome,
+        fitted.target.deviance,
+    )
+    is_judged = (pool.sizes > 0) & ~pool.where(lambda atom: atom.op in (CONTAINS, TWICE, AT_LEAST))
+    return (
+        is_cheaper(changes, np.array(fitted.settings.prior.least_change)) & is_judged[rules]
+    ).any(axis=1)
 
 
 def _savings(selector: BookSelector, rows: EncodedRows) -> Float[Array, "rows rules"]:

@@ -140,6 +140,7 @@ def make_priors(fitted: "Fitted") -> Priors:
         "base_rates": fitted.base_rates,
         "atom_evidence": _evidence(fitted),
         "centre": fitted.centre,
+        "least_change": prior.least_change or None,
         "least_total": tuning.least_total,
         "price": tuning.price or np.zeros(target.outputs),
     }

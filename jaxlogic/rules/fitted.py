@@ -22,7 +22,7 @@ from jaxlogic.config.settings import Settings
 from jaxlogic.data.design import Census, Summary
 from jaxlogic.data.table import Column, Table
 from jaxlogic.data.targets import Target
-from jaxlogic.errors import InputError
+from jaxlogic.errors import InputError, warn_all
 from jaxlogic.functional.priors import pseudo_counts, stated
 from jaxlogic.functional.ties import decide
 from jaxlogic.nn.estimator import Estimate, EstimatorConfig
@@ -33,7 +33,16 @@ from jaxlogic.rules.costs import SelectionContext, make_context, usable_atoms
 from jaxlogic.rules.counter import RuleCounter, distinct_rules
 from jaxlogic.rules.digest import Digest, StoredRecords
 from jaxlogic.rules.index import RowIndex, sample_count_table
-from jaxlogic.rules.parts import Balance, Book, Epoch, Provenance, Tuning, UserCode, rule_key
+from jaxlogic.rules.parts import (
+    Balance,
+    Book,
+    Epoch,
+    Provenance,
+    Referral,
+    Tuning,
+    UserCode,
+    rule_key,
+)
 from jaxlogic.rules.relevance import Associations, Relevance, find_associations
 from jaxlogic.rules.scorecard import Scorecard
 from jaxlogic.rules.selectors import GeneratorShape, Selector, selector_of
@@ -119,6 +128,7 @@ class Fitted:
         provenance: The source, if the model was trained on the command line.
         balance: None if the model is not calibrated, or a ban has outdated its beliefs.
         digest: What a loaded book or list knows of its training rows, until it is changed.
+        referral: Where it may decide by itself, if that has been certified since its last change.
     """
 
     settings: Settings
@@ -140,6 +150,7 @@ class Fitted:
     provenance: Provenance | None = None
     balance: Balance | None = None
     digest: Digest | None = None
+    referral: Referral | None = None
 
     @property
     def index(self) -> RowIndex:
@@ -153,11 +164,25 @@ class Fitted:
 
     def for_revising(self) -> Self:
         """The model that takes all its figures from its rows, as it must before any change."""
-        return replace(self, rows=self.index, digest=None) if self.digest else self
+        return (replace(self, rows=self.index, digest=None) if self.digest else self).uncertified()
+
+    def uncertified(self) -> Self:
+        """The model without its referral, whose promise would not outlast a change."""
+        if self.referral is None:
+            return self
+        warn_all(
+            ["The change ends the promise of with_referral. Call that again on the new model."]
+        )
+        return replace(self, referral=None)
 
     def tuned(self, **changes: Any) -> Self:
         """The model with some of its `Tuning` changed."""
         return replace(self, tuning=replace(self.tuning, **changes))
+
+    def as_rate(self, is_rate: bool) -> Self:
+        """The model whose target is, or is not, spoken of as events for each unit of its rows' weight."""
+        design = replace(self.index.design, names=self.census.names._replace(is_rate=is_rate))
+        return replace(self, rows=replace(self.index, design=design))
 
     # From a table to each row's rule.
 
@@ -254,6 +279,12 @@ class Fitted:
             if self.target.classes
             else (figures[:, 0] > self.centre).astype(int)
         )
+
+    def is_referred(self, figures: np.ndarray) -> np.ndarray:
+        """Marks the figures that lie below the referral's cut-off for their class."""
+        assert self.referral is not None
+        decisions, cut_offs = self.decide(figures), np.array(self.referral.cut_offs, float)
+        return ~(figures[np.arange(len(figures)), decisions] >= cut_offs[decisions])
 
     def estimate(self, rules: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The consequent estimator's guess at `RuleCounter.outcomes`."""

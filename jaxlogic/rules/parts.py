@@ -183,3 +183,22 @@ class Balance:
 
     total: float
     misplaced: float | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Referral:
+    """Where a classifier may decide by itself. Each tuple has an entry for each class.
+
+    Attributes:
+        precision: What is promised of each class's decisions.
+        cut_offs: The least stated probability at which the class is decided; None if it is always referred.
+        rows: The certifying rows that are decided so; without a cut-off, all that were predicted so.
+        observed: The share of those that were right; None if there were none.
+        needed: The fewest rows, all of them right, that can certify a class.
+    """
+
+    precision: float
+    cut_offs: tuple[float | None, ...]
+    rows: tuple[int, ...]
+    observed: tuple[float | None, ...]
+    needed: int

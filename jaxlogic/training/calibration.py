@@ -36,23 +36,32 @@ def taught_rows(draft: Draft) -> int:
 
 
 def fit_beta(
-    fitted: Fitted, rules: np.ndarray, stats: RuleStats, rows: LabelledRows, effect: float
+    fitted: Fitted,
+    rules: np.ndarray,
+    stats: RuleStats,
+    rows: LabelledRows,
+    beliefs: np.ndarray,
+    effect: float,
 ) -> float:
     """The smoothing under which the figures of some new rows' rules hold best.
 
     A figure should hold for the row that is given it, and for all the new rows that satisfy the rule, so
-    both count equally. A log-normal prior around 1 decides where the rows say little.
+    both count equally. But a text is given a word only if that word matters in it, so it is unlike the others
+    that have the word. Its belief then takes their place. A log-normal prior around 1 decides where the rows
+    say little.
 
     Args:
         fitted: The model.
         rules: The rule of each of the first `rows`.
         stats: Their records on other rows.
         rows: The new rows.
+        beliefs: Those of the rows that have a rule.
         effect: How many rows are worth one independent row.
     """
     target, outcomes = fitted.target, fitted.target.outcomes(rows.targets).astype(np.float64)
     under = bits.unpack(rows.truth).T[rules].all(axis=1) * rows.weights
-    observed = (outcomes[: len(rules)] + under @ outcomes / under.sum(axis=1, keepdims=True)) / 2
+    alike = beliefs if fitted.word_check else under @ outcomes / under.sum(axis=1, keepdims=True)
+    observed = (outcomes[: len(rules)] + alike) / 2
     weights = rows.weights[: len(rules)]
 
     def misfit(beta: float) -> float:
@@ -113,7 +122,12 @@ def calibrate(draft: Draft) -> Draft:
 
     if new and settings.prior.beta == "auto":
         beta = fit_beta(
-            fitted, rules[:new], take(stats, slice(new)), validation, data.design.effect
+            fitted,
+            rules[:new],
+            take(stats, slice(new)),
+            validation,
+            unseen.beliefs[:new],
+            data.design.effect,
         )
         tuning = replace(tuning, beta=beta)
     # The leak is trusted as far as the counts are.

@@ -136,7 +136,13 @@ def with_word_groups(draft: Draft) -> Draft:
 def second_model_of(draft: Draft) -> SecondModel | None:
     """Fits the trees or the linear model that the draft's network will be blended with."""
     return fit_second_model(
-        draft.network, draft.data, draft.pool, draft.settings, draft.rows, draft.validation
+        draft.network,
+        draft.data,
+        draft.pool,
+        draft.settings,
+        draft.rows,
+        draft.validation,
+        draft.word_vectors,
     )
 
 

@@ -196,7 +196,7 @@ def new_draft(
     schema = replace(with_profiles(pool.schema, data.sampled), inputs=data.schema.inputs)
     pool = replace(pool, schema=schema)
     vectors = vectors_for_groups(pool, settings, code.backbone)
-    backbone, rows = new_backbone(data, pool, settings, code.backbone)
+    backbone, rows = new_backbone(data, pool, settings, code.backbone, vectors)
     if isinstance(backbone, ExternalBackbone):
         data, code = (
             with_own_cut_off(data, backbone, rows.inputs[0], settings),

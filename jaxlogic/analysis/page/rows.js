@@ -45,7 +45,7 @@ function rowCard(row, withRule) {
   return element(
     "article",
     { class: "card" },
-    element("p", {}, element("b", {}, `${data.labelName} ${data.labels[row]}${data.ids ? `, ${data.ids.name} ${cellOf(data.ids, row) ?? "(missing)"}` : ""}`), `: ${model.target} was predicted as `, element("b", {}, predictionOf(rule)), actual || [], data.far[row] === 1 && [" ", element("span", { class: "flag" }, "weak: far from the network's belief")],
+    element("p", {}, element("b", {}, `${data.labelName} ${data.labels[row]}${data.ids ? `, ${data.ids.name} ${cellOf(data.ids, row) ?? "(missing)"}` : ""}`), `: ${model.target} was predicted as `, element("b", {}, predictionOf(rule)), actual || [], data.referred?.[row] === 1 && [" ", element("span", { class: "flag" }, "referred")], data.far[row] === 1 && [" ", element("span", { class: "flag" }, "weak: far from the network's belief")],
       Object.entries(data.unfamiliar).filter(([, rows]) => rows.includes(row)).flatMap(([mark]) => [" ", element("span", { class: "flag" }, `weak: ${mark}`)])),
     rule.hasNoReason && element("p", { class: "warning" }, "No reason was found: no word of the text clearly argues for the prediction."),
     (withRule || data.wording) && element("p", { class: "rule" }, ruleLink(rule), ` ${data.wording ? cellOf(data.wording, row) : rule.text}`),
