@@ -19,24 +19,18 @@ from unittest import mock
 
 import jax
 import numpy as np
-import optax
 import pandas as pd
 
 from benchmarks.scale import write_adult
 from jaxlogic import DataWarning, RuleClassifier, runtime, training
 from jaxlogic.atoms import find_atoms
-from jaxlogic.backbones.encoder import encoder_part
-from jaxlogic.backbones.neural import BackboneConfig
-from jaxlogic.cli import bench
-from jaxlogic.config.changes import make_settings, read_run
+from jaxlogic.backbones import encoder
+from jaxlogic.cli import bench, bench_jobs, timing
+from jaxlogic.config.changes import read_run
 from jaxlogic.data.adult import TARGET, load_adult
-from jaxlogic.deviances import SQUARED_ERROR
 from jaxlogic.files.atomic import replacing_file
 from jaxlogic.functional import count_coverage
 from jaxlogic.models import runs
-from jaxlogic.nn.pretrained import PretrainedEncoder
-from jaxlogic.runtime import compiler_options
-from jaxlogic.training.losses import LabelLoss
 
 Figures = dict[str, Any]
 # A part is not begun after this many seconds, so that the run ends within eight minutes.
@@ -53,9 +47,12 @@ class Sizes:
     large_rows: int = 10_000_000
     texts: int = 16
     tokens: int = 512
+    words: int = 5000
 
 
-SMALL = Sizes(counted_rows=4096, rules=64, adult_rows=1200, large_rows=1500, texts=2, tokens=16)
+SMALL = Sizes(
+    counted_rows=4096, rules=64, adult_rows=1200, large_rows=1500, texts=2, tokens=16, words=60
+)
 
 
 def _with_shares(work: Callable[[], object]) -> Figures:
@@ -74,8 +71,8 @@ def _with_shares(work: Callable[[], object]) -> Figures:
         return call
 
     with mock.patch.object(runtime, "_jitted", waited):
-        compiling, seconds = bench.first_run(work)
-    occupied = bench.union_seconds(spans)
+        compiling, seconds = timing.first_run(work)
+    occupied = timing.union_seconds(spans)
     busy = max(occupied - compiling, 0)
     return {
         "seconds": seconds,
@@ -96,11 +93,13 @@ class Parts:
 
     @functools.cached_property
     def _bandwidth(self) -> float:
-        return bench.memory_bandwidth()
+        return timing.memory_bandwidth()
 
     def counts(self) -> Figures:
         """For each way to count, the rules whose count is not NumPy's."""
-        atom_bits, rules = bench.random_problem(self.sizes.counted_rows, min(self.sizes.rules, 512))
+        atom_bits, rules = bench_jobs.random_problem(
+            self.sizes.counted_rows, min(self.sizes.rules, 512)
+        )
         expected = np.bitwise_count(np.bitwise_and.reduce(atom_bits[rules], axis=1)).sum(axis=1)
         methods = ["packed", "matmul", *["pallas"] * (jax.default_backend() == "gpu")]
         return {
@@ -112,17 +111,26 @@ class Parts:
             for method in methods
         }
 
-    def kernels(self) -> Figures:
-        """The three counters and the sampler, each with its share of the memory bandwidth."""
-        sizes = bench.Sizes(
-            rows=self.sizes.counted_rows,
-            atoms=bench.ATOMS,
-            rules=self.sizes.rules,
-            batch=min(self.sizes.rules, 1024),
-            dtype="float32",
+    def _bench_sizes(self, batch: int, atoms: int = bench_jobs.ATOMS) -> bench_jobs.Sizes:
+        dtype = "float32" if runtime.on_cpu() else "bfloat16"
+        sizes = self.sizes
+        return bench_jobs.Sizes(
+            rows=sizes.counted_rows,
+            atoms=atoms,
+            rules=sizes.rules,
+            batch=batch,
+            dtype=dtype,
             devices=1,
+            tokens=sizes.tokens,
         )
-        return bench.run_bench(sizes, ["counter", "sampler"], fit=False)
+
+    def kernels(self) -> Figures:
+        """The counters and the sampler, as `jaxlogic bench` times them."""
+        return bench.run_bench(
+            self._bench_sizes(min(self.sizes.rules, 128)),
+            ["counter", "swaps", "sampler"],
+            fit=False,
+        )
 
     def fit_of_adult(self) -> Figures:
         """A first fit, and a second one with its programs at hand."""
@@ -145,45 +153,51 @@ class Parts:
             "explain": _with_shares(lambda: self.model.explain(self.new)),
         }
 
-    def _step(self, stage: training.Stage, rows: int, large: bool = False) -> Figures:
-        def job() -> bench.Job:
-            key, (init, step) = jax.random.key(0), training.build_trainer(stage, optax.adamw(1e-3))
-            arguments = jax.device_put((key, init(key), stage.batch(stage.rows[:rows])))
-            return bench.Job(
-                step, arguments, rows, options=compiler_options("large" if large else "usual")
-            )
-
-        return bench.measure(stage.name, "rows", job, self._bandwidth)
-
     def steps(self) -> Figures:
         """One step of each stage on Adult. The imitation and Gumbel stages run the same program."""
-        draft = training.start_draft(find_atoms(self.X, self.y), self.X, self.y)
-        backbone = training.backbone_stage(draft)
-        weights = training.build_trainer(backbone, optax.identity()).init(jax.random.key(0)).params
-        indexed = training.index_rows(backbone.finish(weights))
-        stages = backbone, training.estimator_stage(indexed), training.gumbel_stage(indexed)
-        return {stage.name: self._step(stage, 128) for stage in stages}
+        backbone = training.backbone_stage(
+            training.start_draft(find_atoms(self.X, self.y), self.X, self.y)
+        )
+        indexed, sizes = training.index_rows(bench_jobs.untrained(backbone)), self._bench_sizes(128)
+        return {
+            stage.name: bench.measure(
+                stage.name,
+                "rows",
+                functools.partial(bench_jobs.step_of, stage, sizes, "usual"),
+                self._bandwidth,
+            )
+            for stage in (
+                backbone,
+                training.estimator_stage(indexed),
+                training.gumbel_stage(indexed),
+            )
+        }
 
-    def encoder_step(self) -> Figures:
-        """One step of fine-tuning from random weights: BERT-base in bfloat16, or on a CPU BERT-tiny."""
-        name, encoder = bench.usual_encoder()
-        settings = make_settings({"text.fine_tune": True})
-        part, _ = encoder_part(PretrainedEncoder(name, encoder, {}, ""), ("text",), settings, False)
-        texts = np.arange(self.sizes.texts)
-        ids = np.random.default_rng(0).integers(
-            1, encoder.vocabulary, (len(texts), self.sizes.tokens), np.int32
+    def paper_step(self) -> Figures:
+        """The paper's step from random weights: BERT-base in bfloat16, or on a CPU BERT-tiny."""
+        return bench.run_bench(
+            self._bench_sizes(self.sizes.texts, self.sizes.words), ["paper"], fit=False
         )
-        stage = training.Stage(
-            name=name,
-            objective=LabelLoss(
-                BackboneConfig(parts=(part,), outputs=2, deviance=SQUARED_ERROR, forest=())
-            ),
-            weights={},
-            rows=texts,
-            batch=lambda rows: ((ids[rows],), rows % 2, np.ones(len(rows), np.float32)),
-            finish=lambda params: params,
+
+    def latency(self) -> Figures:
+        """Explaining one row of Adult, and one text through a frozen encoder, beside a batch of each."""
+        rng, words = np.random.default_rng(0), [f"w{number}" for number in range(200)]
+        texts = pd.DataFrame({"text": [" ".join(rng.choice(words, 12)) for _ in range(1400)]})
+        settings = {"text.fine_tune": False, "backbone.epochs": 1}
+        model = RuleClassifier(
+            backbone=bench_jobs.made_up_encoder(words), text_columns=["text"], settings=settings
         )
-        return self._step(stage, len(texts), large=True) | {"tokens": self.sizes.tokens}
+        model.fit(texts[:1000], texts.text[:1000].str.contains(r"w1\d\b"))
+        # A frozen encoder remembers its vectors, which would leave it out of the time.
+        with mock.patch.object(
+            encoder, "_VECTORS", mock.MagicMock(**{"__contains__.return_value": False})
+        ):
+            return {
+                "timings": [
+                    *bench.explaining(self.model, self.new),
+                    *bench.explaining(model, texts[1000:], "text"),
+                ]
+            }
 
     def large_fit(self) -> Figures:
         """`jaxlogic train` on a Parquet file of Adult's rows, drawn again and again."""
@@ -196,13 +210,21 @@ class Parts:
             }
 
 
-PARTS = ("counts", "fit_of_adult", "rules", "kernels", "steps", "encoder_step", "large_fit")
+PARTS = (
+    "counts",
+    "fit_of_adult",
+    "rules",
+    "kernels",
+    "latency",
+    "steps",
+    "paper_step",
+    "large_fit",
+)
 
 
 def run(sizes: Sizes, out: Path, names: tuple[str, ...] = PARTS) -> Figures:
     """Runs the parts in turn. One that fails leaves its `error`, and does not stop the others."""
-    start, device, parts = time.time(), jax.devices()[0], Parts(sizes)
-    results: Figures = {"device": device.device_kind, "jax": jax.__version__}
+    start, parts, results = time.time(), Parts(sizes), bench.machine()
     for name in names:
         begun = time.time()
         try:

@@ -19,7 +19,7 @@ from benchmarks.common import (
 )
 from benchmarks.peers import one_hot
 from jaxlogic import RuleClassifier
-from jaxlogic.cli.bench import median_seconds
+from jaxlogic.cli.timing import median_seconds
 from jaxlogic.explain.metrics import Metrics
 
 # By FICO's dictionary, these lower and raise the chance of the later class, "Good".

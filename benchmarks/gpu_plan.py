@@ -16,6 +16,7 @@ from jax.experimental import topologies
 from benchmarks.common import Targets
 from jaxlogic import training
 from jaxlogic.atoms import find_atoms
+from jaxlogic.cli.bench_jobs import untrained
 from jaxlogic.config.changes import read_run
 from jaxlogic.runtime import GPU_OPTIONS
 
@@ -54,12 +55,6 @@ def planned_gigabytes(stage: training.Stage, device: Any) -> float:
         jax.jit(step, compiler_options=GPU_OPTIONS).lower(*arguments).compile().memory_analysis()
     )
     return (plan.argument_size_in_bytes + plan.output_size_in_bytes + plan.temp_size_in_bytes) / 1e9
-
-
-def untrained(stage: training.Stage[training.Draft]) -> training.Draft:
-    """The draft after a stage that takes no step."""
-    init, _ = training.build_trainer(stage, optax.identity())
-    return stage.finish(init(jax.random.key(0)).params)
 
 
 def main() -> None:

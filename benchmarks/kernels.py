@@ -14,7 +14,8 @@ import numpy as np
 
 from benchmarks.common import Targets, arguments, markdown, timed
 from jaxlogic.atoms.bits import unpack
-from jaxlogic.cli.bench import median_seconds, random_problem
+from jaxlogic.cli.bench_jobs import random_problem
+from jaxlogic.cli.timing import median_seconds
 from jaxlogic.functional import build_table, count_coverage, count_swaps
 
 RULES = 100_000

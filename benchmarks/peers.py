@@ -12,7 +12,7 @@ from sklearn.tree import DecisionTreeClassifier
 from benchmarks.common import Split, for_trees, scores, timed
 from jaxlogic import RuleClassifier
 from jaxlogic.analysis.recount import Recount
-from jaxlogic.cli.bench import median_seconds
+from jaxlogic.cli.timing import median_seconds
 from jaxlogic.explain.metrics import Metrics
 from jaxlogic.models.base import fitted_of, table_of
 

@@ -1,5 +1,6 @@
 """Time and memory as rows, columns, classes and texts grow. Each job has a process of its own."""
 
+import string
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from flax import nnx
 
 import jaxlogic
 from benchmarks.common import Targets, arguments, in_new_process, markdown, remembered, timed
-from jaxlogic.cli.bench import median_seconds
+from jaxlogic.cli.timing import median_seconds
 from jaxlogic.config.changes import read_run
 from jaxlogic.data.adult import TARGET, load_adult
 from jaxlogic.models import runs
@@ -22,6 +23,7 @@ from jaxlogic.models.model_source import Source
 from jaxlogic.rules.balancing import balanced
 
 Figures = dict[str, Any]
+_LETTERS = str.maketrans("0123456789ABCDEFGHIJKLMNOP", string.ascii_lowercase)
 SIZES = (100_000, 1_000_000, 10_000_000)
 
 
@@ -80,17 +82,42 @@ def shaped(columns: int, classes: int, rows: int = 20_000) -> Figures:
     }
 
 
-def texts(rows: int) -> Figures:
-    """Texts of 20 words from 5,000, whose label follows a hidden score of each word."""
-    rng = np.random.default_rng(0)
-    words = np.array([f"w{at}" for at in range(5000)], object)
-    weight = 1 / (np.arange(5000) + 200)
-    drawn = rng.choice(5000, (rows + 2000, 20), p=weight / weight.sum())
-    X = [" ".join(words[line]) for line in drawn]
-    y = rng.laplace(size=5000)[drawn].sum(axis=1) > 0
-    model, seconds = timed(lambda: jaxlogic.RuleClassifier().fit(X[2000:], y[2000:]))
-    figures = model.evaluate(X[:2000], y[:2000])
-    return {"seconds": seconds, "roc_auc": figures["roc_auc"], "atoms": len(model.atoms_)}
+def write_reviews(path: Path, rows: int = 560_000) -> None:
+    """A CSV file of Yelp's size. Its texts have 135 words on average, from a Zipf law of 200,000."""
+    rng, ranks = np.random.default_rng(0), np.arange(200_000)
+    words = np.array([np.base_repr(rank, 26).translate(_LETTERS) + "s" for rank in ranks], object)
+    chances, effects = (
+        np.cumsum(1 / (ranks + 3) ** 1.1),
+        rng.laplace(size=len(ranks)) * (ranks > 50),
+    )
+    for start in range(0, rows, 20_000):
+        lengths = rng.lognormal(4.6, 0.8, min(20_000, rows - start)).clip(1, 1000).astype(int)
+        drawn = np.split(
+            np.searchsorted(chances, rng.random(lengths.sum()) * chances[-1]), lengths.cumsum()[:-1]
+        )
+        part = pd.DataFrame(
+            {
+                "text": [" ".join(words[own]) for own in drawn],
+                "label": [effects[own].sum() > 0 for own in drawn],
+            }
+        )
+        part.to_csv(path, mode="a", header=not start, index=False)
+
+
+def train_on_reviews(path: Path) -> Figures:
+    """`jaxlogic train` on all of such a file."""
+    data = {"source": str(path), "target": "label", "text": ["text"], "holdout": 0.01}
+    result, seconds = timed(
+        lambda: runs.train_run(read_run(None, {"data": data, "out": f"{path}.model"}), print)
+    )
+    return {"seconds": seconds, "roc_auc": (result.metrics or {})["roc_auc"]}
+
+
+def reviews() -> Figures:
+    """The figures of `train_on_reviews`, without the memory that writing the file takes."""
+    with tempfile.TemporaryDirectory() as folder:
+        write_reviews(path := Path(folder, "reviews.csv"))
+        return in_new_process(train_on_reviews, path)
 
 
 class SmallCnn(nnx.Module):
@@ -160,7 +187,7 @@ def main() -> None:
         "fit, 1,000 columns": remembered(folder, "scale-columns", in_new_process, shaped, 1000, 4),
         "fit, 100 classes": remembered(folder, "scale-classes", in_new_process, shaped, 20, 100),
         "fit, 961 classes": remembered(folder, "scale-many", in_new_process, shaped, 5, 961, 3000),
-        "fit, 500,000 texts": remembered(folder, "scale-texts", in_new_process, texts, 500_000),
+        "train, 560,000 reviews": remembered(folder, "scale-reviews", reviews),
     }
     results |= (pictures := remembered(folder, "scale-images", images))
     columns = ["seconds", "gigabytes", "choose_ms", "roc_auc"]
@@ -184,7 +211,7 @@ def main() -> None:
         "explain, 1M over 100k rows: memory", long["gigabytes"] / short["gigabytes"], 1.25
     )
     targets.at_most("train, 10M rows: GB", large["gigabytes"], 8)
-    targets.at_most("fit, 500,000 texts: GB", results["fit, 500,000 texts"]["gigabytes"], 4)
+    targets.at_most("train, 560,000 reviews: GB", results["train, 560,000 reviews"]["gigabytes"], 4)
     targets.at_most("fit, 100 classes: balancing", results["fit, 100 classes"]["balancing"], 0.2)
     for job, own in pictures.items():
         targets.at_most(f"{job}: GB", own["gigabytes"], 2)

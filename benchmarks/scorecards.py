@@ -29,7 +29,7 @@ from benchmarks.common import (
 )
 from benchmarks.tables import JUDGED, score
 from jaxlogic import RuleRegressor, analysis
-from jaxlogic.cli.bench import median_seconds
+from jaxlogic.cli.timing import median_seconds
 from jaxlogic.deviances import Deviance
 from jaxlogic.explain.metrics import Metrics
 from jaxlogic.files.reading import TableFile

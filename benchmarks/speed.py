@@ -25,7 +25,7 @@ from benchmarks.common import (
     timed,
 )
 from jaxlogic import analysis
-from jaxlogic.cli.bench import median_seconds
+from jaxlogic.cli.timing import median_seconds
 from jaxlogic.data.adult import TARGET, load_adult
 from jaxlogic.models.base import fitted_of
 

@@ -1,7 +1,8 @@
-# The paper's Yelp run, for an accelerator: BERT-base, fine-tuned in whole passes for ten epochs over a tenth
+# The paper's Yelp run, for an accelerator: BERT-base, fine-tuned in whole passes for ten epochs over a random tenth
 # of the 560,000 training reviews. docs/devices.md has its memory.
 data:
-  source: tfds:yelp_polarity_reviews@train[:10%]
+  source: tfds:yelp_polarity_reviews@train
+  sample: 0.1
   test: tfds:yelp_polarity_reviews@test
   text: [text]
 model:

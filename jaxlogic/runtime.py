@@ -44,7 +44,9 @@ GPU_OPTIONS: dict[str, bool | int | str] = {
 # The settings that callers change for a block of code, and that make another program.
 _SCOPED_SETTINGS = ("default_device", "default_matmul_precision", "threefry_partitionable")
 _TRACED_FOR: ContextVar[str | None] = ContextVar("platform", default=None)
-_CPU_STEPS_PER_CALL = 32  # Large enough to make Python's overhead per call negligible.
+_STEPS_PER_CALL = 32  # Large enough to make Python's overhead per call negligible.
+# An accelerator's step where rows may fill it in order, because no result depends on their positions.
+WIDE_STEP = 1024
 
 # Programs are released when the process uses more than this share of its memory mappings, but only if
 # there are so many. Otherwise, if the caller's code held most of the mappings, every call would compile.
@@ -220,8 +222,13 @@ def run_compiled(
 
 
 def block_rows() -> int:
-    """The default rows per step: few on a CPU, for low latency, and many on an accelerator."""
-    return 32 if on_cpu() else 1024
+    """The default rows per step.
+
+    Hashing leaves some positions with more rows than others, and the fullest sets the number of steps. So
+    wider steps would suit an accelerator only for very large batches: with 64, about a quarter of the
+    slots are padding at 4,096 rows, and an eighth at 16,384.
+    """
+    return 32 if on_cpu() else 64
 
 
 def take(arrays: Arrays, rows: np.ndarray | slice) -> Arrays:
@@ -302,9 +309,13 @@ def map_rows(
     count = len(leaves[0])
     slots = np.arange(count) if in_order or not count else _slots_by_hash(leaves, step)
     used = int(slots.max(initial=-1)) + 1
-    # On a CPU, one call takes a block of several small steps, but runs only those that hold rows.
-    has_small_steps = on_cpu() and step < block_rows() and work != "large"
-    size = step * (_CPU_STEPS_PER_CALL if has_small_steps else 1)
+    if (
+        in_order and not on_cpu()
+    ):  # A few rows then need no whole step. Powers of 4 keep the programs few.
+        step = min(step, 4 ** max(math.ceil(math.log(count or 1, 4)), 2))
+    # One call takes a block of several small steps, but runs only those that hold rows.
+    is_small = step < block_rows() if on_cpu() else not in_order
+    size = step * (_STEPS_PER_CALL if is_small and work != "large" else 1)
     # Spare slots repeat the first row. Zeros could give NaN, which `jax_debug_nans` would report.
     row_in_slot = np.zeros(max(used + -used % size, size), np.intp)
     row_in_slot[slots] = np.arange(count)
@@ -338,7 +349,7 @@ def map_traced_rows(
     an accelerator has at `most` so many rows.
     """
     count = jax.tree.leaves(rows)[0].shape[0]
-    step = 1 if on_cpu() else most or block_rows()
+    step = 1 if on_cpu() else most or WIDE_STEP
     if isinstance(count, int):
         step = min(step, count)
     steps = (count + step - 1) // step

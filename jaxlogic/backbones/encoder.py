@@ -24,7 +24,7 @@ from jaxlogic.nn.layers import Perceptron, dropout, subkey
 from jaxlogic.nn.pretrained import PretrainedEncoder, TokenPacker
 from jaxlogic.nn.transformer import BertConfig
 from jaxlogic.nn.weights import Constant, Weights, assemble, prefixed
-from jaxlogic.runtime import concatenate, map_rows, on_cpu, take
+from jaxlogic.runtime import block_rows, concatenate, map_rows, on_cpu, take
 
 # A cache of frozen encoders' vectors, limited in bytes, so that repeated fits encode a text once.
 _VECTORS = cachetools.LRUCache[bytes, np.ndarray](
@@ -32,7 +32,7 @@ _VECTORS = cachetools.LRUCache[bytes, np.ndarray](
 )
 _VECTORS_LOCK = threading.Lock()
 _CPU_STEP_TOKENS = 256
-_ACCELERATOR_STEP_TOKENS = 32_768
+_ACCELERATOR_STEP_TOKENS = 4096
 # Where all rows are padded to the longest, it may have this many windows.
 _MOST_WINDOWS = 32
 # Words are encoded at these lengths in tokens, with the two special ones. Longer words are cut.
@@ -198,7 +198,8 @@ def map_by_length(
     lengths, parts = length_buckets(inputs[0], window), []
     for length in np.unique(lengths).tolist() or [16]:
         rows = trimmed(take(inputs, lengths == length), window)
-        size = max(1, (_CPU_STEP_TOKENS if on_cpu() else _ACCELERATOR_STEP_TOKENS) // length)
+        tokens = _CPU_STEP_TOKENS if on_cpu() else _ACCELERATOR_STEP_TOKENS
+        size = int(np.clip(tokens // length, 1, block_rows()))
         parts.append(map_rows(function, weights, rows, size, static, work="large"))
     order = np.argsort(np.argsort(lengths, kind="stable"))
     return take(concatenate(parts), order)

@@ -70,4 +70,10 @@ def encode_corpus(
         batches.append([truth, *read(table, truth)])
     if isinstance(corpus, InMemory):  # It is one batch, whose inputs can stay where they are.
         return batches[0]
-    return jax.tree.map(lambda *parts: corpus.join(stacked(parts)), *loaded(batches))
+    structure = jax.tree.structure(loaded(batches[0]))
+    columns = [
+        list(parts)
+        for parts in zip(*(jax.tree.leaves(loaded(batch)) for batch in batches), strict=True)
+    ]
+    batches.clear()
+    return structure.unflatten([corpus.join(stacked(parts)) for parts in columns])

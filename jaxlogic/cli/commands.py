@@ -2,7 +2,7 @@
 
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -27,21 +27,25 @@ from jaxlogic.cli.options import (
 )
 from jaxlogic.errors import InputError
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 
 def run_training(config: Path | None, changes: dict[str, object]) -> None:
     """Trains the run that a config file and changes to it describe, and prints the outcome."""
     from jaxlogic.config.changes import read_run
     from jaxlogic.models.runs import train_run
+    from jaxlogic.training.checkpoints import Preempted
 
     run = read_run(config, changes)
     try:
         display.outcome(train_run(run, terminal.note))
-    except KeyboardInterrupt:
+    except (KeyboardInterrupt, Preempted) as stop:
         terminal.say(
             "\nStopped. To go on from the last checkpoint, run the same command with --resume.",
             aside=True,
         )
-        sys.exit(130)
+        sys.exit(stop.code if isinstance(stop, Preempted) else 130)
 
 
 def train(
@@ -217,14 +221,45 @@ def bench(
     ] = "float32",
     devices: Annotated[int, Option(min=1, help="Devices that share each job.")] = 1,
     only: Annotated[
-        Names, Option(help="counter, statistics, sampler, step or encoder. Repeatable.")
+        Names,
+        Option(help="counter, statistics, swaps, sampler, step, encoder or paper. Repeatable."),
     ] = None,
+    tokens: Annotated[int, Option(min=16, max=512, help="Tokens in each text.")] = 128,
+    sweep: Annotated[
+        bool, Option("--sweep", help="Vary the rows, the atoms and the batch in turn.")
+    ] = False,
+    plot: Annotated[Path | None, Option(help="A .png, .svg or .pdf of the rates.")] = None,
 ) -> None:
     """Time the kernels, a training step, an encoder and whole jobs on this machine."""
-    from jaxlogic.cli.bench import Sizes, run_bench
+    from jaxlogic.cli.bench import plot_rates, run_bench
+    from jaxlogic.cli.bench_jobs import Sizes
 
-    sizes = Sizes(rows=rows, atoms=atoms, rules=rules, batch=batch, dtype=dtype, devices=devices)
-    (terminal.as_json if as_json else display.timings)(run_bench(sizes, only or (), fit))
+    _check_plot(plot)
+    sizes = Sizes(
+        rows=rows,
+        atoms=atoms,
+        rules=rules,
+        batch=batch,
+        dtype=dtype,
+        devices=devices,
+        tokens=tokens,
+    )
+    result = run_bench(sizes, only or (), fit, sweep)
+    (terminal.as_json if as_json else display.timings)(result)
+    if plot:
+        _save_plot(plot, plot_rates(result))
+
+
+def _check_plot(path: Path | None) -> None:
+    if path and path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"Cannot draw {path}. Name a .png, .svg or .pdf file.")
+
+
+def _save_plot(path: Path, figure: "Figure") -> None:
+    from jaxlogic.files.atomic import replacing_file
+
+    with replacing_file(path) as draft:
+        figure.savefig(draft, format=path.suffix[1:].lower())
 
 
 def book(
@@ -266,12 +301,9 @@ def condense(
     file: FileOptions,
 ) -> None:
     """Make a closed book or a list of a model's rules, without training, and show what that costs."""
-    from jaxlogic.files.atomic import replacing_file
-
     loaded = inputs.opened(model, data, plot)
     inputs.check_new_model(out, model, replace)
-    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"Cannot draw {plot}. Name a .png, .svg or .pdf file.")
+    _check_plot(plot)
     rows = (
         inputs.read_rows(loaded, data, file, target, True)
         if plot
@@ -286,11 +318,10 @@ def condense(
     if rows and rows.y is not None:
         display.metrics(condensed.evaluate(rows.X, rows.y, **rows.design))
         if plot:
-            with replacing_file(plot) as draft:
-                figure = analysis.plot_book_sizes(
-                    condensed, rows.X, rows.y, sample_weight=rows.weights
-                )
-                figure.savefig(draft, format=plot.suffix[1:].lower())
+            _save_plot(
+                plot,
+                analysis.plot_book_sizes(condensed, rows.X, rows.y, sample_weight=rows.weights),
+            )
     terminal.say(f"Saved to {out}", aside=True)
 
 

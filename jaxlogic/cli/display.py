@@ -266,25 +266,30 @@ def comparison(found: Record) -> None:
 
 def timings(found: Record) -> None:
     """Prints what `bench` measured."""
-    lines = [
-        (
-            line["job"],
-            line["compile_seconds"] and f"{line['compile_seconds']:.1f} s",
-            line["note"] or f"{line['per_second']:,.0f} {line['unit']}",
-            line["peak_megabytes"] and f"{line['peak_megabytes']:,.0f} MB",
-            line["bandwidth_share"] and f"{line['bandwidth_share']:.1%}",
+
+    def cells(line: Record) -> list[str | None]:
+        name = line["job"] + ("" if line["way"] == "jit" else f", {line['way']}")
+        if line["note"]:
+            return [name, None, line["note"], None, None]
+        low, high = (
+            line["per_second"] * line["run_seconds"] / line[end]
+            for end in ("high_seconds", "low_seconds")
         )
-        for line in found["timings"]
-    ]
-    title = f"Medians on {found['device']}, with JAX {found['jax']}"
+        return [
+            name,
+            ", ".join(f"{size} {value:,}" for size, value in line["sizes"].items()),
+            f"{line['per_second']:,.0f} {line['unit']} ({low:,.0f} to {high:,.0f})",
+            f"{line['compile_seconds']:.1f} s" if line["compile_seconds"] else None,
+            f"{line['planned_megabytes']:,.0f} MB" if line["planned_megabytes"] else None,
+        ]
+
+    title = (
+        f"Medians and ranges on {found['device']} ({found['processor']}), with JAX {found['jax']}"
+    )
     table(
         title,
-        ["job", "compiling", "each second", "memory", "bandwidth"],
-        ([cell or None for cell in line] for line in lines),
-    )
-    say(
-        f"\nBandwidth is a share of the {found['bandwidth_gigabytes_per_second']:,.0f} GB/s "
-        "measured here. Work that stays in a cache can pass 100%."
+        ["job", "sizes", "each second", "compiling", "planned memory"],
+        map(cells, found["timings"]),
     )
 
 

@@ -214,6 +214,7 @@ class DataSettings:
     task: Literal["auto", "classification", "regression"] = "auto"
     test: str | None = None
     holdout: Share = 0.2
+    sample: Annotated[float, Meta(gt=0, le=1)] = 1.0
     text: tuple[str, ...] = ()
     drop: tuple[str, ...] = ()
     weight: str | None = None

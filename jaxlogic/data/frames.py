@@ -249,8 +249,16 @@ def concat_frames(batches: list[pd.DataFrame]) -> pd.DataFrame:
     return frame
 
 
-def stacked(parts: Sequence[np.ndarray]) -> np.ndarray:
-    """Joins arrays row after row. Token ids are as wide as their longest text, and are padded with 0."""
-    if parts[0].ndim == 2 and len(widths := {part.shape[1] for part in parts}) > 1:
-        parts = [np.pad(part, [(0, 0), (0, max(widths) - part.shape[1])]) for part in parts]
-    return np.concatenate(parts)
+def stacked(parts: list[np.ndarray]) -> np.ndarray:
+    """Joins arrays row after row. Token ids are as wide as their longest text, and are padded with 0.
+
+    It empties the list as it goes, so that the rows are never in memory twice.
+    """
+    shape = np.max([part.shape for part in parts], axis=0)[1:]
+    end = sum(map(len, parts))
+    whole = np.zeros((end, *shape), np.result_type(*{part.dtype for part in parts}))
+    while parts:
+        part = parts.pop()
+        whole[slice(end - len(part), end), *map(slice, part.shape[1:])] = part
+        end -= len(part)
+    return whole

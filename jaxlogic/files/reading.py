@@ -1,5 +1,6 @@
 """Sources of rows. Their columns' types are inferred for training, and are those of training afterwards."""
 
+import itertools
 from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from jaxlogic.errors import InputError, listing, unknown_name
 from jaxlogic.files import columnar
 from jaxlogic.files.grids import grid_batches
 from jaxlogic.files.json_tables import is_json, json_batches
+from jaxlogic.files.spool import TextSpool
 from jaxlogic.files.streams import delimited_rows, find_dialect, find_encoding
 from jaxlogic.files.workbooks import is_workbook, sheet_rows
 
@@ -59,6 +61,7 @@ class TableSource:
         expected: Collection[str] = (),
         verbatim: Collection[str] = (),
         unread: Collection[str] = (),
+        spool: TextSpool | None = None,
     ) -> pd.DataFrame:
         """Reads the whole file, giving each column the kind that its values suggest.
 
@@ -67,8 +70,14 @@ class TableSource:
             verbatim: Columns to leave as they are written.
             unread: Columns that will be dropped. They are not parsed, so they cause no errors or
                 warnings.
+            spool: If the source has several batches, its texts go there, and their columns stay empty.
         """
-        frame = concat_frames(list(self._raw_batches([*expected, *verbatim])))
+        batches = self._raw_batches([*expected, *verbatim])
+        if spool:
+            batches = self._spooled(
+                batches, spool, verbatim, [*expected, *unread, *self.options.categories]
+            )
+        frame = concat_frames(list(batches))
         if frame.columns.has_duplicates:
             repeated = frame.columns[frame.columns.duplicated()]
             raise InputError(
@@ -77,6 +86,7 @@ class TableSource:
         if frame.empty:
             raise InputError(f"{self.name} has a header but no rows. Export the table again.")
         kept = {find_column(name, frame.columns) for name in (*verbatim, *unread)}
+        kept |= set(spool.columns if spool else ())
         forced = {find_column(name, frame.columns) for name in self.options.categories}
         written = [n for n in frame if not self._typed and n not in kept and is_written(frame[n])]
         self.spelling.survey(frame[name] for name in written)
@@ -88,6 +98,34 @@ class TableSource:
             elif not self._typed or self.options.missing:
                 frame[name] = self.typed(frame[name])
         return frame.reset_index(drop=True)
+
+    def _spooled(
+        self,
+        batches: Iterator[pd.DataFrame],
+        spool: TextSpool,
+        texts: Collection[str],
+        others: Collection[str],
+    ) -> Iterator[pd.DataFrame]:
+        """Moves the named `texts`, and any free text that the first batch shows, to the spool."""
+        head = list(itertools.islice(batches, 2))
+        names = list[Name]()
+        if len(head) > 1 and not head[0].columns.has_duplicates:
+            named, taken = set(map(fold, texts)), set(map(fold, others))
+            names = [
+                name
+                for name, values in head[0].items()
+                if fold(name) not in taken
+                and (
+                    fold(name) in named
+                    or (not self.options.missing and is_written(values) and is_free_text(values))
+                )
+            ]
+        for batch in itertools.chain(head, batches):
+            if names:
+                spool.add(batch.reindex(columns=names).apply(self._as_written))
+                batch = batch.copy()
+                batch[names] = None
+            yield batch
 
     def _as_written(self, values: pd.Series) -> pd.Series:
         return as_stored(values) if self.spelling.stores_numbers and is_written(values) else values

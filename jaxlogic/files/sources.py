@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from jaxlogic.data.identifiers import groups_note, identifier_keys, largest_grou
 from jaxlogic.data.kinds import Declared, names_rows
 from jaxlogic.data.literals import fold
 from jaxlogic.data.spelling import without_gaps
-from jaxlogic.data.splits import hold_out, hold_out_latest, value_strata
+from jaxlogic.data.splits import hold_out, hold_out_latest, named_rng, value_strata
 from jaxlogic.data.table import Column, Name, find_column
 from jaxlogic.data.targets import Task
 from jaxlogic.errors import InputError, listing, unknown_name
@@ -29,6 +30,7 @@ from jaxlogic.files.labels import (
     unify_labels,
 )
 from jaxlogic.files.reading import FrameSource, TableFile, TableSource
+from jaxlogic.files.spool import TextSpool
 
 ADULT = "adult"
 
@@ -70,7 +72,7 @@ def is_adult(source: str) -> bool:
 def open_source(name: str, options: FileSettings, notes: list[str]) -> TableSource:
     """Opens a file, `tfds:NAME[@SPLIT]`, or `adult[@SPLIT]`, whose default split is `test`."""
     if name.startswith(tfds.PREFIX):
-        return FrameSource(name, *tfds.load_tfds(name), options, notes)
+        return tfds.TfdsSource(name, options, notes)
     if is_adult(name):
         splits, split = adult.load_adult(), name.partition("@")[2] or "test"
         if split not in splits:
@@ -160,10 +162,18 @@ def _read(source: TableSource, data: DataSettings) -> _Read:
         parsed = [name for name in (wanted, data.weight, data.exposure, data.time) if name]
         is_parsed = set(map(fold, parsed[1:]))
         unread = [n for n in (*data.drop, data.groups, data.id) if n and fold(n) not in is_parsed]
-        frame = source.read(parsed, data.text, unread)
+        frame = source.read(parsed, data.text, unread, spool := TextSpool())
         named = _Columns.of(data, wanted, frame.columns)
         inputs = frame.drop(columns=named.unused)
-        return _Read(named, _identifiers(frame, named), frame, lambda at: InMemory(inputs.loc[at]))
+
+        def corpus(at: pd.Index) -> Corpus:
+            return (
+                Streamed(partial(spool.joined, inputs), at.to_numpy())
+                if spool.columns
+                else InMemory(inputs.loc[at])
+            )
+
+        return _Read(named, _identifiers(frame, named), frame, corpus)
 
     path, first = source.path, next(parquet_batches(source.path))
     named = _Columns.of(data, wanted, first.columns)
@@ -214,9 +224,13 @@ def load_dataset(data: DataSettings, seed: int) -> Dataset:
     held = held_out(rows.y, task, groups, times, 0 if data.test else data.holdout, seed ^ 0x7E57)
     if times is not None:
         notes.append(time_note(times, held))
+    is_used = ~held
+    if data.sample < 1:
+        unheld = named_rng(seed, "training sample").permutation(np.flatnonzero(is_used))
+        is_used[unheld[round(data.sample * len(unheld)) :]] = False
     numbers = (name for name in (named.target, named.weight) if name is not None)
     return Dataset(
-        training=rows.where(~held),
+        training=rows.where(is_used),
         tested=at_most_tested(rows.where(held), notes),
         inputs=inputs,
         held_out=int(held.sum()),

@@ -3,10 +3,11 @@
 import contextlib
 import importlib
 import importlib.util
+import itertools
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 from unittest import mock
@@ -14,7 +15,10 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 
+from jaxlogic.config.settings import FileSettings
+from jaxlogic.data.table import BATCH_ROWS
 from jaxlogic.errors import InputError, listing, unknown_name
+from jaxlogic.files.reading import TableSource
 
 if TYPE_CHECKING:
     from tensorflow_datasets.core import DatasetBuilder
@@ -102,35 +106,45 @@ def _columns(
     return cells
 
 
-def load_tfds(source: str) -> tuple[pd.DataFrame, str | None]:
-    """Reads `tfds:NAME` or `tfds:NAME@SPLIT`, with class labels as their names.
+class TfdsSource(TableSource):
+    """`tfds:NAME` or `tfds:NAME@SPLIT`, by default the split `train`, with class labels as their names."""
 
-    Returns:
-        The rows of the split (`train` by default), and the dataset's own target if it names one.
-    """
-    name, _, split = source.removeprefix(PREFIX).partition("@")
-    if importlib.util.find_spec("array_record") is None:
-        raise InputError(
-            "TensorFlow Datasets are read through the package array_record, which TFDS installs only on "
-            "Linux. Install it, or save the dataset as a Parquet file and name that."
-        )
-    with _without_the_cloud():
-        builder, split = _builder(name), split or "train"
-    info = builder.info
-    if split.partition("[")[0] not in info.splits:
-        raise unknown_name(f"split of {name}", split, list(info.splits))
-    try:
-        examples = builder.as_data_source(split=split)
-    except (NotImplementedError, ImportError) as error:
-        raise InputError(
-            f"{name!r} is stored as {listing([str(info.file_format)])}, which cannot be read here "
-            f"({error}). Prepare it again with `tfds build {name} --file_format=array_record`."
-        ) from None
-    frame = pd.DataFrame([_columns(example, info.features) for example in examples])
-    if (
-        builder.name == "yelp_polarity_reviews"
-    ):  # Its builder leaves the escapes of its CSV file in.
-        for escaped, plain in (("\\n", "\n"), ('\\""', '"'), ('""', '"')):
-            frame["text"] = frame["text"].str.replace(escaped, plain, regex=False)
-    keys = info.supervised_keys
-    return frame, keys[1] if keys and isinstance(keys[1], str) else None
+    def __init__(
+        self, source: str, options: FileSettings | None = None, notes: list[str] | None = None
+    ) -> None:
+        super().__init__(source, options, notes)
+        name, _, split = source.removeprefix(PREFIX).partition("@")
+        if importlib.util.find_spec("array_record") is None:
+            raise InputError(
+                "TensorFlow Datasets are read through the package array_record, which TFDS installs only on "
+                "Linux. Install it, or save the dataset as a Parquet file and name that."
+            )
+        with _without_the_cloud():
+            builder, split = _builder(name), split or "train"
+        info = builder.info
+        if split.partition("[")[0] not in info.splits:
+            raise unknown_name(f"split of {name}", split, list(info.splits))
+        try:
+            self._examples = builder.as_data_source(split=split)
+        except (NotImplementedError, ImportError) as error:
+            raise InputError(
+                f"{name!r} is stored as {listing([str(info.file_format)])}, which cannot be read here "
+                f"({error}). Prepare it again with `tfds build {name} --file_format=array_record`."
+            ) from None
+        self._features, keys = info.features, info.supervised_keys
+        self.target = keys[1] if keys and isinstance(keys[1], str) else None
+        # Yelp's builder leaves the escapes of its CSV file in the texts.
+        self._has_escapes = builder.name == "yelp_polarity_reviews"
+
+    def _raw_batches(self, expected: Collection[object]) -> Iterator[pd.DataFrame]:
+        examples = iter(self._examples)
+        for start in range(0, max(len(self._examples), 1), BATCH_ROWS):
+            cells = [
+                _columns(example, self._features)
+                for example in itertools.islice(examples, BATCH_ROWS)
+            ]
+            frame = pd.DataFrame(cells, pd.RangeIndex(start, start + len(cells)))
+            if self._has_escapes:
+                for escaped, plain in (("\\n", "\n"), ('\\""', '"'), ('""', '"')):
+                    frame["text"] = frame["text"].str.replace(escaped, plain, regex=False)
+            yield frame

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import re
+import shutil
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,7 @@ from jaxlogic.io.manifest import Saved, check_format, describe, find_code, prove
 from jaxlogic.io.migrate import with_source
 from jaxlogic.rules.fitted import Fitted
 from jaxlogic.rules.parts import Provenance
+from jaxlogic.training.progress import METRICS, is_run_log
 from jaxlogic.training.saved_arrays import read_arrays, write_arrays
 
 MANIFEST = "manifest.json"
@@ -54,6 +56,8 @@ def check_destination(folder: Path) -> None:
 
 def _check_replaceable(folder: Path) -> None:
     present = set(_files(folder)) if folder.exists() else set()
+    if METRICS in present and is_run_log(folder / METRICS):
+        present.remove(METRICS)
     try:
         saved = json.loads((folder / MANIFEST).read_bytes())
         present -= {MANIFEST, *saved["files"]} if saved["library"] == "jaxlogic" else set()
@@ -76,8 +80,8 @@ def _move_source(manifest: dict[str, Any], move: Callable[[str], str]) -> None:
             source["folder"] = move(source["folder"])
 
 
-def write(folder: Path, fitted: Fitted, with_rows: bool) -> None:
-    """Writes a model beside `folder`, and moves it there once it is whole."""
+def write(folder: Path, fitted: Fitted, with_rows: bool, metrics: Path | None = None) -> None:
+    """Writes a model beside `folder`, and moves it there once it is whole, with a copy of its `metrics`."""
     check_destination(folder)
     manifest, weights, rows = describe(fitted, with_rows)
     # A folder tells nothing of the machine that wrote it, and may move together with its data.
@@ -99,6 +103,8 @@ def write(folder: Path, fitted: Fitted, with_rows: bool) -> None:
         contents = json.loads(json.dumps(contents))
         sealed = contents | {"sha256": _seal(contents)}
         (draft / MANIFEST).write_text(json.dumps(sealed, indent=1), encoding="utf-8")
+        if metrics:  # It is no part of the model, and so has no checksum.
+            shutil.copyfile(metrics, draft / METRICS)
 
 
 def _damaged(path: Path, what: str) -> InputError:

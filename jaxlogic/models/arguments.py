@@ -26,6 +26,7 @@ from jaxlogic.training import pipeline
 from jaxlogic.training.checkpoints import Checkpoints
 from jaxlogic.training.hosts import SharedCorpus, identical_programs
 from jaxlogic.training.loop import Callback, Runner
+from jaxlogic.training.progress import RunLog
 
 # Constructor arguments that are settings of the same name, and then those that are shorthand for a
 # nested setting.
@@ -232,6 +233,7 @@ def fit_rows(
     validation: Validation | None = None,
     callbacks: Iterable[Callback] | Callback = (),
     checkpoints: Checkpoints | None = None,
+    log: RunLog | None = None,
 ) -> Fitted:
     """Checks what the user gave, and runs the pipeline.
 
@@ -246,13 +248,14 @@ def fit_rows(
         validation: As for `fit`.
         callbacks: As for `fit`.
         checkpoints: Where to keep progress.
+        log: Where to report it, if not just as the argument `verbose` says.
     """
     check_process()
     settings, code = from_arguments(arguments)
     settings, reused_model = _with_reused_model(settings, code)
     runner = Runner(
         settings=settings,
-        verbose=bool(arguments["verbose"]),
+        log=log or RunLog(bool(arguments["verbose"])),
         checkpoints=checkpoints,
         callbacks=_callbacks(callbacks),
     )
@@ -261,7 +264,10 @@ def fit_rows(
     def across_hosts(rows: Corpus) -> Corpus:
         return SharedCorpus(rows) if runner.spans_hosts else rows
 
-    with identical_programs() if runner.spans_hosts else contextlib.nullcontext():
+    with (
+        runner.log.heartbeat(),
+        identical_programs() if runner.spans_hosts else contextlib.nullcontext(),
+    ):
         data = prepare_rows(
             read_labelled(corpus, y, sample_weight, groups, owner=owner, across_hosts=across_hosts),
             settings,

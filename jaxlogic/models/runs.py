@@ -19,13 +19,14 @@ from jaxlogic.explain.metrics import Metrics
 from jaxlogic.files.labels import SourceRows
 from jaxlogic.files.sources import load_dataset, open_source, resolve
 from jaxlogic.files.writers import json_rows, output_format, write_frames, write_records
-from jaxlogic.io.folder import MANIFEST, check_destination, read_provenance
+from jaxlogic.io.folder import MANIFEST, check_destination, read_provenance, write
 from jaxlogic.models.arguments import fit_rows, settings_to_arguments
-from jaxlogic.models.base import RuleModel, predictions_of
+from jaxlogic.models.base import RuleModel, fitted_of, predictions_of
 from jaxlogic.models.estimators import model_of
 from jaxlogic.models.model_source import Explained, Source, read_from
 from jaxlogic.rules.parts import Provenance, UserCode
 from jaxlogic.training.checkpoints import Checkpoints
+from jaxlogic.training.progress import METRICS, RunLog
 
 _EXPLAINED_ROWS = 2000
 _ENDINGS = re.compile(
@@ -65,7 +66,7 @@ def _default_folders(source: str) -> Iterator[Path]:
 
 def train_run(run: RunSettings, tell: Callable[[str], None]) -> Run:
     """Reads the data, fits, saves and evaluates. `tell` gets each note as it arises."""
-    source, settings = resolve(run.data), make_settings(run.model)
+    source = resolve(run.data)
     free = (
         path
         for path in _default_folders(run.data.source)
@@ -75,9 +76,22 @@ def train_run(run: RunSettings, tell: Callable[[str], None]) -> Run:
     check_destination(folder)
     if (folder / MANIFEST).exists():
         tell(f"The model in {folder} will be replaced once the new one is whole.")
-    checkpoints = Checkpoints(Path(f"{folder.resolve()}.checkpoints"), replace=not run.resume)
+    checkpoints = Checkpoints(Path(f"{folder.resolve()}.checkpoints"), resumes=run.resume)
     if run.resume and not checkpoints.exist:
         tell("There is no checkpoint to resume from, so the fit starts at the beginning.")
+    log = RunLog(verbose=True, path=folder / METRICS, appends=run.resume and checkpoints.exist)
+    with log.heartbeat():
+        return _train_and_test(run, folder, checkpoints, log, tell)
+
+
+def _train_and_test(
+    run: RunSettings,
+    folder: Path,
+    checkpoints: Checkpoints,
+    log: RunLog,
+    tell: Callable[[str], None],
+) -> Run:
+    source, settings = resolve(run.data), make_settings(run.model)
     if source.test:
         # Fail before the fit if the test source cannot be opened.
         open_source(source.test, source.file, [])
@@ -89,10 +103,7 @@ def train_run(run: RunSettings, tell: Callable[[str], None]) -> Run:
         raise InputError(
             "class_weight has no meaning in regression. Leave it out, or pass --task classification."
         )
-    arguments = settings_to_arguments(settings, UserCode()) | {
-        "verbose": True,
-        "class_weight": run.class_weight,
-    }
+    arguments = settings_to_arguments(settings, UserCode()) | {"class_weight": run.class_weight}
     rows = data.training
     corpus = data.inputs(rows.X.index)
     fitted = fit_rows(
@@ -102,6 +113,7 @@ def train_run(run: RunSettings, tell: Callable[[str], None]) -> Run:
         rows.y,
         declared=data.declared,
         checkpoints=checkpoints,
+        log=log,
         **rows.design,
     )
     if rows.groups is not None:
@@ -114,7 +126,8 @@ def train_run(run: RunSettings, tell: Callable[[str], None]) -> Run:
         rows=rows.X.index.to_numpy(np.int64),
     )
     model = model_of(read_from(fitted, provenance))
-    model.save(folder)
+    log.status = "saving and testing the model"
+    write(folder, fitted_of(model), with_rows=False, metrics=log.path if log.has_lines else None)
     checkpoints.clear()
 
     if source.test:

@@ -18,7 +18,7 @@ from jaxlogic.data.design import Summary, summarise_each
 from jaxlogic.data.targets import Target
 from jaxlogic.functional.coverage import count_by_class, make_lean
 from jaxlogic.rules.index import RowIndex
-from jaxlogic.runtime import AXIS, block_rows, map_rows, on_cpu, place
+from jaxlogic.runtime import AXIS, WIDE_STEP, map_rows, on_cpu, place
 
 _MOST_CACHED_RULES = 200_000  # This bounds the memory of a long stream.
 
@@ -105,7 +105,7 @@ class RuleCounter:
         # Even a single rule is padded to a whole step, so on a CPU a long table gets small steps.
         step = int(np.clip(2**12 // len(self.index.word_strata), 1, 4))
         step, static = (
-            step if on_cpu() and not self._mesh else block_rows(),
+            step if on_cpu() and not self._mesh else WIDE_STEP,
             (self._target.outputs, makes_lean),
         )
         with self._lock:

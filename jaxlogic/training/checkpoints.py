@@ -3,10 +3,16 @@
 Everything else follows from the data and the seed, and is recomputed when a fit resumes.
 """
 
+import contextlib
+import dataclasses
 import hashlib
+import itertools
+import json
 import shutil
+import signal
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,6 +22,7 @@ import numpy as np
 from flax import nnx
 
 from jaxlogic.backbones.own_network import CustomBackbone
+from jaxlogic.config.changes import flatten
 from jaxlogic.data.inputs import InputRows
 from jaxlogic.errors import InputError, warn_all
 from jaxlogic.files.atomic import not_written, replacing_file
@@ -31,14 +38,17 @@ if TYPE_CHECKING:
     from orbax.checkpoint import CheckpointManager
 
 INTERVAL = 5.0  # The fewest seconds between two checkpoints.
+_MOST_TIME_SHARE = 0.05  # A large state is saved less often, so that saving takes no more of a run.
 _STAMP = "jaxlogic-checkpoint"
+_ROWS, _CODE = "the training data", "the code of your own"
 STAGES = ("backbone", "refit", "imitation", "estimator", "gumbel")  # Those of a fit, by name.
 
 
 class Snapshot(NamedTuple):
-    """A stage's progress: the metrics of each finished epoch, and the arrays of its state."""
+    """A stage's progress: the metrics of its finished epochs and of the chunks since, and its arrays."""
 
     history: list[Epoch]
+    chunks: list[dict[str, float]]
     arrays: list[np.ndarray]
 
 
@@ -47,13 +57,13 @@ class Checkpoints:
 
     Args:
         folder: It must be new or empty, or contain only checkpoints.
-        replace: Whether to overwrite the checkpoints of a different fit. If false, finding them
-            raises an error.
+        resumes: Whether to go on from the checkpoints that it has. If false, they are deleted.
     """
 
-    def __init__(self, folder: Path, replace: bool = False) -> None:
-        self.folder, self._replace = folder, replace
-        self._fingerprint, self._written = "", time.monotonic()
+    def __init__(self, folder: Path, resumes: bool = True) -> None:
+        self.folder, self._resumes = folder, resumes
+        self._facts = dict[str, str]()
+        self._written, self._writing_seconds = time.monotonic(), 0.0
         self._waiting: dict[str, Snapshot] = {}
         foreign = folder.is_dir() and any(_STAMP not in path.name for path in folder.iterdir())
         if folder.is_file() or (foreign and not self.exist):
@@ -66,21 +76,40 @@ class Checkpoints:
         """Whether a fit has left anything here."""
         return (self.folder / _STAMP).is_file()
 
-    def open(self, fingerprint: str) -> None:
-        """Binds the folder to one fit's data and settings."""
-        self._fingerprint = fingerprint
+    @property
+    def is_due(self) -> bool:
+        """Whether it is time for another checkpoint."""
+        return time.monotonic() - self._written >= max(
+            INTERVAL, self._writing_seconds / _MOST_TIME_SHARE
+        )
+
+    def open(self, facts: dict[str, str]) -> None:
+        """Binds the folder to one fit, which `describe_fit` describes."""
+        self._facts = facts
         if not self.exist:
             return
-        if (self.folder / _STAMP).read_bytes() == fingerprint.encode():
-            warn_all([f"Resuming from {self.folder}."])
-        elif self._replace:
-            warn_all([f"{self.folder} was another fit's, and is replaced."])
+        if not self._resumes:
+            warn_all([f"Without --resume, this run starts anew and replaces {self.folder}."])
             self.clear()
-        else:
+            return
+        try:
+            earlier = dict(json.loads((self.folder / _STAMP).read_bytes()))
+        except (ValueError, TypeError):
+            earlier = {"the version of jaxlogic": "another"}
+        if changed := [name for name in earlier if earlier[name] != facts.get(name)]:
+            causes = [
+                f"{name} changed"
+                if name in (_ROWS, _CODE)
+                else f"{name} was {earlier[name]}, and is now {facts.get(name)}"
+                for name in changed
+                # Other settings can give other atoms, and so change the rows as the fit sees them.
+                if name != _ROWS or len(changed) == 1
+            ]
             raise InputError(
-                f"{self.folder} is from a fit with other data or settings, or other code of your own. "
+                f"{self.folder} is from a fit with other data or settings: {'; '.join(causes)}. "
                 "Resume with the same ones, or delete it to start anew."
             )
+        warn_all([f"Resuming from {self.folder}."])
 
     def _path(self, stage: str) -> Path:
         return self.folder.resolve() / f"stage-{stage}"
@@ -103,28 +132,33 @@ class Checkpoints:
             return None
         import orbax.checkpoint as ocp
 
-        wanted = ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), history=ocp.args.JsonRestore())
+        wanted = ocp.args.Composite(arrays=ocp.args.PyTreeRestore(), figures=ocp.args.JsonRestore())
         try:
             with without_tracebacks(), self._manager(stage) as manager:
-                if (epoch := manager.latest_step()) is None:
+                if (latest := manager.latest_step()) is None:
                     return None
-                saved = manager.restore(epoch, args=wanted)
-            return Snapshot(saved.history, [np.asarray(array) for array in saved.arrays["leaves"]])
+                saved = manager.restore(latest, args=wanted)
+            arrays = [np.asarray(array) for array in saved.arrays["leaves"]]
+            return Snapshot(saved.figures["epochs"], saved.figures["chunks"], arrays)
         except Exception:  # Orbax raises a different exception type for each damaged file.
             warn_all([f"The checkpoint {self._path(stage)} is damaged, so that stage starts anew."])
             shutil.rmtree(self._path(stage))
             return None
 
-    def offer(self, stage: str, snapshot: Snapshot) -> None:
-        """Queues a stage's latest state, and writes the queue if `INTERVAL` seconds have passed."""
+    def offer(self, stage: str, snapshot: Snapshot, at_once: bool = False) -> None:
+        """Queues a stage's latest state, and writes the queue if a checkpoint is due."""
         self._waiting[stage] = snapshot
-        if time.monotonic() - self._written < INTERVAL:
+        if not (at_once or self.is_due):
             return
+        import orbax.checkpoint  # noqa: F401  (The time of this import is no part of writing.)
+
+        start = time.monotonic()
         with replacing_file(self.folder / _STAMP) as stamp:
-            stamp.write_text(self._fingerprint)
+            stamp.write_text(json.dumps(self._facts))
         for name, waiting in self._waiting.items():
             self._write(name, waiting)
         self._waiting, self._written = {}, time.monotonic()
+        self._writing_seconds = self._written - start
 
     def _write(self, stage: str, snapshot: Snapshot) -> None:
         import orbax.checkpoint as ocp
@@ -133,11 +167,11 @@ class Checkpoints:
         arrays = [np.asarray(array) for array in snapshot.arrays]
         items = ocp.args.Composite(
             arrays=ocp.args.PyTreeSave({"leaves": arrays}),
-            history=ocp.args.JsonSave(snapshot.history),
+            figures=ocp.args.JsonSave({"epochs": snapshot.history, "chunks": snapshot.chunks}),
         )
         try:
             with writing(self.folder, arrays), self._manager(stage) as manager:
-                manager.save(len(snapshot.history), args=items)
+                manager.save((manager.latest_step() or 0) + 1, args=items)
         except OSError as error:
             raise not_written(self.folder, error) from error
 
@@ -149,6 +183,38 @@ class Checkpoints:
             path.unlink(missing_ok=True)
         if self.folder.is_dir() and not any(self.folder.iterdir()):
             self.folder.rmdir()
+
+
+class Preempted(SystemExit):
+    """The job was told to end, and has written a checkpoint."""
+
+
+_SYNC_POINTS = itertools.count()  # The hosts number their polls alike, over all fits of a job.
+
+
+@contextlib.contextmanager
+def watching_for_preemption(is_wanted: bool) -> Iterator[Callable[[], bool]]:
+    """Yields a function that says whether the job has got SIGTERM. Call it between steps.
+
+    Under `jax.distributed`, JAX catches the signal, and Orbax finds a step at which all hosts stop. It
+    has no such support for a single process, so there this block catches the signal, unless the program
+    has a handler of its own.
+    """
+    if is_wanted and jax.distributed.is_initialized():
+        import orbax.checkpoint as ocp
+
+        yield lambda: ocp.multihost.reached_preemption(next(_SYNC_POINTS))
+        return
+    is_told = threading.Event()
+    is_main = threading.current_thread() is threading.main_thread()
+    if not (is_wanted and is_main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL):
+        yield is_told.is_set
+        return
+    signal.signal(signal.SIGTERM, lambda number, frame: is_told.set())
+    try:
+        yield is_told.is_set
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def _custom_programs(draft: Draft) -> Iterator[str]:
@@ -179,12 +245,18 @@ def _custom_programs(draft: Draft) -> Iterator[str]:
         )
 
 
-def fingerprint(draft: Draft) -> str:
-    """A digest of the version, settings, code and rows, so that no fit resumes another's checkpoints."""
-    facts = __version__, draft.settings, draft.data.target.class_weights, *_custom_programs(draft)
-    digest = hashlib.sha256(repr(facts).encode())
+def describe_fit(draft: Draft) -> dict[str, str]:
+    """What a resumed fit must have in common with the stopped one. The number of devices may differ."""
+    rows = hashlib.sha256()
     for array in jax.tree.leaves((draft.rows, draft.validation, draft.data.design.groups)):
         for batch in array.batches() if isinstance(array, InputRows) else [array]:
             for leaf in jax.tree.leaves(batch):
-                digest.update(np.ascontiguousarray(leaf).view(np.uint8).data if leaf.size else b"")
-    return digest.hexdigest()
+                rows.update(np.ascontiguousarray(leaf).view(np.uint8).data if leaf.size else b"")
+    settings = flatten(dataclasses.asdict(draft.settings))
+    return {
+        "the version of jaxlogic": __version__,
+        **{name: repr(value) for name, value in settings.items() if name != "devices"},
+        "class_weight": repr(draft.data.target.class_weights),
+        _CODE: hashlib.sha256("".join(_custom_programs(draft)).encode()).hexdigest(),
+        _ROWS: rows.hexdigest(),
+    }

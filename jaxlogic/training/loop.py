@@ -1,11 +1,12 @@
 """The one training loop: epochs on one device or a mesh, early stopping, history and checkpoints."""
 
-import contextlib
 import math
-from collections.abc import Callable, Iterator
+import signal
+import time
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +14,6 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 from jaxtyping import Array, Int, PyTree, UInt32
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from jaxlogic.config.settings import Settings
 from jaxlogic.data.splits import named_rng
@@ -24,9 +23,11 @@ from jaxlogic.functional.sharding import with_automatic_axes
 from jaxlogic.nn.weights import Weights
 from jaxlogic.rules.parts import Epoch
 from jaxlogic.runtime import AXIS, make_mesh, place, run_compiled
-from jaxlogic.training.checkpoints import Checkpoints, Snapshot
+from jaxlogic.training import progress as reporting
+from jaxlogic.training.checkpoints import Checkpoints, Preempted, Snapshot, watching_for_preemption
 from jaxlogic.training.hosts import on_first_host
-from jaxlogic.training.schedule import OptimizerConfig, Schedule, make_optimizer
+from jaxlogic.training.progress import RunLog
+from jaxlogic.training.schedule import OptimizerConfig, Schedule, learning_rate_at, make_optimizer
 from jaxlogic.training.trainer import (
     Objective,
     Stage,
@@ -42,30 +43,8 @@ Result = TypeVar("Result")
 _LARGE_WEIGHTS = 1 << 18
 
 
-@contextlib.contextmanager
-def progress_bar(
-    name: str, total: int, visible: bool, done: int = 0
-) -> Iterator[Callable[[str], None]]:
-    """Shows a bar on standard error. Yields a function that advances it and sets its remark."""
-    if not visible:
-        yield lambda remark: None
-        return
-    columns = (
-        TextColumn("{task.description:<18}"),
-        BarColumn(24),
-        MofNCompleteColumn(),
-        TimeElapsedColumn(),
-        TextColumn("{task.fields[remark]}", markup=False),
-    )
-    with Progress(*columns, console=Console(stderr=True)) as bar:
-        task = bar.add_task(name, total=total, completed=done, remark="")
-        yield lambda remark: bar.update(task, advance=1, remark=remark)
-        steps = max(bar.tasks[0].completed, 1)  # A stage that stops early is still complete.
-        bar.update(task, total=steps, completed=steps)
-
-
 class TrainingProgress(NamedTuple):
-    """The state that an epoch updates. `average` is None if the weights are not averaged."""
+    """The state that each step updates. `average` is None if the weights are not averaged."""
 
     params: Weights
     opt_state: optax.OptState
@@ -73,7 +52,40 @@ class TrainingProgress(NamedTuple):
     average: Weights | None
 
 
-def _run_epoch(
+class StageState(NamedTuple):
+    """How far a stage has come.
+
+    Attributes:
+        history: A line for each finished epoch.
+        chunks: The mean metrics of each chunk of steps that the current epoch has run.
+        best: The weights of the best epoch so far.
+        progress: None once the stage is over.
+    """
+
+    history: list[Epoch]
+    chunks: list[Any]
+    best: Weights
+    progress: TrainingProgress | None
+
+    def snapshot(self) -> Snapshot:
+        """The state as a checkpoint stores it."""
+        chunks = [
+            {name: float(np.asarray(value)) for name, value in chunk.items()}
+            for chunk in self.chunks
+        ]
+        return Snapshot(self.history, chunks, jax.tree.leaves((self.best, self.progress)))
+
+
+def _means(chunks: list[Any]) -> dict[str, float]:
+    """The mean of each metric, with the loss first."""
+    names = sorted(chunks[0], key=lambda name: name != "loss")
+    return {
+        name: float(np.mean([np.asarray(chunk[name], np.float32) for chunk in chunks]))
+        for name in names
+    }
+
+
+def _run_chunk(
     objective: Objective,
     accumulate: int,
     progress: TrainingProgress,
@@ -124,7 +136,7 @@ class Runner:
     """Trains the stages of one fit. `history` gains a line for each epoch."""
 
     settings: Settings
-    verbose: bool = False
+    log: RunLog = field(default_factory=RunLog)
     checkpoints: Checkpoints | None = None
     callbacks: tuple[Callback, ...] = ()
     history: list[Epoch] = field(default_factory=list)
@@ -160,6 +172,34 @@ class Runner:
 
     def train(self, stage: Stage[Result], schedule: Schedule) -> Result:
         """Trains a stage, and finishes it with the weights that validated best."""
+        now, constants = self._start(stage, schedule)
+        rates = self._rates(stage, schedule.optimizer).items()
+        self.log.say(
+            f"{stage.name}: "
+            + ", ".join(f"{name.replace('_', ' ')} {rate:.3g}" for name, rate in rates)
+        )
+        with (
+            self.log.bar(stage.name, schedule.epochs, len(now.history)) as show,
+            watching_for_preemption(self.checkpoints is not None) as is_preempted,
+        ):
+            while now.progress is not None:
+                now = self._train_epoch(stage, schedule, now, constants, show, is_preempted)
+                if self.checkpoints and now.progress is None:
+                    self.agreed(partial(self.checkpoints.offer, stage.name, now.snapshot()))
+                for callback in self.callbacks:
+                    callback(dict(now.history[-1]))
+                self._checkpoint_if_due(stage.name, now, is_preempted())
+            kept = now.history[best_epoch(now.history) - 1]
+            shown = "validation_loss" if stage.validate else "loss"
+            show(
+                len(now.history),
+                f"kept epoch {kept['epoch']}, {shown.replace('_', ' ')} {kept[shown]:.4f}",
+            )
+        self.history.extend(now.history)
+        return stage.finish(jax.device_get(now.best))
+
+    def _start(self, stage: Stage, schedule: Schedule) -> tuple[StageState, PyTree]:
+        """The stage's first state, or that of its checkpoint; and the arrays that training leaves alone."""
         optimizer = make_optimizer(schedule.optimizer, stage.objective.specs, schedule.accumulate)
         state = build_trainer(stage, optimizer).init(
             jax.random.wrap_key_data(jax.device_put(self._seed(stage.name)), impl="threefry2x32")
@@ -167,79 +207,128 @@ class Runner:
         average = (
             state.params if schedule.optimizer.memory and not self.settings.epoch_decay else None
         )
-        history, best, progress = list[Epoch](), state.params, TrainingProgress(*state[:3], average)
-        checkpoints, constants, is_over = self.checkpoints, self.put(state.constants), False
+        now, checkpoints = (
+            StageState([], [], state.params, TrainingProgress(*state[:3], average)),
+            self.checkpoints,
+        )
         if checkpoints and (saved := self.agreed(lambda: checkpoints.read(stage.name))):
-            history, is_over = saved.history, len(saved.arrays) == len(best)
-            structure = jax.tree.structure((best, None if is_over else progress))
-            best, progress = jax.tree.unflatten(structure, saved.arrays)
+            is_over = len(saved.arrays) == len(now.best)
+            structure = jax.tree.structure((now.best, None if is_over else now.progress))
+            now = StageState(
+                saved.history, saved.chunks, *jax.tree.unflatten(structure, saved.arrays)
+            )
         # An epoch overwrites these buffers, and on a CPU they may share memory with NumPy arrays that
         # are still needed. So they are copied.
-        progress = self.put(jax.tree.map(np.array, progress))
-        with progress_bar(stage.name, schedule.epochs, self.verbose, len(history)) as advance:
-            while not is_over:
-                epoch = len(history) + 1
-                progress, figures = self.run(stage, schedule, epoch, progress, constants)
-                _check_finite(figures["loss"], stage.name, epoch)
-                weights = self._kept(progress.average or progress.params)
-                if stage.validate:
-                    # One host decides. Hosts that rounded differently could stop in different epochs, and
-                    # then wait for each other for ever.
-                    figures["validation_loss"] = self.agreed(partial(stage.validate, weights))
-                    _check_finite(figures["validation_loss"], stage.name, epoch)
-                history = [*history, {"stage": stage.name, "epoch": epoch, **figures}]
-                waited = epoch - best_epoch(history)
-                best = best if waited else weights
-                is_over = epoch == schedule.epochs or waited >= (
-                    schedule.patience or schedule.epochs
-                )
-                shown = "validation_loss" if stage.validate else "loss"
-                advance(f"{shown.replace('_', ' ')} {figures[shown]:.4f}")
-                if checkpoints:
-                    snapshot = Snapshot(
-                        history, jax.tree.leaves((best, None if is_over else progress))
-                    )
-                    self.agreed(partial(checkpoints.offer, stage.name, snapshot))
-                for callback in self.callbacks:
-                    callback(dict(history[-1]))
-        self.history.extend(history)
-        return stage.finish(jax.device_get(best))
+        return now._replace(progress=self.put(jax.tree.map(np.array, now.progress))), self.put(
+            state.constants
+        )
 
-    def run(
+    def _train_epoch(
         self,
         stage: Stage,
         schedule: Schedule,
-        epoch: int,
-        progress: TrainingProgress,
+        now: StageState,
         constants: PyTree,
-    ) -> tuple[TrainingProgress, dict[str, float]]:
-        """Runs one epoch, and returns the new state and the mean of each metric."""
-        numbers, specs, metrics = schedule.optimizer, stage.objective.specs, []
+        show: Callable[[float, str], None],
+        is_preempted: Callable[[], bool],
+    ) -> StageState:
+        """Runs the rest of the current epoch, validates it, and decides whether the stage is over."""
+        epoch, config, specs = len(now.history) + 1, schedule.optimizer, stage.objective.specs
         if decay := self.settings.epoch_decay:
-            numbers = numbers._replace(
-                learning_rate=numbers.learning_rate * decay ** (epoch - 1), decay_steps=np.inf
+            config = config._replace(
+                learning_rate=config.learning_rate * decay ** (epoch - 1), decay_steps=np.inf
             )
-        numbers, seed = jax.tree.map(float, numbers), self._seed(f"{stage.name} noise")
+        config, seed = jax.tree.map(float, config), self._seed(f"{stage.name} noise")
         is_large = (
             sum(math.prod(s.shape) for name, s in specs.items() if name.endswith("kernel"))
             > _LARGE_WEIGHTS
         )
-        work = "large" if is_large else schedule.work
-        for rows in schedule.draw(
-            named_rng(self.settings.random_state, stage.name, epoch), stage.rows
-        ):
-            arguments = progress, constants, numbers, seed, self.put(stage.batch(rows), None, AXIS)
-            static = stage.objective, schedule.accumulate
-            progress, figures = run_compiled(_run_epoch, static, *arguments, donate=(0,), work=work)
-            metrics.append(figures)
+        work, static = (
+            "large" if is_large else schedule.work,
+            (stage.objective, schedule.accumulate),
+        )
+        chunks = schedule.draw(named_rng(self.settings.random_state, stage.name, epoch), stage.rows)
+        assert now.progress is not None
+        progress, metrics = now.progress, list(now.chunks)
+        logged, logged_at = len(metrics), time.monotonic()
+
+        def line_since_logged() -> Epoch:
+            """The figures of the chunks that have run since the last line of the log."""
+            figures, step = _means(metrics[logged:] or metrics), int(np.asarray(progress.step))
+            _check_finite(figures["loss"], stage.name, epoch)
+            speed = sum(rows.size for rows in chunks[logged : len(metrics)]) / max(
+                time.monotonic() - logged_at, 1e-6
+            )
+            rates = (
+                self._rates(stage, config, (step - 1) // schedule.accumulate)
+                if self.log.path
+                else {}
+            )
+            remark = f"step {step:,}, loss {figures['loss']:.4f}, {speed:,.0f} examples a second"
+            show(epoch - 1 + len(metrics) / len(chunks), remark)
+            return {
+                "stage": stage.name,
+                "epoch": epoch,
+                "step": step,
+                **figures,
+                **rates,
+                "examples_per_second": speed,
+            }
+
+        for rows in chunks[len(metrics) :]:
+            if metrics[logged:] and time.monotonic() - logged_at >= reporting.LOG_SECONDS / 2:
+                self.log.record(line_since_logged())
+                logged, logged_at = len(metrics), time.monotonic()
+            arguments = progress, constants, config, seed, self.put(stage.batch(rows), None, AXIS)
+            progress, chunk = run_compiled(_run_chunk, static, *arguments, donate=(0,), work=work)
+            metrics.append(chunk)
             # Wait for the previous chunk, so that only one is prepared ahead. Otherwise
             # asynchronous dispatch would put the batches of the whole epoch in memory.
             jax.block_until_ready(metrics[-2:-1])
-        metrics = jax.device_get(metrics)
-        names = sorted(metrics[0], key=lambda name: name != "loss")
-        return progress, {
-            name: float(np.mean([chunk[name] for chunk in metrics])) for name in names
-        }
+            self._checkpoint_if_due(
+                stage.name, now._replace(chunks=metrics, progress=progress), is_preempted()
+            )
+
+        line, figures = line_since_logged(), _means(metrics)
+        weights = self._kept(progress.average or progress.params)
+        if stage.validate:
+            # One host decides. Hosts that rounded differently could stop in different epochs, and
+            # then wait for each other for ever.
+            line["validation_loss"] = figures["validation_loss"] = self.agreed(
+                partial(stage.validate, weights)
+            )
+            _check_finite(figures["validation_loss"], stage.name, epoch)
+        history: list[Epoch] = [*now.history, {"stage": stage.name, "epoch": epoch, **figures}]
+        self.log.record(line | {"kept_epoch": best_epoch(history)})
+        waited = epoch - best_epoch(history)
+        is_over = epoch == schedule.epochs or waited >= (schedule.patience or schedule.epochs)
+        return StageState(
+            history, [], now.best if waited else weights, None if is_over else progress
+        )
+
+    def _checkpoint_if_due(self, name: str, now: StageState, is_preempted: bool) -> None:
+        """Saves between two chunks of steps. A job that is told to end saves at once, and exits."""
+        if (checkpoints := self.checkpoints) is None:
+            return
+        if is_preempted:
+            self.agreed(lambda: checkpoints.offer(name, now.snapshot(), at_once=True))
+            raise Preempted(128 + signal.SIGTERM)
+        # Every host holds the whole state, so the first one saves it without waiting for the others.
+        if checkpoints.is_due and not (self.spans_hosts and jax.process_index()):
+            checkpoints.offer(name, now.snapshot())
+
+    def _rates(
+        self, stage: Stage, config: OptimizerConfig, updates: int | None = None
+    ) -> dict[str, float]:
+        """The learning rate of each part of the network after so many updates; by default, at its peak."""
+        rate = config.learning_rate
+        if updates is not None:
+            rate = float(
+                run_compiled(learning_rate_at, (), config, np.int32(updates), work="light")
+            )
+        if any(spec.group == "pretrained" for spec in stage.objective.specs.values()):
+            return {"learning_rate": rate, "encoder_learning_rate": rate * config.pretrained_share}
+        return {"learning_rate": rate}
 
     def _kept(self, weights: Weights) -> Weights:
         """A copy that the next epoch does not overwrite. Without a mesh, it stays on the device."""

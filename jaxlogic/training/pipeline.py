@@ -25,11 +25,11 @@ from jaxlogic.rules.index import sample_count_table
 from jaxlogic.rules.parts import UserCode
 from jaxlogic.runtime import cores, in_callers_scope, take
 from jaxlogic.training.calibration import calibrate
-from jaxlogic.training.checkpoints import fingerprint
+from jaxlogic.training.checkpoints import describe_fit
 from jaxlogic.training.draft import Draft, model_and_sample
 from jaxlogic.training.estimator_stage import estimator_stage
 from jaxlogic.training.indexing import build_fitted, finish_draft, index_rows
-from jaxlogic.training.loop import Runner, best_epoch, progress_bar
+from jaxlogic.training.loop import Runner, best_epoch
 from jaxlogic.training.schedule import backbone_schedule, estimator_epochs, generator_schedule
 from jaxlogic.training.stages import (
     backbone_stage,
@@ -57,7 +57,7 @@ def fit(
     """
     draft = _start(runner, data, code, reused_model)
     if checkpoints := runner.checkpoints:
-        runner.agreed(lambda: checkpoints.open(fingerprint(draft)))
+        runner.agreed(lambda: checkpoints.open(describe_fit(draft)))
     backbone_learns = draft.blend is None
     if draft.wants_groups and backbone_learns:
         # Word groups change the later programs, and are found at the end of this stage.
@@ -75,7 +75,7 @@ def fit(
         ]
         if draft.blend is None:
             draft = _train_backbone(runner, draft, second)
-        with progress_bar("calibration", 1, runner.verbose):
+        with runner.log.bar("calibration", 1):
             draft = calibrate(draft)
         if backbone_learns:
             draft = _refit_backbone(runner, draft)
@@ -145,14 +145,14 @@ def _start(runner: Runner, data: TrainingSet, code: UserCode, reused_model: Fitt
                 "The estimator of estimator.reuse was fitted on other columns. Pass the same."
             )
     code = replace(code, backbone=checked_backbone(code.backbone, data, settings))
-    with progress_bar("atoms", 2, runner.verbose) as advance:
+    with runner.log.bar("atoms", 2) as show:
         if reused_model:
             pool = replace(reused_model.pool, schema=data.schema)
         else:
             pool = discover_atoms(data, settings, code.atoms)
-        advance(found := f"{len(pool) - 1:,} found")
+        show(1, found := f"{len(pool) - 1:,} found")
         draft = new_draft(data, pool, settings, code, finds_groups=reused_model is None)
-        advance(found)
+        show(2, found)
     if reused_model:
         keys = bits.row_keys(draft.rows.truth)
         if reused_model.index.find_rows(keys, draft.rows.targets) is None:

@@ -60,21 +60,22 @@ class OptimizerConfig(NamedTuple):
     term_decay: float = 0.0
 
 
+def learning_rate_at(config: OptimizerConfig, updates: ArrayLike, share: float = 1.0) -> ArrayLike:
+    """A `share` of the learning rate after so many updates. It warms up, and then falls along a cosine."""
+    fade, warm_up = optax.cosine_decay_schedule(1.0, 1), optax.linear_schedule(0, 1, WARMUP_STEPS)
+    done = jnp.asarray(updates)
+    return share * config.learning_rate * fade(done / config.decay_steps) * warm_up(done + 1)
+
+
 def make_optimizer(
     config: OptimizerConfig, specs: Mapping[str, WeightSpec], accumulate: int = 1
 ) -> optax.GradientTransformation:
     """The optimiser for weights of these kinds. It updates once in `accumulate` steps."""
-    fade = optax.cosine_decay_schedule(1.0, 1)
-    warm_up = optax.linear_schedule(0, 1, WARMUP_STEPS)
 
     def adamw(share: float, decay: float) -> optax.GradientTransformation:
-        def rate(step: ArrayLike) -> ArrayLike:
-            done = jnp.asarray(step)
-            return (
-                share * config.learning_rate * fade(done / config.decay_steps) * warm_up(done + 1)
-            )
-
-        return optax.adamw(rate, weight_decay=decay)
+        return optax.adamw(
+            lambda updates: learning_rate_at(config, updates, share), weight_decay=decay
+        )
 
     # Small arrays are updated as one vector, which compiles several times faster.
     kinds = {

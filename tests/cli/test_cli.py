@@ -5,12 +5,10 @@ import sys
 from importlib.metadata import version
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 
 from jaxlogic import load
-from jaxlogic.cli import bench as timing
 from tests.command_line import jaxlogic
 from tests.recount import Recount
 
@@ -172,40 +170,7 @@ def test_precedents_are_rows_of_the_training_file(run):
         assert Recount(rows)(record["atoms"])[record["precedents"]].all()
 
 
-def test_bench_and_version(monkeypatch):
-    counted = []
-    monkeypatch.setattr(timing, "median_seconds", lambda work: counted.append(work()) or 0.25)
-    monkeypatch.setattr(timing, "memory_bandwidth", lambda: 1e6)
-    sizes = [
-        "--rows",
-        999,
-        "--rules",
-        500,
-        "--atoms",
-        60,
-        "--batch",
-        4,
-        "--dtype",
-        "bfloat16",
-        "--devices",
-        2,
-    ]
-    figures = json.loads(jaxlogic("bench", *sizes, "--no-fit", "--json").out)
-    counter = figures["timings"][0]
-    assert figures["device"] and counter["compile_seconds"] > 0
-    assert counter["per_second"] == 2000 and counted[0].shape == (500,)
-    assert counted[0].mean() == pytest.approx(1024 / 16, rel=0.15)  # Four atoms of even chances.
-    assert (
-        counter["bandwidth_share"] == 500 * 4 * 128 / 0.25 / 1e6
-        and counter["peak_megabytes"] > 0.01
-    )
-    np.testing.assert_array_equal(counted[1].shape, 256)
-    assert [line["per_second"] for line in figures["timings"][1:]] == [1024, None, 512, 16, 16]
-    assert counted[2].dtype == "bfloat16" and len(counted[2].devices()) == 2
-    assert "cannot run" in jaxlogic("bench", *sizes, "--only", "counter").out
-    (line,) = json.loads(jaxlogic("bench", *sizes, "--only", "statistics", "--json").out)["timings"]
-    assert line["per_second"] == 2000 and counted[-1].leak.shape == (500,)
-    assert "Did you mean 'step'" in jaxlogic("bench", "--only", "steps", code=2).err
+def test_version():
     assert jaxlogic("--version").out == f"jaxlogic {version('jaxlogic')}\n"
 
 

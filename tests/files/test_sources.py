@@ -18,6 +18,7 @@ from jaxlogic.data.kinds import find_schema
 from jaxlogic.files import reading as files
 from jaxlogic.files import sources
 from jaxlogic.files.reading import TableFile
+from jaxlogic.files.sources import load_dataset
 from tests.command_line import jaxlogic
 
 
@@ -162,3 +163,37 @@ def test_a_real_number_and_a_text_with_a_thousands_point_are_told_apart(name, tm
         "text": [3756, 4505.85],
         "real": [3.756, 1.5],
     }
+
+
+@pytest.mark.parametrize(
+    ("name", "texts"), [("d.csv", ("review",)), ("d.csv", ()), ("d.parquet", ("review",))]
+)
+def test_the_texts_of_a_long_file_are_read_in_batches_as_they_are_whole(
+    name, texts, tmp_path, monkeypatch
+):
+    reviews = [f"the {n} th visit was, well, quite good" if n % 50 else None for n in range(250)]
+    rows = pd.DataFrame(
+        {"stars": np.arange(250) % 5, "review": reviews, "y": ["a", "b", "a", None, "b"] * 50}
+    )
+    rows.to_csv(tmp_path / name, index=False) if name == "d.csv" else rows.to_parquet(
+        tmp_path / name
+    )
+    settings = DataSettings(source=str(tmp_path / name), target="y", text=texts)
+    whole = load_dataset(settings, 0)
+    for module in ("reading", "columnar"):
+        monkeypatch.setattr(f"jaxlogic.files.{module}.BATCH_ROWS", 100)
+    batched = load_dataset(settings, 0)
+    corpus, expected = (data.inputs(data.training.X.index) for data in (batched, whole))
+    assert len(list(corpus.frames())) == 3 and batched.notes == whole.notes
+    order = np.arange(len(corpus))[::-1]
+    pd.testing.assert_frame_equal(corpus.take(order), expected.take(order))
+
+
+def test_a_sample_of_the_training_rows_is_spread_and_follows_the_seed():
+    first, again, other = (
+        load_dataset(DataSettings(source="adult@test", holdout=0, sample=0.1), seed)
+        for seed in (0, 0, 1)
+    )
+    rows = first.training.X.index
+    assert rows.equals(again.training.X.index) and not rows.equals(other.training.X.index)
+    assert rows.max() == pytest.approx(10 * len(rows), rel=0.02) and first.held_out == 0

@@ -6,7 +6,7 @@ import tarfile
 import pytest
 
 from jaxlogic import InputError
-from jaxlogic.files.tfds import load_tfds
+from jaxlogic.files.tfds import TfdsSource
 from tests.command_line import jaxlogic
 from tests.tables import reviews
 
@@ -97,7 +97,7 @@ def test_the_stock_builders_unpack_their_archives(name, labels, dataset, tmp_pat
     import tensorflow_datasets as tfds
 
     with pytest.raises(InputError):
-        load_tfds("tfds:no_such_set")  # By now the builder must be known.
+        TfdsSource("tfds:no_such_set")  # By now the builder must be known.
     with tarfile.open(tmp_path / "data.tar.gz", "w:gz") as archive:
         for path, text in ARCHIVES[name].items():
             (tmp_path / "file").write_text(text)
@@ -107,7 +107,8 @@ def test_the_stock_builders_unpack_their_archives(name, labels, dataset, tmp_pat
         "_DOWNLOAD_URL",
         str(tmp_path / "data.tar.gz"),
     )
-    frame, target = load_tfds(f"tfds:{name}@test")
+    source = TfdsSource(f"tfds:{name}@test")
+    frame, target = source.read(), source.target
     texts = frame["description" if "description" in frame else "text"]
     glad = 'Lovely.\nNo "bad" day' if name.startswith("yelp") else "Lovely"
     assert dict(zip(texts, frame[target], strict=True)) == dict(

@@ -22,7 +22,7 @@ def test_other_folds_of_a_small_table_compile_nothing(model, train, test, compil
     compiled.clear()
     for fit, held in list(StratifiedKFold(6).split(*train))[:2]:
         RuleClassifier().fit(train[0].iloc[fit], train[1].iloc[fit]).predict(train[0].iloc[held])
-    assert [name for name, _ in compiled if name != "jit(_run_epoch)"] == []
+    assert [name for name, _ in compiled if name != "jit(_run_chunk)"] == []
     assert len(compiled) <= 2  # Their batches are smaller than those of the whole table.
 
 
@@ -35,7 +35,7 @@ def test_compiling_ahead_leaves_the_generator_nothing_to_compile(train, monkeypa
     RuleClassifier(selector="search").fit(*train)
     compiled.clear()
     ahead = fingerprint(cores=2)
-    assert [thread for name, thread in compiled if name == "jit(_run_epoch)"] == ["jaxlogic"]
+    assert [thread for name, thread in compiled if name == "jit(_run_chunk)"] == ["jaxlogic"]
     assert fingerprint(cores=1) == ahead
 
 

@@ -49,7 +49,7 @@ def test_data_parallel_training_follows_training_on_one_device(train, test):
 
 def test_a_stage_is_traced_once_however_many_epochs_it_runs(train, compiled):
     RuleClassifier(selector="search", settings={"backbone.width": 24}).fit(*train)
-    assert [name for name, _ in compiled].count("jit(_run_epoch)") == 1
+    assert [name for name, _ in compiled].count("jit(_run_chunk)") == 1
 
 
 def run_hosts(folder, *options, first_host_prelude=""):
@@ -88,7 +88,7 @@ def run_hosts(folder, *options, first_host_prelude=""):
     ]
     try:
         printed = [hosts[0].communicate(timeout=300)[0]]
-        if not hosts[0].returncode:
+        if hosts[0].returncode in (0, 143):
             printed.append(hosts[1].communicate(timeout=60)[0])
     finally:
         for host in hosts:
@@ -99,8 +99,15 @@ def run_hosts(folder, *options, first_host_prelude=""):
 
 KILL_AT_THE_SECOND_CHECKPOINT = """
 import os, jaxlogic.training.checkpoints as c
-c.INTERVAL, write = 0, c.Checkpoints._write
+c.Checkpoints.is_due, write = True, c.Checkpoints._write
 c.Checkpoints._write = lambda *a: (write(*a), len(a[2].history) == 2 and os.kill(os.getpid(), 9))
+"""
+TERMINATE_ONE_HOST = """
+import os, time, jaxlogic.training.loop as loop
+check, calls = loop.Runner._checkpoint_if_due, []
+def signal_once(*a):
+    calls.append(calls or os.kill(os.getpid(), 15)), time.sleep(1), check(*a)
+loop.Runner._checkpoint_if_due = signal_once
 """
 
 
@@ -122,6 +129,8 @@ def test_two_processes_fit_one_model_and_resume_it_after_a_kill(train, test, tmp
         tmp_path, "--checkpoints=c", first_host_prelude=KILL_AT_THE_SECOND_CHECKPOINT
     )
     assert codes[0] == -9
+    codes, printed = run_hosts(tmp_path, "--checkpoints=c", first_host_prelude=TERMINATE_ONE_HOST)
+    assert codes == [143, 143], printed
     codes, printed = run_hosts(tmp_path, "--checkpoints=c")
     assert codes == [0, 0] and "Resuming from" in printed[0]
     again = load(tmp_path / "m")

@@ -1,11 +1,15 @@
+import json
+import os
+import signal
 import subprocess
 import sys
+import threading
 
 import numpy as np
 import pytest
 
 from jaxlogic import CustomBackbone, DataWarning, InputError, RuleClassifier, load
-from jaxlogic.training import checkpoints, loop
+from jaxlogic.training import checkpoints, loop, progress, schedule
 from tests.command_line import jaxlogic
 from tests.own_code import Dense, age_and_member
 
@@ -13,16 +17,21 @@ STAGES = ["backbone", "refit", "imitation", "gumbel"]
 
 
 def interrupt(patch, stage):
-    """Presses Ctrl-C once the stage has written a checkpoint."""
-    offer = checkpoints.Checkpoints.offer
+    """Presses Ctrl-C once the stage has written a checkpoint, which is after its first chunk of steps."""
+    write = checkpoints.Checkpoints._write
 
-    def offer_then_stop(self, name, state):
-        patch.setattr(checkpoints, "INTERVAL", 0 if name == stage else np.inf)
-        offer(self, name, state)
+    def write_then_stop(self, name, state):
+        write(self, name, state)
         if name == stage:
             raise KeyboardInterrupt
 
-    patch.setattr(checkpoints.Checkpoints, "offer", offer_then_stop)
+    def checkpoint_if_due(self, name, *others):
+        patch.setattr(checkpoints.Checkpoints, "is_due", name == stage)
+        if_due(self, name, *others)
+
+    if_due = loop.Runner._checkpoint_if_due
+    patch.setattr(loop.Runner, "_checkpoint_if_due", checkpoint_if_due)
+    patch.setattr(checkpoints.Checkpoints, "_write", write_then_stop)
 
 
 def weights(model):
@@ -44,12 +53,16 @@ def test_a_fit_stopped_in_every_stage_gives_the_unbroken_model(
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
             interrupt(patch, stage)
             RuleClassifier().fit(*train, checkpoints=tmp_path)
-    monkeypatch.setattr(loop, "_run_epoch", None)  # Every epoch is behind us.
+    monkeypatch.setattr(loop, "_run_chunk", None)  # Every epoch is behind us.
     np.testing.assert_equal(
         weights(RuleClassifier().fit(*train, checkpoints=tmp_path)), weights(model)
     )
-    with pytest.raises(InputError, match="other data or settings"):
+    with pytest.raises(InputError, match="the training data changed"):
         RuleClassifier().fit(*test, checkpoints=tmp_path)
+    with pytest.raises(
+        InputError, match=r"settings: backbone.epochs was 24, and is now 5\. Resume"
+    ):
+        RuleClassifier(settings={"backbone.epochs": 5}).fit(*train, checkpoints=tmp_path)
 
 
 class Negated(Dense):
@@ -67,7 +80,7 @@ def test_a_fit_does_not_resume_after_the_users_code_has_changed(train, tmp_path,
     with pytest.raises(KeyboardInterrupt):
         fit()
     for change in ({"network": Negated}, {"cost": 0.02}):
-        with pytest.raises(InputError, match="other code of your own"):
+        with pytest.raises(InputError, match="code of your own changed"):
             fit(**change)
     with pytest.raises(KeyboardInterrupt), pytest.warns(DataWarning, match="Resuming"):
         fit()
@@ -90,6 +103,78 @@ def test_ctrl_c_says_how_to_resume(words, tmp_path, monkeypatch):
     assert not (tmp_path / "m.checkpoints").exists()
 
 
+def test_sigterm_saves_within_an_epoch_and_the_resumed_run_is_the_unbroken_one(
+    words, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(
+        schedule, "batch_rows", lambda rows, most, devices: 16
+    )  # Several chunks to an epoch.
+    monkeypatch.setattr(checkpoints, "INTERVAL", np.inf)
+    words += ["--set", "backbone.epochs=3"]
+    jaxlogic(*words, "--out", "unbroken")
+    run, calls = loop.run_compiled, []
+
+    def run_and_signal(function, *others, **options):
+        calls.append(function)
+        if calls.count(loop._run_chunk) == 2 and function is loop._run_chunk:
+            assert signal.getsignal(signal.SIGTERM) != signal.SIG_DFL
+            os.kill(os.getpid(), signal.SIGTERM)
+        return run(function, *others, **options)
+
+    monkeypatch.setattr(loop, "run_compiled", run_and_signal)
+    assert "--resume" in jaxlogic(*words, "--out", "m", code=143).err
+    assert signal.getsignal(signal.SIGTERM) == signal.SIG_DFL
+    saved = checkpoints.Checkpoints(tmp_path / "m.checkpoints").read("backbone")
+    assert (saved.history, len(saved.chunks)) == ([], 2)
+    jaxlogic(*words, "--out", "m", "--resume")
+    np.testing.assert_equal(weights(load("m")), weights(load("unbroken")))
+
+
+@pytest.mark.parametrize("more", [[], ["--resume", "--set", "devices=2"]])
+def test_a_run_resumes_on_other_devices_and_only_when_asked(more, words, monkeypatch):
+    words += ["--out", "m", "--set", "backbone.epochs=2"]
+    with monkeypatch.context() as patch:
+        interrupt(patch, "backbone")
+        jaxlogic(*words, code=130)
+    assert ("Resuming from" in jaxlogic(*words, *more).err) == bool(more)
+
+
+def test_a_run_writes_its_metrics_as_it_goes(words, tmp_path, monkeypatch):
+    with monkeypatch.context() as patch:
+        interrupt(patch, "refit")
+        printed = jaxlogic(*words, "--out", "m", code=130).err
+    early = (tmp_path / "m/metrics.jsonl").read_text()
+    jaxlogic(*words, "--out", "m", "--resume")
+    whole, history = (tmp_path / "m/metrics.jsonl").read_text(), load("m").history_
+    lines = [line for line in map(json.loads, whole.splitlines()) if "validation_loss" in line]
+    assert early and whole.startswith(early)
+    assert [line["validation_loss"] for line in lines] == [
+        own["validation_loss"] for own in history[: len(lines)]
+    ]
+    kept = 1 + int(np.argmin([line["validation_loss"] for line in lines]))
+    assert lines[-1]["kept_epoch"] == kept and f"kept epoch {kept}" in " ".join(printed.split())
+    rate = load("m")._fitted.settings.backbone.learning_rate
+    assert (
+        lines[-1]["learning_rate"] == pytest.approx(rate) and f"learning rate {rate:.3g}" in printed
+    )
+    assert lines[1]["step"] == 2 * lines[0]["step"] and lines[0]["examples_per_second"] > 0
+
+
+def test_another_programs_metrics_are_not_overwritten(words, tmp_path):
+    (tmp_path / "m").mkdir()
+    (tmp_path / "m/metrics.jsonl").write_text('{"step": 1}\n')
+    assert "metrics.jsonl" in jaxlogic(*words, "--out", "m", code=2).err
+
+
+def test_a_redirected_log_gets_lines_while_a_stage_runs(monkeypatch):
+    monkeypatch.setattr(progress, "LOG_SECONDS", 0.01)
+    log, lines, has_line = progress.RunLog(verbose=True), [], threading.Event()
+    log.say = lambda text: (lines.append(text), "step 7" in text and has_line.set())
+    with log.heartbeat(), log.bar("backbone", 3) as show:
+        show(0.5, "step 7")
+        assert has_line.wait(60) and lines[-1].endswith("backbone: step 7")
+
+
 def test_a_damaged_checkpoint_is_done_again(words, tmp_path, monkeypatch):
     jaxlogic(*words, "--out", "unbroken")
     with monkeypatch.context() as patch:
@@ -105,9 +190,8 @@ def test_a_damaged_checkpoint_is_done_again(words, tmp_path, monkeypatch):
 def test_a_kill_during_save_leaves_the_old_model_and_the_checkpoints(words, model, tmp_path):
     model.save("m")
     code = "import os, numpy, jaxlogic.cli, jaxlogic.training.checkpoints as c\n"
-    code += (
-        "c.INTERVAL = 0; numpy.save = lambda *a, **k: os.kill(os.getpid(), 9); jaxlogic.cli.main()"
-    )
+    code += "c.Checkpoints.is_due = True; numpy.save = lambda *a, **k: os.kill(os.getpid(), 9)\n"
+    code += "jaxlogic.cli.main()"
     words += ["--out", "m", "--set", "backbone.epochs=2"]
     assert subprocess.run([sys.executable, "-c", code, *words]).returncode == -9
     np.testing.assert_equal(weights(load("m")), weights(model))
