@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-ROW_MARKS = "this row|training saw rarely or never|never was in training"
+ROW_MARKS = "this row|training saw rarely or never|never was in training|far outside its range"
 COMPARE = {">=": operator.ge, "<": operator.lt, "=": operator.eq, "!=": operator.ne}
 
 

@@ -4,6 +4,7 @@ The batch is counted as it streams by. Its counts are then compared with those o
 rows, and a change raises an alarm only if it shows against all of them.
 """
 
+import datetime
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -24,6 +25,7 @@ from jaxlogic.data.table import FEWEST_TO_NAME, Name
 from jaxlogic.errors import InputError, check_alpha, listing, printable, unknown_name
 from jaxlogic.explain.counted import figure, percent
 from jaxlogic.explain.references import ColumnCounts, RuleUse, references_of, use_of
+from jaxlogic.io.manifest import model_fingerprint
 from jaxlogic.models.base import Folder, RuleModel, fitted_of
 from jaxlogic.rules.digest import ColumnReference, Reference
 from jaxlogic.rules.fitted import CHUNK_ROWS, Fitted
@@ -47,7 +49,7 @@ _NEXT_STEPS = {
 _LEAST_RULE_CHANGE = 0.03  # Smaller changes are expected of rules that overfit a few training rows.
 # A rare decision has a small index however much it changes, so any change by this factor counts.
 _RARE_SHARE, _LEAST_FACTOR = 0.2, 1.5
-_NAMED_RULES = 3
+_NAMED_RULES = 5
 _STEPS_IN_A_DEVIATION = 20
 
 
@@ -65,6 +67,7 @@ class Shift:
         before: For a column of numbers or dates, its median in training, if the model knows that.
         after: Its median in the batch.
         rules: In an alarm on a column, the rules that test it and whose use changed most.
+        other_rules: How many further rules in use test that column.
         next_step: In an alarm, what to do about it.
     """
 
@@ -76,6 +79,7 @@ class Shift:
     before: float | str | None = None
     after: float | str | None = None
     rules: tuple[str, ...] = ()
+    other_rules: int = 0
     next_step: str = ""
 
     @property
@@ -91,7 +95,13 @@ class Shift:
 
     def lines(self) -> list[str]:
         """An alarm as it is printed."""
-        more = self.levels, *(f"It affects the rule {rule}" for rule in self.rules), self.next_step
+        others = f"It affects {self.other_rules:,} more rule(s)." if self.other_rules else ""
+        more = (
+            self.levels,
+            *(f"It affects the rule {rule}" for rule in self.rules),
+            others,
+            self.next_step,
+        )
         return [f"- {self}", *(f"  {line}" for line in more if line)]
 
 
@@ -105,12 +115,19 @@ class Monitoring:
             most one.
         checks: For each column, and for the predictions, the largest change, alarming or not.
         notes: What could not be checked, and why.
+        shares: For each decision and for the empty rule, its `name`, and its share of the rows `before`
+            (in training) and `after` (in the batch).
+        fingerprint: The model's.
+        date: The day of the comparison, in ISO 8601.
     """
 
     rows: int
     alarms: list[Shift]
     checks: list[Shift]
     notes: list[str]
+    shares: list[dict[str, Any]]
+    fingerprint: str
+    date: str
 
     @property
     def passed(self) -> bool:
@@ -395,24 +412,50 @@ def _rules_testing(fitted: Fitted, column: str, old: RuleUse, new: RuleUse) -> t
     rules = (rule for rule in sorted(old | new) if old and column in _columns_of(fitted, rule))
     totals = old.total(), new.total()
     shares = {rule: (old[rule] / totals[0], new[rule] / totals[1]) for rule in rules}
-    most = sorted(shares, key=lambda rule: -np.ptp(shares[rule]))[:_NAMED_RULES]
+    most = sorted(shares, key=lambda rule: -np.ptp(shares[rule]))
     return tuple(_from_to(f"{_rule_name(fitted, rule)}, given to", *shares[rule]) for rule in most)
+
+
+def _shares(fitted: Fitted, old: RuleUse, new: RuleUse) -> list[dict[str, Any]]:
+    """The shares of the rows that get each decision, and no rule with a condition."""
+    rules = sorted(old | new)
+    used = np.array([[own[rule] / own.total() for rule in rules] for own in (old, new)])
+    decisions = (
+        fitted.decide(fitted.stated(np.array(rules, np.int32))) if fitted.target.classes else None
+    )
+    masks = {
+        f"predicted {label}": decisions == at for at, label in enumerate(fitted.target.classes)
+    }
+    masks["no rule with a condition"] = np.array([not fitted.pool.rule(rule) for rule in rules])
+    return [
+        {"name": name, "before": float(used[0, mask].sum()), "after": float(used[1, mask].sum())}
+        for name, mask in masks.items()
+    ]
 
 
 def _alarms(
     views: list[list[_Finding]], alpha: float, rules_testing: Callable[[str], tuple[str, ...]]
 ) -> list[Shift]:
     """One alarm for each changed column, and those on predictions and on the rules of other columns."""
-    found = _in_all(
-        [
-            [f.shift for f in view if f.shift.psi >= f.least_psi and f.shift.p_value < alpha]
-            for view in views
+
+    def alarming(view: list[_Finding]) -> list[Shift]:
+        """A change in the decisions is plainer than one in the stated figures, and takes its place."""
+        large = [f for f in view if f.shift.psi >= f.least_psi and f.shift.p_value < alpha]
+        has_decision = any(f.subject is not None for f in large)
+        return [
+            f.shift
+            for f in large
+            if not (has_decision and f.shift.kind == "predictions" and f.subject is None)
         ]
-    )
+
+    found = _in_all([*map(alarming, views)])
     columns: dict[str, Shift] = {}
     for kind in _COLUMN_KINDS:
         for shift in (shift for shift in found if shift.kind == kind and shift.name not in columns):
-            columns[shift.name] = replace(shift, rules=rules_testing(shift.name))
+            rules = rules_testing(shift.name)
+            columns[shift.name] = replace(
+                shift, rules=rules[:_NAMED_RULES], other_rules=len(rules[_NAMED_RULES:])
+            )
     explained = {f.shift.name for f in views[0] if f.columns & columns.keys()}
     others = (
         s
@@ -486,7 +529,15 @@ def monitor(
             "Predictions and rules were not compared: this model does not store how it treats rows that "
             "it has not seen. Fit it again for that."
         )
-    checks = _in_all([[f.shift for f in view if f.shift.kind != "rule"] for view in found])
+    checks = dict[tuple[str, bool], Shift]()
+    for shift in _in_all([[f.shift for f in view if f.shift.kind != "rule"] for view in found]):
+        checks.setdefault((shift.name, shift.kind == "predictions"), shift)
     return Monitoring(
-        rows=rows, alarms=_alarms([*found], alpha, rules_testing), checks=checks, notes=notes
+        rows=rows,
+        alarms=_alarms([*found], alpha, rules_testing),
+        checks=[*checks.values()],
+        notes=notes,
+        shares=_shares(fitted, usual[-1], use) if usual else [],
+        fingerprint=model_fingerprint(fitted),
+        date=datetime.date.today().isoformat(),
     )

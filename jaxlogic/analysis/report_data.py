@@ -1,6 +1,7 @@
 """The report's rules, clusters, slices and rows, as JSON values for the page's JavaScript."""
 
 import base64
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,10 +15,10 @@ from jaxlogic.analysis.slicing import SliceOptions, find_slices, prepared
 from jaxlogic.atoms import bits
 from jaxlogic.atoms.atom import AT_LEAST, AT_MOST, CONTAINS, LACKS, TEXT_OPS, TWICE, Atom
 from jaxlogic.data.frames import InMemory
-from jaxlogic.data.table import as_written
+from jaxlogic.data.table import Name, as_written
 from jaxlogic.data.training_set import Labelled
 from jaxlogic.errors import quietly
-from jaxlogic.explain.cited_words import outcome_names
+from jaxlogic.explain.cited_words import TextReader, outcome_names
 from jaxlogic.explain.counted import (
     LOW_SUFFICIENCY,
     NO_REASON,
@@ -71,21 +72,21 @@ def _drifted(predictions: Predictions) -> set[int]:
     )
 
 
-def misses(predictions: Predictions) -> np.ndarray:
-    """A mask of the mispredicted rows.
-
-    In regression, these are the rows whose error is more than twice their rule's spread.
-    """
-    assert predictions.targets is not None
-    if predictions.classes:
-        return predictions.predicted != predictions.targets
-    spreads = np.array([record.spread or 0 for record in predictions.records])[
-        predictions.choices.given
-    ]
-    return (
-        np.abs(predictions.predicted - predictions.targets)
-        > 2 * spreads + 1e-9 * predictions.fitted.target.scale
+def large_error(predictions: Predictions) -> float | None:
+    """The size from which a regressor's error counts as large: twice the typical one, to two digits."""
+    if predictions.classes or predictions.targets is None:
+        return None
+    return float(
+        f"{max(2 * predictions.metrics['rmse'], 1e-6 * predictions.fitted.target.scale):.2g}"
     )
+
+
+def misses(predictions: Predictions) -> np.ndarray:
+    """A mask of the mispredicted rows, or in regression of those with a `large_error`."""
+    assert predictions.targets is not None
+    if (limit := large_error(predictions)) is None:
+        return predictions.predicted != predictions.targets
+    return np.abs(predictions.predicted - predictions.targets) > limit
 
 
 def cluster_lines(predictions: Predictions, count: int) -> tuple[list[Line], np.ndarray]:
@@ -278,27 +279,38 @@ def _dictionary_encoded(values: pd.Series) -> Line:
     }
 
 
-def _marks(reason: Explanation) -> list[tuple[str, int, int, int]]:
-    """For each cited occurrence: its column, start and end, and the place in the rule of its atom."""
-    return [
-        (str(span["column"]), span["start"], span["end"], place)
-        for span in reason.spans or ()
-        for place, atom in enumerate(reason.atoms)
-        if any(
-            leaf.op in (CONTAINS, TWICE, AT_LEAST)
-            and leaf.column == span["column"]
-            and span["value"] in leaf.phrases
-            for leaf in atom.leaves()
+def _marks(
+    reason: Explanation, reader: TextReader, texts: Mapping[Name, str]
+) -> list[tuple[str, int, int, int]]:
+    """For each word that the rule's wording names: its column, start and end, and its atom's place."""
+    marks = []
+    for place, atom in enumerate(reason.atoms):
+        spans = (
+            reader.tolerated(atom, texts)
+            if atom.op == AT_MOST
+            else [
+                span
+                for span in reason.spans or ()
+                if any(
+                    leaf.op in (CONTAINS, TWICE, AT_LEAST)
+                    and leaf.column == span["column"]
+                    and span["value"] in leaf.phrases
+                    for leaf in atom.leaves()
+                )
+            ]
         )
-    ]
+        marks += [(str(span["column"]), span["start"], span["end"], place) for span in spans]
+    return marks
 
 
 def _cited_words(predictions: Predictions) -> Line:
     """Each text's rule as it reads with that text's words, and where those stand."""
     wording, marks = [], []
-    for reason in predictions.explain():
+    reader, columns = TextReader.of(predictions.fitted), predictions.table.columns
+    for row, reason in enumerate(predictions.explain()):
+        texts = {name: columns[name].values[row] for name in predictions.fitted.pool.schema.texts}
         wording.append(reason.rule_with_words)
-        marks.append(_marks(reason))
+        marks.append(_marks(reason, reader, texts))
     return {"wording": _dictionary_encoded(pd.Series(wording)), "marks": marks}
 
 

@@ -24,6 +24,7 @@ from jaxlogic.analysis.report_data import (
     cited_atoms,
     cluster_lines,
     detection,
+    large_error,
     rare_class,
     row_columns,
     rule_lines,
@@ -51,7 +52,7 @@ if TYPE_CHECKING:
 
 # So many doubtful rules are really struck from a copy of the model, which takes about as long as `steer`.
 _MOST_TRIED = 8
-_NAMED_HEIRS = 3
+_NAMED_HEIRS, _NAMED_MOVES = 3, 8
 
 MOST_ROWS, SHOWN_ATOMS, PRINTED_RULES = 100_000, 10, 15
 
@@ -122,7 +123,7 @@ def strike_lines(predictions: Predictions, rules: Sequence[Line]) -> list[Line]:
     lines = []
     for rank, at in enumerate(doubtful):
         rule = rules[at]
-        line: Line = {key: rule[key] for key in ("id", "text", "used")} | {
+        line: Line = {key: rule[key] for key in ("id", "text", "used", "quoted")} | {
             "why": " ".join(_faults(rule))
         }
         if rank < _MOST_TRIED:
@@ -186,7 +187,18 @@ def _totals(predictions: Predictions) -> list[dict[str, Any]]:
     return sorted(totals, key=lambda t: (not t["fails"], -abs(t["stated"] - t["observed"])))
 
 
-def _contents(predictions: Predictions, clusters: int) -> dict[str, object]:
+def _moves(before: Predictions, after: Predictions) -> list[tuple[str, int]]:
+    """Each way in which predictions changed, with its rows. The commonest come first."""
+    moved = before.predicted != after.predicted
+    pairs = zip(before.predicted[moved].tolist(), after.predicted[moved].tolist(), strict=True)
+    if classes := after.classes:
+        return Counter(f"from {classes[old]} to {classes[new]}" for old, new in pairs).most_common(
+            _NAMED_MOVES
+        )
+    return Counter("up" if new > old else "down" for old, new in pairs).most_common()
+
+
+def _contents(predictions: Predictions, clusters: int, is_sample: bool) -> dict[str, object]:
     fitted, earlier = predictions.fitted, unsteered(predictions)
     groups, numbers = cluster_lines(predictions, clusters)
     rules, conditions = rule_lines(predictions, numbers)
@@ -207,6 +219,8 @@ def _contents(predictions: Predictions, clusters: int) -> dict[str, object]:
         "target": str(fitted.target.name or "target"),
         "classes": predictions.classes and [*map(str, predictions.classes)],
         "labelled": predictions.targets is not None,
+        "isSample": is_sample,
+        "largeError": large_error(predictions),
         "rare": found and found["outcome"],
         "intervalIsOfStated": fitted.intervals_follow_smoothing,
         "rules": rules,
@@ -251,6 +265,7 @@ def _contents(predictions: Predictions, clusters: int) -> dict[str, object]:
         else json_rows(actual_against_expected(predictions, ALPHA)),
         "uncited": None if predictions.uncited is None else json_rows(predictions.uncited),
         "comparison": earlier and compare_predictions(earlier, predictions),
+        "moves": earlier and _moves(earlier, predictions),
         "atoms": list(itertools.islice(predictions.atom_shares().items(), SHOWN_ATOMS)),
     }
 
@@ -292,4 +307,6 @@ def report(
         "given_rows": given,
         "row_columns": row_columns(predictions, names) if rows else None,
     }
-    return render_page("report.html", _contents(predictions, clusters) | more, path)
+    return render_page(
+        "report.html", _contents(predictions, clusters, len(shown) < given) | more, path
+    )

@@ -316,7 +316,7 @@ def condense(
     if isinstance(condensed, jaxlogic.RuleClassifier):
         display.reversals(condensed.reversed_)
     if rows and rows.y is not None:
-        display.metrics(condensed.evaluate(rows.X, rows.y, **rows.design))
+        display.summary(condensed.evaluate(rows.X, rows.y, **rows.design))
         if plot:
             _save_plot(
                 plot,

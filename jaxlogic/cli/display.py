@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -32,13 +32,49 @@ def hidden(names: Sequence[str]) -> None:
         say(f"\nHidden from the rules, but still read by the network: {', '.join(names)}")
 
 
-def metrics(figures: Metrics, title: str = "Metrics") -> None:
+def metrics(figures: Metrics) -> None:
     """Prints the rules' metrics beside the backbone's."""
 
     table(
-        f"{title} on {figures['rows']:,} rows", ["", "rules", "backbone"], beside_backbone(figures)
+        f"Metrics on {figures['rows']:,} rows", ["", "rules", "backbone"], beside_backbone(figures)
     )
     say("The manual's page docs/records.md defines each metric.")
+    hidden(figures.get("hidden", ()))
+
+
+def summary(figures: Metrics) -> None:
+    """Prints the six figures that matter most, in words."""
+    share, decimals = "{:.1%}".format, "{:.3f}".format
+    explained = (
+        ("deviance_explained", "deviance")
+        if "deviance_explained" in figures
+        else ("r2", "variance")
+    )
+    lines: list[tuple[str, Callable[[float], str], str]] = [
+        ("accuracy", share, "{} of the predictions are right"),
+        ("roc_auc", decimals, "The ROC AUC is {}"),
+        (explained[0], share, f"The rules explain {{}} of the {explained[1]}"),
+        ("rmse", figure, "The typical error is {}"),
+        (
+            "bias",
+            "{:+.1%}".format if "accuracy" in figures else figure,
+            "What is stated minus what happened is {} on average",
+        ),
+        (
+            "sufficiency",
+            decimals,
+            "Sufficiency is {}, where 1 means that the rules say all that the backbone knows",
+        ),
+        ("mean_length", "{:.1f}".format, "A rule has {} conditions on average"),
+        ("median_support", "{:,.0f}".format, "A typical rule rests on {} training rows"),
+    ]
+    say(f"\nOn {figures['rows']:,} test rows", style="bold")
+    for key, written, sentence in lines:
+        if figures.get(key) is not None:
+            backbone = None if key == "bias" else figures.get(f"backbone_{key}")
+            beside = "" if backbone is None else f" (the backbone alone: {written(backbone)})"
+            say(f"{sentence.format(written(figures[key]))}{beside}.")
+    say("`jaxlogic eval` gives every metric.")
     hidden(figures.get("hidden", ()))
 
 
@@ -125,7 +161,7 @@ def outcome(result: Run) -> None:
             f"\nThe target is an amount, so the loss is the {loss.title()} deviance. See the setting `loss`."
         )
     if result.metrics:
-        metrics(result.metrics, "Held-out metrics")
+        summary(result.metrics)
     if result.events:
         say(
             "\nOn the held-out rows, it expects {:,.1f} events, and there were {:,.6g}.".format(

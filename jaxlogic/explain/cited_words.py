@@ -107,9 +107,13 @@ class TextReader:
                 ]
         return spans
 
+    def tolerated(self, group: Atom, texts: Mapping[Name, str]) -> list[Span]:
+        """Each occurrence of the members of a group of which a text may have at most a few."""
+        return replace(self, negations=frozenset()).spans([replace(group, op=AT_LEAST)], texts)
+
     def _group_with_words(self, group: Atom, texts: Mapping[Name, str], spans: list[Span]) -> str:
         if group.op == AT_MOST:
-            spans = replace(self, negations=frozenset()).spans([replace(group, op=AT_LEAST)], texts)
+            spans = self.tolerated(group, texts)
         own = (
             s["value"] for s in spans if s["column"] == group.column and s["value"] in group.words
         )

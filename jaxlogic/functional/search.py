@@ -53,9 +53,10 @@ def _without_each(length: int) -> np.ndarray:
     masks = subset_masks(length)
     places = {mask.tobytes(): at for at, mask in enumerate(masks)}
     shorter = masks[:, None] & ~np.eye(length, dtype=bool)
-    return np.where(
-        masks, [[places.get(own.tobytes(), -1) for own in line] for line in shorter], -1
+    found = np.array(
+        [[places.get(own.tobytes(), -1) for own in line] for line in shorter], np.int32
     )
+    return np.where(masks, found, -1)
 
 
 def _has_idle_atom(

@@ -93,7 +93,7 @@ def build_table(
         weights: `[rows]`, how much each row counts. A row of weight 0 is left out.
 
     >>> from jaxlogic.functional import rule_stats
-    >>> table = build_table([[True, True], [True, False], [True, True]], [1, 0, 1])
+    >>> table = build_table(np.array([[True, True], [True, False], [True, True]]), np.array([1, 0, 1]))
     >>> rule_stats(table, [1]).outcome.tolist()
     [0.0, 1.0]
     """

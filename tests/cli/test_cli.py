@@ -30,7 +30,15 @@ def run(tmp_path_factory, train, test):
 
 def test_train_reports_columns_metrics_and_rules(run):
     _, result = run
-    for expected in ("boolean", "signup", "left out", "roc_auc", "sufficiency", "IF ", "THEN "):
+    for expected in (
+        "boolean",
+        "signup",
+        "left out",
+        "ROC AUC is 0.",
+        "Sufficiency is 0.",
+        "IF ",
+        "THEN ",
+    ):
         assert expected in result.out
     assert "2 row(s) have no value for 'churn'" in result.err
     assert "'ref' is left out" in result.err
@@ -40,7 +48,9 @@ def test_eval_on_the_held_out_rows_and_on_a_file(run):
     folder, trained = run
     held = json.loads(jaxlogic("eval", folder / "model", "--json").out)
     assert held["rows"] in (239, 240)
-    assert f"{held['log_loss']:.4f}" in trained.out
+    assert f"{held['accuracy']:.1%} of the predictions are right" in trained.out
+    assert f"The ROC AUC is {held['roc_auc']:.3f} (the backbone alone: " in trained.out
+    assert "log_loss" in held and "log_loss" not in trained.out
     other = json.loads(jaxlogic("eval", folder / "model", folder / "test.parquet", "--json").out)
     assert other["rows"] == 300
     assert other["roc_auc"] > 0.8

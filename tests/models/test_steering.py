@@ -143,4 +143,6 @@ def test_the_model_before_a_ban_has_its_whole_word_groups(reader):
     assert steered.word_groups_ != reader.word_groups_
     before = unsteered(predictions_of(pickle.loads(pickle.dumps(steered)), new))
     assert before.fitted.pool.atoms[1:] == reader.atoms_
-    np.testing.assert_array_equal(before.fitted.index.atom_bits, reader._fitted.index.atom_bits)
+    # A ban sorts the stored rows again, so they are compared in the order of the fit.
+    old, now = (own.index.rows(own.index.slots).truth for own in (reader._fitted, before.fitted))
+    np.testing.assert_array_equal(now, old)

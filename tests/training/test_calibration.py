@@ -59,4 +59,5 @@ def test_beta_is_that_of_the_prior_which_the_rules_were_drawn_from(beta, model):
     even = dataclasses.replace(
         model._fitted, settings=make_settings({"prior.smoothing": "even"})
     ).tuned(factors=())
-    assert fit_beta(even, np.arange(count)[:, None], stats, new, 1) == pytest.approx(beta, rel=0.3)
+    found = fit_beta(even, np.arange(count)[:, None], stats, new, outcome, 1)
+    assert found == pytest.approx(beta, rel=0.3)

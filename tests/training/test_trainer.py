@@ -135,7 +135,7 @@ def test_the_gumbel_loss_is_the_exact_cost_and_never_trains_the_estimator_to_fla
 
 def test_the_likelihood_is_that_of_the_frozen_estimators_guess(indexed):
     own = dataclasses.replace(indexed.settings.generator, objective="likelihood")
-    prior = dataclasses.replace(indexed.settings.prior, length_cost=0.0)
+    prior = dataclasses.replace(indexed.settings.prior, length_cost=0.0, smoothing="even")
     settings = dataclasses.replace(
         indexed.settings, generator=own, prior=prior, probabilities="estimated"
     )

@@ -29,6 +29,15 @@ function otherRules(row, rule) {
   return element("details", { class: "others", ...(isPrinting && { open: "" }) }, element("summary", {}, title), why, element("ul", {}, items));
 }
 
+/** The rules further down a list that are also true of a row. */
+function laterRules(row, rule) {
+  const later = model.rules.slice(rule.place).filter((other) => other.atoms.length && other.atoms.every((at) => holds(row, at)));
+  if (!later.length) return false;
+  const title = `It also satisfies ${counted(later.length, "later rule")}, but the first true rule wins`;
+  const items = later.map((other) => ruleItem(other, element("span", { class: "rule" }, other.text)));
+  return element("details", { class: "others later", ...(isPrinting && { open: "" }) }, element("summary", {}, title), element("ul", {}, items));
+}
+
 function beliefOf(row, rule) {
   const belief = rowData().beliefs[row];
   if (!model.classes) return `The network alone predicts ${figure(belief)}.`;
@@ -48,11 +57,12 @@ function rowCard(row, withRule) {
     element("p", {}, element("b", {}, `${data.labelName} ${data.labels[row]}${data.ids ? `, ${data.ids.name} ${cellOf(data.ids, row) ?? "(missing)"}` : ""}`), `: ${model.target} was predicted as `, element("b", {}, predictionOf(rule)), actual || [], data.referred?.[row] === 1 && [" ", element("span", { class: "flag" }, "referred")], data.far[row] === 1 && [" ", element("span", { class: "flag" }, "weak: far from the network's belief")],
       Object.entries(data.unfamiliar).filter(([, rows]) => rows.includes(row)).flatMap(([mark]) => [" ", element("span", { class: "flag" }, `weak: ${mark}`)])),
     rule.hasNoReason && element("p", { class: "warning" }, "No reason was found: no word of the text clearly argues for the prediction."),
-    (withRule || data.wording) && element("p", { class: "rule" }, ruleLink(rule), ` ${data.wording ? cellOf(data.wording, row) : rule.text}`),
+    (withRule || data.wording || rule.weak) && element("p", { class: "rule" }, ruleLink(rule), ` ${data.wording ? cellOf(data.wording, row) : rule.text}`, flags(rule)),
     element("p", {}, cells.flatMap((column) => [element("span", { class: cited(column).length ? "item cited" : "item" }, element("small", {}, column.name), ` ${cellOf(column, row) ?? "(missing)"}`), " "])),
     data.columns.filter((column) => column.isText).map((column) => element("p", { class: "text" }, element("small", {}, `${column.name} `), marked(cellOf(column, row) ?? "(missing)", data.marks[row].filter(([name]) => name === column.name), rule))),
     element("p", { class: "key belief" }, beliefOf(row, rule)),
     data.holds !== null && (model.card ? choiceOf : otherRules)(row, rule),
+    isList && laterRules(row, rule),
   );
 }
 
@@ -79,11 +89,24 @@ function mistakesAmong(rows) {
 function downloadRows(rows) {
   const data = rowData();
   const columns = [...(data.ids ? [data.ids] : []), ...(data.actual ? [{ name: `actual ${model.target}`, ...data.actual }] : []), ...data.columns];
-  const line = (row) => [data.labels[row], model.rules[data.rules[row]].id, model.rules[data.rules[row]].prediction, ...columns.map((column) => cellOf(column, row))];
-  download("rows.csv", [["row", "rule_id", "prediction", ...columns.map((column) => column.name)], ...rows.map(line)]);
+  const line = (row) => {
+    const rule = model.rules[data.rules[row]];
+    return [data.labels[row], rule.id, data.wording ? cellOf(data.wording, row) : rule.text, rule.prediction, ...(data.missed ? [data.missed[row] === 1] : []), ...columns.map((column) => cellOf(column, row))];
+  };
+  const names = ["row", "rule_id", "rule", "prediction", ...(data.missed ? [mistake.replace(" ", "_")] : [])];
+  download("rows.csv", [[...names, ...columns.map((column) => column.name)], ...rows.map(line)]);
 }
 
-function showRows(now) {
+/** What the colours and the small notes in a text mean. */
+function markKey() {
+  const sample = (kind, text) => element("mark", { class: kind }, text);
+  const colours = [sample("", "Yellow"), " words meet a condition of the rule", model.classes ? [", and ", sample("against", "blue"), " ones argue against its prediction"] : [], ". An ", sample("tolerated", "underlined"), " word belongs to a group of which the rule allows a few. "];
+  return element("p", { class: "key", id: "mark-key" }, colours.flat(), "After each come its condition (#1 is the rule's first) and the outcome that it argues for.");
+}
+
+function showRows(asked) {
+  // A row is looked for among all rows, whichever rule or slice was open.
+  const now = asked.find?.trim() ? { find: asked.find, mistakes: asked.mistakes } : asked;
   const single = now.rule && model.rules.find((rule) => String(rule.id) === now.rule);
   const onlyMistakes = Boolean(now.mistakes) && model.labelled;
   const finder = document.getElementById("finder");
@@ -101,8 +124,11 @@ function showRows(now) {
     const [shown, links] = paged(rows, 25);
     const order = onlyMistakes && rows.length > 1 && element("span", {}, model.classes ? "The surest come first." : "The largest come first.");
     parts.push(element("p", { class: "tools" }, tab(counted(all.length, "row"), ""), model.labelled && tab(counted(mistakes.length, mistake), 1), order, button));
-    if (shown.some((row) => rowData().marks?.[row].length)) {
-      parts.push(element("p", { class: "key", id: "mark-key" }, "After each marked word come the condition that it meets (#1 is its rule's first) and the outcome that it argues for."));
+    if (shown.some((row) => rowData().marks?.[row].length)) parts.push(markKey());
+    if (onlyMistakes && !model.classes) parts.push(element("p", { class: "key" }, `An error is large if it exceeds ${figure(model.largeError)}, about twice the typical error of these rows.`));
+    if (now.find?.trim() && !all.length) {
+      const cause = model.isSample ? "It holds only a sample of the rows that it was given, and no others" : "It holds only the rows that it was given";
+      parts.push(element("p", { class: "warning", id: "absent" }, `No such row is in this report. ${cause}, so a training row is absent from a report on held-out rows.`));
     }
     parts.push(...shown.map((row) => rowCard(row, !single)), links);
   } else {

@@ -23,17 +23,32 @@ function escaped(text) {
   return text.replace(/[.*+?^${}()|[\]\\/]/g, "\\$&");
 }
 
-/** A rule's number matches that rule, and a whole condition itself. Other words match from their start: Male is not Female. */
+/** A query's parts between the word "and", unless that word belongs to a known condition. */
+function partsOf(query, known) {
+  const pieces = query.trim().replace(/\s+/g, " ").toLowerCase().split(/ and(?: |$)/);
+  const parts = [];
+  while (pieces.length) {
+    const last = pieces.findLastIndex((_, at) => known.includes(pieces.slice(0, at + 1).join(" and ")));
+    parts.push(pieces.splice(0, Math.max(last, 0) + 1).join(" and "));
+  }
+  return parts;
+}
+
+/** Words match from their start, so that Male is not Female. Numbers match whole, so that 5 is neither 5.2 nor 2.5. */
+function patternOf(text) {
+  return `${/^\d/.test(text) ? "(?<!\\d[.,])" : ""}${escaped(text)}${/\d$/.test(text) ? "(?![.,]?\\d)" : ""}`;
+}
+
+/** A rule's number matches that rule, and a whole condition itself. */
 function searchFor(query) {
   const number = /^\s*(?:rule\s*#?|#)\s*(\d+)\s*$/i.exec(query);
   if (number) return (rule) => rule.id === Number(number[1]);
   const known = model.conditions.map((condition) => condition.text.toLowerCase());
-  const tests = query.split(/\s+AND\s+/).map((typed) => {
-    const part = typed.trim().replace(/\s+/g, " ").toLowerCase();
+  const tests = partsOf(query, known).map((part) => {
     const spaced = known.includes(part) ? part : part.replace(/(?<=[^\s<>=!])\s*(?:([<>!]=?)|==?)\s*/u, (_, op) => ` ${op ?? "="} `).trim();
     if (known.includes(spaced)) return (rule) => rule.atoms.some((at) => known[at] === spaced);
     const pieces = /[=<>]/.test(part) ? [[part, spaced]] : part.split(" ").map((word) => [word]);
-    const patterns = pieces.map((forms) => new RegExp(`(^|[^\\p{L}\\p{N}!<>])(${forms.map(escaped).join("|")})`, "iu"));
+    const patterns = pieces.map((forms) => new RegExp(`(^|[^\\p{L}\\p{N}!<>])(${forms.map(patternOf).join("|")})`, "iu"));
     return (rule) => {
       const own = rule.atoms.flatMap((at) => [known[at], ...model.conditions[at].words]);
       const text = [rule.text, rule.prediction, ...own].join("\n");

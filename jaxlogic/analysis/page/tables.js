@@ -64,10 +64,10 @@ function marked(text, marks, rule) {
   let done = 0;
   for (const [, start, end, place] of marks.toSorted((a, b) => a[1] - b[1] || b[2] - a[2])) {
     if (start < done) continue;
-    const { text: condition, arguesFor, isTelling } = model.conditions[rule.atoms[place]];
+    const { text: condition, arguesFor, isTelling, isAbsence } = model.conditions[rule.atoms[place]];
     const against = model.classes && arguesFor !== null && arguesFor !== rule.prediction;
     const note = element("sup", {}, `#${conditionNumber(rule, place)}${arguesFor === null ? "" : `, ${rule.hasNoReason && !isTelling ? "weakly " : ""}for ${arguesFor}`}`);
-    pieces.push(letters.slice(done, start).join(""), element("mark", { class: against ? "against" : "", title: condition }, letters.slice(start, end).join("")), note);
+    pieces.push(letters.slice(done, start).join(""), element("mark", { class: [against && "against", isAbsence && "tolerated"].filter(Boolean).join(" "), title: condition }, letters.slice(start, end).join("")), note);
     done = end;
   }
   return [...pieces, letters.slice(done).join("")];

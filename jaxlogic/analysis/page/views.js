@@ -1,6 +1,6 @@
 let shownPlace, shownAddress;
 
-function show() {
+function show({ isTyped = false } = {}) {
   const now = state();
   const view = ["rules", "clusters", "rows"].includes(now.view) ? now.view : "summary";
   const focused = document.activeElement.id;
@@ -11,8 +11,10 @@ function show() {
   // The keyboard goes on from where it was, or from the top of what is new.
   const place = [view, now.rule, now.page].join();
   if (history.state && location.hash !== shownAddress) {
+    const links = [...document.querySelectorAll("section:not([hidden]) a")];
+    links.find((link) => link.getAttribute("href") === history.state.followed)?.focus({ preventScroll: true });
     scrollTo(0, history.state.scrolled);
-  } else if (shownPlace && place !== shownPlace) {
+  } else if (shownPlace && place !== shownPlace && !isTyped) {
     document.getElementById(view).focus({ preventScroll: true });
     scrollTo(0, 0);
   } else if (focused) {
@@ -23,7 +25,7 @@ function show() {
 
 // Each entry of the history keeps the reader's place, since its view is built anew on the way back.
 function keepPlace() {
-  if (location.hash === shownAddress && !isPrinting) history.replaceState({ scrolled: scrollY }, "");
+  if (location.hash === shownAddress && !isPrinting) history.replaceState({ scrolled: scrollY, followed: document.activeElement.getAttribute("href") }, "");
 }
 
 function showOnPaper(wanted) {
@@ -45,7 +47,7 @@ for (const filters of document.forms) {
     // One search is one step back, however many letters it has.
     keepPlace();
     history[target.type === "search" && state()[target.name] ? "replaceState" : "pushState"](null, "", next);
-    show();
+    show({ isTyped: true });
   });
 }
 document.getElementById("download-rules").addEventListener("click", () => {
@@ -54,5 +56,5 @@ document.getElementById("download-rules").addEventListener("click", () => {
   const line = (rule) => [...Object.values(fields).map((field) => rule[field]), ...(model.rare ? [rule.quoted.trained] : [])];
   download("rules.csv", [[...Object.keys(fields), ...(model.rare ? [`training_rate_${model.rare}`] : [])], ...sortedRules(state())[0].map(line)]);
 });
-addEventListener("hashchange", show);
+addEventListener("hashchange", () => show());
 show();
