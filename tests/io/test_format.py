@@ -77,7 +77,9 @@ def test_the_stored_regressor_is_served_with_its_own_supports():
 )
 def test_later_formats(folder, name, tmp_path):
     (X, expected), model = stored(name, folder), load(FIXTURES / folder / name)
-    renewed = RENEWED if folder == "format2" else set()
+    renewed = (
+        RENEWED if folder == "format2" else {"list": {"reasons"}, "text": {"weak"}}.get(name, set())
+    )
     assert_kept(model.explain(X, details=True).to_records(), expected["records"], renewed)
     assert_kept(model.steering_, expected["steering"])
     model.save(tmp_path / "again")

@@ -280,9 +280,8 @@ def test_calibrate_changes_the_tuning_and_leaves_the_backbone(train):
     before = trained(training.backbone_stage(start), 3e-3, 120)[0]
     after = training.calibrate(before)
     changed = {name for name, value in vars(before).items() if vars(after)[name] is not value}
-    assert (
-        changed == {"tuning", "unseen", "teacher_rules"} and after.tuning.beta != before.tuning.beta
-    )
+    assert changed == {"tuning", "unseen", "teacher_rules"}
+    assert before.tuning.pseudo_rows == 0 and after.tuning.pseudo_rows == 2 * after.tuning.beta
     assert before.blend.final["forest/leaves"].any()
     refitted = trained(training.backbone_stage(after), 3e-3, 120)[0]
     assert refitted.blend is after.blend and refitted.unseen is after.unseen
