@@ -17,7 +17,15 @@ from sklearn.model_selection import train_test_split
 
 import jaxlogic
 from benchmarks import made_up
-from benchmarks.common import NUMERIC, arguments, in_new_process, load, markdown, remembered
+from benchmarks.common import (
+    NUMERIC,
+    arguments,
+    in_new_process,
+    load,
+    markdown,
+    publish,
+    remembered,
+)
 from benchmarks.tables import JUDGED, score
 from jaxlogic import RuleClassifier, RuleRegressor
 
@@ -124,7 +132,7 @@ def main() -> None:
         worst = f"{change.score.min():+.3f} ({change.score.idxmin()})"
         means = [f"{change[key].mean():+.4f} ± {change[key].sem():.4f}" for key in FIGURES]
         lines.append([label, *means, worst])
-    print(markdown(["Variant", *FIGURES, "worst score"], lines))
+    publish(markdown(["Variant", *FIGURES, "worst score"], lines))
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from benchmarks.common import (
     load,
     markdown,
     means,
+    publish,
     remembered,
     scores,
 )
@@ -92,7 +93,7 @@ def main() -> None:
     results = {
         form: remembered(options.results, f"books-{form}", measure, options, form) for form in FORMS
     }
-    print(
+    publish(
         markdown(
             ["Form", *COLUMNS], ([form, *map(own.get, COLUMNS)] for form, own in results.items()), 4
         )

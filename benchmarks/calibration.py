@@ -15,9 +15,10 @@ from benchmarks.common import (
     load,
     markdown,
     means,
+    publish,
     remembered,
 )
-from benchmarks.tables import SEEDS, TABLES, score
+from benchmarks.tables import TABLES, score
 from jaxlogic import RuleClassifier, RuleRegressor
 from jaxlogic.explain.metrics import Metrics
 from jaxlogic.models.base import RuleModel, fitted_of
@@ -114,13 +115,13 @@ def main() -> None:
                     seed,
                     rules,
                 )
-                for seed in SEEDS
+                for seed in range(options.seeds)
             )
             for name in TABLES
         }
         for columns in (["training total before", "misplaced before", *COLUMNS], MARKS):
             lines = ([name, *map(own.get, columns)] for name, own in results.items())
-            print("\n" + markdown([form, *columns], lines))
+            publish(markdown([form, *columns], lines))
         for name, own in results.items():
             for key, bound in zip(COLUMNS, (0.02, 0.02, 0.025, 0.002, 0.04), strict=True):
                 if rules or key != "misplaced":

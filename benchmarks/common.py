@@ -1,8 +1,10 @@
 """Datasets, peers and reporting that the benchmarks share."""
 
 import argparse
+import itertools
 import json
 import multiprocessing
+import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -18,13 +20,14 @@ from sklearn.model_selection import GroupShuffleSplit, train_test_split
 import jaxlogic
 from benchmarks import made_up
 from jaxlogic import DataWarning, RuleClassifier, RuleRegressor
+from jaxlogic.cli.bench import machine
 from jaxlogic.data.adult import TARGET, load_adult
 from jaxlogic.data.targets import Target
 from jaxlogic.explain.metrics import Metrics, prediction_scores
 from jaxlogic.files.atomic import replacing_file
 from jaxlogic.files.reading import TableFile
 
-# File, target and columns to drop. docs/benchmarks.md says where each file comes from.
+# File, target and columns to drop. README.md, beside this file, says where each file comes from.
 FILES = {
     "telco": ("telco_churn.csv.gz", "Churn", ["customerID"]),
     "bank": ("bank_marketing.csv.gz", "y", ["duration"]),
@@ -74,6 +77,9 @@ def arguments(description: str | None) -> argparse.ArgumentParser:
         type=Path,
         default=Path("runs/benchmarks"),
         help="finished parts are kept here and not run again",
+    )
+    parser.add_argument(
+        "--seeds", type=int, default=3, help="where a benchmark takes the mean of several"
     )
     return parser
 
@@ -208,6 +214,25 @@ def markdown(header: list[str], rows: Iterable[Iterable[Any]], digits: int = 3) 
 
     lines = [header, ["---"] * len(header), *([cell(value) for value in row] for row in rows)]
     return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+
+
+_published = list[str]()
+
+
+def publish(table: str) -> None:
+    """Prints a table, and writes it to this benchmark's page in `results/`, below any that it has printed."""
+    print(f"\n{table}")
+    _published.append(table)
+    name, found = Path(sys.argv[0]).stem, machine()
+    seeds = "".join(
+        f" --seeds {count}" for flag, count in itertools.pairwise(sys.argv) if flag == "--seeds"
+    )
+    heading = (
+        f"# {name.capitalize()}\n\nWritten by `python -m benchmarks.{name}{seeds}`, with jaxlogic {jaxlogic.__version__} "
+        f"and JAX {found['jax']}, on {found['device']} ({found['processor']}). [The method](../README.md)."
+    )
+    with replacing_file(Path(__file__).parent / "results" / f"{name}.md") as draft:
+        draft.write_text("\n\n".join([heading, *_published]) + "\n", "utf-8")
 
 
 class Targets:

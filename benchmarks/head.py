@@ -17,7 +17,7 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
-from benchmarks.common import Split, Targets, arguments, load, markdown, means, remembered
+from benchmarks.common import Split, Targets, arguments, load, markdown, means, publish, remembered
 from jaxlogic import functional, nn
 from jaxlogic.atoms import find_atoms
 
@@ -243,11 +243,11 @@ def main() -> None:
         targets.at_most(f"{name}: unmatched", exact["unmatched"], 0.01)
         if job.tokens:
             targets.at_most(f"{name}: time of a step", exact["step_ms"] / plain["step_ms"], 3)
-    print(markdown(["Data", "Head", *columns], lines))
+    publish(markdown(["Data", "Head", *columns], lines))
     noisy = {
         share: means(_runs(options, f"noise-{share}", with_noise, share)) for share in (0.1, 0.2)
     }
-    print(
+    publish(
         markdown(["Flipped", *noisy[0.1]], ([share, *own.values()] for share, own in noisy.items()))
     )
     targets.finish()

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from benchmarks.common import Targets, arguments, markdown, timed
+from benchmarks.common import Targets, arguments, markdown, publish, timed
 from jaxlogic.atoms.bits import unpack
 from jaxlogic.cli.bench_jobs import random_problem
 from jaxlogic.cli.timing import median_seconds
@@ -113,12 +113,12 @@ def main() -> None:
     os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})  # Before JAX starts its threads.
     results = {rows: measure(rows) for rows in (40_000, 1_000_000)}
     targets = Targets()
-    print(
+    publish(
         markdown(
             ["Rows", *results[40_000]], ([rows, *own.values()] for rows, own in results.items())
         )
     )
-    print(markdown(["Swaps", "ms"], measure_swaps().items()))
+    publish(markdown(["Swaps", "ms"], measure_swaps().items()))
     for rows, own in results.items():
         for name, factor in (("NumPy, dense", 30), ("NumPy, packed", 3), ("C", 0.7)):
             targets.at_least(

@@ -6,7 +6,16 @@ import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
 
-from benchmarks.common import Targets, arguments, fitted, for_trees, load, markdown, remembered
+from benchmarks.common import (
+    Targets,
+    arguments,
+    fitted,
+    for_trees,
+    load,
+    markdown,
+    publish,
+    remembered,
+)
 from jaxlogic.data.design import Design
 from jaxlogic.explain.metrics import Metrics
 from jaxlogic.models.referring import certify
@@ -86,7 +95,7 @@ def main() -> None:
         name: remembered(options.results, f"referral-{name}", measure, options, name)
         for name in PRECISIONS
     }
-    print(
+    publish(
         markdown(
             ["Data", *results["adult"]], ([name, *own.values()] for name, own in results.items())
         )

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from sklearn.model_selection import KFold
 
-from benchmarks.common import Targets, arguments, markdown, means, remembered
+from benchmarks.common import Targets, arguments, markdown, means, publish, remembered
 from jaxlogic import RuleClassifier, RuleRegressor, analysis
 from jaxlogic.explain.metrics import Metrics
 from jaxlogic.files.reading import TableFile
@@ -105,7 +105,7 @@ def main() -> None:
         targets.at_least(f"{name}: intervals that hold", found["intervals that hold"], 0.9)
         targets.at_most(f"{name}: monitor alarms", found["monitor alarms"], MONITOR_ALPHA)
         targets.at_most(f"{name}: audits with drift", found["audits with drift"], AUDIT_ALPHA)
-    print(markdown(["Data", "Fit", *found], lines))
+    publish(markdown(["Data", "Fit", *found], lines))
     for form in ("default", "book", "list"):
         found = remembered(options.results, f"rows-deaths-{form}", deaths, options, form)
         print(f"Expected over actual deaths, {form}: {found}")

@@ -13,7 +13,15 @@ import pyarrow.parquet as pq
 from flax import nnx
 
 import jaxlogic
-from benchmarks.common import Targets, arguments, in_new_process, markdown, remembered, timed
+from benchmarks.common import (
+    Targets,
+    arguments,
+    in_new_process,
+    markdown,
+    publish,
+    remembered,
+    timed,
+)
 from jaxlogic.cli.timing import median_seconds
 from jaxlogic.config.changes import read_run
 from jaxlogic.data.adult import TARGET, load_adult
@@ -191,7 +199,7 @@ def main() -> None:
     }
     results |= (pictures := remembered(folder, "scale-images", images))
     columns = ["seconds", "gigabytes", "choose_ms", "roc_auc"]
-    print(
+    publish(
         markdown(["Job", *columns], ([job, *map(own.get, columns)] for job, own in results.items()))
     )
 

@@ -25,6 +25,7 @@ from benchmarks.common import (
     load,
     markdown,
     means,
+    publish,
     remembered,
 )
 from benchmarks.tables import JUDGED, score
@@ -107,7 +108,6 @@ def in_plain_python(options: Namespace) -> Metrics:
 
 def main() -> None:
     parser, targets = arguments(__doc__), Targets()
-    parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     tables = {
         name: means(
@@ -117,7 +117,7 @@ def main() -> None:
         for name in TABLES
     }
     mean = means(tables.values())
-    print(
+    publish(
         markdown(
             ["Data", *mean],
             ([name, *own.values()] for name, own in (tables | {"mean": mean}).items()),
@@ -134,7 +134,7 @@ def main() -> None:
         name: remembered(options.results, f"scorecards-{name}", on_deaths, options, name)
         for name in ("mortality", "flchain")
     }
-    print(
+    publish(
         markdown(
             ["Data", *rates["flchain"]], ([name, *own.values()] for name, own in rates.items()), 4
         )

@@ -17,6 +17,7 @@ from benchmarks.common import (
     in_new_process,
     load,
     markdown,
+    publish,
     remembered,
     timed,
 )
@@ -178,7 +179,7 @@ def main() -> None:
         ]
         for finder, (found, noise, seconds) in lines.items()
     )
-    print(markdown(header, rows, 2))
+    publish(markdown(header, rows, 2))
     large = remembered(options.results, "slices-million", in_new_process, million_rows)
     targets, (recovered, noise, seconds) = Targets(), lines["jaxlogic"]
     targets.at_least("planted faults recovered", recovered.mean(), 0.9)

@@ -21,6 +21,7 @@ from benchmarks.common import (
     fitted,
     load,
     markdown,
+    publish,
     remembered,
     timed,
 )
@@ -128,12 +129,14 @@ def main() -> None:
         for job, both in runs.items()
         for version, own in both.items()
     ]
-    print(
+    publish(
         markdown(
             ["First fit and predict", "Version", "Seconds", "Peak GB", "One row, ms"], lines, 2
         )
     )
-    print({name: f"{seconds:.3g} s" for name, seconds in adult.items()})
+    publish(
+        markdown(["On Adult", "ms"], ([name, 1e3 * seconds] for name, seconds in adult.items()))
+    )
     for name, both in runs.items():
         if (bound := JOBS[name].bound) is not None:
             ratio = both["now"]["seconds"] / both["release"]["seconds"]

@@ -5,7 +5,7 @@ from argparse import Namespace
 import numpy as np
 
 from benchmarks.books import own_arguments
-from benchmarks.common import Targets, arguments, load, markdown, means, remembered
+from benchmarks.common import Targets, arguments, load, markdown, means, publish, remembered
 from jaxlogic import RuleClassifier, analysis
 from jaxlogic.explain.metrics import Metrics
 
@@ -52,7 +52,7 @@ def main() -> None:
         [name, sampling, "plain" if is_plain else "default", *map(own.get, COLUMNS)]
         for (name, sampling, is_plain), own in results.items()
     )
-    print(markdown(["Data", "Rows", "Book", *COLUMNS], lines, 4))
+    publish(markdown(["Data", "Rows", "Book", *COLUMNS], lines, 4))
     for name in ("heloc", "adult"):
         plain, default = (results[name, "nine tenths", is_plain] for is_plain in (True, False))
         targets.at_least(f"{name}: rules in both", default["rules_in_both"], 30)

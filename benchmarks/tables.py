@@ -19,6 +19,7 @@ from benchmarks.common import (
     load,
     markdown,
     means,
+    publish,
     remembered,
     scores,
 )
@@ -27,7 +28,6 @@ from jaxlogic.explain.metrics import Metrics
 
 JUDGED = ["adult", "telco", "bank", "heloc", "magic", "avila", "contraceptive", "red_wine", "wine"]
 TABLES = (*JUDGED, "california", *PANELS, *made_up.TABLES)
-SEEDS = range(3)
 FEWEST_TEST_ROWS = 10  # Of a wine's grade, for its ROC AUC to count.
 COLUMNS = [
     "catboost",
@@ -91,11 +91,11 @@ def main() -> None:
                     options.results, f"catboost-{name}-{seed}", peer, options, name, seed
                 )
             }
-            for seed in SEEDS
+            for seed in range(options.seeds)
         )
         for name in TABLES
     }
-    print(
+    publish(
         markdown(
             ["Data", *COLUMNS], ([name, *map(own.get, COLUMNS)] for name, own in results.items()), 4
         )

@@ -11,7 +11,17 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
-from benchmarks.common import TEXTS, Split, Targets, arguments, fitted, load, markdown, remembered
+from benchmarks.common import (
+    TEXTS,
+    Split,
+    Targets,
+    arguments,
+    fitted,
+    load,
+    markdown,
+    publish,
+    remembered,
+)
 from jaxlogic import RuleClassifier, analysis
 
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
@@ -56,8 +66,6 @@ FAIR = {
     ("bag-vectors", "yelp"): 32,
     ("bag-vectors", "sst2"): 26,
 }
-# The default backbone is fitted with these seeds too, since one seed can hide an unstable training.
-FURTHER_SEEDS = (1, 2)
 SAMPLE_SEED, MOST_MISLEADING = 2026, 5
 LABELS = Path(__file__).parent / "labelled_reasons"
 COLUMNS = [
@@ -142,7 +150,7 @@ def main() -> None:
         [*key, figures.get("tf_idf"), *(figures[c] for c in COLUMNS)]
         for key, figures in results.items()
     )
-    print(markdown(["Backbone", "Data", "tf_idf", *COLUMNS], rows))
+    publish(markdown(["Backbone", "Data", "tf_idf", *COLUMNS], rows))
 
     targets = Targets()
     for (key, name), figures in results.items():
@@ -156,7 +164,7 @@ def main() -> None:
         if (key, name) in SUFFICIENCY:
             further = (
                 remembered(options.results, f"text-{name}-{seed}", sufficiency, options, name, seed)
-                for seed in FURTHER_SEEDS
+                for seed in range(1, options.seeds)
                 if key == "bag"
             )
             lowest = min([figures["sufficiency"], *further])

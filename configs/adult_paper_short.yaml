@@ -1,4 +1,4 @@
-# The paper's method on the schedule that docs/evidence.md measures, which suits two CPU cores.
+# The paper's method on the schedule that benchmarks.evidence measures, which suits two CPU cores.
 data:
   source: adult
 model:

@@ -1,1 +1,1 @@
-"""The SELOR paper's experiments. `python -m benchmarks.evidence` rewrites docs/evidence.md."""
+"""The SELOR paper's experiments. `python -m benchmarks.evidence` rewrites results/evidence.md."""

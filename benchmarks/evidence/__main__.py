@@ -182,7 +182,7 @@ def main() -> None:
     parts = {part.__name__: part for part in every}
     parser = arguments(__doc__)
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
-    parser.add_argument("--page", type=Path, default=Path("docs/evidence.md"))
+    parser.add_argument("--page", type=Path, default=Path("benchmarks/results/evidence.md"))
     options, targets = parser.parse_args(), Targets()
     for name in options.only:
         page.rewrite(options.page, parts[name](options, targets))
