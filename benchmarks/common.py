@@ -228,7 +228,8 @@ def publish(table: str) -> None:
         f" --seeds {count}" for flag, count in itertools.pairwise(sys.argv) if flag == "--seeds"
     )
     heading = (
-        f"# {name.capitalize()}\n\nWritten by `python -m benchmarks.{name}{seeds}`, with jaxlogic {jaxlogic.__version__} "
+        f"# {name.capitalize()}\n\nWritten by `python -m benchmarks.{name}{seeds}`, "
+        f"with jaxlogic {jaxlogic.__version__} "
         f"and JAX {found['jax']}, on {found['device']} ({found['processor']}). [The method](../README.md)."
     )
     with replacing_file(Path(__file__).parent / "results" / f"{name}.md") as draft:

@@ -1,4 +1,4 @@
-"""Quality on tables with default settings, beside default CatBoost: the mean of three seeds."""
+"""Quality on tables with default settings, beside default CatBoost."""
 
 from argparse import Namespace
 

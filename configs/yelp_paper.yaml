@@ -1,5 +1,5 @@
 # The paper's Yelp run, for an accelerator: BERT-base, fine-tuned in whole passes for ten epochs over a random tenth
-# of the 560,000 training reviews. docs/devices.md has its memory.
+# of the 560,000 training reviews. benchmarks/README.md has its memory.
 data:
   source: tfds:yelp_polarity_reviews@train
   sample: 0.1

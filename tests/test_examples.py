@@ -21,22 +21,19 @@ from tests.tables import reviews
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-SLOW_PAGES = {
-    "audit.md",
-    "books.md",
-    "deep-models.md",
-    "extending.md",
-    "rows.md",
-    "scripts.md",
-    "text.md",
-    "your-model.md",
-}
+NOTES = [
+    ROOT / "CHANGELOG.md",
+    *sorted(ROOT.glob("jaxlogic/*/*.md")),
+    *sorted(ROOT.glob("benchmarks/**/*.md")),
+]
+QUICK_PAGES = {"README.md", "export.md", "monitoring.md", "tour-jax.md"}
 RELEASE = "1629444"
 # What a reader of each page must see. The patterns leave room for another machine's rounding.
 PRINTED = {
     "README.md": [
-        r"IF   age < \d\d AND plan = free\nTHEN leaves: 100.0%",
-        r"hours-per-week|capital-gain",
+        r"(?s)^IF   .*\nTHEN <=50K: .* training rows that match",
+        r"\['NOT winged', 'striped'\] \[ +0 +\d+\]",
+        r"IF   (worst|mean) .*\nTHEN 0: ",
     ],
     "audit.md": ["Outcomes by group", "relationship", "every figure matches", r"\nRival "],
     "books.md": [
@@ -46,11 +43,7 @@ PRINTED = {
         "list, read from the top",
         "These moved most",
     ],
-    "calibration.md": [r"tweedie \{'total': -?(0\.0[01]|\S+e-)", r"target .* False"],
-    "deep-models.md": [
-        r"IF   striped AND NOT winged.*\nTHEN zebra",
-        r"\['NOT winged', 'striped'\] \[ +0 +\d+\] (1\.0|0\.99)",
-    ],
+    "deep-models.md": [r"IF   striped AND NOT winged.*\nTHEN zebra"],
     "export.md": [],
     "extending.md": [
         r"age < 25 +53 +53",
@@ -65,14 +58,16 @@ PRINTED = {
         r"\n4[12]\d\.\d+ 420\n",
         "every figure matches",
     ],
-    "scripts.md": [r"training rows that match", r" covers \d+", r"\nimitation "],
-    "slices.md": ["age >= 65 AND city = Lima"],
-    "text.md": [r'text contains "refund"\nTHEN sad', "'start': 21, 'end': 27", "'COMPLAINTS': "],
-    "your-model.md": [
-        r"'fidelity': (1\.0|0\.99)",
-        "occupation is mis",
-        r"1 alarm.\n- occupation \(gaps",
+    "referral.md": [r"cut_off +rows +precision +rows_needed", r"\n0\.[6-9]\d+\n"],
+    "scripts.md": [r"training rows that match", r"\[0\.\d+ +0\.\d+ *\] \d+"],
+    "text.md": [r'text contains "refund"\nTHEN sad', "'start': 21, 'end': 27"],
+    "tour.md": [r"The ROC AUC is 0\.92", "The 25 rules of the book", r"\n0\.92\d+\n", r"\nRival "],
+    "tour-jax.md": [
+        r"support 1\d\d\.0 shares \[0\. 1\.\]",
+        r"\(4, 5\) \[.*'striped'",
+        r"\['NOT winged', 'striped'\] \[ +0 +\d+\] (1\.0|0\.99)",
     ],
+    "your-model.md": [r"'fidelity': (1\.0|0\.99)", r"rule +rows +mean +others_mean\n0 "],
 }
 RUNNABLE = re.compile(r"(?ms)^```(python|console)\n(.*?)^```")
 
@@ -148,7 +143,7 @@ def folder(tmp_path_factory):
 @pytest.mark.parametrize(
     "page",
     [
-        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name in SLOW_PAGES))
+        pytest.param(page, id=page.name, marks=[pytest.mark.slow] * (page.name not in QUICK_PAGES))
         for page in PAGES
         if RUNNABLE.search(page.read_text())
     ],
@@ -187,7 +182,7 @@ def test_promises_hold_on_every_adult_test_row(folder):
     assert figures["roc_auc"] > 0.92 and figures["sufficiency"] > 0.84
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, *NOTES], ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page

@@ -36,7 +36,7 @@ WEAKEST_PROXY = 0.1  # Cramér's V.
 
 @dataclass(frozen=True, kw_only=True)
 class Audit:
-    """What an audit found. A table is None if that part was not run; docs/audit.md has the columns.
+    """What an audit found. A table is None if that part was not run; docs/audit.md describes them.
 
     Attributes:
         rows: The audited rows.

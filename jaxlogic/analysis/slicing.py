@@ -444,7 +444,7 @@ def slices(
         A line for each slice, the worst first, with its `rule`, its `atoms` as records, its `rows`, their
         `mean`, the `others_mean`, the `confirmed_mean` of those that were not searched, its
         `share_of_excess`, the adjusted `p_value`, its condition as `sql`, and its `members` as positions
-        in `X`. docs/slices.md defines them.
+        in `X`. docs/your-model.md defines them.
     """
     check_process()
     given = {"max_length": max_length, "random_state": random_state} | flatten(settings or {})

@@ -1,4 +1,4 @@
-"""The model folder: a JSON manifest, Orbax weights and the training rows. See docs/format.md."""
+"""The model folder: a JSON manifest, Orbax weights and the training rows. See README.md here."""
 
 import contextlib
 import hashlib

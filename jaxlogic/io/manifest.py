@@ -1,4 +1,4 @@
-"""A fitted model as JSON values and named arrays, and back. docs/format.md describes them.
+"""A fitted model as JSON values and named arrays, and back. README.md here describes them.
 
 The format's keys are the field names of the dataclasses that a `Fitted` is made of. To rename or add one,
 raise `FORMAT`, and add a step to `migrate.py`. The pinned fixtures fail to load otherwise.

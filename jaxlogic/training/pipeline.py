@@ -150,9 +150,9 @@ def _start(runner: Runner, data: TrainingSet, code: UserCode, reused_model: Fitt
             pool = replace(reused_model.pool, schema=data.schema)
         else:
             pool = discover_atoms(data, settings, code.atoms)
-        show(1, found := f"{len(pool) - 1:,} found")
+        show(1, f"evaluating {len(pool) - 1:,} on all rows")
         draft = new_draft(data, pool, settings, code, finds_groups=reused_model is None)
-        show(2, found)
+        show(2, f"{len(pool) - 1:,} found")
     if reused_model:
         keys = bits.row_keys(draft.rows.truth)
         if reused_model.index.find_rows(keys, draft.rows.targets) is None:

@@ -105,7 +105,7 @@ class RunLog:
             yield show
             steps = max(bar.tasks[0].completed, 1)  # A stage that stops early is still complete.
             bar.update(task, total=steps, completed=steps)
-        self.status = f"working on, after the stage {name!r}"
+        self.status = f"finishing the stage {name!r}"
 
 
 def is_run_log(path: Path) -> bool:
