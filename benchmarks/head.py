@@ -22,7 +22,6 @@ from jaxlogic import functional, nn
 from jaxlogic.atoms import find_atoms
 
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
-SEEDS = 3
 Figures = dict[str, Any]
 
 
@@ -180,6 +179,7 @@ def judge(predict: Predict, training: Rows, test: Rows) -> Figures:
     return figures | {
         "belief_accuracy": (found["belief"].argmax(axis=1) == test.labels).mean(),
         "unmatched": (found["support"] == 0).mean(),
+        "searched": found["searched"].mean(),
         "sufficiency": shares[np.asarray(leaks.support[1:]) > 0].mean(),
         "median_support": np.median(found["support"]),
         "mean_length": np.count_nonzero(found["rule"], axis=1).mean(),
@@ -218,7 +218,7 @@ def _runs(
 ) -> list[Any]:
     return [
         remembered(options.results, f"head-{key}-{seed}", work, *given, options.data, seed)
-        for seed in range(SEEDS)
+        for seed in range(options.seeds)
     ]
 
 
@@ -228,6 +228,7 @@ def main() -> None:
         "accuracy",
         "log_loss",
         "unmatched",
+        "searched",
         "sufficiency",
         "median_support",
         "mean_length",

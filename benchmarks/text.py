@@ -110,7 +110,8 @@ def measure(folder: Path, name: str, run: Run) -> dict[str, Any]:
     figures["interval_gap"] = middles.mean() - figures["accuracy"]
     has_reason = ~reasons.weak.str.contains("no reason")
     figures["no_reason"] = 1 - has_reason.mean()
-    gaps = reasons.filter(like="probability_").max(axis=1) - (reasons.prediction == split.y_test)
+    is_right = (reasons.prediction == split.y_test).to_numpy(bool)
+    gaps = reasons.filter(like="probability_").max(axis=1) - is_right
     figures["gap_with_reason"] = gaps[has_reason].mean()
     rows = np.random.default_rng(SAMPLE_SEED).choice(len(reasons), 40, replace=False)
     examples = [

@@ -95,10 +95,12 @@ class Shift:
 
     def lines(self) -> list[str]:
         """An alarm as it is printed."""
-        others = f"It affects {self.other_rules:,} more rule(s)." if self.other_rules else ""
+        others = (
+            f"It affects {self.other_rules:,} more of the rules in use." if self.other_rules else ""
+        )
         more = (
             self.levels,
-            *(f"It affects the rule {rule}" for rule in self.rules),
+            *(f"It affects {rule}" for rule in self.rules),
             others,
             self.next_step,
         )

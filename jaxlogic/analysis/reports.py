@@ -40,6 +40,7 @@ from jaxlogic.errors import quietly, warn_all
 from jaxlogic.explain.cited_words import group_outcomes
 from jaxlogic.explain.given_rows import ALPHA
 from jaxlogic.explain.predictions import Predictions, missing_group_notes
+from jaxlogic.explain.scoring import columns_only_on_card
 from jaxlogic.files.writers import json_rows
 from jaxlogic.io.manifest import model_fingerprint
 from jaxlogic.models.base import Folder, RuleModel, not_empty, predictions_of
@@ -235,6 +236,7 @@ def _contents(predictions: Predictions, clusters: int, is_sample: bool) -> dict[
         "clusters": groups,
         "detection": found,
         "read_columns": [column.name for column in fitted.read_columns] if form == "book" else [],
+        "only_on_card": columns_only_on_card(fitted),
         "reads_inputs": bool(fitted.pool.schema.inputs),
         "has_rows": fitted.rows is not None,
         "is_generated": fitted.form == "generator",

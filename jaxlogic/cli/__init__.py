@@ -24,11 +24,11 @@ def guarded(command: Callable[[], object]) -> None:
             stream.reconfigure(errors="backslashreplace")
     # JAX reads these as it is imported, and keeps its compiled programs there.
     if "jax" not in sys.modules:
-        caches = os.getenv("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        os.environ.setdefault(
-            "JAX_COMPILATION_CACHE_DIR", os.path.join(caches, "jaxlogic", "programs")
-        )
-        os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(256 * 10**6))
+        # JAX can limit a folder's size only if all its writers do, so the user's own folder gets no limit.
+        if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+            caches = os.getenv("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = os.path.join(caches, "jaxlogic", "programs")
+            os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(256 * 10**6))
         os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
     try:
         with warnings.catch_warnings():

@@ -257,11 +257,14 @@ def plot_rates(result: dict[str, Any]) -> "Figure":
     figure = Figure(
         (max(4.5 * len(swept), 8), 4 if swept else 1.5 + 0.3 * len(lines)), layout="constrained"
     )
-    figure.suptitle(f"{result['device']}, JAX {result['jax']}")
+    usual = ", ".join(f"{name} {result['sizes'][name]:,}" for name in SWEPT)
+    figure.suptitle(
+        f"{result['device']}, JAX {result['jax']}; {usual}. Bars span the runs.", fontsize="medium"
+    )
     if not swept:
         axes, spread = figure.subplots(), lines[["below", "above"]].clip(lower=0).T
         axes.errorbar(lines.per_second, lines.label + ", " + lines.way, xerr=spread, fmt="o")
-        axes.set(xscale="log", xlabel="each second")
+        axes.set(xscale="log", xlabel="items a second")
         axes.invert_yaxis()
         return figure
     colours = {label: f"C{at}" for at, label in enumerate(lines.label.unique())}
@@ -274,6 +277,9 @@ def plot_rates(result: dict[str, Any]) -> "Figure":
             axes.errorbar(
                 ran, own.per_second, spread, marker="o", label=label, color=colours[str(label)]
             )
-        axes.set(xscale="log", yscale="log", xlabel=name, ylabel="each second")
-        axes.legend(fontsize="x-small")
+        axes.set(xscale="log", yscale="log", xlabel=name, ylabel="items a second")
+    handles = {line.get_label(): line for axes in figure.axes for line in axes.containers}
+    figure.legend(
+        handles=[*handles.values()], loc="outside lower center", ncols=3, fontsize="small"
+    )
     return figure

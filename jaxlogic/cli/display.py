@@ -8,13 +8,13 @@ from typing import Any
 import pandas as pd
 
 from jaxlogic.cli.terminal import records, say, table
-from jaxlogic.errors import printable
+from jaxlogic.errors import listing, printable
 from jaxlogic.explain.book_tables import book_records
 from jaxlogic.explain.cited_words import group_outcomes
 from jaxlogic.explain.counted import figure, percent
 from jaxlogic.explain.explanations import Explanation, Explanations
 from jaxlogic.explain.metrics import Metrics, beside_backbone
-from jaxlogic.explain.scoring import meaning_of_points, point_columns
+from jaxlogic.explain.scoring import columns_only_on_card, meaning_of_points, point_columns
 from jaxlogic.files.writers import json_rows
 from jaxlogic.models.base import RuleModel, fitted_of
 from jaxlogic.models.runs import Run
@@ -58,7 +58,7 @@ def summary(figures: Metrics) -> None:
         (
             "bias",
             "{:+.1%}".format if "accuracy" in figures else figure,
-            "What is stated minus what happened is {} on average",
+            "The stated figures are off by {} on average",
         ),
         (
             "sufficiency",
@@ -107,6 +107,8 @@ def book(model: RuleModel, most: int | None = None) -> None:
     say(f"The model's fingerprint is {model.fingerprint_}.")
     for rule in rules[:most]:
         say(f"\n{rule}")
+    if only := columns_only_on_card(fitted):
+        say(f"\nThese columns stand in no rule, but decide through the scorecard: {listing(only)}.")
     if most and len(rules) > most:
         say(f"\n... and {len(rules) - most:,} more. `jaxlogic book` prints them all.")
     else:
@@ -302,31 +304,27 @@ def comparison(found: Record) -> None:
 
 def timings(found: Record) -> None:
     """Prints what `bench` measured."""
-
-    def cells(line: Record) -> list[str | None]:
+    say(
+        f"Medians and ranges on {found['device']} ({found['processor']}), with JAX {found['jax']}",
+        style="bold",
+    )
+    for line in found["timings"]:
         name = line["job"] + ("" if line["way"] == "jit" else f", {line['way']}")
         if line["note"]:
-            return [name, None, line["note"], None, None]
-        low, high = (
-            line["per_second"] * line["run_seconds"] / line[end]
-            for end in ("high_seconds", "low_seconds")
+            say(f"\n{name}: {line['note']}")
+            continue
+        items = line["per_second"] * line["run_seconds"]
+        slowest, fastest = items / line["high_seconds"], items / line["low_seconds"]
+        facts = [f"{size} {value:,}" for size, value in line["sizes"].items()]
+        if line["planned_megabytes"]:
+            facts += [
+                f"{line['compile_seconds']:.1f} s to compile",
+                f"{line['planned_megabytes']:,.1f} MB planned",
+            ]
+        say(
+            f"\n{name}: {line['per_second']:,.0f} {line['unit']} a second ({slowest:,.0f} to {fastest:,.0f})"
         )
-        return [
-            name,
-            ", ".join(f"{size} {value:,}" for size, value in line["sizes"].items()),
-            f"{line['per_second']:,.0f} {line['unit']} ({low:,.0f} to {high:,.0f})",
-            f"{line['compile_seconds']:.1f} s" if line["compile_seconds"] else None,
-            f"{line['planned_megabytes']:,.0f} MB" if line["planned_megabytes"] else None,
-        ]
-
-    title = (
-        f"Medians and ranges on {found['device']} ({found['processor']}), with JAX {found['jax']}"
-    )
-    table(
-        title,
-        ["job", "sizes", "each second", "compiling", "planned memory"],
-        map(cells, found["timings"]),
-    )
+        say(f"  {', '.join(facts)}")
 
 
 def moved(lines: Sequence[Record]) -> None:
@@ -353,14 +351,15 @@ def moved(lines: Sequence[Record]) -> None:
 def reversals(frame: pd.DataFrame) -> None:
     """Prints a model's `reversed_`."""
     records(
-        "The backbone's decisions on the training rows, and what the rules change", json_rows(frame)
+        "The training rows that the backbone puts in each class, and those that the rules move out or in",
+        json_rows(frame.rename(columns={"reversed": "moved out", "added": "moved in"})),
     )
 
 
 def referral(frame: pd.DataFrame, figures: Metrics) -> None:
     """Prints a model's `referral_`, and what it decides of the rows that certified it."""
     records(
-        "Each outcome is decided from its cut-off on, and always referred if it has none",
+        "A row is decided if its rule states at least the cut-off of its outcome",
         json_rows(frame),
     )
     say(

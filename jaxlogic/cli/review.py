@@ -1,5 +1,6 @@
 """The commands that look into a model, steer it and hand it over, and the one that finds slices."""
 
+import contextlib
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -252,6 +253,10 @@ def steer(
     if threshold is not None:
         steered = steered.with_threshold(threshold)
     if rows and precision is not None:
+        # Only with its training rows can a book tell whether these are among them.
+        for source in (training, data):
+            with contextlib.suppress(InputError):
+                steered = inputs.with_training_rows(steered, source, file, target)
         steered = steered.with_referral(rows.X, rows.y, precision, **rows.design)
     effect = (
         analysis.compare(loaded, steered, rows.X, rows.y, sample_weight=rows.weights).to_record()

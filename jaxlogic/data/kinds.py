@@ -338,13 +338,13 @@ def median_of(values: np.ndarray) -> int | float | str | None:
 
 
 def bounds_of(column: Column, cells: Cells) -> tuple[float, ...]:
-    """A quarter of their range beyond a column's numbers. If all are positive, at least half of the least."""
+    """A quarter of their range beyond a column's numbers. If none is negative, at least half the least."""
     if column.kind != "number" or not len(values := quantities(column, cells)):
         return ()
     low, high = float(values.min()), float(values.max())
     if not 0 < (margin := (high - low) / 4) < 1e300:
         return ()
-    low, high = max(low - margin, low / 2) if low > 0 else low - margin, high + margin
+    low, high = max(low - margin, low / 2) if low >= 0 else low - margin, high + margin
     step = 10.0 ** math.floor(math.log10(min(margin, low) if low > 0 else margin))
     return tuple(
         float(f"{step * n:.12g}") for n in (math.floor(low / step), math.ceil(high / step))

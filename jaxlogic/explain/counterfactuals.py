@@ -60,7 +60,7 @@ class Change:
             done = f"{'with' if self.atom.op == LACKS else 'without'} {quoted(self.atom.value)}"
         else:
             done = printable(f"with {self.column} = {self.value}")
-        return f"{done}: {self.result._brief()}"
+        return f"{done}, it would get the rule {self.result._brief()}"
 
     def to_record(self) -> dict[str, object]:
         """The fields as plain JSON values."""

@@ -159,7 +159,7 @@ class Explanation(CountedRule):
             lines.append(("Change", str(self.change or "none found in the rule's columns")))
         for move in self.uncited or ():
             shift = (
-                f"{100 * move['shift']:+.1f} points"
+                f"{100 * move['shift']:+.1f} percentage points"
                 if self.probabilities
                 else f"{figure(move['shift'])}"
             )
@@ -167,7 +167,7 @@ class Explanation(CountedRule):
                 (
                     "Uncited",
                     printable(
-                        f"with {move['column']} = {move['value']}, the figure moves by {shift}"
+                        f"if {move['column']} were {move['value']}, the figure would move by {shift}"
                     ),
                 )
             )

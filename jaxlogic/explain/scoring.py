@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from jaxlogic.data.table import Name
 from jaxlogic.explain.counted import by_text
 from jaxlogic.rules.fitted import Fitted
 from jaxlogic.rules.scorecard import PointScale, all_true, distances
@@ -89,3 +90,14 @@ def choice_details(fitted: Fitted, truth: np.ndarray) -> Iterator[dict[str, Any]
             "terms": [terms[at] for at in np.flatnonzero(has_term)],
             "rules": sorted(sums, key=lambda rule: rule["sum"]),
         }
+
+
+def columns_only_on_card(fitted: Fitted) -> list[Name]:
+    """The columns that can change a book's prediction although none of its rules names them."""
+    if fitted.scorecard is None or fitted.book is None:
+        return []
+    on_card, in_rules = (
+        {leaf.column for rule in rules for atom in fitted.pool.rule(rule) for leaf in atom.leaves()}
+        for rules in (fitted.scorecard.terms, fitted.book.rules)
+    )
+    return [name for name in fitted.pool.schema.names if name in on_card - in_rules]

@@ -96,7 +96,7 @@ def with_referral(rows: Predictions, precision: float) -> Fitted:
     if _has_training_rows(rows):
         raise InputError(
             "These rows include the model's training rows, on which it is right too often. Pass rows that "
-            "the fit never saw."
+            "the fit never saw. On the command line, leave out DATA to use the held-out ones."
         )
     # A model of an earlier format has no bounds on its numbers, so these rows supply them.
     columns = tuple(
@@ -116,9 +116,9 @@ def with_referral(rows: Predictions, precision: float) -> Fitted:
         observed.append(mean(is_right, rows.design.relative[own], is_decided))
     needed = math.ceil(math.log(alpha / _STARTS) / math.log(precision))
     warn_all(
-        f"{label!r} is always referred. A precision of {precision:g} takes at least {needed:,} "
-        f"independent rows that are predicted so, and more if any is wrong. These have {count:,}"
-        + (f", of which {share:.1%} are right." if share is not None else ".")
+        f"{label!r} is always referred, as no cut-off could be certified. Of the {count:,} rows that are "
+        f"predicted so, {share or 0:.1%} are right. Even if all were, a precision of {precision:g} would "
+        f"take at least {needed:,} independent rows."
         for label, cut_off, count, share in zip(
             fitted.target.classes, cut_offs, counts, observed, strict=True
         )

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from flax import nnx
 from jax.typing import ArrayLike
@@ -15,10 +16,11 @@ from jaxlogic.functional import CountTable, Priors, RuleStats, best_subset, rule
 from jaxlogic.functional.checks import as_array
 from jaxlogic.functional.priors import stated_under
 from jaxlogic.functional.sampler import fold_key
+from jaxlogic.functional.search import search_rule
 from jaxlogic.functional.sharding import with_automatic_axes
 from jaxlogic.functional.statistics import TINY, empty_rule_stats, summarise, total_values
 from jaxlogic.functional.tables import class_counts
-from jaxlogic.functional.ties import decide
+from jaxlogic.functional.ties import decide, is_cheaper
 from jaxlogic.nn.estimator import ConsequentEstimator, Estimate, EstimatorConfig
 from jaxlogic.nn.generator import Draw, Generator, GeneratorConfig, RuleDecoder
 from jaxlogic.nn.likelihood import (
@@ -28,8 +30,12 @@ from jaxlogic.nn.likelihood import (
     extra_term,
     with_exact_gradient,
 )
+from jaxlogic.runtime import map_traced_rows
 
 _BEAM_WIDTH = 4
+_SEARCHED_ATOMS = (
+    128  # The search tries so many of a row's true atoms, those that argue most for its belief.
+)
 _ROWS_AT_ONCE = 128  # A larger batch is predicted in steps, which bounds the memory.
 # The weight of the leak in the choice among the beam's rules. It is below a model's, because here the leak
 # is that of the labels, and a rule whose labels are all alike states too much.
@@ -92,13 +98,55 @@ def _atom_vectors(table: CountTable, priors: Priors) -> Float[Array, "atoms feat
     return jnp.column_stack([shift, coverage / _COVERAGE_SCALE, jnp.arange(len(shift)) == 0])
 
 
+def _searched_where_contrary(
+    table: CountTable,
+    priors: Priors,
+    vectors: Array,
+    beliefs: Array,
+    truth: Array,
+    rules: Array,
+    costs: Array,
+) -> tuple[Array, Array]:
+    """The rules, with the search's in place of those that oppose their belief and cost more; and which.
+
+    A generator learns far more slowly than a linear layer where there are many classes and atoms.
+    """
+
+    def side(figures: Array) -> Array:
+        return decide(figures) if table.outputs > 1 else figures[:, 0] > 0
+
+    def search(belief: Array, holds: Array) -> tuple[Array, Array]:
+        evidence = jnp.where(holds, vectors[:, : table.outputs] @ belief, -jnp.inf)
+        candidates = jnp.sort(jax.lax.top_k(evidence, min(_SEARCHED_ATOMS, len(holds)))[1])
+        rule, cost = search_rule(
+            table, priors, belief, holds[candidates], candidates, max_length=rules.shape[1]
+        )
+        return rule.astype(rules.dtype), cost
+
+    def search_some(some: tuple[Array, ...]) -> tuple[Array, Array]:
+        is_contrary, beliefs, truth, rules, costs = some
+        return jax.lax.cond(
+            is_contrary.any(), lambda: jax.vmap(search)(beliefs, truth), lambda: (rules, costs)
+        )
+
+    if not len(rules):
+        return rules, jnp.zeros(0, bool)
+    is_contrary = side(stated_under(priors, rule_stats(table, rules))) != side(beliefs)
+    found, found_costs = map_traced_rows(
+        search_some, (is_contrary, beliefs, truth, rules, costs), _ROWS_AT_ONCE
+    )
+    is_better = is_contrary & is_cheaper(found_costs, costs)
+    return jnp.where(is_better[:, None], found, rules), is_better
+
+
 class RuleHead(nnx.Module):
     """Picks a short rule that is true of each row, and predicts with that rule's record on the training rows.
 
     A plain linear layer learns the labels too. The generator reads its belief beside `z`, and learns
-    from straight-through Gumbel draws under the paper's loss, `-log p(y | rule)`. To predict, it proposes a
-    beam of rules, and their counts pick the subset of one that best fits the belief. All of the module's
-    arrays are `nnx.Param`s.
+    from straight-through Gumbel draws under the paper's loss, `-log p(y | rule)`. To predict, it proposes
+    four rules. They and their subsets are counted, and the one that best fits the belief wins. If even that
+    rule would decide otherwise than the belief, the search is asked too, as it is in a model. All of the
+    module's arrays are `nnx.Param`s.
 
     Args:
         atoms: The columns of `truth`, including column 0, which is always true.
@@ -190,28 +238,33 @@ class RuleHead(nnx.Module):
             truth: `[rows, atoms]`, which atoms hold on each row.
 
         Returns:
-            `rule`, as atom indices padded with 0; its `support`; its `prediction`; and the linear layer's
-            `belief`. For classes, also `counts`, and `probabilities`, which are those counts plus two rows
-            at the base rates.
+            `rule`, as atom indices padded with 0; its `support`; its `prediction`; the linear layer's
+            `belief`; and whether the rule was `searched`, and so is not the generator's. For classes, also
+            `counts`, and `probabilities`, which are those counts plus two rows at the base rates.
         """
         return with_automatic_axes(RuleHead._predict, self, table, *self._checked(table, z, truth))
 
     def _predict(self, table: CountTable, z: Array, truth: Array) -> dict[str, Array]:
         table, origin, unit = _Standardised.of(table)
         priors, (_, beliefs) = self._priors(table), self._believe(z)
-        embeddings = self.generator.embed(_atom_vectors(table, priors))
+        vectors, grouped = _atom_vectors(table, priors), table._replace(row_values=None)
+        embeddings = self.generator.embed(vectors)
 
-        def choose(row: tuple[Array, Array, Array]) -> Array:
+        def choose(row: tuple[Array, Array, Array]) -> tuple[Array, Array]:
             proposals, _ = self._decoder(embeddings, *row).beam(_BEAM_WIDTH)
-            return best_subset(table._replace(row_values=None), priors, row[1], proposals)[0]
+            return best_subset(grouped, priors, row[1], proposals)
 
-        rules = jax.lax.map(choose, (z, beliefs, truth), batch_size=_ROWS_AT_ONCE)
+        proposed = jax.lax.map(choose, (z, beliefs, truth), batch_size=_ROWS_AT_ONCE)
+        rules, searched = _searched_where_contrary(
+            grouped, priors, vectors, beliefs, truth, *proposed
+        )
         stats = rule_stats(table, rules)
         figures = stated_under(priors, stats)
         record = {
             "rule": rules,
             "support": stats.support.astype(jnp.int32),
             "belief": origin + unit * beliefs,
+            "searched": searched,
         }
         if table.outputs == 1:
             return record | {"prediction": origin + unit * figures[:, 0]}
@@ -249,6 +302,11 @@ class RuleHead(nnx.Module):
                 raise ValueError(
                     f"RuleHead: {name} must have the shape ({len(vectors)},), not {given.shape}."
                 )
+        is_known = table.outputs > 1 and not isinstance(targets, jax.core.Tracer)
+        if is_known and not np.isin(targets, np.arange(table.outputs)).all():
+            raise ValueError(
+                f"RuleHead: labels must be whole numbers from 0 to {table.outputs - 1}."
+            )
         mean_loss = partial(RuleHead._loss, extra_loss=extra_loss)
         return with_automatic_axes(
             mean_loss, self, key, table, (vectors, holds, targets, shares), temperature

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+from rich.table import Column
 
 from jaxlogic.files.atomic import not_written
 
@@ -91,8 +92,8 @@ class RunLog:
             TextColumn("{task.description:<12}"),
             BarColumn(16),
             MofNCompleteColumn(),
-            TimeElapsedColumn(),
-            TextColumn("{task.fields[remark]}", markup=False),
+            TimeElapsedColumn(Column(min_width=7, no_wrap=True)),
+            TextColumn("{task.fields[remark]}", markup=False, table_column=Column()),
         )
         bar = Progress(*columns, console=self._console)
         task, self.status = bar.add_task(name, total=total, completed=done, remark=""), name

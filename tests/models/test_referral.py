@@ -119,3 +119,15 @@ def test_the_command_certifies_and_the_report_draws_it(model, tmp_path):
     )
     page = analysis.report(load(tmp_path / "b"), X[:300], y[:300])
     assert "Precision against the share" in page and "at least 80.0% of the decisions" in page
+
+
+def test_the_command_refuses_the_file_that_a_saved_book_was_trained_on(train, tmp_path):
+    data, book, out = tmp_path / "d.csv", tmp_path / "a", tmp_path / "b"
+    train[0].assign(churn=train[1]).to_csv(data, index=False)
+    printed = run("train", data, "--target", "churn", "--max-rules", 3, "--out", book).out
+    assert "stand in no rule, but decide through the scorecard" in printed
+    assert "training rows" in run("steer", book, data, "--precision", 0.8, "--out", out, code=2).err
+    moved = data.rename(tmp_path / "moved.csv")
+    assert (
+        "training rows" in run("steer", book, moved, "--precision", 0.8, "--out", out, code=2).err
+    )

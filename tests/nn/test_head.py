@@ -55,7 +55,7 @@ def trained(labels, outputs, gradient="exact", **more):
 @pytest.mark.parametrize("gradient", ["exact", "estimator"])
 def test_it_finds_the_rule_behind_the_classes_and_counts_it(gradient):
     found, covered = trained(CLASSES, 2, gradient)
-    assert (found["prediction"] == CLASSES[512:]).all()
+    assert (found["prediction"] == CLASSES[512:]).all() and not found["searched"].any()
     assert {frozenset(rule) for rule in found["rule"][CLASSES[512:] == 1].tolist()} == {
         frozenset([1, 2])
     }
@@ -133,3 +133,16 @@ def test_wrong_shapes_are_named():
         head(build_table(TRUTH, PRICES), Z, TRUTH)
     with pytest.raises(ValueError, match="labels must have the shape"):
         head.loss(KEY, table, Z, TRUTH, np.eye(2)[CLASSES])
+
+
+def test_the_search_stands_in_for_a_generator_that_opposes_the_belief():
+    labels = CONCEPTS[:, :3] @ [1, 2, 4]
+    table, head = build_table(TRUTH, labels), RuleHead(13, 8, 8, max_length=3, rngs=nnx.Rngs(0))
+    head.linear.kernel[...] = 20 * jnp.eye(
+        8
+    )  # It knows the classes, and the generator is untrained.
+    found = nnx.jit(RuleHead.__call__)(head, table, np.eye(8)[labels[:64]], TRUTH[:64])
+    assert (found["prediction"] == labels[:64]).all() and found["searched"].any()
+    assert np.take_along_axis(TRUTH[:64], found["rule"], axis=1).all()
+    with pytest.raises(ValueError, match="whole numbers from 0 to 7"):
+        head.loss(KEY, table, np.eye(8)[:2], TRUTH[:2], np.array([0, 8]))
