@@ -93,7 +93,9 @@ def shaped(columns: int, classes: int, rows: int = 20_000) -> Figures:
 def write_reviews(path: Path, rows: int = 560_000) -> None:
     """A CSV file of Yelp's size. Its texts have 135 words on average, from a Zipf law of 200,000."""
     rng, ranks = np.random.default_rng(0), np.arange(200_000)
-    words = np.array([np.base_repr(rank, 26).translate(_LETTERS) + "s" for rank in ranks], object)
+    words = pd.Series(
+        [np.base_repr(rank, 26).translate(_LETTERS) + "s" for rank in range(len(ranks))]
+    ).to_numpy(object)
     chances, effects = (
         np.cumsum(1 / (ranks + 3) ** 1.1),
         rng.laplace(size=len(ranks)) * (ranks > 50),

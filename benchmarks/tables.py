@@ -1,10 +1,12 @@
 """Quality on tables with default settings, beside default CatBoost."""
 
 from argparse import Namespace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from lightgbm import LGBMClassifier
+from matplotlib.figure import Figure
 from sklearn.metrics import r2_score, roc_auc_score
 
 from benchmarks import made_up
@@ -81,6 +83,23 @@ def on_lightgbm(options: Namespace, name: str) -> Metrics:
     }
 
 
+def draw(results: dict[str, dict[str, float]]) -> None:
+    """The manual's plot: each table's score beside CatBoost's, and its sufficiency."""
+    frame = pd.DataFrame(results).T.rename(index=lambda name: name.replace("_", " "))
+    figure = Figure((9, 5.5), layout="constrained")
+    left, right = figure.subplots(1, 2, sharey=True, width_ratios=(3, 2))
+    for name, marker in (("backbone", "x"), ("rules", "o")):
+        left.plot(frame[name] - frame.catboost, frame.index, marker, label=f"jaxlogic's {name}")
+    left.axvline(0, color="grey", linewidth=1)
+    left.set(xlabel="ROC AUC or R² minus CatBoost's")
+    left.invert_yaxis()
+    left.grid(axis="y", alpha=0.3)
+    left.legend(loc="lower right")
+    right.barh(frame.index, frame.sufficiency, color="C1")
+    right.set(xlabel="Sufficiency", xlim=(0, 1))
+    figure.savefig(Path(__file__).parents[1] / "docs/images/tables.png")
+
+
 def main() -> None:
     options, targets = arguments(__doc__).parse_args(), Targets()
     results = {
@@ -101,6 +120,7 @@ def main() -> None:
         )
     )
 
+    draw(results)
     gaps = {name: results[name]["catboost"] - results[name]["rules"] for name in JUDGED}
     targets.at_most("mean ROC AUC behind CatBoost", float(np.mean([*gaps.values()])), 0.003)
     for name, gap in gaps.items():

@@ -5,7 +5,7 @@ import json
 import pickle
 from pathlib import Path
 
-from jaxlogic import RuleClassifier, RuleRegressor, __version__
+from jaxlogic import RuleClassifier, RuleRegressor, __version__, load
 from jaxlogic.io.manifest import FORMAT
 from tests.tables import bills, customers, reviews
 
@@ -37,6 +37,8 @@ def models():
         selector="search", text_columns="text", word_groups=groups, settings=SMALL
     )
     yield "text", reader.fit(*reviews(400, 0)), texts
+    yield "referring", table.condense(12).with_referral(*customers(1500, 2), precision=0.8), rows
+    yield "erased", table.steer(ban="city"), rows
     yield "banned", reader.steer(ban="refund", data=reviews(400, 0)[0]), texts
 
 
@@ -47,6 +49,7 @@ def main():
     release.mkdir()
     for name, model, rows in models():
         model.save(folder / name)
+        model = load(folder / name)  # A book's folder lacks the rows that some details need.
         stored = {
             "rows": json.loads(rows.to_json(orient="records")),
             "records": model.explain(rows, details=True).to_records(),

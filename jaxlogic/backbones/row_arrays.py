@@ -76,4 +76,4 @@ def encode_corpus(
         for parts in zip(*(jax.tree.leaves(loaded(batch)) for batch in batches), strict=True)
     ]
     batches.clear()
-    return structure.unflatten([corpus.join(stacked(parts)) for parts in columns])
+    return jax.tree.unflatten(structure, [corpus.join(stacked(parts)) for parts in columns])

@@ -21,6 +21,7 @@ from jaxlogic.errors import InputError, unknown_name
 from jaxlogic.models.base import fitted_of
 from jaxlogic.models.estimators import RuleClassifier
 from jaxlogic.runtime import compiler_options, cores, on_cpu
+from jaxlogic.version import __version__
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -148,7 +149,7 @@ def _sweep(entry: Entry, sizes: Sizes, bandwidth: float) -> Iterator[Timing]:
             for factor in (1 / 16, 1 / 4, 1, 4)
         )
         for value in dict.fromkeys(values):
-            own = dataclasses.replace(sizes, **{name: value})
+            own = Sizes(**dataclasses.asdict(sizes) | {name: value})
             yield measure(entry.name, entry.unit, partial(entry.make, own), bandwidth) | {
                 "varied": name,
                 "asked": value,
@@ -192,7 +193,7 @@ def machine() -> dict[str, Any]:
         processor = (
             Path("/proc/cpuinfo").read_text().split("model name")[1].splitlines()[0].strip("\t :")
         )
-    packages = "jaxlogic", "jax", "jaxlib", "flax", "optax", "numpy"
+    packages = "jax", "jaxlib", "flax", "optax", "numpy"
     return {
         "device": f"{cores()} CPU cores" if on_cpu() else jax.devices()[0].device_kind,
         "platform": jax.devices()[0].platform,
@@ -200,6 +201,7 @@ def machine() -> dict[str, Any]:
         "jax": jax.__version__,
         "versions": {
             "python": platform.python_version(),
+            "jaxlogic": __version__,
             **{name: version(name) for name in packages},
         },
     }

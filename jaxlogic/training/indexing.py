@@ -136,8 +136,11 @@ def with_negated(index: RowIndex, data: TrainingSet, pool: AtomPool, truth: np.n
     """The index of all rows, with the atoms that hold on a row only through a negated word."""
     if not pool.negations:
         return index
-    (citable,) = encode_corpus(data.corpus, pool, citable=True)
-    return replace(index, negated=np.column_stack(bits.to_sparse(truth ^ citable).nonzero()))
+    (differs,) = encode_corpus(data.corpus, pool, citable=True)
+    differs ^= (
+        truth  # In place, since a third copy of all truths would be the fit's peak of memory.
+    )
+    return replace(index, negated=np.column_stack(bits.to_sparse(differs).nonzero()))
 
 
 def build_fitted(

@@ -60,11 +60,13 @@ class OptimizerConfig(NamedTuple):
     term_decay: float = 0.0
 
 
-def learning_rate_at(config: OptimizerConfig, updates: ArrayLike, share: float = 1.0) -> ArrayLike:
+def learning_rate_at(config: OptimizerConfig, updates: ArrayLike, share: float = 1.0) -> jax.Array:
     """A `share` of the learning rate after so many updates. It warms up, and then falls along a cosine."""
     fade, warm_up = optax.cosine_decay_schedule(1.0, 1), optax.linear_schedule(0, 1, WARMUP_STEPS)
     done = jnp.asarray(updates)
-    return share * config.learning_rate * fade(done / config.decay_steps) * warm_up(done + 1)
+    return jnp.asarray(
+        share * config.learning_rate * fade(done / config.decay_steps) * warm_up(done + 1)
+    )
 
 
 def make_optimizer(

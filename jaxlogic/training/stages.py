@@ -76,9 +76,12 @@ def most_group_atoms(pool: AtomPool, settings: Settings, outputs: int, has_vecto
 def _joined(truth: np.ndarray, atoms: int, more: np.ndarray, width: int) -> np.ndarray:
     """Appends another pool's packed truths, without its atom 0, to those of the first `atoms` atoms."""
     joined, start = np.zeros((len(truth), width // 8), np.uint8), atoms // 8
-    tail = np.hstack([bits.unpack(truth[:, start:])[:, : atoms % 8], bits.unpack(more)[:, 1:]])
-    packed = np.packbits(tail, axis=1, bitorder="little")[:, : width // 8 - start]
-    joined[:, :start], joined[:, start : start + packed.shape[1]] = truth[:, :start], packed
+    joined[:, :start], step = truth[:, :start], bits.chunk_rows(8 * more.shape[1])
+    for rows in (slice(at, at + step) for at in range(0, len(truth), step)):
+        last = bits.unpack(truth[rows, start : start + 1])[:, : atoms % 8]
+        tail = np.hstack([last, bits.unpack(more[rows])[:, 1:]])
+        packed = np.packbits(tail, axis=1, bitorder="little")[:, : width // 8 - start]
+        joined[rows, start : start + packed.shape[1]] = packed
     return joined
 
 

@@ -24,6 +24,7 @@ def stored(name, folder="format1"):
 
 # What the models of 0.1.0 and 0.2.0 now give in today's way: the wording, marks, intervals and reasons.
 RENEWED = {"rule", "weak", "interval", "reasons"}
+RENEWED_IN_3 = {("format3", "list"): {"reasons"}, ("format3", "text"): {"weak"}}
 
 
 def assert_kept(now, then, renewed=RENEWED):
@@ -73,13 +74,12 @@ def test_the_stored_regressor_is_served_with_its_own_supports():
         *itertools.product(["format2", "format3"], ["table", "regression", "book", "list", "text"]),
         ("format3", "weighted"),
         ("format3", "banned"),
+        *(("format4", path.stem) for path in sorted(FIXTURES.glob("format4/*.json"))),
     ],
 )
 def test_later_formats(folder, name, tmp_path):
     (X, expected), model = stored(name, folder), load(FIXTURES / folder / name)
-    renewed = (
-        RENEWED if folder == "format2" else {"list": {"reasons"}, "text": {"weak"}}.get(name, set())
-    )
+    renewed = RENEWED if folder == "format2" else RENEWED_IN_3.get((folder, name), set())
     assert_kept(model.explain(X, details=True).to_records(), expected["records"], renewed)
     assert_kept(model.steering_, expected["steering"])
     model.save(tmp_path / "again")

@@ -22,7 +22,9 @@ def test_the_releases_pickles_give_their_old_outputs(name):
         assert_kept(again.steering_, expected["steering"])
 
 
-@pytest.mark.parametrize(("version", "folder"), [("0.2.0", "format2"), ("0.3.0", "format3")])
+@pytest.mark.parametrize(
+    ("version", "folder"), [("0.2.0", "format2"), ("0.3.0", "format3"), ("0.4.0", "format4")]
+)
 def test_the_pickles_of_later_releases(version, folder):
     packed = (FIXTURES / f"release-{version}" / "book.pickle.gz").read_bytes()
     model, (X, expected) = pickle.loads(gzip.decompress(packed)), stored("book", folder)

@@ -28,7 +28,7 @@ function choiceOf(row, rule) {
   return element(
     "details",
     { class: "others", ...(isPrinting && { open: "" }) },
-    element("summary", {}, `${points.length === 1 ? `Its ${counted(points[0], "point")} are` : "Its points are"} a score of ${scoreOf(points)}. ${sums.length === 1 ? "No other rule is true of it" : `This rule has the least sum of the ${sums.length} that are true of it`}`),
+    element("summary", {}, `${points.length === 1 ? `The scorecard gives it ${counted(points[0], "point")}, which is` : "Its points are"} a score of ${scoreOf(points)}. ${sums.length === 1 ? "No other rule is true of it" : `Of its ${sums.length} true rules, this one has the least distance plus charge`}`),
     element("table", { class: "stack terms" }, head("True terms", pointsName), element("tbody", {}, terms.map((term) => termLine(term.text, term.points))), element("tfoot", {}, termLine("All together", points))),
     element("table", { class: "stack sums" }, head("True rules", pointsName, "Distance", "Charge", "Sum"), element("tbody", {}, sums.map(sumLine))),
   );
