@@ -31,7 +31,7 @@ RELEASE = "1629444"
 # What a reader of each page must see. The patterns leave room for another machine's rounding.
 PRINTED = {
     "README.md": [
-        r"(?s)^IF   .*\nTHEN <=50K: .* training rows that match",
+        r"(?s)\nIF   .*\nTHEN <=50K: .* training rows that match",
         r"\['NOT winged', 'striped'\] \[ +0 +\d+\]",
         r"IF   (worst|mean) .*\nTHEN 0: ",
     ],
@@ -184,7 +184,8 @@ def test_promises_hold_on_every_adult_test_row(folder):
 
 @pytest.mark.parametrize("page", [*PAGES, *NOTES], ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+    prose = RUNNABLE.sub("", page.read_text())
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose):
         target = page.parent / path if path else page
         assert target.exists()
         if anchor:

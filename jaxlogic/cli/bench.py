@@ -149,7 +149,7 @@ def _sweep(entry: Entry, sizes: Sizes, bandwidth: float) -> Iterator[Timing]:
             for factor in (1 / 16, 1 / 4, 1, 4)
         )
         for value in dict.fromkeys(values):
-            own = Sizes(**dataclasses.asdict(sizes) | {name: value})
+            own = Sizes(**dict[str, Any](dataclasses.asdict(sizes), **{name: value}))
             yield measure(entry.name, entry.unit, partial(entry.make, own), bandwidth) | {
                 "varied": name,
                 "asked": value,

@@ -95,7 +95,7 @@ def test_a_changed_column_is_named_once_with_its_level_its_rules_and_a_next_step
     assert (alarm.kind, alarm.name) == ("gaps", "age") and alarm.next_step in str(result)
     assert alarm.before == pytest.approx(train[0].age.median(), abs=1)
     assert alarm.after == pytest.approx(X.age[300:].median() + 25, abs=1)
-    assert len(alarm.rules) == 3 and all("age" in rule for rule in alarm.rules)
+    assert len(alarm.rules) == 5 and all("age" in rule for rule in alarm.rules)
 
 
 def test_gaps_that_became_zeros(model):

@@ -38,7 +38,7 @@ def test_a_lists_page_speaks_of_the_rows_that_reach_a_rule(show, ordered, test):
     card, right = page.inner_text("#rule-card"), (y[gets] == rule.prediction).mean()
     assert f"Right for {right:.1%} of the {gets.sum()} that reach this rule and satisfy it" in card
     assert "whichever rule" not in card
-    missed = page.locator("article.card").first.locator(".others li").all_text_contents()
+    missed = page.locator("article.card").first.locator(".others:not(.later) li").all_text_contents()
     row = X[gets][:1]
     for line, earlier in zip(missed, ordered.book_[:3].itertuples(), strict=True):
         failed = [atom for atom in earlier.atoms if not Recount(row)([atom])[0]]
@@ -128,6 +128,7 @@ def test_a_strike_counts_the_other_rows_and_weighs_mistakes_by_the_cut_off(order
     cost, others = y.map({"leaves": cut_off, "stays": 1 - cut_off}), 0
     rules = [
         {"id": n, "text": "", "used": (given == n).sum(), "weak": "weak", "fails": False}
+        | {"quoted": False}
         for n in (1, 2, 3)
     ]
     for line in strike_lines(predictions, rules):

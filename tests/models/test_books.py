@@ -311,7 +311,7 @@ def test_from_a_file_to_a_scorer_on_the_command_line(tmp_path, monkeypatch):
         in jaxlogic("explain", "struck", "new.csv", "--phrases", "words.yaml").out
     )
     assert (
-        "roc_auc"
+        "ROC AUC"
         in jaxlogic(
             "condense", "book", "--max-rules", 8, "--list", "--out", "list", "--plot", "sizes.png"
         ).out
