@@ -19,6 +19,7 @@ def plain():
     return features, (features[:, 0] > 0.3).astype(np.int32), np.arange(600) < 100
 
 
+@pytest.mark.slow
 def test_senn_sums_its_contributions_and_is_stable_with_constant_relevances(plain):
     features, targets, held = plain
     senn, inputs = (
@@ -50,6 +51,7 @@ def test_senn_sums_its_contributions_and_is_stable_with_constant_relevances(plai
     assert instability.max() < 1e-5
 
 
+@pytest.mark.slow
 def test_rcn_states_the_recount_of_a_rule_that_holds(plain):
     features, targets, held = plain
     rcn = Rcn.counted(mine_rules(features, targets, 0), features, features, targets)

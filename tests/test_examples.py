@@ -26,7 +26,7 @@ NOTES = [
     *sorted(ROOT.glob("jaxlogic/*/*.md")),
     *sorted(ROOT.glob("benchmarks/**/*.md")),
 ]
-QUICK_PAGES = {"README.md", "export.md", "monitoring.md", "tour-jax.md"}
+QUICK_PAGES = {"export.md", "monitoring.md"}
 RELEASE = "1629444"
 # What a reader of each page must see. The patterns leave room for another machine's rounding.
 PRINTED = {

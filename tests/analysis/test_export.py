@@ -124,7 +124,14 @@ def test_csv_holds_no_formula_and_own_code_no_sql(tmp_path):
 
 @pytest.mark.parametrize(
     "which",
-    ["model", "steered", "regressor", "reader", pytest.param("frozen", marks=pytest.mark.slow)],
+    [
+        "model",
+        "reader",
+        *(
+            pytest.param(which, marks=pytest.mark.slow)
+            for which in ("steered", "regressor", "frozen")
+        ),
+    ],
 )
 def test_the_exported_function_gives_the_same_rules(which, request, test, tmp_path):
     X = reviews(100, 1)[0] if which in ("reader", "frozen") else test[0]
@@ -137,7 +144,7 @@ def test_the_exported_function_gives_the_same_rules(which, request, test, tmp_pa
         model = model.steer(ban="age") if which == "steered" else model
     function = jax.export.deserialize(analysis.export_function(model, with_rows=True))
     assert function.platforms == ("cpu", "cuda", "tpu")
-    for rows in (X, X[:1])[: 1 + (which == "model")]:
+    for rows in (X, X[:1])[: 1 + (which == "steered")]:
         served, reasons = function.call(*analysis.function_inputs(model, rows)), model.explain(rows)
         rules = [
             tuple(model.atoms_[at - 1] for at in rule if at) for rule in served["rule"].tolist()
@@ -153,7 +160,8 @@ def test_the_exported_function_gives_the_same_rules(which, request, test, tmp_pa
             np.testing.assert_array_equal(model.classes_[served["prediction"]], model.predict(rows))
 
 
-@pytest.mark.parametrize("rows", [150, pytest.param(900, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("rows", [150, 900])
 def test_a_regressor_is_served_with_its_own_supports_at_any_batch_size(rows):
     X = pd.DataFrame(np.random.default_rng(0).random((rows, 3)).round(3))
     model = RuleRegressor(selector="search").fit(X, 10 * X[0] + X[1])
@@ -164,6 +172,7 @@ def test_a_regressor_is_served_with_its_own_supports_at_any_batch_size(rows):
         np.testing.assert_allclose(served["prediction"], model.predict(part), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_function_runs_without_jaxlogic(model, test, tmp_path):
     analysis.export_function(model, tmp_path / "f.jax", with_rows=True)
     np.save(tmp_path / "x.npy", analysis.function_inputs(model, test[0][:3])[0])

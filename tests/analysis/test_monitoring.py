@@ -30,7 +30,7 @@ def test_the_index_is_the_usual_one():
         pytest.param(100_000, 1, marks=pytest.mark.slow),
     ],
 )
-@pytest.mark.parametrize("kind", ["model", "regressor"])
+@pytest.mark.parametrize("kind", ["model", pytest.param("regressor", marks=pytest.mark.slow)])
 def test_batches_like_the_training_rows_pass(request, kind, rows, batches):
     model = request.getfixturevalue(kind)
     alarms = [monitor(model, customers(rows, 100 + at)[0]).alarms for at in range(batches)]
@@ -104,7 +104,7 @@ def test_gaps_that_became_zeros(model):
     assert (alarm.kind, alarm.name) == ("gaps", "spend") and "values are now 0" in alarm.change
 
 
-@pytest.mark.parametrize("selector", ["list", "search"])
+@pytest.mark.parametrize("selector", [pytest.param("list", marks=pytest.mark.slow), "search"])
 def test_a_rare_decision_that_doubles(selector):
     def payments(rows, share, seed):
         rng = np.random.default_rng(seed)

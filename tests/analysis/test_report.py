@@ -52,6 +52,7 @@ def test_the_first_screen_says_what_is_predicted_and_how_well(show, model, test)
     assert page.evaluate("document.querySelector('#quality img').naturalWidth") > 0
 
 
+@pytest.mark.slow
 def test_every_rule_is_found_by_its_exact_condition(show, census):
     page, rules = show(*census), census[0].rules(*census[1:])
     go(page, page.get_by_role("link", name="Rules ("))

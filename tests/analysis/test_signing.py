@@ -38,7 +38,9 @@ def test_a_lists_page_speaks_of_the_rows_that_reach_a_rule(show, ordered, test):
     card, right = page.inner_text("#rule-card"), (y[gets] == rule.prediction).mean()
     assert f"Right for {right:.1%} of the {gets.sum()} that reach this rule and satisfy it" in card
     assert "whichever rule" not in card
-    missed = page.locator("article.card").first.locator(".others:not(.later) li").all_text_contents()
+    missed = (
+        page.locator("article.card").first.locator(".others:not(.later) li").all_text_contents()
+    )
     row = X[gets][:1]
     for line, earlier in zip(missed, ordered.book_[:3].itertuples(), strict=True):
         failed = [atom for atom in earlier.atoms if not Recount(row)([atom])[0]]
@@ -47,7 +49,7 @@ def test_a_lists_page_speaks_of_the_rows_that_reach_a_rule(show, ordered, test):
         assert all(atom["column"] in need for atom, need in zip(failed, needs, strict=True))
 
 
-@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("classes", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_a_row_shows_the_sums_by_which_it_got_its_rule(classes, show, book, train, test):
     if classes == 3:
         book = RuleClassifier(max_rules=10).fit(
@@ -160,6 +162,7 @@ def test_a_rare_outcome_opens_with_recall_and_every_rule_is_its_rate(show):
     )
 
 
+@pytest.mark.slow
 def test_search_back_and_every_width(show, model, test):
     page = show(model, *test)
     visit(page, "view=rules")

@@ -81,6 +81,7 @@ def test_each_new_atom_is_found_and_keeps_the_promises(lender, tmp_path):
     }
 
 
+@pytest.mark.slow
 def test_each_prints_parses_and_runs_in_sql(lender, tmp_path):
     (X, y), schema = loans(3000, 0), lender._fitted.pool.schema
     for atom in lender.atoms_:
@@ -99,6 +100,7 @@ def test_each_prints_parses_and_runs_in_sql(lender, tmp_path):
     check_every_atom(own, X, exported(own, X, y, tmp_path / "own"))
 
 
+@pytest.mark.slow
 def test_each_can_be_banned_and_changed(lender):
     X, _ = loans(150, 1)
     steered = lender.steer(ban=["when", "shop"], hide="grade >= good")

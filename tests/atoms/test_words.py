@@ -21,7 +21,7 @@ def fit(X, y, **arguments):
 @pytest.fixture(scope="module")
 def fitted():
     X, y = reviews(1500, 0)
-    return RuleClassifier().fit(X.text.tolist(), y), X[["text"]], y
+    return RuleClassifier(selector="search").fit(X.text.tolist(), y), X[["text"]], y
 
 
 def test_promises_and_spans_hold_on_text(fitted):
@@ -52,6 +52,7 @@ def test_rules_use_the_words_that_move_the_belief(fitted):
     assert np.mean([bool(reason.spans) for reason in reasons]) > 0.8
 
 
+@pytest.mark.slow
 def test_rules_cite_a_word_where_absent_words_do_not_imply_it():
     (X, y), rng = reviews(1350, 0), np.random.default_rng(0)
     neutral = [" ".join(rng.choice(FILLER, 10)) + "." for _ in range(150)]
@@ -100,6 +101,7 @@ def test_texts_without_common_words_are_reported():
         fit([f"w{n} v{n}" for n in range(80)], [0, 1] * 40)
 
 
+@pytest.mark.slow
 def test_rules_mix_kinds_and_text_columns(tmp_path):
     rng = np.random.default_rng(0)
     X = pd.DataFrame(

@@ -56,7 +56,9 @@ def test_the_encoder_gives_pytorchs_outputs(kind, tmp_path):
             0.8,
             marks=pytest.mark.slow,
         ),
-        ("roberta", {"fine_tune": False, "max_tokens": 40}, 0.65),
+        pytest.param(
+            "roberta", {"fine_tune": False, "max_tokens": 40}, 0.65, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_pretrained_backbone_learns_and_opens_without_its_source(kind, text, least, tmp_path):
@@ -116,7 +118,8 @@ def test_a_missing_download_and_a_table_without_text(monkeypatch, train):
         RuleClassifier(backbone="nobody/nothing").fit(*train)
 
 
-@pytest.mark.parametrize("fine_tune", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("fine_tune", [False, True])
 def test_a_long_text_is_read_to_its_end_also_when_served(fine_tune, tmp_path):
     X, y = reviews(200, 0)
     settings = {"text": {"fine_tune": fine_tune, "epochs": 1, "groups": 0, "checked_words": 0}}

@@ -30,7 +30,7 @@ def pipeline():
 def test_a_fitted_model_is_used_as_it_is_and_asked_for_again(train, test, tmp_path):
     own = pipeline().fit(*train)
     before = own.predict_proba(test[0])
-    model = RuleClassifier(backbone=own).fit(*train)
+    model = RuleClassifier(backbone=own, selector="search").fit(*train)
     records = check_promises(model, *train, test[0])
     np.testing.assert_allclose(model.backbone_proba(test[0]), before, atol=1e-6)
     assert model.backbone_ is own and (model.predict(test[0]) == own.predict(test[0])).mean() > 0.97

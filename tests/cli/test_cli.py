@@ -112,6 +112,7 @@ def test_users_text_stays_text(tmp_path):
     assert (first["prediction"], first["rule"]) == ("'=cmd()", "'@x = 0")
 
 
+@pytest.mark.slow
 def test_the_two_scripts(run, tmp_path):
     def script(name, *words):
         command = [sys.executable, ROOT / name, *words]

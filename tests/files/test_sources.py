@@ -23,7 +23,12 @@ from tests.command_line import jaxlogic
 
 
 @pytest.mark.parametrize(
-    "convert", [pa.Table.from_pandas, pl.from_pandas, lambda X: pl.from_pandas(X).lazy()]
+    "convert",
+    [
+        pa.Table.from_pandas,
+        pytest.param(pl.from_pandas, marks=pytest.mark.slow),
+        lambda X: pl.from_pandas(X).lazy(),
+    ],
 )
 def test_polars_and_arrow_tables(convert, model, train, test):
     again = RuleClassifier().fit(convert(train[0]), pl.Series(train[1].tolist()))

@@ -47,6 +47,7 @@ def test_litter_does_no_harm(tmp_path):
     assert not list(folder.rglob("._*"))
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_one_message_and_loses_nothing(tmp_path):
     folder = shutil.copytree(TABLE, tmp_path / "model")
     program = """
@@ -64,6 +65,7 @@ guarded(lambda: model.save(sys.argv[1]))
     assert [path.name for path in tmp_path.iterdir()] == ["model"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("preload", [True, False])
 def test_a_forked_worker_answers_or_names_the_cure(preload):
     program = """

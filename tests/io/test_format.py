@@ -1,6 +1,5 @@
 """Models of every released format must open, and give what they gave when they were saved."""
 
-import itertools
 import json
 from pathlib import Path
 
@@ -50,7 +49,16 @@ def test_format_1(name, tmp_path):
     assert_kept(load(tmp_path / "again", CODE).explain(X).to_records(), expected["records"])
 
 
-@pytest.mark.parametrize("name", ["table", "text", "regression", "steered", "paper"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "table",
+        "regression",
+        "steered",
+        pytest.param("text", marks=pytest.mark.slow),
+        pytest.param("paper", marks=pytest.mark.slow),
+    ],
+)
 def test_format_1_keeps_its_details_and_mixtures(name):
     expected = json.loads((FIXTURES / "release-0.1.0" / "details.json").read_text("utf-8"))[name]
     model, X = load(FIXTURES / "format1" / name), stored(name)[0][:4]
@@ -68,15 +76,18 @@ def test_the_stored_regressor_is_served_with_its_own_supports():
         assert_kept(served[field].tolist(), [record[field] for record in expected["records"]])
 
 
-@pytest.mark.parametrize(
-    ("folder", "name"),
-    [
-        *itertools.product(["format2", "format3"], ["table", "regression", "book", "list", "text"]),
-        ("format3", "weighted"),
-        ("format3", "banned"),
-        *(("format4", path.stem) for path in sorted(FIXTURES.glob("format4/*.json"))),
-    ],
-)
+LATER = sorted(FIXTURES.glob("format[2-9]/*.json"))
+# Each open model compiles its own programs. These cover every step of the migration.
+QUICK = {"format2/text", "format3/table", "format3/weighted", "format3/banned", "format4/referring"}
+
+
+def later(path):
+    folder, name = path.parent.name, path.stem
+    is_quick = name in ("book", "list") or f"{folder}/{name}" in QUICK
+    return pytest.param(folder, name, marks=[] if is_quick else [pytest.mark.slow])
+
+
+@pytest.mark.parametrize(("folder", "name"), [*map(later, LATER)])
 def test_later_formats(folder, name, tmp_path):
     (X, expected), model = stored(name, folder), load(FIXTURES / folder / name)
     renewed = RENEWED if folder == "format2" else RENEWED_IN_3.get((folder, name), set())

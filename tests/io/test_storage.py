@@ -49,6 +49,7 @@ def test_a_save_stopped_between_its_renames_still_opens(model, saved):
     assert load(saved).beta_ == model.beta_
 
 
+@pytest.mark.slow
 def test_a_load_during_saves_gives_one_model_whole(model, test, saved):
     models = [model, model.steer(ban="age")]
     answers = [each.backbone_proba(test[0]) for each in models]

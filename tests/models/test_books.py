@@ -202,6 +202,7 @@ def test_a_recount_that_breaks_a_monotone_list_says_so(falling):
         falling.recount(X, ~y)
 
 
+@pytest.mark.slow
 def test_directions_for_a_numeric_target_and_their_mistakes(train):
     X, y = train[0], bills(train[0])
     model = RuleRegressor(max_rules=8, monotone={"age": -1}).fit(X, y)

@@ -106,6 +106,7 @@ def test_a_recount_follows_a_new_level(fitted):
     assert_adds_up(book.recount(NEW, y), NEW, y, X)
 
 
+@pytest.mark.slow
 def test_a_class_balanced_backbone_is_calibrated():
     numbers, backbone = X.drop(columns="plan"), LogisticRegression(class_weight="balanced")
     model = RuleClassifier(selector="search", backbone=backbone).fit(numbers, ADMITTED)
@@ -121,6 +122,7 @@ def test_a_backbone_that_predicts_negative_amounts_still_adds_up():
     assert_adds_up(model, numbers, COSTS, NEW[:3000].drop(columns="plan"))
 
 
+@pytest.mark.slow
 def test_texts_add_up_also_after_a_ban(reader):
     (texts, y), new = reviews(800, 0), reviews(3000, 1)[0]
     assert_adds_up(reader, texts, y, new)
@@ -179,6 +181,7 @@ def test_a_book_that_is_too_small_says_how_far_it_is_off():
     assert off > 0.025 and any(f"{off:.1%}" in str(warning.message) for warning in said)
 
 
+@pytest.mark.slow
 def test_saving_pickling_and_serving_keep_the_prices(fitted, tmp_path):
     for at, model in enumerate([fitted[0].steer(ban="smoker", data=X), fitted[1]]):
         model.save(tmp_path / str(at))
@@ -193,6 +196,7 @@ def test_saving_pickling_and_serving_keep_the_prices(fitted, tmp_path):
     np.testing.assert_allclose(figures, stated(model, NEW[:300]), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_small_amounts_are_predicted_within_their_own_range():
     rng = np.random.default_rng(0)
     kinds = rng.choice(["cable", "phone", "car"], 6000, p=[0.02, 0.49, 0.49])
@@ -203,6 +207,7 @@ def test_small_amounts_are_predicted_within_their_own_range():
     assert model.loss_ == "tweedie" and 5.4 < cables.min() <= cables.max() < 12.6
 
 
+@pytest.mark.slow
 def test_one_huge_claim_does_not_price_the_last_rule_of_a_list():
     y = COSTS.copy()
     y[COSTS[(X.score < -1) & (X.visits == 0) & ~X.smoker].index[0]] = 100_000
@@ -288,6 +293,7 @@ def test_weak_marks_some_flagged_rows_and_those_are_further_from_their_belief(ad
     assert is_far.any() and gaps[is_far].mean() > 2 * gaps[~is_far].mean()
 
 
+@pytest.mark.slow
 def test_rules_of_coin_flips_are_right_and_marked():
     rng = np.random.default_rng(0)
     coins = pd.DataFrame(rng.random((3000, 9)) < 0.5).add_prefix("coin")

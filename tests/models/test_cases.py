@@ -78,6 +78,7 @@ def test_an_unseen_category_satisfies_every_inequality():
     assert check_promises(fit(*two), *two, pd.DataFrame({"city": ["C"]}))[0]["support"] > 0
 
 
+@pytest.mark.slow
 def test_identifiers_are_left_out_and_categories_capped():
     rows = np.arange(50_000)
     X = pd.DataFrame(
@@ -102,6 +103,7 @@ def test_dates_give_date_atoms(as_text):
     assert rules(fit(X, [0, 0, 1, 1] * 10 + [0]), X[:1]) == ["signup < 2021-03-01"]
 
 
+@pytest.mark.slow
 def test_a_pickle_works_in_a_new_process(model, test, tmp_path):
     pd.to_pickle((model, test[0][:3]), tmp_path / "model.pkl")
     code = "import pandas, sys; m, X = pandas.read_pickle(sys.argv[1])\n"

@@ -65,6 +65,7 @@ def test_single_settings_are_parameters():
         model.set_params(settings__prior__gama=0.3)
 
 
+@pytest.mark.slow
 def test_a_grid_search_over_a_setting(train):
     grid = {"settings__prior__length_cost": [50, 0.001]}
     search = GridSearchCV(RuleClassifier(selector="search"), grid, cv=2, refit=False).fit(*train)

@@ -99,6 +99,7 @@ def test_a_recount_on_few_groups_gives_no_thin_rule(retail):
     check_promises(again, X, y, X[::7], groups=merged, lean=False)
 
 
+@pytest.mark.slow
 def test_other_days_pass_the_audit_only_with_their_groups(flights):
     batches = [days(seed, count=12, rows=150) for seed in range(1, 21)]
     failed = [analysis.audit(flights, X, y, groups=day).passed is False for X, y, day in batches]

@@ -13,6 +13,7 @@ def test_promises_hold_with_every_kind_of_column(model, train, test):
     assert {atom["column"] for record in records for atom in record["atoms"]} == set(train[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -26,6 +27,7 @@ def test_promises_hold_under_other_settings(arguments, train, test):
     check_promises(RuleClassifier(selector="search", **arguments).fit(*train), *train, test[0])
 
 
+@pytest.mark.slow
 def test_the_gumbel_sampler_alone_teaches_the_generator(train, test):
     def sufficiency(epochs):
         changes = {"teacher_epochs": 0, "epochs": epochs, "learning_rate": 4e-3, "beam_width": 1}

@@ -35,6 +35,7 @@ def test_constant_huge_and_tiny_targets(y):
     assert np.abs(predictions - y).max() <= 0.1 * np.ptp(y)
 
 
+@pytest.mark.slow
 def test_the_task_follows_the_target_and_can_be_set(train, tmp_path):
     train[0].assign(bill=bills(train[0]), size=train[0].age // 20).to_csv(
         tmp_path / "d.csv", index=False

@@ -34,7 +34,8 @@ def twins(tmp_path_factory):
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="names x86 instruction sets")
-@pytest.mark.parametrize("instructions", ["SSE4_2", pytest.param("AVX2", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("instructions", ["SSE4_2", "AVX2"])
 def test_a_row_gets_the_same_rule_in_any_position_with_any_instructions(instructions, twins):
     folder, expected = twins
     flags = f"{os.getenv('XLA_FLAGS', '')} --xla_cpu_max_isa={instructions}"

@@ -32,13 +32,9 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "check",
-    [
-        pytest.param(check_fit_idempotent, marks=pytest.mark.slow),
-        check_estimators_pickle,
-        pytest.param(check_estimators_overwrite_params, marks=pytest.mark.slow),
-    ],
+    "check", [check_fit_idempotent, check_estimators_pickle, check_estimators_overwrite_params]
 )
 def test_scikit_learn_checks_of_the_generator(check):
     check("RuleClassifier", RuleClassifier())

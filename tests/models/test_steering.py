@@ -54,7 +54,13 @@ def lengths(frame):
 
 @pytest.mark.parametrize(
     "backbone",
-    ["bag", "columns", "frozen", pytest.param("tuned", marks=pytest.mark.slow), "custom"],
+    [
+        "bag",
+        "columns",
+        pytest.param("frozen", marks=pytest.mark.slow),
+        pytest.param("tuned", marks=pytest.mark.slow),
+        "custom",
+    ],
 )
 def test_a_ban_holds_on_every_backbone(backbone, tmp_path):
     (X, y), (new, _) = reviews(800, 0), reviews(60, 1)

@@ -17,7 +17,7 @@ def counter_of(words, classes, mesh=None):
     return RuleCounter(index, Target(classes=(0, 1)), mesh)
 
 
-@pytest.mark.parametrize("devices", [1, 2, 8])
+@pytest.mark.parametrize("devices", [1, 2, pytest.param(8, marks=pytest.mark.slow)])
 def test_sharded_counts_are_exact_past_two_to_the_24(devices):
     words = np.full((3, 2**19 + 3), 2**32 - 1, np.uint32)
     words[1, 0], words[2, -1] = 1, 0  # Each of the two removes rows in one shard only.

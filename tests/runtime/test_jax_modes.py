@@ -57,6 +57,7 @@ def test_numbers_texts_and_books_work(regressor, reader, train, test, all_modes)
     assert texts.score(*reviews(100, 1)) > 0.8
 
 
+@pytest.mark.slow
 def test_an_exported_function_works(model, test, all_modes):
     found = jax.export.deserialize(export_function(model, with_rows=True)).call(
         *function_inputs(model, test[0])
@@ -73,6 +74,7 @@ def _trained(stage, steps=30):
     return stage.finish(state.params)
 
 
+@pytest.mark.slow
 def test_a_training_script_works(train, test, all_modes):
     draft = training.start_draft(find_atoms(*train), *train)
     draft = training.index_rows(training.calibrate(_trained(training.backbone_stage(draft))))
@@ -84,7 +86,8 @@ def test_a_training_script_works(train, test, all_modes):
     assert is_same.mean() > 0.95
 
 
-@pytest.mark.parametrize("dtype", [pytest.param(np.float32, marks=pytest.mark.slow), np.float64])
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_the_parts_work_in_either_precision(dtype, all_modes):
     rng = np.random.default_rng(0)
     labels = np.repeat([0, 1], 64)

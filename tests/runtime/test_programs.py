@@ -26,6 +26,7 @@ def test_other_folds_of_a_small_table_compile_nothing(model, train, test, compil
     assert len(compiled) <= 2  # Their batches are smaller than those of the whole table.
 
 
+@pytest.mark.slow
 def test_compiling_ahead_leaves_the_generator_nothing_to_compile(train, monkeypatch, compiled):
     def fingerprint(cores):
         monkeypatch.setattr(pipeline, "cores", lambda: cores)

@@ -144,7 +144,7 @@ def test_a_stages_examples_are_positions_in_the_users_rows(indexed, train):
     "settings",
     [
         {},
-        {"atoms.max_candidates": 16},
+        pytest.param({"atoms.max_candidates": 16}, marks=pytest.mark.slow),
         pytest.param({"generator.objective": "likelihood"}, marks=pytest.mark.slow),
     ],
     ids=["default", "few candidates", "likelihood"],
@@ -185,6 +185,7 @@ def test_an_extra_loss_steers_the_generator_through_the_straight_through_draws(t
         trained(training.gumbel_stage(taught, extra_loss=lambda drawn: drawn.logits), 1e-2, 1)
 
 
+@pytest.mark.slow
 def test_the_pure_predictor_gives_each_seeds_model(indexed, train, test):
     stage, atoms, X = training.gumbel_stage(indexed), find_atoms(*train), test[0][:60]
     init, _ = training.build_trainer(stage, optax.sgd(0.1))
@@ -207,6 +208,7 @@ def test_the_pure_predictor_gives_each_seeds_model(indexed, train, test):
         training.build_predictor(training.estimator_stage(indexed))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(jax.device_count() < 8, reason="needs 8 devices")
 @pytest.mark.parametrize(
     "kind", [AxisType.Explicit, pytest.param(AxisType.Auto, marks=pytest.mark.slow)]
@@ -235,6 +237,7 @@ def test_the_pure_predictor_runs_selectors_without_weights(settings, train, test
     assert found["support"].tolist() == [reason.support for reason in model.explain(test[0])]
 
 
+@pytest.mark.slow
 def test_the_pure_predictor_follows_a_backbone_that_learns(train, test):
     paper = {
         "generator.objective": "likelihood",
@@ -259,6 +262,7 @@ def avoid_signup(rule):
     return 10 * rule.uses("signup")
 
 
+@pytest.mark.slow
 def test_a_script_takes_atoms_priors_and_class_weights_as_fit_does(train, test, tmp_path):
     code = CustomAtom("young outsider", young_outsider), Connective("XOR", np.logical_xor)
     given = {"atoms": [code[0], "age >= 77"], "connectives": [code[1], "OR"]}

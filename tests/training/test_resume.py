@@ -187,6 +187,7 @@ def test_a_damaged_checkpoint_is_done_again(words, tmp_path, monkeypatch):
     np.testing.assert_equal(weights(load("m")), weights(load("unbroken")))
 
 
+@pytest.mark.slow
 def test_a_kill_during_save_leaves_the_old_model_and_the_checkpoints(words, model, tmp_path):
     model.save("m")
     code = "import os, numpy, jaxlogic.cli, jaxlogic.training.checkpoints as c\n"

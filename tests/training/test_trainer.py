@@ -84,6 +84,7 @@ def test_a_draft_without_a_generator_is_a_model_that_searches(indexed, train, te
         RuleRegressor.from_draft(indexed)
 
 
+@pytest.mark.slow
 def test_imitation_teaches_the_generator_the_searchs_rules(indexed):
     draft, metrics = trained(training.imitation_stage(indexed), 1e-2, 300)
     assert metrics["loss"][0] > 8 and metrics["loss"][-20:].mean() < 2.5
