@@ -15,6 +15,7 @@ from jaxlogic.functional.kernels import WORD, cover, map_rules
 from jaxlogic.functional.sharding import with_automatic_axes
 from jaxlogic.functional.ties import decide
 
+_MOST_FUSED = 15
 TINY = 1e-12
 
 jax.tree_util.register_static(Deviance)
@@ -145,8 +146,12 @@ def count_table(
 
 def total_values(table: CountTable, covered: UInt32[Array, "*rules depth groups"]) -> Array:
     """Sums the table's values over the covered rows."""
-    layers = jnp.unstack(jax.lax.population_count(covered), axis=-2)
-    per_group = functools.reduce(operator.add, layers)
+    counts, (*rules, depth, groups) = jax.lax.population_count(covered), covered.shape
+    # XLA fuses a sum of at most 15 slices with what they are cut from, and is ten times slower without
+    # that. So the deepest tables are summed in two halves.
+    halves = 2 if depth > _MOST_FUSED and depth % 2 == 0 else 1
+    layers = jnp.unstack(counts.reshape(*rules, halves, depth // halves, groups), axis=-2)
+    per_group = functools.reduce(operator.add, layers).sum(axis=-2)
     # At an accelerator's default precision, this product would round the counts.
     return jnp.matmul(per_group.astype(jnp.float32), table.group_values, precision="highest")
 

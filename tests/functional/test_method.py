@@ -189,3 +189,13 @@ def test_a_rule_that_smoothing_overturns_is_dear_at_any_balance(balance):
     rule, base = stats(20.0, [0.45, 0.55]), stats(1000.0, [0.9, 0.1])
     priors = F.Priors(beta=5.0, min_support=1.0, balance=balance, base_rates=base.outcome)
     assert F.rule_cost(priors, jnp.array([0.6, 0.4]), jnp.array([1]), rule, base) > 10
+
+
+def test_the_deepest_table_counts_every_row():
+    truth = random_truth(70_000)
+    labels, rules = truth[:, 8].astype(int), np.array([[1, 2, 0], [3, 4, 5]])
+    table = F.build_table(truth, labels)._replace(row_values=None)
+    stats, covered = F.rule_stats(table, rules), truth[:, rules].all(axis=2)
+    assert table.atom_bits.shape[1] == 16
+    np.testing.assert_array_equal(stats.support, covered.sum(axis=0))
+    np.testing.assert_allclose(stats.outcome[:, 1], labels @ covered / covered.sum(axis=0), 1e-5)
