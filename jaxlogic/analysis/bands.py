@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import LinearRegression
 
 from jaxlogic.analysis.recount import typed_frame
 from jaxlogic.data.table import Name
@@ -37,12 +38,33 @@ def as_groups(values: pd.Series) -> tuple[np.ndarray, list[str]]:
     return codes, [[*names, "(other)", "(missing)"][at] for at in present]
 
 
-def _band_lines(predictions: Predictions, rows: np.ndarray) -> pd.DataFrame:
+def _given_rows(predictions: Predictions, rows: np.ndarray) -> GivenRows:
     (rules, given, *_), design = predictions.choices.take(rows), predictions.design.take(rows)
-    band = GivenRows(
-        predictions.fitted, rules, given, np.asarray(predictions.targets)[rows], design
-    )
-    means = band.unadjusted_totals(_TOLERANCE, len(rows) / len(predictions.table))
+    targets = np.asarray(predictions.targets)[rows]
+    return GivenRows(predictions.fitted, rules, given, targets, design)
+
+
+def _effects_of_bans(predictions: Predictions, banned: list[pd.Series]) -> np.ndarray:
+    """`[rows, outputs]`, the part of each row's residual that the bands of the banned columns account for.
+
+    A ban does not let related columns take over, so it leaves gaps in their bands too.
+    """
+    given = _given_rows(predictions, np.arange(len(predictions.table)))
+    residuals, weights = given.residuals(), predictions.design.relative
+    bands = np.hstack([pd.get_dummies(as_groups(values)[0]) for values in banned]).astype(float)
+    effects = LinearRegression().fit(bands, residuals, weights).predict(bands)
+    return effects - np.average(residuals, axis=0, weights=weights)
+
+
+def _band_lines(
+    predictions: Predictions, rows: np.ndarray, effects: np.ndarray | None
+) -> pd.DataFrame:
+    band, share = _given_rows(predictions, rows), len(rows) / len(predictions.table)
+    design, means = band.design, band.unadjusted_totals(_TOLERANCE, share)
+    beyond_bans = means
+    if effects is not None:
+        excused = np.average(effects[rows], axis=0, weights=design.relative)
+        beyond_bans = band.unadjusted_totals(_TOLERANCE, share, excused)
     weight, target = (
         len(rows) if design.weights is None else design.weights.sum(),
         predictions.fitted.target,
@@ -58,6 +80,7 @@ def _band_lines(predictions: Predictions, rows: np.ndarray) -> pd.DataFrame:
         * (means.observed + means.margin).clip(upper=1 if target.classes else None),
         expected=weight * means.stated,
         ratio=means.observed / means.stated,
+        p_beyond_bans=beyond_bans.p_value,
     )
 
 
@@ -66,28 +89,28 @@ def actual_against_expected(
 ) -> pd.DataFrame:
     """A line for each band of each column that is no text, and of any `more`, with the clearest gap first.
 
-    The p-values have Holm's adjustment. A banned column is shown, but is not among the tests.
+    The p-values have Holm's adjustment. A banned column is shown, but is not among the tests. A clear gap
+    that the banned columns account for is marked `from_ban`, and does not fail either.
     """
     fitted, schema = predictions.fitted, predictions.fitted.pool.schema
     columns = dict(
         typed_frame(predictions.table, schema).drop(columns=list(schema.texts)).items()
     ) | dict(more)
-    parts = []
+    banned = [values for name, values in columns.items() if name in fitted.steering.columns]
+    parts, effects = [], _effects_of_bans(predictions, banned) if banned else None
     for name, values in columns.items():
         codes, bands = as_groups(values)
         for code, band in enumerate(bands):
-            lines = _band_lines(predictions, np.flatnonzero(codes == code))
+            lines = _band_lines(predictions, np.flatnonzero(codes == code), effects)
             parts.append(
                 lines.assign(column=name, band=band, banned=name in fitted.steering.columns)
             )
-    found = (
-        pd.concat(parts, ignore_index=True)[_FIELDS.split()]
-        if parts
-        else pd.DataFrame(columns=_FIELDS.split())
-    )
+    fields = [*_FIELDS.split(), "p_beyond_bans"]
+    found = pd.concat(parts, ignore_index=True)[fields] if parts else pd.DataFrame(columns=fields)
     is_tested = found.p_value.notna() & ~found.banned
     order = np.argsort(found.p_value.to_numpy(float), kind="stable")
-    found.loc[is_tested, "p_value"] = holm(found.p_value[is_tested].to_numpy(float))
-    return (
-        found.assign(fails=is_tested & (found.p_value < alpha)).iloc[order].reset_index(drop=True)
-    )
+    for name in ("p_value", "p_beyond_bans"):
+        found.loc[is_tested, name] = holm(found[name][is_tested].to_numpy(float))
+    is_off = is_tested & (found.p_value < alpha)
+    fails = is_off & (found.pop("p_beyond_bans") < alpha)
+    return found.assign(from_ban=is_off & ~fails, fails=fails).iloc[order].reset_index(drop=True)

@@ -226,6 +226,29 @@ def clusters(lines: Sequence[Record]) -> None:
             say(f"  {share:4.0%}  {atom}")
 
 
+def _bands(bands: list[dict[str, Any]]) -> None:
+    outcomes, failing = {band["outcome"] for band in bands}, sum(band["fails"] for band in bands)
+    # A single outcome stands in the title, which leaves room for the names.
+    names = ["column", "band", "outcome"][: 2 + (len(outcomes) > 1)]
+    subject = "" if len(outcomes) > 1 else f" ({bands[0]['outcome']})"
+    table(
+        f"Actual against expected{subject}: {failing:,} of {len(bands):,} bands fail. The clearest gaps",
+        [*names, "actual", "95% interval", "expected", ""],
+        (
+            [
+                *(str(band[key]) for key in names),
+                figure(band["actual"]),
+                " to ".join(figure(band[key] or 0) for key in ("actual_low", "actual_high")),
+                figure(band["expected"]),
+                "FAILS" * band["fails"]
+                + "banned" * band["banned"]
+                + "from a ban" * band["from_ban"],
+            ]
+            for band in bands[:_SHOWN]
+        ),
+    )
+
+
 def audit(found: Record) -> None:
     """Prints the parts of an audit that were run."""
     rows, tested = found["rows"], found["tested"]
@@ -239,21 +262,7 @@ def audit(found: Record) -> None:
     if found["totals"] is not None:
         totals(found["totals"])
     if found["bands"]:
-        failing = sum(band["fails"] for band in found["bands"])
-        table(
-            f"Actual against expected: {failing:,} of {len(found['bands']):,} bands fail. The clearest gaps",
-            ["column", "band", "outcome", "actual", "95% interval", "expected", ""],
-            (
-                [
-                    *(str(band[key]) for key in ("column", "band", "outcome")),
-                    figure(band["actual"]),
-                    " to ".join(figure(band[key] or 0) for key in ("actual_low", "actual_high")),
-                    figure(band["expected"]),
-                    "FAILS" if band["fails"] else "banned" * band["banned"],
-                ]
-                for band in found["bands"][:_SHOWN]
-            ),
-        )
+        _bands(found["bands"])
     if found["uncited"]:
         records(
             "Columns that can move a row's figure without being cited", found["uncited"], _SHOWN

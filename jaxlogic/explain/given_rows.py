@@ -140,11 +140,21 @@ class GivenRows:
         found = t_test(excess, error, observed.effective_rows)
         return np.where(self.used >= FEWEST_FOR_GAP, found, np.nan)
 
-    def unadjusted_totals(self, tolerance: float = MOST_BIAS, share: float = 1.0) -> pd.DataFrame:
+    def residuals(self) -> np.ndarray:
+        """`[rows, outputs]`, each row's outcome minus what its rule states."""
+        outcomes = self.targets[:, None]
+        if self.fitted.target.classes:
+            outcomes = outcomes == np.arange(self.fitted.target.outputs)
+        return outcomes - self._stated[self.given]
+
+    def unadjusted_totals(
+        self, tolerance: float = MOST_BIAS, share: float = 1.0, excused: np.ndarray | float = 0.0
+    ) -> pd.DataFrame:
         """A line for the target, for the later of two classes, or for each of more classes.
 
-        A gap counts only beyond the `tolerance`, which is a share of the total. These rows stand for the
-        given `share` of the training rows. `margin` is half of the observed mean's 95% interval.
+        A gap counts only beyond the `tolerance`, which is a share of the total, and beyond any `excused`
+        mean residual of its own sign. These rows stand for the given `share` of the training rows.
+        `margin` is half of the observed mean's 95% interval.
         """
         fitted, rows = self.fitted, len(self.given)
         target, weights = fitted.target, self.design.relative
@@ -173,7 +183,9 @@ class GivenRows:
             if self.design.groups is None
             else min(effective_rows, len(self.design.group_sizes))
         )
-        found = t_test(np.abs(stated - observed) - tolerance * sizes, error, freedom)
+        gap = observed - stated
+        gap = gap - gap.clip(np.minimum(excused, 0), np.maximum(excused, 0))
+        found = t_test(np.abs(gap) - tolerance * sizes, error, freedom)
         names = pd.Series(target.classes or [target.name or "target"], dtype=object)
         totals = pd.DataFrame({"outcome": names, "stated": stated, "observed": observed})
         totals["margin"] = stats.t.ppf(0.975, max(freedom - 1, 1)) * np.sqrt(

@@ -120,6 +120,23 @@ def test_the_audit_fails_a_band_that_is_off_unless_its_column_is_banned(rates):
     assert found.passed and found.bands.banned[:2].all() and (found.bands.p_value[:2] < 0.05).all()
 
 
+def test_a_gap_that_a_ban_accounts_for_is_marked_and_any_other_still_fails():
+    def people(rows, seed):
+        rng = np.random.default_rng(seed)
+        smokes, old = rng.random((2, rows)) < 0.5
+        X = pd.DataFrame(
+            {"smokes": smokes, "coughs": smokes ^ (rng.random(rows) < 0.15), "old": old}
+        )
+        return X, rng.random(rows) < 0.1 + 0.4 * smokes + 0.2 * old
+
+    model = RuleClassifier(selector="search").fit(*people(1200, 0)).steer(ban="smokes")
+    X, y = people(6000, 1)
+    bands = analysis.audit(model, X, y).bands
+    assert not bands.fails.any() and set(bands.query("from_ban").column) == {"coughs"}
+    bands = analysis.audit(model, X, y | (X.old & (X.index % 2 == 0))).bands
+    assert bands.set_index(["column", "band"]).fails["old", "True"]
+
+
 def test_like_texts_pass_and_changed_ones_drift(reader):
     X, y = reviews(3000, 7)
     assert analysis.audit(reader, X, y).drifted.empty
