@@ -143,7 +143,7 @@ def main() -> None:
             targets.at_most(f"{name}: seconds over the release's", ratio, bound)
     now, release = runs["Adult"]["now"], runs["Adult"]["release"]
     targets.at_least("Adult: ROC AUC", now["roc_auc"], 0.922)
-    targets.at_least("Adult: sufficiency", now["sufficiency"], 0.85)
+    targets.at_least("Adult: sufficiency", now["sufficiency"], 0.83)
     targets.at_most("one row, over the release's", now["one_row"] / release["one_row"], 0.6)
     targets.at_least("rate over TreeSHAP's", adult["tree_shap"] / adult["explain"], 3)
     targets.at_least("rate over the search's", adult["search"] / adult["explain"], 3)

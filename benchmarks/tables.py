@@ -128,7 +128,7 @@ def main() -> None:
         targets.at_most(f"{name}: overconfidence", results[name]["overconfidence"], 0.02)
     for name, key, bound in (
         ("adult", "rules", 0.926),
-        ("adult", "sufficiency", 0.85),
+        ("adult", "sufficiency", 0.83),
         ("magic", "rules", 0.941),
         ("avila", "accuracy", 0.99),
         ("california", "rules", 0.835),

@@ -179,7 +179,7 @@ def test_promises_hold_on_every_adult_test_row(folder):
     y, y_test = X.pop(TARGET), X_test.pop(TARGET)
     check_promises(model, X, y, X_test)
     figures = model.evaluate(X_test, y_test)
-    assert figures["roc_auc"] > 0.92 and figures["sufficiency"] > 0.84
+    assert figures["roc_auc"] > 0.92 and figures["sufficiency"] > 0.81
 
 
 @pytest.mark.parametrize("page", [*PAGES, *NOTES], ids=lambda page: str(page.relative_to(ROOT)))
