@@ -11,7 +11,7 @@ run: $(VENV)/.run
 test: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -rs -n 2 --dist loadfile -m "not slow"
 
-# Also the longest examples and variants, for which .ci/run has no time.
+# Also the longest examples, tests and variants, for which .ci/run has no time.
 test-all: $(VENV)/.dev
 	$(BIN)/python -m pytest -q -rs -n 2 --dist loadfile
 

@@ -51,6 +51,10 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def pytest_sessionfinish():
+    gc.freeze()  # Otherwise the last collections take several seconds.
+
+
 @pytest.fixture(scope="session")
 def train():
     return customers(1200, seed=0)

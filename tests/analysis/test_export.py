@@ -63,6 +63,7 @@ def check_every_atom(model, X, connections):
             assert count(database, condition) == truth[:, at].sum(), condition
 
 
+@pytest.mark.slow
 def test_sql_returns_the_stated_support_on_an_awkward_table(tmp_path):
     rng = np.random.default_rng(0)
     X = pd.DataFrame({name: make(rng, 400) for name, make in (COLUMNS | AWKWARD).items()})
@@ -212,6 +213,7 @@ def test_an_export_holds_each_platforms_own_blocks(model):
     assert all(f"tensor<{rows}x{len(model.atoms_) + 1}xi1>" in program for rows in (1, 1024))
 
 
+@pytest.mark.slow
 def test_an_exported_encoder_pads_one_text_to_a_few(tmp_path):
     (X, y), source = reviews(200, 0), write_checkpoint(tmp_path, "bert")
     model = RuleClassifier(selector="search", backbone=source, settings={"text.max_tokens": 32})

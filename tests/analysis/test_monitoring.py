@@ -118,6 +118,7 @@ def test_a_rare_decision_that_doubles(selector):
     assert alarm.change.startswith("predicted fraud: 1.") and alarm.change.endswith("2.4% now")
 
 
+@pytest.mark.slow
 def test_dates_that_move_on_are_no_alarm_but_earlier_ones_are_unless_ignored(train):
     y, X = (train[0].age < 35) & train[0].member, customers(1500, 5)[0]
     model = RuleClassifier(selector="search").fit(train[0], y)

@@ -191,6 +191,7 @@ def test_a_texts_interval_lies_around_the_stated_probability(grouped):
         assert f"THEN {reason.prediction}: {percent(stated)} (95% interval" in str(reason)
 
 
+@pytest.mark.slow
 def test_an_encoder_can_be_named_for_its_word_vectors_alone(tmp_path):
     (X, y), folder = reviews(600, 0), write_checkpoint(tmp_path / "bert", "bert")
     assert whole_words(load_encoder(folder).tokenizer_json)[:3] == ["the", "food", "was"]

@@ -32,7 +32,7 @@ def test_the_encoder_gives_pytorchs_outputs(kind, tmp_path):
 @pytest.mark.parametrize(
     ("kind", "text", "least"),
     [
-        (
+        pytest.param(
             "bert",
             {
                 "fine_tune": True,
@@ -42,6 +42,7 @@ def test_the_encoder_gives_pytorchs_outputs(kind, tmp_path):
                 "epochs": 8,
             },
             0.8,
+            marks=pytest.mark.slow,
         ),
         pytest.param(
             "bert",
@@ -56,9 +57,7 @@ def test_the_encoder_gives_pytorchs_outputs(kind, tmp_path):
             0.8,
             marks=pytest.mark.slow,
         ),
-        pytest.param(
-            "roberta", {"fine_tune": False, "max_tokens": 40}, 0.65, marks=pytest.mark.slow
-        ),
+        ("roberta", {"fine_tune": False, "max_tokens": 40}, 0.65),
     ],
 )
 def test_a_pretrained_backbone_learns_and_opens_without_its_source(kind, text, least, tmp_path):

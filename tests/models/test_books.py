@@ -291,6 +291,7 @@ def test_stability(book, model, test):
     assert found["flipped"] == np.mean(book.predict(test[0]) != model.predict(test[0]))
 
 
+@pytest.mark.slow
 def test_from_a_file_to_a_scorer_on_the_command_line(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name, seed in (("old.csv", 0), ("new.csv", 1)):

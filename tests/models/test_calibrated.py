@@ -94,6 +94,7 @@ def test_a_ban_and_a_strike_keep_the_total(fitted):
     assert_adds_up(book.steer(strike=commonest.tolist()), X, y)
 
 
+@pytest.mark.slow
 def test_a_cut_off_keeps_the_total(admissions):
     flagging = admissions.with_threshold(0.15)
     assert_adds_up(flagging, X, ADMITTED, NEW[:3000])
@@ -282,6 +283,7 @@ def test_a_comparison_counts_each_outcome(admissions):
     assert line.observed == NEW_ADMITTED[:2000].mean()
 
 
+@pytest.mark.slow
 def test_weak_marks_some_flagged_rows_and_those_are_further_from_their_belief(admissions):
     book = admissions.with_threshold(0.15).condense(20)
     flagged = NEW[book.predict(NEW)]

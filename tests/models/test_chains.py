@@ -161,7 +161,12 @@ def starts(reader):
     "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))]
 )
 @pytest.mark.parametrize(
-    "kind", ["table", "texts", pytest.param("numbers", marks=pytest.mark.slow)]
+    "kind",
+    [
+        "table",
+        pytest.param("texts", marks=pytest.mark.slow),
+        pytest.param("numbers", marks=pytest.mark.slow),
+    ],
 )
 def test_every_promise_holds_after_each_step(kind, seed, starts, tmp_path):
     rng = np.random.default_rng([seed, len(kind), *kind.encode()])

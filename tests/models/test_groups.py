@@ -112,6 +112,7 @@ def test_other_days_pass_the_audit_only_with_their_groups(flights):
         analysis.audit(flights, X, y)
 
 
+@pytest.mark.slow
 def test_the_monitor_discounts_a_column_only_as_far_as_it_moves_with_the_groups(retail):
     def batch(seed):
         X, _, shop = shops(seed)

@@ -44,12 +44,14 @@ def test_column_names_are_checked_as_scikit_learn_does():
     check_dataframe_column_names_consistency("RuleClassifier", RuleClassifier(selector="search"))
 
 
+@pytest.mark.slow
 def test_pipeline_in_a_grid_search(train):
     steps = [("pick", FunctionTransformer()), ("rules", RuleClassifier(selector="search"))]
     search = GridSearchCV(Pipeline(steps), {"rules__min_support": [20, 590]}, cv=2).fit(*train)
     assert search.best_params_ == {"rules__min_support": 20}
 
 
+@pytest.mark.slow
 def test_weights_and_groups_are_routed(train):
     (X, y), weights, groups = train, 1.0 + np.arange(1200) % 3, np.arange(1200) // 4
     with sklearn.config_context(enable_metadata_routing=True):

@@ -56,7 +56,7 @@ def lengths(frame):
     "backbone",
     [
         "bag",
-        "columns",
+        pytest.param("columns", marks=pytest.mark.slow),
         pytest.param("frozen", marks=pytest.mark.slow),
         pytest.param("tuned", marks=pytest.mark.slow),
         "custom",

@@ -48,6 +48,7 @@ def test_a_fit_and_its_predictions_do_not_depend_on_the_mode(
     assert again.explain(test[0][:40], details=True).to_records() == records
 
 
+@pytest.mark.slow
 def test_numbers_texts_and_books_work(regressor, reader, train, test, all_modes):
     again = RuleRegressor().fit(train[0], bills(train[0]))
     assert again.fingerprint_ == regressor.fingerprint_

@@ -17,6 +17,7 @@ from jaxlogic import RuleClassifier, runtime
 from jaxlogic.training import pipeline
 
 
+@pytest.mark.slow
 def test_other_folds_of_a_small_table_compile_nothing(model, train, test, compiled):
     model.predict(test[0])
     compiled.clear()

@@ -22,6 +22,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 
+@pytest.mark.slow
 def test_a_model_trained_on_one_mesh_gives_the_same_on_any_other(train, test, tmp_path):
     model = RuleClassifier(settings={"devices": 2}).fit(*train)
     records = check_promises(model, *train, test[0])

@@ -79,6 +79,7 @@ def assert_as_the_model(found, model, atoms, X):
         np.testing.assert_array_equal(model.classes_[found["prediction"]], model.predict(X))
 
 
+@pytest.mark.slow
 def test_an_own_generator_trains_in_fit_and_the_model_is_like_any_other(train, test, tmp_path):
     alone = {"generator.searched_share": 0, "generator.teacher_epochs": 20}
     model = RuleClassifier(generator=SUMMING, settings=alone).fit(*train)

@@ -80,6 +80,7 @@ def test_every_atom_is_sampled_alone_whatever_it_covers(paper, train, rules_per_
     assert set(rules[lengths == 1, 0]) == set(range(1, len(paper.atoms_) + 1))
 
 
+@pytest.mark.slow
 def test_a_saved_estimator_is_reused_unchanged(paper, train, test, tmp_path):
     paper.save(tmp_path / "m")
     np.testing.assert_array_equal(
