@@ -70,7 +70,7 @@ def _with_shares(work: Callable[[], object]) -> Figures:
 
         return call
 
-    with mock.patch.object(runtime, "_jitted", waited):
+    with mock.patch.object(runtime, "_jitted", side_effect=waited, cache_clear=run.cache_clear):
         compiling, seconds = timing.first_run(work)
     occupied = timing.union_seconds(spans)
     busy = max(occupied - compiling, 0)
